@@ -1,0 +1,1 @@
+//! Benchmarks of greenroom beside the plain driver and its peers.

@@ -1,0 +1,1 @@
+//! One suite of behaviour rules for every greenroom backend.

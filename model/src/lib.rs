@@ -1,0 +1,1 @@
+//! Shapes, programs and the state machine that every greenroom backend runs under.

@@ -1,0 +1,1 @@
+//! CUDA C to PTX through NVRTC, with a disk cache.

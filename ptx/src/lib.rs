@@ -1,0 +1,1 @@
+//! A PTX parser and a checking 32-lane interpreter.

@@ -1,0 +1,1 @@
+//! The seeded CPU simulator backend of greenroom.

@@ -1,0 +1,1 @@
+//! A simulation-first GPU runtime.
