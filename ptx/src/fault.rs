@@ -1,0 +1,249 @@
+//! Findings, as data.
+
+use std::fmt;
+
+/// Why a launch stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What went wrong.
+    pub kind: FaultKind,
+    /// The kernel's name.
+    pub kernel: String,
+    /// The particulars, in a sentence.
+    pub message: String,
+    /// The thread and instruction at fault. A launch that never started has none.
+    pub site: Option<Site>,
+    /// The memory concerned.
+    pub place: Option<Place>,
+    /// The other access of a race, the load of an uninitialised value, or a thread that missed a
+    /// barrier.
+    pub other: Option<Site>,
+    /// What the kernel had printed by then.
+    pub output: String,
+}
+
+/// The kinds of [`Fault`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The grid, block, parameters or windows do not suit the kernel.
+    InvalidLaunch,
+    /// An access outside every window and variable.
+    OutOfBounds,
+    /// An address that is no multiple of the access's size.
+    Misaligned,
+    /// A write to a read-only window or to constant memory.
+    ReadOnly,
+    /// An uninitialised value decided a branch or an address, or went into a stored result.
+    Uninitialised,
+    /// Two threads touched the same bytes with nothing to order them, and one wrote.
+    Race,
+    /// The threads of a block disagree about a barrier.
+    BarrierDivergence,
+    /// A warp-wide instruction with a wrong mask or source lane.
+    WarpMask,
+    /// Every thread waits for another.
+    Deadlock,
+    /// The instruction budget ran out.
+    Endless,
+    /// The kernel executed `trap`.
+    Trap,
+    /// An `assert` failed.
+    Assertion,
+    /// A call or jump to something that is no valid target.
+    InvalidTarget,
+    /// The kernel went past a stated limit, such as the depth of calls.
+    Limit,
+}
+
+/// One thread at one instruction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Site {
+    /// `blockIdx`.
+    pub block: [u32; 3],
+    /// `threadIdx`.
+    pub thread: [u32; 3],
+    /// The instruction's name, such as `st.global.f32`.
+    pub instruction: String,
+    /// Its line in the PTX, from 1.
+    pub ptx_line: u32,
+    /// Its source line, then each call that it was inlined into. Empty without line information.
+    pub source: Vec<SourceLine>,
+}
+
+/// A position in the source that the PTX was compiled from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceLine {
+    /// The file, as the PTX names it.
+    pub file: String,
+    /// The line, from 1.
+    pub line: u32,
+    /// The column, from 1, or 0 if unknown.
+    pub column: u32,
+}
+
+/// A position in memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// The window or variable that holds the address, or else the nearest.
+    pub region: Region,
+    /// Bytes from the region's start.
+    pub offset: i64,
+    /// The region's size in bytes.
+    pub len: u64,
+    /// The generic address.
+    pub address: u64,
+}
+
+/// Something that a kernel can address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Region {
+    /// The window with this [`argument`](crate::Window::argument) number.
+    Argument(usize),
+    /// A variable.
+    Variable {
+        /// Its state space, such as `shared`.
+        space: &'static str,
+        /// Its name in the PTX.
+        name: String,
+    },
+    /// Nothing is near the address.
+    Unmapped,
+}
+
+impl Site {
+    /// The innermost source line that is not in a compiler's or the toolkit's header.
+    pub fn user_line(&self) -> Option<&SourceLine> {
+        self.source
+            .iter()
+            .find(|line| !line.is_in_toolkit())
+            .or(self.source.last())
+    }
+}
+
+impl SourceLine {
+    fn is_in_toolkit(&self) -> bool {
+        const HEADERS: [&str; 9] = [
+            "sm_",
+            "cuda_",
+            "device_",
+            "__clang_",
+            "math_functions",
+            "vector_functions",
+            "mma.h",
+            "cooperative_groups",
+            "__nv_",
+        ];
+        const FOLDERS: [&str; 7] = [
+            "/include/crt/",
+            "/include/cuda/",
+            "/include/cccl/",
+            "/include/cub/",
+            "/cooperative_groups/",
+            "/triton/language/",
+            "/rustlib/",
+        ];
+        let path = self.file.replace('\\', "/");
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let is_header = name.ends_with(".h") || name.ends_with(".hpp");
+        is_header && HEADERS.iter().any(|prefix| name.starts_with(prefix))
+            || FOLDERS.iter().any(|folder| path.contains(folder))
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::InvalidLaunch => "invalid launch",
+            Self::OutOfBounds => "out of bounds access",
+            Self::Misaligned => "misaligned access",
+            Self::ReadOnly => "write to read-only memory",
+            Self::Uninitialised => "use of uninitialised memory",
+            Self::Race => "data race",
+            Self::BarrierDivergence => "barrier divergence",
+            Self::WarpMask => "bad warp mask or lane",
+            Self::Deadlock => "deadlock",
+            Self::Endless => "instruction budget exceeded",
+            Self::Trap => "trap",
+            Self::Assertion => "assertion failed",
+            Self::InvalidTarget => "invalid call or jump",
+            Self::Limit => "limit exceeded",
+        })
+    }
+}
+
+impl fmt::Display for SourceLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ([x, y, z], [bx, by, bz]) = (self.thread, self.block);
+        write!(f, "thread ({x},{y},{z}) of block ({bx},{by},{bz})")?;
+        let user = self.user_line();
+        for (i, line) in self
+            .source
+            .iter()
+            .skip_while(|&line| Some(line) != user)
+            .enumerate()
+        {
+            write!(f, "{} {line}", if i == 0 { " at" } else { ", inlined at" })?;
+        }
+        write!(f, " (`{}`, PTX line {})", self.instruction, self.ptx_line)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            offset,
+            len,
+            address,
+            ..
+        } = self;
+        match &self.region {
+            Region::Argument(n) => write!(f, "offset {offset} of argument {n} ({len} bytes)"),
+            Region::Variable { space, name } => {
+                write!(
+                    f,
+                    "offset {offset} of {space} variable `{name}` ({len} bytes)"
+                )
+            }
+            Region::Unmapped => write!(f, "address {address:#x}, near no buffer or variable"),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} in kernel `{}`: {}",
+            self.kind, self.kernel, self.message
+        )?;
+        if let Some(place) = &self.place {
+            write!(f, "\n  memory: {place}")?;
+        }
+        if let Some(site) = &self.site {
+            write!(f, "\n      by: {site}")?;
+        }
+        if let Some(other) = &self.other {
+            let role = if self.kind == FaultKind::Uninitialised {
+                "  loaded"
+            } else {
+                "   other"
+            };
+            write!(f, "\n{role}: {other}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Fault {}

@@ -1,0 +1,117 @@
+//! What a launch is given, and what it gives back.
+
+use crate::Fault;
+
+/// The configuration of one launch. Start from [`Launch::new`] and set the rest.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    /// Blocks along x, y and z.
+    pub grid: [u32; 3],
+    /// Threads of a block along x, y and z.
+    pub block: [u32; 3],
+    /// The size of the kernel's `extern __shared__` array.
+    pub dynamic_shared_bytes: u32,
+    /// Whether the kernel may synchronise its whole grid.
+    pub cooperative: bool,
+    /// The parameters, laid out as [`Kernel::params`](crate::Kernel::params) says.
+    pub params: &'a [u8],
+    /// Decides the order of blocks, warps and conflicting lanes. Nothing else does.
+    pub seed: u64,
+    /// The optional checks.
+    pub checks: Checks,
+    /// How many warp instructions may run with no block finishing before the kernel counts as
+    /// endless. It need not grow with the grid.
+    pub instruction_budget: u64,
+}
+
+impl<'a> Launch<'a> {
+    /// The default [`Launch::instruction_budget`]: a few seconds of spinning.
+    pub const DEFAULT_BUDGET: u64 = 1 << 28;
+
+    /// A launch with every check on, seed 0 and no dynamic shared memory.
+    pub fn new(grid: [u32; 3], block: [u32; 3], params: &'a [u8]) -> Self {
+        Self {
+            grid,
+            block,
+            dynamic_shared_bytes: 0,
+            cooperative: false,
+            params,
+            seed: 0,
+            checks: Checks::ALL,
+            instruction_budget: Self::DEFAULT_BUDGET,
+        }
+    }
+}
+
+/// The checks that can be turned off. Bounds, alignment, access rights, barriers and warp masks
+/// are always checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checks {
+    /// Follow uninitialised bytes through registers, and report their use.
+    pub uninitialised: bool,
+    /// Report data races between the threads of the launch.
+    pub races: bool,
+}
+
+impl Checks {
+    /// Every check.
+    pub const ALL: Self = Self {
+        uninitialised: true,
+        races: true,
+    };
+    /// Every check but the one for races.
+    pub const NO_RACES: Self = Self {
+        uninitialised: true,
+        races: false,
+    };
+    /// Only the checks that are always on.
+    pub const NONE: Self = Self {
+        uninitialised: false,
+        races: false,
+    };
+}
+
+impl Default for Checks {
+    fn default() -> Self {
+        Self::ALL
+    }
+}
+
+/// What a kernel may do in a [`Window`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// Loads only.
+    Read,
+    /// Stores, and loads of what was stored. To have a load of older contents reported,
+    /// [`discard`](crate::Memory::discard) them before the launch.
+    Write,
+    /// Loads and stores.
+    ReadWrite,
+}
+
+/// A range of device addresses that a kernel may touch. Windows may overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// The first address. The window must lie within one of the launch's memories.
+    pub address: u64,
+    /// The size in bytes.
+    pub len: u64,
+    /// What is allowed.
+    pub access: Access,
+    /// The number by which a fault names this window.
+    pub argument: usize,
+}
+
+/// What a launch that ended well did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// PTX instructions executed, summed over threads.
+    pub thread_instructions: u64,
+    /// What the kernel printed with `printf`.
+    pub output: String,
+    /// The first copy of a wholly uninitialised value into a window. A copy is no fault, but this
+    /// explains the uninitialised result to whoever reads it later.
+    pub uninitialised_copy: Option<Box<Fault>>,
+}
