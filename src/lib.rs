@@ -1,1 +1,2 @@
 //! A simulation-first GPU runtime.
+pub use greenroom_model::*;

@@ -1,0 +1,161 @@
+//! What a queue or a graph is told to do.
+
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{CustomCall, KernelId, MatmulId};
+use crate::Shape;
+
+/// A range of device or pinned host memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Region {
+    /// The first byte. It may be anything, zero included, where `len` is zero.
+    pub address: u64,
+    /// The number of bytes.
+    pub len: usize,
+}
+
+/// What a command does with an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// It only reads.
+    Read,
+    /// It writes, and reads only what it wrote. Bytes that it does not write keep their values.
+    Write,
+    /// It reads and writes.
+    ReadWrite,
+}
+
+impl Access {
+    /// Whether the memory may change.
+    pub fn writes(self) -> bool {
+        self != Self::Read
+    }
+}
+
+/// Memory that a command touches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    /// Where it lies.
+    pub region: Region,
+    /// What is done to it.
+    pub access: Access,
+    /// Its position among the arguments of the kernel or call, for messages.
+    pub argument: u32,
+}
+
+/// Who asked for an operation, for findings and traces.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin<'a> {
+    /// A program's name, or a word such as `upload`. It may hold any text.
+    pub label: &'a str,
+    /// The user's call.
+    pub location: &'static Location<'static>,
+}
+
+/// One operation, with all the memory that it touches.
+#[derive(Clone, Debug)]
+pub struct Command {
+    /// What to do.
+    pub action: Action,
+    /// The memory, in the order that the action gives.
+    pub operands: SmallVec<[Operand; 2]>,
+}
+
+impl Command {
+    /// A copy of `len` bytes.
+    pub fn copy(from: u64, to: u64, len: usize) -> Self {
+        let operand =
+            |address, access, argument| Operand { region: Region { address, len }, access, argument };
+        Self {
+            action: Action::Copy,
+            operands: [operand(from, Access::Read, 0), operand(to, Access::Write, 1)].into(),
+        }
+    }
+
+    /// A fill of `region` with a pattern of `width` bytes.
+    pub fn fill(region: Region, pattern: u32, width: u8) -> Self {
+        let operand = Operand { region, access: Access::Write, argument: 0 };
+        Self { action: Action::Fill { pattern, width }, operands: smallvec::smallvec![operand] }
+    }
+}
+
+/// The kinds of command.
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Runs a kernel. The operands are what its pointers may reach.
+    Launch(Launch),
+    /// Copies the first operand to the second. They are disjoint, and not empty. Either may be
+    /// pinned host memory, except in a graph.
+    Copy,
+    /// Repeats a value through the operand, which is not empty and is aligned to `width`.
+    Fill {
+        /// The value, in the low bytes.
+        pattern: u32,
+        /// Its size: 1, 2 or 4 bytes.
+        width: u8,
+    },
+    /// Multiplies matrices. The operands are `lhs`, `rhs`, `out`, `bias` (empty if there is none)
+    /// and the workspace.
+    Matmul(MatmulId),
+    /// Calls a registered function. In a graph it is captured, and captured again on each update.
+    Custom {
+        /// The function.
+        call: CustomCall,
+        /// The shape of each operand.
+        shapes: Arc<[Shape]>,
+        /// Bytes that the program passes through unread.
+        attributes: Arc<[u8]>,
+    },
+    /// Tells a checking backend that the operand holds nothing from here on, because a new
+    /// temporary takes its place. It is ordered like a write, and sent to no other backend.
+    Discard,
+    /// In a graph: runs `body` for as long as the operand, one byte that is read before each
+    /// iteration, is not zero.
+    While {
+        /// The [`Node::body`] of the nodes to repeat. There is at least one.
+        body: u32,
+    },
+    /// In a graph: runs the arm that the operand, an `i32`, picks. Out of range, it picks the last.
+    Branch {
+        /// The [`Node::body`] of each arm. There is at least one arm; an arm may have no nodes.
+        arms: Range<u32>,
+    },
+}
+
+/// A kernel with its configuration and the values of its parameters.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// The kernel.
+    pub kernel: KernelId,
+    /// The blocks. A grid with a zero in it runs nothing.
+    pub grid: [u32; 3],
+    /// The threads of a block.
+    pub block: [u32; 3],
+    /// The dynamic shared memory of a block.
+    pub shared_bytes: u32,
+    /// Whether all blocks must run at once, so that they can wait for each other.
+    pub cooperative: bool,
+    /// The parameters, laid out as the kernel declares them.
+    pub parameters: Vec<u8>,
+    /// Where each parameter starts in `parameters`.
+    pub parameter_offsets: Arc<[u32]>,
+}
+
+/// A command in a graph. A graph is a flat list of these.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// What the node does.
+    pub command: Command,
+    /// 0 at the top level; otherwise the body of a loop or an arm that stands earlier in the list.
+    pub body: u32,
+    /// The earlier nodes of the same body that must end first. Nothing else orders nodes.
+    pub after: SmallVec<[u32; 2]>,
+    /// A short description, such as the kernel's name. It may hold any text.
+    pub label: Arc<str>,
+    /// Where the user added the step, unless the program was read from storage.
+    pub location: Option<&'static Location<'static>>,
+}

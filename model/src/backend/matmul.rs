@@ -1,0 +1,38 @@
+//! The description of a matrix product.
+
+use crate::ElementType;
+
+/// `out[i] = lhs[i] × rhs[i] + bias` for each `i` in a batch, accumulated in `f32` (in `f64` for
+/// `f64`), and never in reduced precision such as tf32. No dimension is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Matmul {
+    /// The type of `lhs` and `rhs`: `f16`, `bf16`, `f32` or `f64`.
+    pub input_type: ElementType,
+    /// The type of `out` and `bias`: the input type, or `f32` for 16-bit inputs.
+    pub output_type: ElementType,
+    /// The number of products.
+    pub batch: usize,
+    /// The rows of `lhs` and `out`.
+    pub m: usize,
+    /// The columns of `rhs` and `out`.
+    pub n: usize,
+    /// The columns of `lhs`, and the rows of `rhs`.
+    pub k: usize,
+    /// How `lhs` lies in memory.
+    pub lhs: Matrix,
+    /// How `rhs` lies in memory. `out` is always dense and row-major.
+    pub rhs: Matrix,
+    /// Whether a vector of `n` elements is added to every row.
+    pub bias: bool,
+    /// A power of two, at most 256, that divides the address of every operand in every run.
+    pub alignment: usize,
+}
+
+/// How a dense input of a [`Matmul`] lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Matrix {
+    /// Columns are contiguous, instead of rows.
+    pub transposed: bool,
+    /// One matrix serves the whole batch.
+    pub broadcast: bool,
+}

@@ -1,0 +1,57 @@
+//! The seam for all blocking: every wait, thread and clock read goes through a [`Host`].
+//!
+//! The operating system, the simulator and loom each implement it, so one runtime runs under all three.
+
+mod os;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use os::OsHost;
+
+use crate::Result;
+
+/// Threads, time and sleep. Times are durations since the host began.
+pub trait Host: Send + Sync + 'static {
+    /// The present time.
+    fn now(&self) -> Duration;
+
+    /// Starts a detached thread.
+    fn spawn(&self, name: &str, body: Box<dyn FnOnce() + Send>) -> Result<()>;
+
+    /// Something for one thread to sleep on.
+    fn parker(&self) -> Arc<dyn Parker>;
+
+    /// Lets time pass between two polls of a busy device, but not beyond `deadline`.
+    ///
+    /// `waited` is how long the caller has polled in vain. A simulated host runs its devices here:
+    /// repeated pauses must finish all submitted work.
+    fn pause(&self, waited: Duration, deadline: Option<Duration>);
+
+    /// Who notices that work has finished.
+    fn progress(&self) -> Progress;
+}
+
+/// Puts one thread to sleep until another wakes it.
+pub trait Parker: Send + Sync {
+    /// Sleeps until [`Parker::unpark`] or `deadline`. It may return early, and returns at once if
+    /// `unpark` was called since it last returned.
+    fn park(&self, deadline: Option<Duration>);
+
+    /// Ends the present or the next [`Parker::park`].
+    fn unpark(&self);
+}
+
+/// Who polls the devices and runs the host's half of transfers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Threads of the runtime, started on first need.
+    Background {
+        /// The most threads that copy host memory at once.
+        workers: usize,
+    },
+    /// The calling thread: a wait runs what it needs, and a call that leaves a callback or a waker
+    /// behind runs everything that can run. The order of backend calls then depends on the program
+    /// alone, so a seed replays it.
+    Inline,
+}

@@ -1,0 +1,41 @@
+//! What the present thread is doing for the runtime, which decides what it may ask of it.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::sync::per_thread;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The user's own thread: it may do anything.
+    Caller,
+    /// A callback, waker or destructor: it may submit work, but not wait for an event.
+    Callback,
+    /// Inside a backend call, which submitting or waiting would re-enter.
+    CustomCall,
+}
+
+per_thread! {
+    // loom's form of this macro has no `const` initialisers.
+    #[allow(clippy::missing_const_for_thread_local)]
+    static ROLE: Cell<Role> = Cell::new(Role::Caller);
+}
+
+pub(crate) fn current() -> Role {
+    ROLE.with(Cell::get)
+}
+
+/// Runs the user's code in `role`, turning a panic into an error.
+pub(crate) fn run_user_code<T>(role: Role, body: impl FnOnce() -> T) -> Result<T> {
+    let outer = current();
+    ROLE.with(|cell| cell.set(if outer == Role::CustomCall { outer } else { role }));
+    let outcome = catch_unwind(AssertUnwindSafe(body)).map_err(|payload| {
+        let error = Error::from_panic("a function given to greenroom", &*payload);
+        // The payload's own destructor may panic too.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+        error
+    });
+    ROLE.with(|cell| cell.set(outer));
+    outcome
+}
