@@ -1,1 +1,23 @@
 //! The seeded CPU simulator backend of greenroom.
+//!
+//! A [`Simulator`] holds real bytes and runs real PTX. It obeys only the queues, waits and graph
+//! edges that it is given, in an order that its seed picks. Its checkers know nothing of the
+//! runtime: they see the backend calls alone, and report a bug as a [`Finding`].
+
+mod check;
+mod device;
+mod execute;
+mod finding;
+mod host;
+mod machine;
+mod options;
+mod profile;
+mod schedule;
+mod simulator;
+
+pub use finding::{BufferInfo, Finding, FindingKind, Site, SourceLine};
+pub use greenroom_ptx::Checks;
+pub use options::SimOptions;
+pub use profile::GpuProfile;
+pub use schedule::{Chooser, Pace};
+pub use simulator::Simulator;

@@ -1,0 +1,10 @@
+//! The race checkers. They decide from the order that was asked for, not from the order that ran,
+//! so a race is found under every schedule.
+
+mod clock;
+mod graph;
+mod history;
+
+pub(crate) use clock::Clock;
+pub(crate) use graph::{OperandId, find_graph_race};
+pub(crate) use history::{History, Stamp};

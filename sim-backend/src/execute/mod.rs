@@ -1,0 +1,9 @@
+//! Commands that compute: kernels, matrix products and the stand-ins of custom calls.
+
+mod kernel;
+mod matmul;
+mod operands;
+
+pub(crate) use kernel::Kernels;
+pub(crate) use matmul::{multiply, operand_bytes as matmul_operand_bytes};
+pub(crate) use operands::{Operands, stand_in};

@@ -1,0 +1,134 @@
+//! Who touched something, in the form that the checkers keep and findings show.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use greenroom_model::backend::{Access, Action, Node, Origin};
+
+use super::queue::Queue;
+use crate::Site;
+use crate::check::{Clock, Stamp};
+
+const LABELS_KEPT: usize = 16;
+
+/// A call of the user's: an [`Origin`] that owns its label.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub label: Arc<str>,
+    pub location: &'static Location<'static>,
+}
+
+/// Recent labels, so that a steady loop allocates none.
+#[derive(Default)]
+pub(super) struct Labels(VecDeque<Arc<str>>);
+
+impl Labels {
+    pub fn own(&mut self, origin: Origin<'_>) -> Call {
+        let label = self.0.iter().find(|label| ***label == *origin.label).cloned().unwrap_or_else(|| {
+            self.0.truncate(LABELS_KEPT - 1);
+            self.0.push_front(origin.label.into());
+            self.0[0].clone()
+        });
+        Call { label, location: origin.location }
+    }
+}
+
+/// One command of a call.
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub call: Call,
+    kind: &'static str,
+    name: Option<Arc<str>>,
+    /// Where the step was added to its program.
+    added_at: Option<&'static Location<'static>>,
+}
+
+impl Step {
+    pub fn new(call: Call, kind: &'static str) -> Self {
+        Self { call, kind, name: None, added_at: None }
+    }
+
+    pub fn of_action(call: Call, action: &Action, name: Option<Arc<str>>) -> Self {
+        let kind = match action {
+            Action::Launch(_) => "kernel",
+            Action::Copy => "copy",
+            Action::Fill { .. } => "fill",
+            Action::Matmul(_) => "matrix product",
+            Action::Custom { .. } => "custom call",
+            Action::Discard => "new temporary",
+            Action::While { .. } => "loop",
+            Action::Branch { .. } => "branch",
+        };
+        Self { name, ..Self::new(call, kind) }
+    }
+
+    pub fn of_node(call: Call, node: &Node) -> Self {
+        Self {
+            added_at: node.location,
+            ..Self::of_action(call, &node.command.action, Some(node.label.clone()))
+        }
+    }
+
+    /// Says that this step, on the named queue or else on the host, does `deed`.
+    pub fn site(&self, queue: Option<&str>, deed: impl fmt::Display) -> Site {
+        let name = self.name.as_deref().filter(|&name| name != self.kind);
+        let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
+        let place = queue.map(|queue| format!(" on queue {queue:?}")).unwrap_or_default();
+        let Call { label, location } = &self.call;
+        let run = self.added_at.map(|_| format!(", run at {}:{}", location.file(), location.line()));
+        let description =
+            format!("{}{name} of {label:?}{place} {deed}{}", self.kind, run.unwrap_or_default());
+        Site::new(description, self.added_at.or(Some(location)))
+    }
+}
+
+/// What a step does with memory, or with something else such as a graph.
+#[derive(Clone, Copy)]
+pub(super) enum Deed {
+    Touches { access: Access, start: u64, end: u64 },
+    Uses,
+}
+
+impl fmt::Display for Deed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Touches { access, start, end } => write!(f, "{} bytes {start}..{end}", verb(*access)),
+            Self::Uses => f.write_str("uses it"),
+        }
+    }
+}
+
+pub(super) fn verb(access: Access) -> &'static str {
+    match access {
+        Access::Read => "reads",
+        Access::Write => "writes",
+        Access::ReadWrite => "reads and writes",
+    }
+}
+
+/// A step's deed, at its place in a queue.
+#[derive(Clone)]
+pub(super) struct Use {
+    pub lane: usize,
+    pub tick: u64,
+    pub step: Step,
+    pub deed: Deed,
+}
+
+impl Use {
+    pub fn is_before(&self, clock: &Clock) -> bool {
+        self.tick <= clock.get(self.lane)
+    }
+
+    pub fn site(&self, queues: &[Queue]) -> Site {
+        self.step.site(Some(&queues[self.lane].name), self.deed)
+    }
+}
+
+impl Stamp for Use {
+    fn lane(&self) -> usize {
+        self.lane
+    }
+}

@@ -1,0 +1,304 @@
+//! Graphs: their shape, their updates, and the progress of one launch.
+
+use std::collections::VecDeque;
+use std::mem::discriminant;
+use std::ops::Range;
+use std::sync::Arc;
+
+use greenroom_model::backend::{Action, Command, GraphId, Heap, Node, Origin};
+use greenroom_model::{Error, Result};
+use smallvec::SmallVec;
+
+use super::access::Deed;
+use super::code::module_of;
+use super::queue::Operation;
+use super::submit::race;
+use super::{Call, Failure, Machine, Step};
+use crate::check::{OperandId, find_graph_race};
+use crate::finding::Checked;
+use crate::schedule::Scheduler;
+use crate::{Finding, FindingKind};
+
+const MOST_BODIES: usize = 1 << 22;
+
+/// A graph's commands at one moment. An update copies it if a launch still holds it.
+#[derive(Clone)]
+pub(crate) struct Graph {
+    pub nodes: Vec<Arc<Node>>,
+    pub layout: Arc<Layout>,
+}
+
+/// What no update changes.
+pub(crate) struct Layout {
+    /// The top level, then each loop's body and each branch's arm.
+    pub bodies: Vec<Body>,
+    /// For each node, the bodies that it owns.
+    pub inner: Vec<Range<usize>>,
+    /// For each node, those that wait for it, in order.
+    pub successors: Vec<SmallVec<[usize; 2]>>,
+    /// For each node, the first node of a path that it lies on. The paths share no node.
+    pub chain: Vec<usize>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Body {
+    pub nodes: Vec<usize>,
+    owner: Option<usize>,
+}
+
+pub(super) struct GraphEntry {
+    graph: Arc<Graph>,
+    /// Whether its nodes have been checked against each other at their present addresses.
+    checked: bool,
+}
+
+impl Layout {
+    fn new(nodes: &[Node]) -> Result<Self> {
+        let (bodies, successors) = (vec![Body::default()], vec![SmallVec::new(); nodes.len()]);
+        let mut layout = Self { bodies, inner: Vec::new(), successors, chain: Vec::new() };
+        let mut ends_chain = vec![true; nodes.len()];
+        for (index, node) in nodes.iter().enumerate() {
+            let refuse = |why| Err(Error::invalid(format!("node {index} of the graph {why}")));
+            match layout.bodies.get_mut(node.body as usize) {
+                Some(body) if node.body == 0 || body.owner.is_some() => body.nodes.push(index),
+                _ => return refuse("is in the body of no earlier loop or branch"),
+            }
+            let after = || node.after.iter().map(|&before| before as usize);
+            if after().any(|before| before >= index || nodes[before].body != node.body) {
+                return refuse("waits for a node that is not earlier in the same body");
+            }
+            after().for_each(|before| layout.successors[before].push(index));
+            let continued = after().filter(|&before| ends_chain[before]).max();
+            layout.chain.push(continued.map_or(index, |before| {
+                ends_chain[before] = false;
+                layout.chain[before]
+            }));
+
+            let inner = match &node.command.action {
+                Action::While { body } => *body as usize..*body as usize + 1,
+                Action::Branch { arms } if arms.is_empty() => return refuse("has no arms"),
+                Action::Branch { arms } => arms.start as usize..arms.end as usize,
+                _ => 0..0,
+            };
+            if inner.end > MOST_BODIES {
+                return refuse("numbers a body beyond the simulator's limit");
+            }
+            layout.bodies.resize(inner.end.max(layout.bodies.len()), Body::default());
+            if inner.clone().any(|body| body == 0 || layout.bodies[body].owner.replace(index).is_some()) {
+                return refuse("claims a body that is taken");
+            }
+            layout.inner.push(inner);
+        }
+        let is_empty = |body: u32| layout.bodies[body as usize].nodes.is_empty();
+        if is_empty(0)
+            || nodes
+                .iter()
+                .any(|node| matches!(node.command.action, Action::While { body } if is_empty(body)))
+        {
+            return Err(Error::invalid("a graph, and each loop in it, needs at least one node"));
+        }
+        Ok(layout)
+    }
+}
+
+impl Machine {
+    pub fn build_graph(&mut self, device: usize, nodes: &[Node]) -> Result<GraphId, Failure> {
+        let layout = Arc::new(Layout::new(nodes)?);
+        if layout.bodies.len() > 1 && !self.options.conditional_nodes {
+            return Err(Error::invalid("this device's graphs cannot hold loops or branches").into());
+        }
+        nodes.iter().try_for_each(|node| self.validate_node(device, &node.command))?;
+        for node in nodes {
+            self.count_holders(device, &node.command, 1);
+        }
+        let graph = Arc::new(Graph { nodes: nodes.iter().cloned().map(Arc::new).collect(), layout });
+        Ok(GraphId(self.graphs.insert(device, GraphEntry { graph, checked: false })))
+    }
+
+    fn validate_node(&mut self, device: usize, command: &Command) -> Result<(), Failure> {
+        self.validate(device, command)?;
+        let mut is_pinned =
+            |region| self.memory.find(region).is_ok_and(|found| found.heap == Heap::PinnedHost);
+        let objection = match &command.action {
+            Action::Copy if command.operands.iter().any(|operand| is_pinned(operand.region)) => {
+                "a copy in a graph cannot touch pinned memory"
+            }
+            Action::Custom { call, .. } if !call.is_capturable() => {
+                "a graph holds a call that is never captured"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(objection).into())
+    }
+
+    /// Counts a graph as holding, or no longer holding, what a command needs. What was released
+    /// under the graph has been reported already.
+    fn count_holders(&mut self, device: usize, command: &Command, change: isize) {
+        let holders = match &command.action {
+            Action::Launch(launch) => {
+                self.code.modules.get(device, module_of(launch.kernel)).map(|m| &mut m.graphs)
+            }
+            Action::Matmul(id) => self.matmuls.get(device, id.0).map(|matmul| &mut matmul.graphs),
+            _ => return,
+        };
+        if let Ok(holders) = holders {
+            *holders = holders.saturating_add_signed(change);
+        }
+    }
+
+    pub fn update_graph(
+        &mut self,
+        device: usize,
+        id: GraphId,
+        nodes: &[Node],
+        changed: &[u32],
+    ) -> Result<(), Failure> {
+        for index in changed.iter().map(|&index| index as usize) {
+            let refusal =
+                || Error::invalid(format!("node {index} cannot be updated to another kind of command"));
+            let new = &nodes.get(index).ok_or_else(refusal)?.command;
+            self.validate_node(device, new)?;
+            let entry = &mut self.graphs.get(device, id.0)?.value;
+            let old = Arc::make_mut(&mut entry.graph).nodes.get_mut(index);
+            let old = old.filter(|old| is_same_operation(&old.command, new)).ok_or_else(refusal)?;
+            Arc::make_mut(old).command = new.clone();
+            entry.checked = false;
+        }
+        Ok(())
+    }
+
+    pub fn launch_graph(&mut self, lane: usize, id: GraphId, origin: Origin<'_>) -> Checked {
+        let step = Step::new(self.labels.own(origin), "launch");
+        self.begin(lane);
+        let new = self.new_use(lane, &step);
+        let object = match self.graphs.get(self.queues[lane].device, id.0) {
+            Ok(object) => object,
+            Err(finding) => return Err(finding.at([new.site(&self.queues)])),
+        };
+        object.record(new);
+        let (graph, checked) =
+            (object.value.graph.clone(), std::mem::replace(&mut object.value.checked, true));
+        for node in &graph.nodes {
+            self.admit(lane, &node.command, &Step::of_node(step.call.clone(), node))?;
+        }
+        if !checked {
+            self.check_nodes(&graph, &step.call)?;
+        }
+        self.push(lane, Operation::Graph(Box::new(GraphRun::new(graph, step.call))));
+        Ok(())
+    }
+
+    fn check_nodes(&mut self, graph: &Graph, call: &Call) -> Checked {
+        let Some(([earlier, later], shared)) = find_graph_race(graph) else { return Ok(()) };
+        let operand = |id: OperandId| graph.nodes[id.node].command.operands[id.operand];
+        let allocation = self.memory.find(operand(later).region)?;
+        let site = |id: OperandId| {
+            let Range { start, end } = allocation.offsets(operand(id).region);
+            let deed = Deed::Touches { access: operand(id).access, start: start as u64, end: end as u64 };
+            Step::of_node(call.clone(), &graph.nodes[id.node]).site(None, deed)
+        };
+        let shared = shared.start - allocation.base..shared.end - allocation.base;
+        Err(race("two nodes of a graph", shared).at([later, earlier].map(site)).about(allocation.buffer()))
+    }
+
+    pub fn destroy_graph(&mut self, device: usize, id: GraphId) -> Checked {
+        let (entry, verdict) = self.graphs.release(device, id.0, &self.host_clock, &self.queues)?;
+        for node in &entry.graph.nodes {
+            self.count_holders(device, &node.command, -1);
+        }
+        verdict
+    }
+}
+
+fn is_same_operation(old: &Command, new: &Command) -> bool {
+    old.operands.len() == new.operands.len()
+        && match (&old.action, &new.action) {
+            (Action::Launch(old), Action::Launch(new)) => old.kernel == new.kernel,
+            (Action::Matmul(old), Action::Matmul(new)) => old == new,
+            (Action::While { body: old }, Action::While { body: new }) => old == new,
+            (Action::Branch { arms: old }, Action::Branch { arms: new }) => old == new,
+            (old, new) => discriminant(old) == discriminant(new),
+        }
+}
+
+/// One launch of a graph, part way through.
+pub(super) struct GraphRun {
+    pub graph: Arc<Graph>,
+    pub call: Call,
+    ready: VecDeque<usize>,
+    /// For each node of an entered body, how many nodes it still waits for.
+    waiting: Vec<usize>,
+    /// For each entered body, how many of its nodes have yet to end.
+    left: Vec<usize>,
+    iterations: u64,
+}
+
+impl GraphRun {
+    fn new(graph: Arc<Graph>, call: Call) -> Self {
+        let (waiting, left) = (vec![0; graph.nodes.len()], vec![0; graph.layout.bodies.len()]);
+        let mut run = Self { graph, call, ready: VecDeque::new(), waiting, left, iterations: 0 };
+        run.enter(0);
+        run
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.ready.is_empty()
+    }
+
+    /// Takes one of the nodes that may run now.
+    pub fn pick(&mut self, scheduler: &mut Scheduler) -> Option<usize> {
+        let position = scheduler.pick_node(self.ready.len());
+        self.ready.swap_remove_front(position)
+    }
+
+    /// Moves on from a node that has run. `condition` is what a loop or a branch read.
+    pub fn advance(&mut self, node: usize, condition: u32, loop_budget: u64) -> Checked {
+        let inner = self.graph.layout.inner[node].clone();
+        match self.graph.nodes[node].command.action {
+            Action::While { .. } if condition != 0 => {
+                self.iterations += 1;
+                if self.iterations > loop_budget {
+                    let message = format!("a graph's loops are still running after {loop_budget} iterations");
+                    let note = "if they do end, raise `SimOptions::loop_budget`";
+                    return Err(Finding::new(FindingKind::Endless, message).note(note));
+                }
+                self.enter(inner.start);
+            }
+            Action::Branch { .. } => {
+                let arm = inner.start + (condition as usize).min(inner.len() - 1);
+                if self.graph.layout.bodies[arm].nodes.is_empty() { self.end(node) } else { self.enter(arm) }
+            }
+            _ => self.end(node),
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, body: usize) {
+        let nodes = &self.graph.layout.bodies[body].nodes;
+        self.left[body] = nodes.len();
+        for &node in nodes {
+            self.waiting[node] = self.graph.nodes[node].after.len();
+            if self.waiting[node] == 0 {
+                self.ready.push_back(node);
+            }
+        }
+    }
+
+    fn end(&mut self, mut node: usize) {
+        loop {
+            for &next in &self.graph.layout.successors[node] {
+                self.waiting[next] -= 1;
+                if self.waiting[next] == 0 {
+                    self.ready.push_back(next);
+                }
+            }
+            let body = self.graph.nodes[node].body as usize;
+            self.left[body] -= 1;
+            let (0, Some(owner)) = (self.left[body], self.graph.layout.bodies[body].owner) else { return };
+            if matches!(self.graph.nodes[owner].command.action, Action::While { .. }) {
+                return self.ready.push_back(owner);
+            }
+            node = owner;
+        }
+    }
+}

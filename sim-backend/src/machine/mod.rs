@@ -1,0 +1,155 @@
+//! All simulated devices, as plain data under one lock.
+//!
+//! Work is checked against earlier work when it is submitted, and runs whenever the scheduler says.
+
+mod access;
+mod code;
+mod graph;
+mod memory;
+mod objects;
+mod pinned;
+mod queue;
+mod run;
+mod submit;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use greenroom_model::backend::Matmul;
+use greenroom_model::{Error, Result};
+
+use self::access::Labels;
+pub(crate) use self::access::{Call, Step};
+pub(crate) use self::code::Code;
+pub(crate) use self::graph::Graph;
+use self::graph::GraphEntry;
+pub(crate) use self::memory::{AddressSpace, Borrowed};
+use self::objects::Objects;
+use self::queue::Queue;
+use crate::check::Clock;
+use crate::host::VirtualTime;
+use crate::schedule::Scheduler;
+use crate::{Chooser, Finding, FindingKind, SimOptions};
+
+/// A stopped device can still be misused without end, so later findings are dropped.
+const MOST_FINDINGS: usize = 64;
+const LEAKS_LISTED: usize = 16;
+
+/// Why a call did nothing.
+pub(crate) enum Failure {
+    /// A driver would refuse it too, and the device goes on.
+    Refused(Error),
+    /// It is a bug, which stops the device.
+    Found(Box<Finding>),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<Box<Finding>> for Failure {
+    fn from(finding: Box<Finding>) -> Self {
+        Self::Found(finding)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct SharedMachine(Arc<Mutex<Machine>>);
+
+impl SharedMachine {
+    pub fn new(machine: Machine) -> Self {
+        Self(Arc::new(Mutex::new(machine)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Machine> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) struct Machine {
+    pub memory: AddressSpace,
+    options: SimOptions,
+    scheduler: Scheduler,
+    time: VirtualTime,
+    /// Indexed by lane, which is also a queue's place in every [`Clock`].
+    queues: Vec<Queue>,
+    /// What the host has learnt from polling and synchronizing. Later submissions inherit it.
+    host_clock: Clock,
+    code: Code,
+    matmuls: Objects<Matmul>,
+    graphs: Objects<GraphEntry>,
+    /// The timestamps that have been reached and not yet read.
+    timestamps: BTreeMap<u64, u64>,
+    timestamps_requested: u64,
+    labels: Labels,
+    /// For each device, what stopped it.
+    faults: Vec<Option<Error>>,
+    findings: Vec<Finding>,
+}
+
+impl Machine {
+    pub fn new(options: SimOptions, chooser: Chooser, time: VirtualTime) -> Self {
+        Self {
+            memory: AddressSpace::new(options.devices, options.memory_bytes),
+            scheduler: Scheduler::new(chooser, options.pace),
+            time,
+            queues: Vec::new(),
+            host_clock: Clock::default(),
+            code: Code::default(),
+            matmuls: Objects::new("matrix product"),
+            graphs: Objects::new("graph"),
+            timestamps: BTreeMap::new(),
+            timestamps_requested: 0,
+            labels: Labels::default(),
+            faults: vec![None; options.devices],
+            findings: Vec::new(),
+            options,
+        }
+    }
+
+    pub fn health(&self, device: usize) -> Result<()> {
+        self.faults[device].clone().map_or(Ok(()), Err)
+    }
+
+    /// Records a finding and stops its device for good. Gives the device's first fault.
+    pub fn stop(&mut self, device: usize, mut finding: Box<Finding>) -> Error {
+        finding.device = Some(device);
+        finding.seed = self.scheduler.seed();
+        for (lane, queue) in self.queues.iter_mut().enumerate().filter(|(_, queue)| queue.device == device) {
+            // Abandoned work touches nothing more, so releasing what it used is no further bug.
+            queue.abandon(lane);
+            self.host_clock.raise(lane, queue.done);
+        }
+        if self.findings.len() < MOST_FINDINGS {
+            self.findings.push((*finding).clone());
+        }
+        self.faults[device].get_or_insert_with(|| (*finding).into()).clone()
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    pub fn leaks(&self) -> Option<Box<Finding>> {
+        let buffers = self.memory.live_buffers();
+        let queues = self.queues.iter().filter(|queue| queue.is_live());
+        let mut leaked = (buffers.iter().map(ToString::to_string))
+            .chain(self.graphs.describe_live())
+            .chain(self.code.modules.describe_live())
+            .chain(self.matmuls.describe_live())
+            .chain(queues.map(|queue| format!("queue {:?} of device {}", queue.name, queue.device)));
+        let mut notes: Vec<_> = leaked.by_ref().take(LEAKS_LISTED).collect();
+        let unlisted = leaked.count();
+        let message = match notes.len() + unlisted {
+            0 => return None,
+            1 => "1 resource was never released".into(),
+            count => format!("{count} resources were never released"),
+        };
+        notes.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
+        let mut finding = Finding::new(FindingKind::Leak, message);
+        (finding.notes, finding.seed) = (notes, self.scheduler.seed());
+        Some(finding)
+    }
+}

@@ -1,0 +1,234 @@
+//! Queues, their signals and waits, and what the host learns from them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use greenroom_model::backend::{Command, QueueId, Region, TimestampId};
+use greenroom_model::{Error, ErrorKind, Result};
+
+use super::graph::GraphRun;
+use super::{Machine, Step};
+use crate::check::Clock;
+use crate::finding::Checked;
+use crate::{Finding, FindingKind};
+
+/// A queue's id is a count of its lane's queues, then the lane in this many bits.
+const LANE_BITS: u32 = 12;
+/// Past this many operations, adding one runs others first, as a driver's full queue blocks.
+const QUEUE_DEPTH: usize = 1024;
+/// The host's virtual nanoseconds for adding an operation.
+const SUBMIT_TIME: u64 = 500;
+
+pub(super) enum Operation {
+    Command(Command, Step),
+    Graph(Box<GraphRun>),
+    /// Hands a region's allocation to its next tenant.
+    NewBuffer(Region),
+    Signal,
+    /// Holds the queue until another has done this many operations.
+    Wait {
+        lane: usize,
+        tick: u64,
+    },
+}
+
+/// A lane and the queue in it. A later queue continues the lane's ticks, so clocks stay short.
+#[derive(Default)]
+pub(super) struct Queue {
+    pub name: String,
+    pub device: usize,
+    /// What is ordered before the queue's next operation, its own operations included.
+    pub clock: Clock,
+    /// Unfinished operations, each with the time of its submission.
+    pub pending: VecDeque<(u64, Operation)>,
+    /// The tick of the last finished operation.
+    pub done: u64,
+    /// When that operation ended.
+    pub time: u64,
+    /// Requested timestamps, by the tick that they follow. They are no operations, so that tracing
+    /// leaves the schedule as it is.
+    pub timestamps: VecDeque<Timestamp>,
+    id: Option<QueueId>,
+    generation: u64,
+    /// The signals that the host has not seen pass.
+    signals: VecDeque<(u64, Clock)>,
+    /// The highest value that it has.
+    seen: u64,
+}
+
+pub(super) struct Timestamp {
+    pub id: u64,
+    pub tick: u64,
+    pub requested_at: u64,
+}
+
+impl Queue {
+    pub fn is_live(&self) -> bool {
+        self.id.is_some()
+    }
+
+    pub fn abandon(&mut self, lane: usize) {
+        self.pending.clear();
+        self.timestamps.clear();
+        self.done = self.clock.get(lane);
+    }
+
+    fn last_signal(&self) -> u64 {
+        self.signals.back().map_or(self.seen, |(value, _)| *value)
+    }
+}
+
+impl Machine {
+    pub fn create_queue(&mut self, device: usize, name: &str) -> Result<QueueId> {
+        let lane = self.queues.iter().position(|queue| !queue.is_live()).unwrap_or(self.queues.len());
+        if lane == 1 << LANE_BITS {
+            return Err(Error::new(
+                ErrorKind::ResourceExhausted,
+                format!("a simulator has at most {lane} queues"),
+            ));
+        }
+        if lane == self.queues.len() {
+            self.queues.push(Queue::default());
+        }
+        let queue = &mut self.queues[lane];
+        let generation = queue.generation + 1;
+        let id = QueueId(generation << LANE_BITS | lane as u64);
+        let (clock, done) = (std::mem::take(&mut queue.clock), queue.done);
+        *queue =
+            Queue { name: name.into(), device, clock, done, id: Some(id), generation, ..Queue::default() };
+        Ok(id)
+    }
+
+    pub fn destroy_queue(&mut self, device: usize, id: QueueId) -> Checked {
+        let lane = self.lane(device, id)?;
+        let queue = &mut self.queues[lane];
+        queue.id = None;
+        if self.host_clock.get(lane) < queue.clock.get(lane) {
+            let message = format!("queue {:?} is destroyed while its work may be running", queue.name);
+            return Err(Finding::new(FindingKind::FreeWhileInUse, message));
+        }
+        Ok(())
+    }
+
+    pub fn lane(&self, device: usize, id: QueueId) -> Checked<usize> {
+        let lane = (id.0 % (1 << LANE_BITS)) as usize;
+        match self.queues.get(lane) {
+            Some(queue) if queue.id == Some(id) && queue.device == device => Ok(lane),
+            Some(queue) if queue.id != Some(id) && (1..=queue.generation).contains(&(id.0 >> LANE_BITS)) => {
+                Err(Finding::new(FindingKind::UseAfterFree, "a queue is used after it was destroyed"))
+            }
+            _ => {
+                Err(Finding::new(FindingKind::InvalidOperation, format!("device {device} has no such queue")))
+            }
+        }
+    }
+
+    /// Gives the queue's next operation its tick, and orders it after all that the host knows.
+    pub(super) fn begin(&mut self, lane: usize) {
+        let clock = &mut self.queues[lane].clock;
+        clock.join(&self.host_clock);
+        clock.raise(lane, clock.get(lane) + 1);
+    }
+
+    /// Adds the operation that was begun, and lets the scheduler run what it will.
+    pub(super) fn push(&mut self, lane: usize, operation: Operation) {
+        let now = self.time.now();
+        self.queues[lane].pending.push_back((now, operation));
+        self.time.advance_to(now.saturating_add(SUBMIT_TIME));
+        let steps = self.scheduler.steps_after_submit();
+        self.run(steps);
+        while self.queues[lane].pending.len() > QUEUE_DEPTH && self.step().is_some() {}
+    }
+
+    pub fn signal(&mut self, lane: usize, value: u64) -> Checked {
+        let (name, last) = (&self.queues[lane].name, self.queues[lane].last_signal());
+        if value <= last {
+            let message = format!("queue {name:?} signals {value}, which does not exceed its earlier {last}");
+            return Err(Finding::new(FindingKind::InvalidOperation, message));
+        }
+        self.begin(lane);
+        let queue = &mut self.queues[lane];
+        queue.signals.push_back((value, queue.clock.clone()));
+        self.push(lane, Operation::Signal);
+        Ok(())
+    }
+
+    pub fn wait(&mut self, lane: usize, other: usize, value: u64) -> Checked {
+        let source = &self.queues[other];
+        if value <= source.seen {
+            return Ok(());
+        }
+        let first = source.signals.partition_point(|(given, _)| *given < value);
+        let Some((_, clock)) = source.signals.get(first) else {
+            let (waiter, name) = (&self.queues[lane].name, &source.name);
+            let message =
+                format!("queue {waiter:?} waits for signal {value} of queue {name:?}, which was never given");
+            let note = format!("the last signal of queue {name:?} is {}", source.last_signal());
+            return Err(Finding::new(FindingKind::Deadlock, message).note(note));
+        };
+        self.follow(lane, other, &clock.clone());
+        Ok(())
+    }
+
+    pub fn wait_for_end(&mut self, lane: usize, other: usize) {
+        self.follow(lane, other, &self.queues[other].clock.clone());
+    }
+
+    fn follow(&mut self, lane: usize, other: usize, clock: &Clock) {
+        self.queues[lane].clock.join(clock);
+        self.begin(lane);
+        self.push(lane, Operation::Wait { lane: other, tick: clock.get(other) });
+    }
+
+    pub fn poll(&mut self, lane: usize) -> Result<u64> {
+        if !self.queues[lane].pending.is_empty() {
+            let steps = self.scheduler.steps_for_poll();
+            self.run(steps);
+        }
+        self.observe(lane)
+    }
+
+    pub fn synchronize(&mut self, lane: usize) -> Result<()> {
+        while !self.queues[lane].pending.is_empty() && self.step().is_some() {}
+        self.observe(lane)?;
+        self.host_clock.join(&self.queues[lane].clock);
+        self.time.advance_to(self.queues[lane].time);
+        Ok(())
+    }
+
+    /// Teaches the host the signals that the queue has passed, and gives the highest.
+    fn observe(&mut self, lane: usize) -> Result<u64> {
+        self.health(self.queues[lane].device)?;
+        let queue = &mut self.queues[lane];
+        let passed = queue.signals.partition_point(|(_, clock)| clock.get(lane) <= queue.done);
+        if let Some((value, clock)) = queue.signals.drain(..passed).next_back() {
+            queue.seen = value;
+            self.host_clock.join(&clock);
+            self.time.advance_to(queue.time);
+        }
+        Ok(queue.seen)
+    }
+
+    pub fn request_timestamp(&mut self, lane: usize) -> TimestampId {
+        self.timestamps_requested += 1;
+        let (id, queue) = (self.timestamps_requested, &mut self.queues[lane]);
+        queue.timestamps.push_back(Timestamp {
+            id,
+            tick: queue.clock.get(lane),
+            requested_at: self.time.now(),
+        });
+        self.reach_timestamps(lane);
+        TimestampId(id)
+    }
+
+    pub(super) fn reach_timestamps(&mut self, lane: usize) {
+        let queue = &mut self.queues[lane];
+        while let Some(timestamp) = queue.timestamps.pop_front_if(|timestamp| timestamp.tick <= queue.done) {
+            self.timestamps.insert(timestamp.id, queue.time.max(timestamp.requested_at));
+        }
+    }
+
+    pub fn take_timestamp(&mut self, timestamp: TimestampId) -> Option<Duration> {
+        self.timestamps.remove(&timestamp.0).map(Duration::from_nanos)
+    }
+}

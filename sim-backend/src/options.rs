@@ -1,0 +1,101 @@
+//! How a simulator is set up.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use greenroom_model::host::Progress;
+use greenroom_model::{Error, Result};
+
+use crate::{Checks, GpuProfile, Pace};
+
+const MOST_DEVICES: usize = 1024;
+
+/// The settings of a [`Simulator`](crate::Simulator). Start from a constructor and set the rest.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SimOptions {
+    /// Decides the order of queues, graph nodes, blocks and warps. The default is 0.
+    pub seed: u64,
+    /// The number of devices, from 1 (the default) to 1,024.
+    pub devices: usize,
+    /// Each device's memory, 16 GiB by default. The host pays only for the pages that are touched.
+    pub memory_bytes: usize,
+    /// The GPU whose limits are enforced.
+    pub profile: GpuProfile,
+    /// Whether graphs may hold loops and branches, as they may by default.
+    pub conditional_nodes: bool,
+    /// The optional checks inside kernels, all on by default. Those between commands are always on.
+    pub checks: Checks,
+    /// How many warp instructions may run with no block finishing before a kernel counts as endless.
+    pub instruction_budget: u64,
+    /// How many loop iterations one launch of a graph may run in all: two million by default.
+    pub loop_budget: u64,
+    /// How soon submitted work runs. By default the seed decides.
+    pub pace: Option<Pace>,
+    /// [`Progress::Inline`], the default, has virtual time and replays from the seed.
+    /// [`Progress::Background`] runs the runtime's own threads in real time, and does not replay.
+    pub progress: Progress,
+    /// A timed wait that no device can end sleeps in real time, since another thread may end it.
+    /// With a limit set, virtual time jumps to the deadline after that much sleep.
+    pub longest_sleep: Option<Duration>,
+}
+
+impl Default for SimOptions {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            devices: 1,
+            memory_bytes: usize::try_from(16u64 << 30).unwrap_or(usize::MAX),
+            profile: GpuProfile::default(),
+            conditional_nodes: true,
+            checks: Checks::ALL,
+            instruction_budget: greenroom_ptx::Launch::DEFAULT_BUDGET,
+            loop_budget: 2_000_000,
+            pace: None,
+            progress: Progress::Inline,
+            longest_sleep: None,
+        }
+    }
+}
+
+impl SimOptions {
+    /// The defaults, with this seed.
+    pub fn seeded(seed: u64) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
+    /// The defaults, with `GREENROOM_SEED` and `GREENROOM_SIM_DEVICES` where they are set.
+    pub fn from_env() -> Result<Self> {
+        let mut options = Self::seeded(seed_from_env()?.unwrap_or(0));
+        if let Some(devices) = number_from_env("GREENROOM_SIM_DEVICES")? {
+            options.devices = devices;
+            options.validate().map_err(|error| error.context("GREENROOM_SIM_DEVICES"))?;
+        }
+        Ok(options)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if !(1..=MOST_DEVICES).contains(&self.devices) {
+            let devices = self.devices;
+            return Err(Error::invalid(format!(
+                "a simulator has 1 to {MOST_DEVICES} devices, not {devices}"
+            )));
+        }
+        if self.progress == (Progress::Background { workers: 0 }) {
+            return Err(Error::invalid("background progress needs at least one worker"));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn seed_from_env() -> Result<Option<u64>> {
+    number_from_env("GREENROOM_SEED")
+}
+
+fn number_from_env<T: FromStr>(name: &str) -> Result<Option<T>> {
+    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else {
+        return Ok(None);
+    };
+    let number = value.to_str().and_then(|text| text.trim().parse().ok());
+    number.map(Some).ok_or_else(|| Error::invalid(format!("{name} must be a whole number, not {value:?}")))
+}

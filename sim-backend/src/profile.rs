@@ -1,0 +1,119 @@
+//! The GPUs that the simulator can stand in for, and their limits.
+
+use greenroom_model::backend::{DeviceDescription, Launch};
+use greenroom_model::{Error, Result};
+use greenroom_ptx::Kernel;
+
+use crate::SimOptions;
+
+/// What the driver keeps of a multiprocessor's shared memory for each resident block.
+const RESERVED_SHARED_BYTES: u64 = 1024;
+/// Small but not zero, so that the runtime's handling of workspaces is checked too.
+const MATMUL_WORKSPACE_BYTES: usize = 1024;
+
+/// A GPU whose limits on grids, blocks and shared memory the simulator enforces.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GpuProfile {
+    /// Compute capability 8.0.
+    A100,
+    /// Compute capability 8.9.
+    L4,
+    /// Compute capability 9.0.
+    #[default]
+    H100,
+}
+
+struct Hardware {
+    compute_capability: (u32, u32),
+    cores: u32,
+    threads_per_core: u64,
+    blocks_per_core: u64,
+    shared_bytes_per_block: u32,
+}
+
+impl GpuProfile {
+    fn hardware(self) -> Hardware {
+        let (compute_capability, cores, threads_per_core, blocks_per_core, shared_kib) = match self {
+            Self::A100 => ((8, 0), 108, 2048, 32, 163),
+            Self::L4 => ((8, 9), 58, 1536, 24, 99),
+            Self::H100 => ((9, 0), 132, 2048, 32, 227),
+        };
+        let shared_bytes_per_block = shared_kib * 1024;
+        Hardware { compute_capability, cores, threads_per_core, blocks_per_core, shared_bytes_per_block }
+    }
+
+    /// Refuses a launch that this GPU would refuse, register use aside.
+    pub(crate) fn check_launch(self, kernel: &Kernel, launch: &Launch) -> Result<()> {
+        match self.objection(kernel, launch) {
+            None => Ok(()),
+            Some(why) => Err(Error::invalid(format!("the kernel {:?} cannot run: {why}", kernel.name()))),
+        }
+    }
+
+    fn objection(self, kernel: &Kernel, launch: &Launch) -> Option<String> {
+        let hardware = self.hardware();
+        let limits = DeviceDescription::default().limits;
+        let Launch { grid, block, .. } = *launch;
+        let exceeds = |size: [u32; 3], most: [u32; 3]| size.iter().zip(most).any(|(&n, most)| n > most);
+        let threads = volume(block);
+        let shared = kernel.static_shared_bytes() as u64 + u64::from(launch.shared_bytes);
+
+        if exceeds(grid, limits.grid) {
+            return Some(format!("the grid {grid:?} exceeds {:?}", limits.grid));
+        }
+        if !(1..=u64::from(limits.threads_per_block)).contains(&threads) {
+            return Some(format!("a block has 1 to {} threads, not {threads}", limits.threads_per_block));
+        }
+        if exceeds(block, limits.block) {
+            return Some(format!("the block {block:?} exceeds {:?}", limits.block));
+        }
+        if let Some(most) = kernel.max_threads().map(volume).filter(|&most| threads > most) {
+            return Some(format!("it was compiled for at most {most} threads a block, not {threads}"));
+        }
+        if let Some(required) = kernel.required_threads().filter(|&required| required != block) {
+            return Some(format!("it was compiled for the block {required:?}, not {block:?}"));
+        }
+        if shared > u64::from(hardware.shared_bytes_per_block) {
+            let most = hardware.shared_bytes_per_block;
+            return Some(format!("it needs {shared} bytes of shared memory, and the {self:?} has {most}"));
+        }
+        if kernel.param_bytes() > limits.parameter_bytes as usize {
+            let (bytes, most) = (kernel.param_bytes(), limits.parameter_bytes);
+            return Some(format!("its parameters take {bytes} bytes, and the limit is {most}"));
+        }
+        let (blocks, resident) = (volume(grid), hardware.resident_blocks(threads, shared));
+        (launch.cooperative && blocks > resident)
+            .then(|| format!("a cooperative grid of {blocks} blocks exceeds the {resident} that run at once"))
+    }
+}
+
+impl Hardware {
+    fn resident_blocks(&self, threads: u64, shared: u64) -> u64 {
+        let by_threads = self.threads_per_core / threads.next_multiple_of(32);
+        let shared_per_core = u64::from(self.shared_bytes_per_block) + RESERVED_SHARED_BYTES;
+        let by_shared = shared_per_core / (shared + RESERVED_SHARED_BYTES);
+        self.blocks_per_core.min(by_threads).min(by_shared) * u64::from(self.cores)
+    }
+}
+
+fn volume(size: [u32; 3]) -> u64 {
+    size.into_iter().fold(1, |product, n| product.saturating_mul(n.into()))
+}
+
+pub(crate) fn describe(options: &SimOptions, ordinal: usize) -> DeviceDescription {
+    let hardware = options.profile.hardware();
+    let mut description = DeviceDescription::default();
+    description.kind = format!("Simulated {:?}", options.profile);
+    description.vendor = "greenroom".into();
+    description.ordinal = ordinal;
+    description.compute_capability = hardware.compute_capability;
+    description.core_count = hardware.cores;
+    description.memory_bytes = options.memory_bytes;
+    description.limits.shared_bytes_per_block = hardware.shared_bytes_per_block;
+    description.capabilities.conditional_nodes = options.conditional_nodes;
+    description.capabilities.stand_ins = true;
+    description.capabilities.checks = true;
+    description.capabilities.matmul_workspace_bytes = MATMUL_WORKSPACE_BYTES;
+    description
+}

@@ -1,0 +1,82 @@
+//! The handle that users hold.
+
+use std::fmt;
+use std::sync::Arc;
+
+use greenroom_model::Result;
+use greenroom_model::backend::{Backend, BackendDevice};
+use greenroom_model::host::Host;
+
+use crate::device::SimDevice;
+use crate::host::{SimHost, VirtualTime};
+use crate::machine::{Machine, SharedMachine};
+use crate::{Chooser, Finding, SimOptions, profile};
+
+/// Simulated devices, as a [`Backend`]. Clones share them.
+#[derive(Clone)]
+pub struct Simulator {
+    machine: SharedMachine,
+    host: Arc<SimHost>,
+    devices: Arc<[Arc<dyn BackendDevice>]>,
+}
+
+impl Simulator {
+    /// Devices whose schedule follows from the seed in `options`.
+    pub fn new(options: SimOptions) -> Result<Self> {
+        let chooser = Chooser::from_seed(options.seed);
+        Self::with_chooser(options, chooser)
+    }
+
+    /// Devices whose schedule follows from `chooser`. The seed in `options` is not used.
+    pub fn with_chooser(options: SimOptions, chooser: Chooser) -> Result<Self> {
+        options.validate()?;
+        let time = VirtualTime::default();
+        let machine = SharedMachine::new(Machine::new(options.clone(), chooser, time.clone()));
+        let device =
+            |ordinal| Arc::new(SimDevice::new(machine.clone(), profile::describe(&options, ordinal))) as _;
+        let devices = (0..options.devices).map(device).collect();
+        Ok(Self { host: Arc::new(SimHost::new(machine.clone(), time, &options)), machine, devices })
+    }
+
+    /// What has been found so far, in order. Each finding has stopped its device.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.machine.lock().findings().to_vec()
+    }
+
+    /// A finding that lists the allocations, graphs, modules, products and queues that are still
+    /// alive, if there are any. Ask once the client has been shut down.
+    pub fn leaks(&self) -> Option<Finding> {
+        self.machine.lock().leaks().map(|finding| *finding)
+    }
+
+    /// Runs all submitted work, then gives the first finding, or else any leak, as an error.
+    pub fn finish(&self) -> Result<()> {
+        self.machine.lock().run(usize::MAX);
+        let first = self.findings().into_iter().next();
+        first.or_else(|| self.leaks()).map_or(Ok(()), |finding| Err(finding.into()))
+    }
+}
+
+impl Backend for Simulator {
+    fn platform_name(&self) -> &str {
+        "sim"
+    }
+
+    fn platform_version(&self) -> String {
+        env!("CARGO_PKG_VERSION").into()
+    }
+
+    fn host(&self) -> Arc<dyn Host> {
+        self.host.clone()
+    }
+
+    fn devices(&self) -> Vec<Arc<dyn BackendDevice>> {
+        self.devices.to_vec()
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulator").field("devices", &self.devices.len()).finish_non_exhaustive()
+    }
+}
