@@ -1,1 +1,22 @@
 //! The CUDA backend of greenroom.
+//!
+//! It builds without a toolkit, and loads the driver (CUDA 12.0 or later) at run time. cuBLASLt is
+//! loaded by the first matrix product. Every call leaves the thread's current context as it was.
+
+mod backend;
+mod context;
+mod description;
+mod device;
+mod driver;
+mod graph;
+mod kernel;
+mod matmul;
+mod memory;
+mod queue;
+mod session;
+mod table;
+mod timestamp;
+
+pub use backend::{CudaBackend, CudaOptions};
+pub use cudarc;
+pub use driver::is_driver_installed;

@@ -1,0 +1,98 @@
+//! Making a context current for one call, and putting the caller's back.
+
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::CudaContext;
+use cudarc::driver::sys::{CUcontext, CUctx_st, CUdevice, CUresult};
+
+use crate::driver::exit::{self, Busy};
+use crate::driver::{Shared, Status, call, query};
+
+/// A context that is known to be live: the primary one is never released, and the caller's is
+/// kept by the device.
+#[derive(Clone, Copy)]
+pub(crate) struct Context(Shared<CUctx_st>);
+
+impl Context {
+    /// Creates the primary context if nobody has. Like the CUDA runtime we never release it:
+    /// creating it again would cost each new client a large part of a second.
+    pub fn primary(device: CUdevice) -> Result<Self, Status> {
+        let _busy = Busy::new();
+        // SAFETY: the driver checks the device.
+        unsafe { query!(cuDevicePrimaryCtxRetain(_, device)) }.map(|raw| Self(Shared(raw)))
+    }
+
+    pub fn of(foreign: &ForeignContext) -> Option<Self> {
+        foreign.0.as_ref().map(|context| Self(Shared(context.cu_ctx())))
+    }
+
+    pub fn raw(self) -> CUcontext {
+        self.0.0
+    }
+
+    /// Makes the context current until the guard drops.
+    pub fn enter(self) -> Result<Restore, Status> {
+        let restore = Restore::new()?;
+        if restore.previous != self.raw() {
+            // SAFETY: the context is live.
+            unsafe { call!(cuCtxSetCurrent(self.raw())) }?;
+        }
+        Ok(restore)
+    }
+
+    /// Makes a call whose handles name their own context. Drivers take these whatever is current,
+    /// which saves three calls; for one that does not, the call is repeated inside the context.
+    #[inline]
+    pub fn implied(self, call: impl Fn() -> Result<(), Status>) -> Result<(), Status> {
+        use CUresult::{CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_INVALID_VALUE};
+        call().or_else(|status| match status.code {
+            CUDA_ERROR_INVALID_CONTEXT | CUDA_ERROR_INVALID_HANDLE | CUDA_ERROR_INVALID_VALUE => {
+                let _current = self.enter()?;
+                call()
+            }
+            _ => Err(status),
+        })
+    }
+}
+
+/// On drop, makes the context current that was so when this was created, whatever has run since.
+pub(crate) struct Restore {
+    previous: CUcontext,
+    _busy: Busy,
+}
+
+impl Restore {
+    pub fn new() -> Result<Self, Status> {
+        let _busy = Busy::new();
+        Ok(Self { previous: current()?, _busy })
+    }
+}
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        if current().unwrap_or(ptr::null_mut()) != self.previous {
+            // SAFETY: the driver gave us this handle as the thread's own.
+            let _ = unsafe { call!(cuCtxSetCurrent(self.previous)) };
+        }
+    }
+}
+
+fn current() -> Result<CUcontext, Status> {
+    // SAFETY: the call has no requirements.
+    unsafe { query!(cuCtxGetCurrent(_)) }
+}
+
+/// The caller's context, if they gave one.
+pub(crate) struct ForeignContext(pub Option<Arc<CudaContext>>);
+
+impl Drop for ForeignContext {
+    fn drop(&mut self) {
+        // cudarc makes a context current as it drops it.
+        let _restore = Restore::new();
+        let context = self.0.take();
+        if exit::has_begun() {
+            std::mem::forget(context);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Keeps other threads out of the driver while `exit` takes it apart.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{process, thread};
+
+/// A thread may be waiting for a kernel that never ends, and must not hold up the exit.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// Launches and polls take microseconds and are not counted; this lets the last ones return.
+const GRACE: Duration = Duration::from_millis(1);
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+static BUSY: AtomicUsize = AtomicUsize::new(0);
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+
+/// Call this after initialising a library. Exit handlers run newest first, so ours precedes its own.
+pub(crate) fn watch() {
+    PROCESS.store(process::id(), SeqCst);
+    // SAFETY: the handler does not unwind.
+    unsafe { libc::atexit(on_exit) };
+}
+
+#[inline]
+pub(crate) fn has_begun() -> bool {
+    EXITING.load(SeqCst)
+}
+
+extern "C" fn on_exit() {
+    // The child of a fork has none of the threads that were counted.
+    if EXITING.swap(true, SeqCst) || PROCESS.load(SeqCst) != process::id() {
+        return;
+    }
+    let start = Instant::now();
+    thread::sleep(GRACE);
+    while BUSY.load(SeqCst) > 0 && start.elapsed() < LONGEST_WAIT {
+        thread::sleep(GRACE);
+    }
+}
+
+/// Makes an exit wait for as long as it lives.
+pub(crate) struct Busy(());
+
+impl Busy {
+    pub fn new() -> Self {
+        BUSY.fetch_add(1, SeqCst);
+        Self(())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        BUSY.fetch_sub(1, SeqCst);
+    }
+}

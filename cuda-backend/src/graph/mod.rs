@@ -1,0 +1,94 @@
+//! Graphs that are built node by node, and updated in place.
+
+mod build;
+mod capture;
+mod kernel_node;
+
+use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode_st, CUstream};
+use greenroom_model::backend::{Command, Node, Update};
+use greenroom_model::{Error, Result};
+use smallvec::SmallVec;
+
+use self::build::Builder;
+use self::capture::Recorder;
+pub(crate) use self::kernel_node::Builtins;
+use self::kernel_node::{KernelNode, Scratch, is_empty};
+use crate::context::Context;
+use crate::driver::{Owned, Shared, Status, call, query};
+use crate::session::Session;
+
+pub(crate) struct Graph {
+    exec: Owned<CUgraphExec>,
+    /// Updates name nodes by their handles in this.
+    _template: Owned<CUgraph>,
+    parts: Vec<Parts>,
+    scratch: Scratch,
+    recorder: Recorder,
+}
+
+/// The driver's nodes that hold the addresses and values of one of the runtime's.
+#[derive(Default)]
+struct Parts {
+    kernels: SmallVec<[KernelNode; 1]>,
+    captured: Option<Shared<CUgraphNode_st>>,
+}
+
+impl Graph {
+    /// The context is current.
+    pub fn build(session: &Session, nodes: &[Node]) -> Result<Self> {
+        // SAFETY: both graphs are new.
+        let mut graph = unsafe {
+            let template = Owned::new(query!(cuGraphCreate(_, 0))?);
+            let Builder { parts, scratch, recorder, .. } = Builder::fill(template.raw(), session, nodes)?;
+            let exec = query!(cuGraphInstantiateWithFlags(_, template.raw(), 0))
+                .map_err(|status| Error::from(status).context("the driver cannot instantiate the graph"))?;
+            Self { exec: Owned::new(exec), _template: template, parts, scratch, recorder }
+        };
+        // Only an instantiated graph can have disabled nodes.
+        for (index, node) in nodes.iter().enumerate().filter(|(_, node)| is_empty(&node.command)) {
+            graph.update_kernels(session.context, index, &node.command)?;
+        }
+        Ok(graph)
+    }
+
+    pub fn update(&mut self, session: &Session, nodes: &[Node], changed: &[u32]) -> Result<Update> {
+        for index in changed.iter().map(|&index| index as usize) {
+            let (Some(parts), Some(Node { command, .. })) = (self.parts.get(index), nodes.get(index)) else {
+                return Err(Error::invalid(format!("the graph has no node {index}")));
+            };
+            let updated = if let Some(Shared(node)) = parts.captured {
+                let _current = session.context.enter()?;
+                let child = self.recorder.capture(session, command)?;
+                // SAFETY: the node is this graph's, and the driver only reads the child.
+                unsafe { call!(cuGraphExecChildGraphNodeSetParams(self.exec.raw(), node, child.raw())) }
+                    .map_err(Error::from)
+            } else {
+                self.update_kernels(session.context, index, command)
+            };
+            // A rebuild either succeeds or reports what is wrong with the node.
+            match updated {
+                Ok(()) => {}
+                Err(error) if error.find_cause::<Status>().is_some_and(|status| !status.is_fatal()) => {
+                    return Ok(Update::NeedsRebuild);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Update::Applied)
+    }
+
+    fn update_kernels(&mut self, context: Context, index: usize, command: &Command) -> Result<()> {
+        // SAFETY: the nodes are this graph's.
+        let update = |node: &mut KernelNode| unsafe {
+            node.update(context, self.exec.raw(), command, &mut self.scratch)
+        };
+        self.parts[index].kernels.iter_mut().try_for_each(update)
+    }
+
+    /// # Safety
+    /// `stream` is live, and the graph's commands may run.
+    pub unsafe fn launch(&mut self, context: Context, stream: CUstream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        Ok(context.implied(|| unsafe { call!(cuGraphLaunch(self.exec.raw(), stream)) })?)
+    }
+}

@@ -1,0 +1,244 @@
+//! Modules and their kernels.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, CString, c_void};
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use cudarc::driver::sys::CUfunction_attribute::{self, *};
+use cudarc::driver::sys::{CUfunc_st, CUfunction, CUjit_option, CUmodule, CUresult, CUstream};
+use greenroom_model::backend::{DeviceDescription, Image, Launch};
+use greenroom_model::{Error, Result};
+use smallvec::SmallVec;
+
+use crate::driver::{Owned, Shared, Status, Version, call, query};
+use crate::table::lock;
+
+const LOG_BYTES: usize = 16 << 10;
+
+pub(crate) struct Module {
+    handle: Arc<Owned<CUmodule>>,
+    /// The id that each kernel has been given.
+    pub kernels: Mutex<HashMap<String, u64>>,
+}
+
+impl Module {
+    pub fn load(image: Image<'_>) -> Result<Self> {
+        let (what, bytes) = match image {
+            Image::Ptx(text) => ("PTX", text.as_bytes()),
+            Image::Cubin(bytes) => ("cubin", check_cubin(bytes)?),
+            _ => return Err(Error::invalid("the CUDA backend does not know this kind of module")),
+        };
+        // Text must end in a NUL, and a cubin must be aligned.
+        let mut words = vec![0u64; bytes.len() / 8 + 1];
+        let mut log = vec![0u8; LOG_BYTES];
+        let mut options =
+            [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES - 1)];
+        // SAFETY: `words` is longer than `bytes`, the log has the stated size, and the module is new.
+        let loaded = unsafe {
+            ptr::copy_nonoverlapping(bytes.as_ptr(), words.as_mut_ptr().cast(), bytes.len());
+            query!(cuModuleLoadDataEx(_, words.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
+                .map(|module| Owned::new(module))
+        };
+        let handle = loaded.map_err(|status| {
+            let error = Error::from(status).context(format_args!("the driver cannot load the {what}"));
+            match CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().trim() {
+                "" => error,
+                log => Error::new(error.kind(), format!("{}\n{log}", error.message())).caused_by(status),
+            }
+        })?;
+        Ok(Self { handle: Arc::new(handle), kernels: Mutex::default() })
+    }
+
+    /// Finds a kernel, which also makes the driver load its code.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let absent = || Error::invalid(format!("the module has no kernel {name:?}"));
+        let symbol = CString::new(name).map_err(|_| absent())?;
+        // SAFETY: the module is live.
+        let function = match unsafe { query!(cuModuleGetFunction(_, self.handle.raw(), symbol.as_ptr())) } {
+            Err(status) if status.code == CUresult::CUDA_ERROR_NOT_FOUND => return Err(absent()),
+            found => Shared(found?),
+        };
+        Ok(Kernel { function, _module: self.handle.clone(), attributes: Mutex::new(()) })
+    }
+}
+
+/// The driver takes no length, and reads wherever the headers point. So they must point inside.
+fn check_cubin(bytes: &[u8]) -> Result<&[u8]> {
+    const NO_BITS: u64 = 8;
+    const NVIDIA_SECTIONS: u64 = 0x7000_0000;
+    let number = |at: u64, width: u64| {
+        let field = bytes.get(usize::try_from(at).ok()?..)?.get(..width as usize)?;
+        Some(field.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    };
+    let inside = |start: u64, len: u64| (start.checked_add(len)? <= bytes.len() as u64).then_some(());
+    let is_whole = || {
+        let (sections, count) = (number(0x28, 8)?, number(0x3c, 2)?);
+        inside(sections, count * 64)?;
+        inside(number(0x20, 8)?, number(0x38, 2)? * 56)?;
+        (0..count).map(|index| sections + index * 64).try_for_each(|header| match number(header + 4, 4)? {
+            // Some of NVIDIA's own kinds, such as shared memory, also take no room in the file.
+            NO_BITS | NVIDIA_SECTIONS.. => Some(()),
+            _ => inside(number(header + 0x18, 8)?, number(header + 0x20, 8)?),
+        })
+    };
+    if !bytes.starts_with(b"\x7fELF\x02\x01") {
+        return Err(Error::invalid("the cubin is not a 64-bit ELF file"));
+    }
+    is_whole().map(|()| bytes).ok_or_else(|| Error::invalid("the cubin is truncated"))
+}
+
+pub(crate) struct Kernel {
+    function: Shared<CUfunc_st>,
+    _module: Arc<Owned<CUmodule>>,
+    /// Held while a limit is read and raised.
+    attributes: Mutex<()>,
+}
+
+impl Kernel {
+    pub fn raw(&self) -> CUfunction {
+        self.function.0
+    }
+
+    fn attribute(&self, which: CUfunction_attribute) -> Result<u32, Status> {
+        // SAFETY: the function lives as long as its module.
+        unsafe { query!(cuFuncGetAttribute(_, which, self.raw())) }.map(|value| value as u32)
+    }
+
+    /// The smallest grid that the kernel takes: one block, or one of the clusters that it declares.
+    pub fn smallest_grid(&self) -> [u32; 3] {
+        [
+            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+        ]
+        .map(|axis| self.attribute(axis).unwrap_or(1).max(1))
+    }
+
+    /// Checks that the kernel can be launched so, and grants it the shared memory.
+    pub fn prepare(&self, launch: &Launch, device: &DeviceDescription, version: Version) -> Result<()> {
+        let threads = volume(launch.block);
+        let most_threads = self.attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        if threads > most_threads.into() {
+            return Err(Error::invalid(format!(
+                "a block has {threads} threads, but the kernel's launch bounds and registers allow {most_threads}"
+            )));
+        }
+        self.grant_shared_memory(launch.shared_bytes, device.limits.shared_bytes_per_block)?;
+        if launch.cooperative {
+            let (threads, shared) = (threads as i32, launch.shared_bytes as usize);
+            // SAFETY: the function is live.
+            let per_core = unsafe {
+                query!(cuOccupancyMaxActiveBlocksPerMultiprocessor(_, self.raw(), threads, shared))
+            }?;
+            let (blocks, most) = (volume(launch.grid), per_core as u128 * u128::from(device.core_count));
+            if blocks > most {
+                return Err(Error::invalid(format!(
+                    "a cooperative grid has {blocks} blocks, but only {most} fit on the device at once"
+                )));
+            }
+        }
+        if version >= Version::PARAMETER_INFO { self.check_parameters(launch) } else { Ok(()) }
+    }
+
+    fn grant_shared_memory(&self, bytes: u32, limit: u32) -> Result<()> {
+        let declared = self.attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        if bytes.saturating_add(declared) > limit {
+            return Err(Error::invalid(format!(
+                "a block needs {declared} static and {bytes} dynamic bytes of shared memory, but the device has {limit}"
+            )));
+        }
+        let _only_us = lock(&self.attributes);
+        let granted = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        if bytes > self.attribute(granted)? {
+            // SAFETY: the function is live.
+            unsafe { call!(cuFuncSetAttribute(self.raw(), granted, bytes as i32)) }?;
+        }
+        Ok(())
+    }
+
+    /// The runtime cannot read a cubin's signature, and the driver trusts what it is given.
+    fn check_parameters(&self, launch: &Launch) -> Result<()> {
+        let size_of = |index| {
+            let (mut offset, mut size) = (0, 0);
+            // SAFETY: the function is live, and this driver has the call.
+            unsafe { call!(cuFuncGetParamInfo(self.raw(), index, &mut offset, &mut size)) }
+                .ok()
+                .map(|()| size)
+        };
+        let sizes: Vec<usize> = (0..).map_while(size_of).collect();
+        let starts = &launch.parameter_offsets;
+        if sizes.len() != starts.len() {
+            let (declared, given) = (sizes.len(), starts.len());
+            return Err(Error::invalid(format!("it has {declared} parameters, but is given {given}")));
+        }
+        let end = |index: usize| starts.get(index + 1).map_or(launch.parameters.len(), |&next| next as usize);
+        match (0..sizes.len()).find(|&index| starts[index] as usize + sizes[index] > end(index)) {
+            Some(index) => Err(Error::invalid(format!(
+                "parameter {index} takes {} bytes, but is given fewer",
+                sizes[index]
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// # Safety
+    /// `stream` is live, and the kernel may run with these parameters.
+    pub unsafe fn launch(&self, stream: CUstream, launch: &Launch) -> Result<(), Status> {
+        if launch.grid.contains(&0) {
+            return Ok(());
+        }
+        let mut pointers: SmallVec<[_; 32]> = parameter_pointers(launch).collect();
+        let (kernel, shared, pointers) = (self.raw(), launch.shared_bytes, pointers.as_mut_ptr());
+        let ([gx, gy, gz], [bx, by, bz]) = (launch.grid, launch.block);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if launch.cooperative {
+                call!(cuLaunchCooperativeKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers))
+            } else {
+                call!(cuLaunchKernel(
+                    kernel,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    shared,
+                    stream,
+                    pointers,
+                    ptr::null_mut()
+                ))
+            }
+        }
+    }
+}
+
+/// A pointer to each parameter, as the driver takes them. It only reads through them.
+pub(crate) fn parameter_pointers(launch: &Launch) -> impl Iterator<Item = *mut c_void> {
+    let start = launch.parameters.as_ptr().cast_mut();
+    launch.parameter_offsets.iter().map(move |&offset| start.wrapping_add(offset as usize).cast())
+}
+
+fn volume(extent: [u32; 3]) -> u128 {
+    extent.into_iter().map(u128::from).product()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cubin_whose_headers_point_outside_it_is_refused() {
+        // A header, one section header, and that section's 16 bytes.
+        let mut cubin = vec![0u8; 144];
+        cubin[..6].copy_from_slice(b"\x7fELF\x02\x01");
+        (cubin[0x28], cubin[0x3c]) = (64, 1);
+        (cubin[64 + 4], cubin[64 + 0x18], cubin[64 + 0x20]) = (1, 128, 16);
+        assert!(check_cubin(&cubin).is_ok());
+        assert!((0..cubin.len()).all(|len| check_cubin(&cubin[..len]).is_err()));
+        cubin[64 + 0x20..64 + 0x28].fill(0xff);
+        assert!(check_cubin(&cubin).is_err());
+    }
+}

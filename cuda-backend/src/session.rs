@@ -1,0 +1,129 @@
+//! Everything that a device holds in its context, which exists from the device's first use.
+
+use std::sync::{Mutex, OnceLock};
+
+use cudarc::driver::sys::{CUdevice, CUstream};
+use greenroom_model::backend::{Action, Command, ForeignStream, Region};
+use greenroom_model::{Error, Result};
+
+use crate::context::Context;
+use crate::driver::{Version, call};
+use crate::graph::{Builtins, Graph};
+use crate::kernel::{Kernel, Module};
+use crate::matmul::{Blas, Product};
+use crate::memory::Memory;
+use crate::queue::Queue;
+use crate::table::{Table, lock};
+use crate::timestamp::Clock;
+
+/// A value that is made on first use, by one thread. A failure is not remembered.
+pub(crate) struct Lazy<T> {
+    value: OnceLock<T>,
+    making: Mutex<()>,
+}
+
+impl<T> Lazy<T> {
+    pub const fn new() -> Self {
+        Self { value: OnceLock::new(), making: Mutex::new(()) }
+    }
+
+    #[inline]
+    pub fn get_or_make(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+        if let Some(value) = self.value.get() {
+            return Ok(value);
+        }
+        let _turn = lock(&self.making);
+        match self.value.get() {
+            Some(value) => Ok(value),
+            None => make().map(|value| self.value.get_or_init(|| value)),
+        }
+    }
+
+    pub fn take(&mut self) -> Option<T> {
+        self.value.take()
+    }
+}
+
+/// Fields drop in order, so each stands before what it uses.
+pub(crate) struct Session {
+    pub context: Context,
+    pub version: Version,
+    pub graphs: Table<Mutex<Graph>>,
+    pub products: Table<Product>,
+    pub blas: Lazy<Blas>,
+    pub kernels: Table<Kernel>,
+    pub modules: Table<Module>,
+    pub builtins: Builtins,
+    pub clock: Lazy<Clock>,
+    pub queues: Table<Queue>,
+    pub memory: Memory,
+}
+
+impl Session {
+    pub fn open(context: Context, device: CUdevice, version: Version) -> Result<Self> {
+        let _current = context.enter()?;
+        Ok(Self {
+            context,
+            version,
+            graphs: Table::new("graph"),
+            products: Table::new("matrix product"),
+            blas: Lazy::new(),
+            kernels: Table::new("kernel"),
+            modules: Table::new("module"),
+            // Loading a module may wait for running kernels, so it is not left to the first graph.
+            builtins: Builtins::load(version)?,
+            clock: Lazy::new(),
+            queues: Table::new("queue"),
+            memory: Memory::new(device)?,
+        })
+    }
+
+    /// Adds a command to a stream, which may be capturing. The context is current.
+    ///
+    /// # Safety
+    /// `stream` is live. Unless it is capturing, the command may run.
+    pub unsafe fn enqueue(&self, stream: CUstream, command: &Command) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match &command.action {
+                Action::Launch(launch) => self.kernels.get(launch.kernel.0)?.launch(stream, launch)?,
+                Action::Copy => {
+                    let [from, to] = regions(command)?;
+                    call!(cuMemcpyAsync(to.address, from.address, to.len, stream))?;
+                }
+                &Action::Fill { pattern, width } => {
+                    let [Region { address, len }] = regions(command)?;
+                    match width {
+                        1 => call!(cuMemsetD8Async(address, pattern as u8, len, stream))?,
+                        2 => call!(cuMemsetD16Async(address, pattern as u16, len / 2, stream))?,
+                        _ => call!(cuMemsetD32Async(address, pattern, len / 4, stream))?,
+                    }
+                }
+                Action::Matmul(id) => {
+                    let product = self.products.get(id.0)?;
+                    self.blas()?.multiply(&product, regions(command)?, stream)?;
+                }
+                Action::Custom { call, shapes, attributes } => {
+                    call.run_on_device(ForeignStream(stream as u64), &command.operands, shapes, attributes)?;
+                }
+                Action::Discard => {}
+                Action::While { .. } | Action::Branch { .. } => {
+                    return Err(Error::invalid("a loop or a branch can only be part of a graph"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn blas(&self) -> Result<&Blas> {
+        self.blas.get_or_make(|| Blas::new(self.version))
+    }
+}
+
+/// The memory of a command that has `N` operands.
+pub(crate) fn regions<const N: usize>(command: &Command) -> Result<[Region; N]> {
+    let operands = <&[_; N]>::try_from(&command.operands[..]).map_err(|_| {
+        Error::invalid(format!("the command has {} operands, not {N}", command.operands.len()))
+    })?;
+    Ok(operands.map(|operand| operand.region))
+}
