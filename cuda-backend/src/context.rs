@@ -41,8 +41,9 @@ impl Context {
         Ok(restore)
     }
 
-    /// Makes a call whose handles name their own context. Drivers take these whatever is current,
-    /// which saves three calls; for one that does not, the call is repeated inside the context.
+    /// Records or queries an event, which names its own context. Drivers take these calls whatever
+    /// is current; for one that does not, the call is repeated inside the context. Graph calls do
+    /// not belong here: without a context, a kernel node's update crashes the driver.
     #[inline]
     pub fn implied(self, call: impl Fn() -> Result<(), Status>) -> Result<(), Status> {
         use CUresult::{CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_INVALID_VALUE};

@@ -69,6 +69,7 @@ impl CudaDevice {
         if let Ok(session) = self.session() {
             let _current = session.context.enter();
             body(session);
+            session.sweep();
         }
     }
 
@@ -101,12 +102,23 @@ unsafe impl BackendDevice for CudaDevice {
     }
 
     fn allocate(&self, heap: Heap, bytes: usize) -> Result<u64> {
-        self.inside(|session| session.memory.allocate(heap, bytes))
+        self.inside(|session| match heap {
+            Heap::Device => session.memory.allocate(bytes),
+            Heap::PinnedHost => session.memory.pin(bytes).or_else(|_| {
+                session.retired.sweep(|| true);
+                session.memory.pin(bytes)
+            }),
+        })
     }
 
     unsafe fn free(&self, heap: Heap, address: u64) {
-        // SAFETY: the caller's promise.
-        self.release(|session| unsafe { session.memory.free(heap, address) });
+        self.release(|session| match heap {
+            // SAFETY: the caller's promise.
+            Heap::Device => drop(unsafe { session.memory.free(address) }),
+            Heap::PinnedHost => {
+                session.memory.disown(address).into_iter().for_each(|it| session.retired.add_pinned(it))
+            }
+        });
     }
 
     fn trim(&self) {
@@ -134,7 +146,8 @@ unsafe impl BackendDevice for CudaDevice {
         self.release(|session| {
             let module = session.modules.remove(module.0)?;
             lock(&module.kernels).drain().for_each(|(_, id)| drop(session.kernels.remove(id)));
-            Some(module)
+            session.retired.add_module(module);
+            Some(())
         });
     }
 
@@ -179,7 +192,7 @@ unsafe impl BackendDevice for CudaDevice {
     }
 
     fn synchronize(&self, queue: QueueId) -> Result<()> {
-        self.inside(|session| session.queues.get(queue.0)?.synchronize())
+        self.inside(|session| session.queues.get(queue.0)?.synchronize().map(|()| session.sweep()))
     }
 
     fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
@@ -187,14 +200,14 @@ unsafe impl BackendDevice for CudaDevice {
     }
 
     fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
-        self.with(|session| lock(&*session.graphs.get(graph.0)?).update(session, nodes, changed))
+        self.inside(|session| lock(&*session.graphs.get(graph.0)?).update(session, nodes, changed))
     }
 
     unsafe fn launch_graph(&self, queue: QueueId, graph: GraphId, _origin: Origin<'_>) -> Result<()> {
-        self.with(|session| {
+        self.inside(|session| {
             let (queue, graph) = (session.queues.get(queue.0)?, session.graphs.get(graph.0)?);
             // SAFETY: the queue is held, and the caller vouches for the commands.
-            unsafe { lock(&graph).launch(session.context, queue.stream()) }
+            unsafe { lock(&graph).launch(queue.stream()) }
         })
     }
 

@@ -13,6 +13,7 @@ mod kernel;
 mod matmul;
 mod memory;
 mod queue;
+mod retired;
 mod session;
 mod table;
 mod timestamp;

@@ -1,20 +1,23 @@
 //! Device memory from a pool of our own, and pinned host memory.
 
+use std::collections::HashMap;
 use std::ffi::c_void;
+use std::sync::Mutex;
 
 use cudarc::driver::sys::{self, CUdevice, CUmemoryPool, CUstream};
-use greenroom_model::Result;
-use greenroom_model::backend::Heap;
+use greenroom_model::{Error, Result};
 
 use crate::description::attribute;
 use crate::driver::{Owned, Status, call, query};
 use crate::queue::create_stream;
+use crate::table::lock;
 
 pub(crate) struct Memory {
     /// Absent on devices without pools, such as some virtual GPUs.
     pool: Option<Owned<CUmemoryPool>>,
     /// Carries nothing but allocations and frees, so synchronizing it waits for no work.
     stream: Owned<CUstream>,
+    pinned_sizes: Mutex<HashMap<u64, usize>>,
 }
 
 impl Memory {
@@ -23,44 +26,48 @@ impl Memory {
             attribute(device, sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)?;
         Ok(Self {
             pool: (has_pools != 0).then(|| create_pool(device)).transpose()?,
+            pinned_sizes: Mutex::default(),
             stream: create_stream(0)?,
         })
     }
 
-    pub fn allocate(&self, heap: Heap, bytes: usize) -> Result<u64> {
+    pub fn allocate(&self, bytes: usize) -> Result<u64> {
         let stream = self.stream.raw();
         // SAFETY: the pool and the stream are live.
         let address = unsafe {
-            match (heap, &self.pool) {
-                (Heap::Device, Some(pool)) => query!(cuMemAllocFromPoolAsync(_, bytes, pool.raw(), stream))
+            match &self.pool {
+                Some(pool) => query!(cuMemAllocFromPoolAsync(_, bytes, pool.raw(), stream))
                     .and_then(|address| call!(cuStreamSynchronize(stream)).map(|()| address)),
-                (Heap::Device, None) => query!(cuMemAlloc_v2(_, bytes)),
-                (Heap::PinnedHost, _) => {
-                    let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
-                    query!(cuMemHostAlloc(_, bytes, flags)).map(|pointer| pointer as u64)
-                }
+                None => query!(cuMemAlloc_v2(_, bytes)),
             }
         };
-        // A size that is absurd, and not just too large, is an invalid value to the driver.
-        Ok(address.map_err(|mut status| {
-            if status.code == sys::CUresult::CUDA_ERROR_INVALID_VALUE {
-                status.code = sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY;
-            }
-            status
-        })?)
+        address.map_err(shortage)
     }
 
     /// # Safety
-    /// `address` came from `allocate` with this heap, and all its uses have ended.
-    pub unsafe fn free(&self, heap: Heap, address: u64) -> Result<(), Status> {
+    /// `address` came from `allocate`, and all its uses have ended.
+    pub unsafe fn free(&self, address: u64) -> Result<(), Status> {
         // SAFETY: the caller's promise.
         unsafe {
-            match (heap, &self.pool) {
-                (Heap::Device, Some(_)) => call!(cuMemFreeAsync(address, self.stream.raw())),
-                (Heap::Device, None) => call!(cuMemFree_v2(address)),
-                (Heap::PinnedHost, _) => call!(cuMemFreeHost(address as *mut c_void)),
+            match self.pool {
+                Some(_) => call!(cuMemFreeAsync(address, self.stream.raw())),
+                None => call!(cuMemFree_v2(address)),
             }
         }
+    }
+
+    /// Allocates cached host memory that every device can reach.
+    pub fn pin(&self, bytes: usize) -> Result<u64> {
+        let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        // SAFETY: the call has no requirements.
+        let address = unsafe { query!(cuMemHostAlloc(_, bytes, flags)) }.map_err(shortage)? as u64;
+        lock(&self.pinned_sizes).insert(address, bytes);
+        Ok(address)
+    }
+
+    /// Hands over memory from `pin`, to be freed when the result drops.
+    pub fn disown(&self, address: u64) -> Option<Pinned> {
+        lock(&self.pinned_sizes).remove(&address).map(|bytes| Pinned { address, bytes })
     }
 
     pub fn trim(&self) -> Result<(), Status> {
@@ -77,6 +84,27 @@ impl Drop for Memory {
     fn drop(&mut self) {
         let _ = self.trim();
     }
+}
+
+/// Pinned memory that nothing uses any more.
+pub(crate) struct Pinned {
+    address: u64,
+    pub bytes: usize,
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: the memory was disowned once, by a caller of `free`.
+        let _ = unsafe { call!(cuMemFreeHost(self.address as *mut c_void)) };
+    }
+}
+
+/// A size that is absurd, and not just too large, is an invalid value to the driver.
+fn shortage(mut status: Status) -> Error {
+    if status.code == sys::CUresult::CUDA_ERROR_INVALID_VALUE {
+        status.code = sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    status.into()
 }
 
 fn create_pool(device: CUdevice) -> Result<Owned<CUmemoryPool>, Status> {

@@ -135,6 +135,12 @@ impl Queue {
         }
     }
 
+    pub fn is_idle(&self) -> bool {
+        // SAFETY: the stream is live.
+        !unsafe { call!(cuStreamQuery(self.stream())) }
+            .is_err_and(|status| status.code == CUresult::CUDA_ERROR_NOT_READY)
+    }
+
     pub fn synchronize(&self) -> Result<()> {
         let last = lock(&self.timeline).pending.back().map_or(0, |(value, _)| *value);
         // SAFETY: the stream is live.

@@ -13,6 +13,7 @@ use crate::kernel::{Kernel, Module};
 use crate::matmul::{Blas, Product};
 use crate::memory::Memory;
 use crate::queue::Queue;
+use crate::retired::Retired;
 use crate::table::{Table, lock};
 use crate::timestamp::Clock;
 
@@ -56,6 +57,7 @@ pub(crate) struct Session {
     pub builtins: Builtins,
     pub clock: Lazy<Clock>,
     pub queues: Table<Queue>,
+    pub retired: Retired,
     pub memory: Memory,
 }
 
@@ -74,6 +76,7 @@ impl Session {
             builtins: Builtins::load(version)?,
             clock: Lazy::new(),
             queues: Table::new("queue"),
+            retired: Retired::default(),
             memory: Memory::new(device)?,
         })
     }
@@ -113,6 +116,11 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// Releases what has been retired, unless that would wait for running work.
+    pub fn sweep(&self) {
+        self.retired.sweep(|| self.queues.all().iter().all(|queue| queue.is_idle()));
     }
 
     pub fn blas(&self) -> Result<&Blas> {

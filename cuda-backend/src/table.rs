@@ -30,6 +30,10 @@ impl<T> Table<T> {
         entry.ok_or_else(|| Error::invalid(format!("this device has no {} {id}", self.noun)))
     }
 
+    pub fn all(&self) -> Vec<Arc<T>> {
+        lock(&self.entries).iter().map(|(_, entry)| entry.clone()).collect()
+    }
+
     pub fn remove(&self, id: u64) -> Option<Arc<T>> {
         lock(&self.entries).try_remove(id as usize)
     }

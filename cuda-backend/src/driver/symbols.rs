@@ -28,7 +28,7 @@ symbols! {
         cuMemcpyAsync cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
 
         cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamSynchronize cuStreamWaitEvent
-        cuStreamBeginCapture_v2 cuStreamEndCapture
+        cuStreamQuery cuStreamBeginCapture_v2 cuStreamEndCapture
         cuEventCreate cuEventDestroy_v2 cuEventElapsedTime cuEventQuery cuEventRecord cuEventSynchronize
 
         cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction cuFuncGetAttribute cuFuncSetAttribute

@@ -14,7 +14,6 @@ use cudarc::driver::sys::{
 use greenroom_model::backend::{Action, Command, Image};
 use greenroom_model::{Error, ErrorKind, Result};
 
-use crate::context::Context;
 use crate::driver::{Shared, Status, Version, call, query};
 use crate::kernel::{Kernel, Module, parameter_pointers};
 use crate::session::regions;
@@ -111,10 +110,10 @@ impl KernelNode {
     /// Gives the node `command` in later launches.
     ///
     /// # Safety
-    /// `exec` is live, and was instantiated from this node's graph.
+    /// `exec` is live and was instantiated from this node's graph, and the context is current.
     pub unsafe fn update(
         &mut self,
-        context: Context,
+
         exec: CUgraphExec,
         command: &Command,
         scratch: &mut Scratch,
@@ -122,7 +121,7 @@ impl KernelNode {
         let (node, runs) = (self.raw(), !is_empty(command));
         if runs != self.is_enabled {
             // SAFETY: the caller's promise.
-            context.implied(|| unsafe { call!(cuGraphNodeSetEnabled(exec, node, runs.into())) })?;
+            unsafe { call!(cuGraphNodeSetEnabled(exec, node, runs.into())) }?;
             self.is_enabled = runs;
         }
         if runs {

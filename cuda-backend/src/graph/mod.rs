@@ -13,10 +13,11 @@ use self::build::Builder;
 use self::capture::Recorder;
 pub(crate) use self::kernel_node::Builtins;
 use self::kernel_node::{KernelNode, Scratch, is_empty};
-use crate::context::Context;
+
 use crate::driver::{Owned, Shared, Status, call, query};
 use crate::session::Session;
 
+/// Every method needs the context to be current.
 pub(crate) struct Graph {
     exec: Owned<CUgraphExec>,
     /// Updates name nodes by their handles in this.
@@ -34,7 +35,6 @@ struct Parts {
 }
 
 impl Graph {
-    /// The context is current.
     pub fn build(session: &Session, nodes: &[Node]) -> Result<Self> {
         // SAFETY: both graphs are new.
         let mut graph = unsafe {
@@ -46,7 +46,7 @@ impl Graph {
         };
         // Only an instantiated graph can have disabled nodes.
         for (index, node) in nodes.iter().enumerate().filter(|(_, node)| is_empty(&node.command)) {
-            graph.update_kernels(session.context, index, &node.command)?;
+            graph.update_kernels(index, &node.command)?;
         }
         Ok(graph)
     }
@@ -57,13 +57,12 @@ impl Graph {
                 return Err(Error::invalid(format!("the graph has no node {index}")));
             };
             let updated = if let Some(Shared(node)) = parts.captured {
-                let _current = session.context.enter()?;
                 let child = self.recorder.capture(session, command)?;
                 // SAFETY: the node is this graph's, and the driver only reads the child.
                 unsafe { call!(cuGraphExecChildGraphNodeSetParams(self.exec.raw(), node, child.raw())) }
                     .map_err(Error::from)
             } else {
-                self.update_kernels(session.context, index, command)
+                self.update_kernels(index, command)
             };
             // A rebuild either succeeds or reports what is wrong with the node.
             match updated {
@@ -77,18 +76,17 @@ impl Graph {
         Ok(Update::Applied)
     }
 
-    fn update_kernels(&mut self, context: Context, index: usize, command: &Command) -> Result<()> {
+    fn update_kernels(&mut self, index: usize, command: &Command) -> Result<()> {
         // SAFETY: the nodes are this graph's.
-        let update = |node: &mut KernelNode| unsafe {
-            node.update(context, self.exec.raw(), command, &mut self.scratch)
-        };
+        let update =
+            |node: &mut KernelNode| unsafe { node.update(self.exec.raw(), command, &mut self.scratch) };
         self.parts[index].kernels.iter_mut().try_for_each(update)
     }
 
     /// # Safety
     /// `stream` is live, and the graph's commands may run.
-    pub unsafe fn launch(&mut self, context: Context, stream: CUstream) -> Result<()> {
+    pub unsafe fn launch(&mut self, stream: CUstream) -> Result<()> {
         // SAFETY: the caller's promise.
-        Ok(context.implied(|| unsafe { call!(cuGraphLaunch(self.exec.raw(), stream)) })?)
+        Ok(unsafe { call!(cuGraphLaunch(self.exec.raw(), stream)) }?)
     }
 }
