@@ -7,7 +7,10 @@
 mod command;
 mod custom_call;
 mod description;
+pub mod faults;
 mod matmul;
+pub mod trace;
+mod wrapper;
 
 use std::sync::Arc;
 use std::time::Duration;

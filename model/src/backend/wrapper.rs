@@ -1,0 +1,72 @@
+//! What the backends that wrap another have in common.
+
+use std::sync::Arc;
+
+use super::{Backend, BackendDevice};
+use crate::Result;
+use crate::host::Host;
+
+/// Another backend, with wrapped devices.
+pub(super) struct Wrapper<F> {
+    pub inner: Arc<dyn Backend>,
+    pub devices: Vec<Arc<dyn BackendDevice>>,
+    /// The wrapper's own part of [`Backend::flush`].
+    pub flush: F,
+}
+
+impl<F: Fn() -> Result<()> + Send + Sync + 'static> Backend for Wrapper<F> {
+    fn platform_name(&self) -> &str {
+        self.inner.platform_name()
+    }
+
+    fn platform_version(&self) -> String {
+        self.inner.platform_version()
+    }
+
+    fn host(&self) -> Arc<dyn Host> {
+        self.inner.host()
+    }
+
+    fn devices(&self) -> Vec<Arc<dyn BackendDevice>> {
+        self.devices.clone()
+    }
+
+    fn flush(&self) -> Result<()> {
+        (self.flush)().and(self.inner.flush())
+    }
+}
+
+/// Writes methods of [`BackendDevice`] that only call `self.inner`. With no arguments, writes those
+/// that no wrapper changes.
+macro_rules! forward {
+    () => {
+        fn description(&self) -> &$crate::backend::DeviceDescription {
+            self.inner.description()
+        }
+        forward! {
+            fn trim();
+            fn prepare_matmul(matmul: &$crate::backend::Matmul) -> Result<$crate::backend::MatmulId>;
+            fn export_queue(queue: QueueId) -> Result<$crate::backend::ForeignStream>;
+            fn request_timestamp(queue: QueueId) -> Result<$crate::backend::TimestampId>;
+            fn take_timestamp(timestamp: $crate::backend::TimestampId) -> Result<Option<std::time::Duration>>;
+            fn note_new_buffer(queue: Option<QueueId>, region: $crate::backend::Region, origin: Origin<'_>);
+            fn note_name(address: u64, name: &str);
+            fn note_host_access(operand: $crate::backend::Operand, origin: Origin<'_>);
+        }
+        forward! {
+            unsafe fn release_matmul(matmul: $crate::backend::MatmulId);
+        }
+    };
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)+) => {$(
+        fn $name(&self, $($argument: $type),*) $(-> $result)? {
+            self.inner.$name($($argument),*)
+        }
+    )+};
+    ($(unsafe fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)+) => {$(
+        unsafe fn $name(&self, $($argument: $type),*) $(-> $result)? {
+            // SAFETY: the caller keeps the same contract.
+            unsafe { self.inner.$name($($argument),*) }
+        }
+    )+};
+}
+pub(super) use forward;
