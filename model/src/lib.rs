@@ -8,6 +8,7 @@ mod error;
 pub mod host;
 #[allow(dead_code)]
 mod plan;
+#[allow(dead_code, unused_imports)]
 pub mod program;
 #[allow(dead_code)]
 mod role;
@@ -17,4 +18,5 @@ mod sync;
 
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
+pub use program::{Array, Builder, Grid, Kernel, Module, Param, Program, Struct};
 pub use shape::{Element, ElementType, Scalar, Shape};

@@ -1,0 +1,270 @@
+//! The tree of steps.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use super::{Arg, Array, Counter, Field, Grid, Index, Kernel, Value};
+use crate::backend::Access;
+
+/// One thing that a program does, and where the user asked for it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// What it does.
+    pub op: Op,
+    /// Where it was added, unless the program was read from storage.
+    pub location: Option<&'static Location<'static>>,
+}
+
+/// Steps are equal when they do the same, wherever they were added.
+impl PartialEq for Step {
+    fn eq(&self, other: &Self) -> bool {
+        self.op == other.op
+    }
+}
+
+/// Steps that act as if they ran in order, and the temporaries that only they may use.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Body {
+    /// Arrays that hold nothing each time the body starts.
+    pub temporaries: Vec<Array>,
+    /// The steps.
+    pub steps: Vec<Step>,
+}
+
+/// The kinds of step. The [`Builder`](super::Builder) method that adds each gives its rules.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Op {
+    /// Runs a kernel.
+    Launch(Box<Launch>),
+    /// Copies an array.
+    Copy {
+        /// The source.
+        from: Array,
+        /// The destination.
+        to: Array,
+    },
+    /// Sets every element of an array.
+    Fill {
+        /// The array.
+        array: Array,
+        /// The value.
+        value: Value,
+    },
+    /// Computes `out = lhs × rhs + bias`.
+    Matmul {
+        /// The left matrix, or a batch of them.
+        lhs: Array,
+        /// The right matrix, or a batch of them.
+        rhs: Array,
+        /// A vector that is added to every row.
+        bias: Option<Array>,
+        /// The result.
+        out: Array,
+    },
+    /// Calls a registered function.
+    CustomCall(Call),
+    /// Groups steps under a name.
+    Sequence {
+        /// The name, for traces and findings.
+        name: Arc<str>,
+        /// The steps.
+        body: Body,
+    },
+    /// Runs a body a number of times.
+    Repeat {
+        /// The number, read once.
+        count: Index,
+        /// The iteration, for the body's use.
+        counter: Counter,
+        /// The steps.
+        body: Body,
+    },
+    /// Runs a body for as long as a device value is not zero.
+    While {
+        /// An array of one element, read before each iteration.
+        condition: Array,
+        /// The steps.
+        body: Body,
+    },
+    /// Runs one of several bodies.
+    Branch {
+        /// Which one. Out of range, it is the last.
+        index: Index,
+        /// The bodies.
+        arms: Vec<Body>,
+    },
+    /// Gives a body windows on arrays.
+    Sliced {
+        /// The windows, and where each lies.
+        windows: Vec<Window>,
+        /// The steps.
+        body: Body,
+    },
+}
+
+/// Where a window lies for one run of a sliced step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Window {
+    /// The window, whose [`Storage`](super::Storage) names the array that it is on.
+    pub array: Array,
+    /// Its first element along each dimension, before clamping.
+    pub offsets: Vec<Index>,
+}
+
+/// A launch that somebody has vouched for. Only [`Builder::launch`](super::Builder::launch) makes one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub(crate) kernel: Kernel,
+    pub(crate) grid: Grid,
+    pub(crate) args: Vec<Arg>,
+}
+
+impl Launch {
+    /// The kernel.
+    pub fn kernel(&self) -> &Kernel {
+        &self.kernel
+    }
+
+    /// The blocks and threads.
+    pub fn grid(&self) -> &Grid {
+        &self.grid
+    }
+
+    /// The arguments.
+    pub fn args(&self) -> &[Arg] {
+        &self.args
+    }
+
+    /// The kernel, the grid and the arguments, to change them.
+    ///
+    /// # Safety
+    /// The changed launch meets the conditions of [`Builder::launch`](super::Builder::launch).
+    pub unsafe fn edit(&mut self) -> (&mut Kernel, &mut Grid, &mut Vec<Arg>) {
+        (&mut self.kernel, &mut self.grid, &mut self.args)
+    }
+}
+
+/// A custom call that somebody has vouched for. Only
+/// [`Builder::custom_call`](super::Builder::custom_call) makes one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub(crate) name: Arc<str>,
+    pub(crate) arguments: Vec<(Array, Access)>,
+    pub(crate) attributes: Arc<[u8]>,
+}
+
+impl Call {
+    /// The name that the function is registered under.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The arrays, with what the function does to each.
+    pub fn arguments(&self) -> &[(Array, Access)] {
+        &self.arguments
+    }
+
+    /// Bytes that are passed to the function unread.
+    pub fn attributes(&self) -> &[u8] {
+        &self.attributes
+    }
+}
+
+impl Op {
+    /// The bodies directly inside this step.
+    pub fn bodies(&self) -> &[Body] {
+        match self {
+            Self::Sequence { body, .. }
+            | Self::Repeat { body, .. }
+            | Self::While { body, .. }
+            | Self::Sliced { body, .. } => std::slice::from_ref(body),
+            Self::Branch { arms, .. } => arms,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn bodies_mut(&mut self) -> &mut [Body] {
+        match self {
+            Self::Branch { arms, .. } => arms,
+            Self::Sequence { body, .. }
+            | Self::Repeat { body, .. }
+            | Self::While { body, .. }
+            | Self::Sliced { body, .. } => std::slice::from_mut(body),
+            _ => &mut [],
+        }
+    }
+
+    /// A few words that say what kind of step this is, such as `launch sgd`.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Launch(launch) => format!("launch {}", launch.kernel.name().escape_debug()),
+            Self::Copy { .. } => "copy".into(),
+            Self::Fill { .. } => "fill".into(),
+            Self::Matmul { .. } => "matmul".into(),
+            Self::CustomCall(call) => format!("call {:?}", call.name),
+            Self::Sequence { name, .. } => format!("sequence {name:?}"),
+            Self::Repeat { .. } => "repeat".into(),
+            Self::While { .. } => "while".into(),
+            Self::Branch { .. } => "branch".into(),
+            Self::Sliced { .. } => "sliced".into(),
+        }
+    }
+
+    /// Reports the arrays that this step itself touches, leaving out those of its bodies.
+    pub(crate) fn own_uses(&self, mut report: impl FnMut(Array, Access)) {
+        let mut read = |array: Option<Array>| array.into_iter().for_each(|a| report(a, Access::Read));
+        match self {
+            Self::Launch(launch) => {
+                for (arg, param) in launch.args.iter().zip(launch.kernel.params()) {
+                    match (arg, param.access()) {
+                        (Arg::Array(array), Some(access)) => report(*array, access),
+                        (Arg::Struct(members), _) => members.fields.iter().for_each(|field| {
+                            if let Field::Pointer(array, access) = field {
+                                report(*array, *access);
+                            }
+                        }),
+                        _ => {}
+                    }
+                }
+            }
+            Self::Copy { from, to } => {
+                read(Some(*from));
+                report(*to, Access::Write);
+            }
+            Self::Fill { array, .. } => report(*array, Access::Write),
+            Self::Matmul { lhs, rhs, bias, out } => {
+                [Some(*lhs), Some(*rhs), *bias].into_iter().for_each(read);
+                report(*out, Access::Write);
+            }
+            Self::CustomCall(call) => {
+                call.arguments.iter().for_each(|&(array, access)| report(array, access));
+            }
+            Self::Sequence { .. } => {}
+            Self::Repeat { count: index, .. } | Self::Branch { index, .. } => read(index.array()),
+            Self::While { condition, .. } => read(Some(*condition)),
+            Self::Sliced { windows, .. } => {
+                windows.iter().flat_map(|window| &window.offsets).for_each(|index| read(index.array()));
+            }
+        }
+    }
+}
+
+impl Body {
+    /// Every step in the body and below it, parents first, in program order.
+    pub fn walk(&self) -> impl Iterator<Item = &Step> {
+        let mut open = vec![self.steps.iter()];
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(step) = open.last_mut()?.next() {
+                    open.extend(step.op.bodies().iter().rev().map(|body| body.steps.iter()));
+                    return Some(step);
+                }
+                open.pop();
+            }
+        })
+    }
+}
