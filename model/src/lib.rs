@@ -8,7 +8,6 @@ mod error;
 pub mod host;
 #[allow(dead_code)]
 mod plan;
-#[allow(dead_code, unused_imports)]
 pub mod program;
 #[allow(dead_code)]
 mod role;

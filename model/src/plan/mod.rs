@@ -2,12 +2,34 @@
 //!
 //! Each run gives every *slot* a 64-bit value: the address of a buffer, of the constants or of the
 //! arena, or the bits of a scalar.
+//!
+//! Steps are first `lower`ed to a `tape` of commands over symbolic `number`s. The temporaries are
+//! then packed into an `arena`, and the tape is `assemble`d into sections, with the edges that
+//! `order` finds. `bind` is all that happens at each run.
+
+mod arena;
+mod assemble;
+mod bind;
+mod builtin;
+mod code;
+mod interface;
+mod lower;
+mod number;
+mod order;
+mod rewrite;
+mod tape;
 
 use std::sync::Arc;
 
-use crate::backend::{CustomCall, DeviceDescription, Image, Launch, Matmul, Node};
-use crate::program::Program;
-use crate::{Error, ErrorKind, Result, Scalar, Shape};
+use assemble::Assembler;
+use bind::{Patches, ScalarRule};
+pub(crate) use code::ModuleCode;
+use interface::Interface;
+use lower::Lowerer;
+
+use crate::backend::{CustomCall, DeviceDescription, Launch, Matmul, Node};
+use crate::program::{Definition, Lowering, Program};
+use crate::{Result, Shape};
 
 /// What a program is lowered for.
 pub(crate) struct Target<'a> {
@@ -39,6 +61,9 @@ pub(crate) struct Plan {
     pub sections: Vec<Section>,
     /// Empty for a program that does nothing.
     pub stages: Vec<Stage>,
+    pub lowering: Lowering,
+    /// For each parameter.
+    scalar_rules: Vec<Option<ScalarRule>>,
 }
 
 pub(crate) enum Parameter {
@@ -64,14 +89,6 @@ pub(crate) struct Output {
     pub slot: usize,
 }
 
-pub(crate) struct ModuleCode {}
-
-impl ModuleCode {
-    pub fn image(&self) -> Image<'_> {
-        Image::Ptx("")
-    }
-}
-
 pub(crate) struct KernelUse {
     pub module: usize,
     pub name: Arc<str>,
@@ -84,6 +101,7 @@ pub(crate) struct Section {
     /// At least one. An eager section has only top-level nodes, in program order.
     pub nodes: Vec<Node>,
     pub is_graph: bool,
+    patches: Patches,
 }
 
 /// The order in which sections run. The host reads the device values that steer it.
@@ -110,27 +128,56 @@ pub(crate) struct Place {
 
 impl Plan {
     /// Lowers a program, refusing launches beyond the device's limits and unknown custom calls.
-    pub fn new(_program: &Program, _target: &Target<'_>) -> Result<Self> {
-        Err(Error::new(ErrorKind::Unimplemented, "lowering"))
+    pub fn new(program: &Program, target: &Target<'_>) -> Result<Self> {
+        Self::lower(&program.0, target)
+            .map_err(|error| error.context(format_args!("program {:?}", program.name())))
     }
 
-    /// The slot value for scalar parameter `position`. It refuses the wrong type, a value outside
-    /// the declared range, and one that makes a grid larger than the device allows.
-    pub fn bind_scalar(&self, _position: usize, value: Scalar) -> Result<u64> {
-        Ok(value.bits())
-    }
-}
+    fn lower(program: &Definition, target: &Target<'_>) -> Result<Self> {
+        let mut interface = Interface::of(program);
+        let Interface { constants_slot, arena_slot, .. } = interface;
+        let mut lowerer = Lowerer::new(
+            program,
+            target,
+            interface.arrays,
+            &interface.scalar_slots,
+            &mut interface.scalar_rules,
+        );
+        let decisions = lowerer.run()?;
+        let Lowerer { mut tape, code, matmuls, .. } = lowerer;
 
-impl Section {
-    /// Rewrites `nodes`, a copy of this section's that was last bound to `previous`, for `slots`.
-    /// It lists each node that changed once in `changed`, allocates nothing once that has grown,
-    /// and costs nothing for the commands of unchanged slots.
-    pub fn bind(
-        &self,
-        _nodes: &mut [Node],
-        _previous: Option<&[u64]>,
-        _slots: &[u64],
-        _changed: &mut Vec<u32>,
-    ) {
+        let items = tape.close();
+        let (placements, arena_bytes) = arena::pack(&tape.temporaries)?;
+        let (written, graphs) = (&interface.written, target.graphs);
+        let mut assembler =
+            Assembler { placements: &placements, arena_slot, written, graphs, sections: Vec::new() };
+        let stages = assembler.stages(items, false);
+        let sections = assembler.sections;
+
+        let nodes = || sections.iter().flat_map(|section| &section.nodes);
+        let lowering = Lowering {
+            graphs: sections.iter().filter(|section| section.is_graph).count(),
+            commands: nodes().count(),
+            edges: nodes().map(|node| node.after.len()).sum(),
+            temporary_bytes: arena_bytes,
+            decisions,
+        };
+        Ok(Self {
+            name: program.name.clone(),
+            parameters: interface.parameters,
+            outputs: interface.outputs,
+            constants: interface.constants,
+            constants_slot,
+            arena_bytes,
+            arena_slot,
+            slot_count: written.len(),
+            modules: code.modules,
+            kernels: code.kernels,
+            matmuls,
+            sections,
+            stages,
+            lowering,
+            scalar_rules: interface.scalar_rules,
+        })
     }
 }

@@ -9,11 +9,12 @@ mod grid;
 mod handle;
 mod index;
 pub(crate) mod kernel;
+mod lowering;
 mod slice;
 mod step;
 pub(crate) mod validate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 pub use argument::{Arg, Field, List, Struct, Value};
@@ -25,6 +26,7 @@ pub use handle::{Array, Counter, ScalarInput};
 use handle::{Heritage, Owner, Table};
 pub use index::{Index, Source};
 pub use kernel::{Kernel, Module, Param};
+pub use lowering::{Decision, Lowering, Strategy};
 pub use slice::{Slice, Slices};
 pub use step::{Body, Call, Launch, Op, Step, Window};
 
@@ -227,14 +229,13 @@ impl Definition {
         array
     }
 
-    /// Whether any step in `body` writes the memory that `array` is part of.
-    pub fn writes(&self, body: &Body, array: Array) -> bool {
-        let root = self.root(array);
-        body.walk().any(|step| {
-            let mut found = false;
-            step.op.own_uses(|used, access| found |= access.writes() && self.root(used) == root);
-            found
-        })
+    /// The arrays that own the memory that `body` writes.
+    pub fn written_in(&self, body: &Body) -> HashSet<Array> {
+        let mut roots = HashSet::new();
+        for step in body.walk() {
+            step.op.own_uses(|array, access| roots.extend(access.writes().then(|| self.root(array))));
+        }
+        roots
     }
 
     /// How messages refer to an array: `a3 "weights" (f32[8])`.

@@ -228,7 +228,7 @@ impl<'a> Checker<'a> {
         match op {
             Op::Repeat { counter, .. } => self.open_counters[counter.index] = false,
             Op::While { condition, body } => ensure!(
-                self.definition.writes(body, *condition),
+                self.definition.written_in(body).contains(&self.definition.root(*condition)),
                 "the body never writes the condition {}, so the loop could not end",
                 self.definition.describe(*condition)
             ),

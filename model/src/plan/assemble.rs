@@ -1,0 +1,148 @@
+//! Cuts the tape into sections, and turns their commands into nodes with edges and patches.
+
+use super::arena::Placement;
+use super::bind::{Field, Patch, Patches};
+use super::number::{Base, Number};
+use super::order::{self, Order, Span};
+use super::tape::{Item, Work};
+use super::{Place, Section, Stage};
+use crate::backend::{Action, Command, Node, Operand, Region};
+
+pub(super) struct Assembler<'a> {
+    pub placements: &'a [Placement],
+    pub arena_slot: usize,
+    /// Whether any step writes each slot. Reading the others orders nothing.
+    pub written: &'a [bool],
+    pub graphs: bool,
+    pub sections: Vec<Section>,
+}
+
+/// A section that is being written.
+#[derive(Default)]
+struct Draft {
+    nodes: Vec<Node>,
+    patches: Vec<Patch>,
+    is_graph: bool,
+    bodies: u32,
+}
+
+impl Assembler<'_> {
+    /// `nested` is whether the items may run more than once, or after another arm's.
+    pub fn stages(&mut self, items: Vec<Item>, nested: bool) -> Vec<Stage> {
+        let mut stages = Vec::new();
+        let (mut run, mut is_graph) = (Vec::new(), false);
+        for item in self.without_idle_marks(items, nested) {
+            let steers = item.needs_host && matches!(item.work, Work::While(_) | Work::Branch(_));
+            let in_graph = self.graphs && !item.needs_host;
+            if steers || in_graph != is_graph {
+                stages.extend(self.section(std::mem::take(&mut run), is_graph));
+                is_graph = in_graph;
+            }
+            match item.work {
+                Work::While(body) if steers => {
+                    let condition = self.place(&item.uses[0].at.start);
+                    stages.push(Stage::While { condition, body: self.stages(body, true) });
+                }
+                Work::Branch(arms) if steers => {
+                    let arms = arms.into_iter().map(|arm| self.stages(arm, true)).collect();
+                    stages.push(Stage::Branch { index: self.place(&item.uses[0].at.start), arms });
+                }
+                _ => run.push(item),
+            }
+        }
+        stages.extend(self.section(run, is_graph));
+        stages
+    }
+
+    /// A run's arena starts out holding nothing, so only memory that is used again needs a discard.
+    fn without_idle_marks(&self, mut items: Vec<Item>, nested: bool) -> Vec<Item> {
+        items.retain(|item| {
+            nested || !matches!(item.work, Work::Begin(index) if !self.placements[index].reused)
+        });
+        items
+    }
+
+    fn section(&mut self, items: Vec<Item>, is_graph: bool) -> Option<Stage> {
+        let mut draft = Draft { is_graph, nodes: Vec::with_capacity(items.len()), ..Draft::default() };
+        self.body(&mut draft, items, 0, &mut Vec::new());
+        draft.nodes.first()?;
+        self.sections.push(Section { nodes: draft.nodes, is_graph, patches: Patches::new(draft.patches) });
+        Some(Stage::Section(self.sections.len() - 1))
+    }
+
+    /// Adds the nodes of one body, and tells its holder what they touch.
+    fn body(&self, draft: &mut Draft, items: Vec<Item>, body: u32, touched: &mut Vec<Span>) {
+        let mut order = Order::default();
+        let mut indices = Vec::with_capacity(items.len());
+        let mut spans = Vec::new();
+        for item in items {
+            let index = draft.nodes.len();
+            spans.clear();
+            self.node(draft, item, body, &mut spans);
+            if draft.is_graph {
+                order::merge(&mut spans);
+                draft.nodes[index].after =
+                    order.add(&spans).iter().rev().map(|&n| indices[n as usize]).collect();
+                indices.push(index as u32);
+            }
+            if body != 0 {
+                touched.extend_from_slice(&spans);
+            }
+        }
+    }
+
+    fn node(&self, draft: &mut Draft, item: Item, body: u32, spans: &mut Vec<Span>) {
+        let node = draft.nodes.len() as u32;
+        let first_body = draft.bodies + 1;
+        let (action, fields, bodies) = match item.work {
+            Work::Command(action, fields) => (action, fields, Vec::new()),
+            Work::Begin(_) => (Action::Discard, Vec::new(), Vec::new()),
+            Work::While(items) => (Action::While { body: first_body }, Vec::new(), vec![items]),
+            Work::Branch(arms) => {
+                (Action::Branch { arms: first_body..first_body + arms.len() as u32 }, Vec::new(), arms)
+            }
+        };
+        draft.bodies += bodies.len() as u32;
+
+        let mut command = Command { action, operands: Default::default() };
+        for (position, used) in (0..).zip(item.uses) {
+            let region = Region { address: 0, len: used.at.len };
+            command.operands.push(Operand { region, access: used.access, argument: used.argument });
+            if used.at.len > 0 {
+                let Place { slot, offset } = self.place(&used.at.start);
+                if self.written[slot] {
+                    let end = (slot, offset + used.at.extent().len());
+                    spans.push(Span { writes: used.access.writes(), start: (slot, offset), end });
+                }
+                draft.patches.push(self.patch(node, Field::Operand(position), used.at.start));
+            }
+        }
+        draft.patches.extend(fields.into_iter().map(|(field, number)| self.patch(node, field, number)));
+        let (label, location) = (item.label, item.location);
+        draft.nodes.push(Node { command, body, after: Default::default(), label, location });
+        for (body, items) in (first_body..).zip(bodies) {
+            self.body(draft, items, body, spans);
+        }
+    }
+
+    fn resolve(&self, number: &Number) -> (Option<usize>, u64) {
+        match number.base {
+            None => (None, number.constant),
+            Some(Base::Slot(slot)) => (Some(slot), number.constant),
+            Some(Base::Temporary(index)) => {
+                (Some(self.arena_slot), number.constant + self.placements[index].offset as u64)
+            }
+        }
+    }
+
+    /// Where an address lies, less its terms.
+    fn place(&self, address: &Number) -> Place {
+        let (slot, offset) = self.resolve(address);
+        Place { slot: slot.expect("memory that is not empty has a base"), offset: offset as usize }
+    }
+
+    fn patch(&self, node: u32, field: Field, number: Number) -> Patch {
+        let (slot, constant) = self.resolve(&number);
+        Patch { node, field, slot, constant, terms: number.host.into() }
+    }
+}

@@ -1,0 +1,111 @@
+//! Gives a slot to each of a program's parameters and outputs, and lays out its constants.
+
+use std::collections::HashMap;
+
+use super::bind::ScalarRule;
+use super::number::{Base, Location};
+use super::{BufferParameter, Output, Parameter};
+use crate::backend::ALIGNMENT;
+use crate::program::{self, Definition, Storage};
+
+pub(super) struct Interface {
+    pub parameters: Vec<Parameter>,
+    pub outputs: Vec<Output>,
+    pub constants: Vec<u8>,
+    pub constants_slot: usize,
+    pub arena_slot: usize,
+    /// Whether any step writes the memory in each slot.
+    pub written: Vec<bool>,
+    /// Where each input, output and constant lies.
+    pub arrays: Vec<Location>,
+    pub scalar_slots: Vec<usize>,
+    pub scalar_rules: Vec<Option<ScalarRule>>,
+}
+
+impl Interface {
+    pub fn of(program: &Definition) -> Self {
+        let constants_slot = program.parameters.len();
+        let mut this = Self {
+            parameters: Vec::new(),
+            outputs: Vec::new(),
+            constants: Vec::new(),
+            constants_slot,
+            arena_slot: constants_slot + 1,
+            written: Vec::new(),
+            arrays: vec![Location::default(); program.arrays.len()],
+            scalar_slots: vec![0; program.scalars.len()],
+            scalar_rules: Vec::new(),
+        };
+        this.add_parameters(program);
+        this.written.extend([false, true]);
+        this.add_outputs(program);
+        this.add_constants(program);
+        this
+    }
+
+    fn add_parameters(&mut self, program: &Definition) {
+        let written = program.written_in(&program.body);
+        for (slot, &parameter) in program.parameters.iter().enumerate() {
+            match parameter {
+                program::Parameter::Buffer(array) => {
+                    let (name, shape) =
+                        (program.arrays[array.index].name.clone(), program.arrays[array.index].shape.clone());
+                    let written = written.contains(&array);
+                    self.arrays[array.index] = Location::of(Base::Slot(slot), shape.byte_size());
+                    self.parameters.push(Parameter::Buffer(BufferParameter {
+                        name,
+                        shape,
+                        written,
+                        output: None,
+                        must_alias: false,
+                    }));
+                    self.scalar_rules.push(None);
+                    self.written.push(written);
+                }
+                program::Parameter::Scalar(scalar) => {
+                    let info = &program.scalars[scalar.index];
+                    let title =
+                        info.name.as_ref().map_or("the scalar".into(), |name| format!("the scalar {name:?}"));
+                    let (element_type, range) = (info.element_type, info.range.clone());
+                    self.scalar_slots[scalar.index] = slot;
+                    self.parameters.push(Parameter::Scalar);
+                    self.scalar_rules.push(Some(ScalarRule { title, element_type, range, grid_limit: None }));
+                    self.written.push(false);
+                }
+            }
+        }
+    }
+
+    fn add_outputs(&mut self, program: &Definition) {
+        for (position, output) in program.outputs.iter().enumerate() {
+            let (info, location) =
+                (&program.arrays[output.array.index], &mut self.arrays[output.array.index]);
+            let slot =
+                if let Some(Base::Slot(slot)) = location.start.base { slot } else { self.written.len() };
+            if let Some(Parameter::Buffer(input)) = self.parameters.get_mut(slot) {
+                (input.output, input.must_alias) = (Some(position), output.must_alias);
+            } else {
+                *location = Location::of(Base::Slot(slot), info.shape.byte_size());
+                self.written.push(true);
+            }
+            self.outputs.push(Output { name: info.name.clone(), shape: info.shape.clone(), slot });
+        }
+    }
+
+    fn add_constants(&mut self, program: &Definition) {
+        let mut offsets = HashMap::new();
+        for (info, location) in program.arrays.iter().zip(&mut self.arrays) {
+            if let Storage::Constant(bytes) = &info.storage
+                && !bytes.is_empty()
+            {
+                let offset = *offsets.entry(bytes).or_insert_with(|| {
+                    let offset = self.constants.len().next_multiple_of(ALIGNMENT);
+                    self.constants.resize(offset, 0);
+                    self.constants.extend_from_slice(bytes);
+                    offset
+                });
+                *location = Location::of(Base::Slot(self.constants_slot), 0).part(offset, bytes.len());
+            }
+        }
+    }
+}

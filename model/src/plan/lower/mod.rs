@@ -1,0 +1,271 @@
+//! Walks a program's steps and writes their commands to a [`Tape`].
+
+mod control;
+mod data;
+mod launch;
+mod opaque;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::Target;
+use super::bind::{Field, ScalarRule};
+use super::code::Code;
+use super::number::{Base, DeviceTerm, HostTerm, Location, Number, Ramp, Use};
+use super::tape::{Item, Tape, Work};
+use crate::backend::{Action, Matmul};
+use crate::error::ensure;
+use crate::program::validate::in_step;
+use crate::program::{
+    Array, Body, Decision, Definition, Index, Op, Source, Step, Storage, Strategy, Value, Window, values_of,
+};
+use crate::{ElementType, Program, Result, Shape};
+
+pub(super) struct Lowerer<'a> {
+    program: &'a Definition,
+    target: &'a Target<'a>,
+    pub tape: Tape,
+    pub code: Code,
+    pub matmuls: Vec<Matmul>,
+    matmul_indices: HashMap<Matmul, usize>,
+    /// By slot.
+    scalar_rules: &'a mut [Option<ScalarRule>],
+    scalar_slots: &'a [usize],
+    /// Where each array that is in scope lies, views aside.
+    arrays: Vec<Location>,
+    counters: Vec<CounterValue>,
+    /// The step that is being lowered.
+    step: Option<&'a Step>,
+    /// The names of the sequences around it.
+    path: String,
+    /// How many steps have been lowered, counting each unrolled copy.
+    visited: usize,
+    decisions: HashMap<*const Step, Vec<Strategy>>,
+}
+
+/// `offset`, plus what lies in device memory if the loop is not wholly unrolled.
+#[derive(Clone, Default)]
+struct CounterValue {
+    offset: u64,
+    /// With the most that it can hold.
+    cell: Option<(Location, u64)>,
+}
+
+impl<'a> Lowerer<'a> {
+    pub fn new(
+        program: &'a Definition,
+        target: &'a Target<'a>,
+        arrays: Vec<Location>,
+        scalar_slots: &'a [usize],
+        scalar_rules: &'a mut [Option<ScalarRule>],
+    ) -> Self {
+        Self {
+            program,
+            target,
+            tape: Tape::new(),
+            code: Code::default(),
+            matmuls: Vec::new(),
+            matmul_indices: HashMap::new(),
+            scalar_rules,
+            scalar_slots,
+            arrays,
+            counters: vec![CounterValue::default(); program.counters.len()],
+            step: None,
+            path: String::new(),
+            visited: 0,
+            decisions: HashMap::new(),
+        }
+    }
+
+    /// Lowers the whole program, and says how.
+    pub fn run(&mut self) -> Result<Vec<Decision>> {
+        let steps = || self.program.body.walk().enumerate();
+        let is_current =
+            |lowerer: &Self, step| lowerer.step.is_some_and(|current| std::ptr::eq(current, step));
+        if let Err(error) = self.body(&self.program.body) {
+            let culprit = steps().find(|&(_, step)| is_current(self, step));
+            return Err(culprit
+                .into_iter()
+                .fold(error, |error, (number, step)| in_step(error, number, step)));
+        }
+        let mut decisions = Vec::new();
+        for (number, step) in steps() {
+            let strategies = self.decisions.get(&std::ptr::from_ref(step)).into_iter().flatten();
+            decisions.extend(strategies.map(|&strategy| Decision { step: number, strategy }));
+        }
+        Ok(decisions)
+    }
+
+    fn body(&mut self, body: &'a Body) -> Result<()> {
+        for &array in &body.temporaries {
+            let checks = self.target.device.capabilities.checks;
+            let label = checks.then(|| format!("start of {}", self.program.describe(array)).into());
+            self.arrays[array.index] = self.tape.temporary(self.shape(array).byte_size(), label);
+        }
+        let outer = self.step;
+        for step in &body.steps {
+            self.step = Some(step);
+            self.visited += 1;
+            self.op(&step.op)?;
+            let most = Program::MAX_COMMANDS;
+            ensure!(self.tape.position <= most, "a program may lower to at most {most} commands");
+        }
+        self.step = outer;
+        Ok(())
+    }
+
+    fn op(&mut self, op: &'a Op) -> Result<()> {
+        match op {
+            Op::Launch(launch) => self.launch(launch),
+            Op::Copy { from, to } => self.copy(self.locate(*from)?, self.locate(*to)?),
+            Op::Fill { array, value } => self.fill_array(*array, value),
+            Op::Matmul { lhs, rhs, bias, out } => self.matmul(*lhs, *rhs, *bias, *out),
+            Op::CustomCall(call) => self.custom_call(call),
+            Op::Sequence { name, body } => self.sequence(name, body),
+            Op::Repeat { count, counter, body } => self.repeat(count, *counter, body),
+            Op::While { condition, body } => self.repeat_while(*condition, body),
+            Op::Branch { index, arms } => self.branch(index, arms),
+            Op::Sliced { windows, body } => self.sliced(windows, body),
+        }
+    }
+
+    fn sequence(&mut self, name: &str, body: &'a Body) -> Result<()> {
+        /// Every command inside carries a copy.
+        const LONGEST_NAME: usize = 64;
+        let outer = self.path.len();
+        if !name.is_empty() {
+            self.path.extend(name.chars().take(LONGEST_NAME).chain(['/']));
+        }
+        self.body(body)?;
+        self.path.truncate(outer);
+        Ok(())
+    }
+
+    fn sliced(&mut self, windows: &[Window], body: &'a Body) -> Result<()> {
+        let reads_device =
+            windows.iter().flat_map(|window| &window.offsets).any(|offset| offset.array().is_some());
+        let written = if reads_device { self.program.written_in(body) } else { HashSet::new() };
+        for Window { array, offsets } in windows {
+            let Storage::Window { of } = self.program.arrays[array.index].storage else { continue };
+            let (whole, part) = (self.shape(of), self.shape(*array));
+            let mut window = self.locate(of)?.part(0, part.byte_size());
+            for (dim, stride) in whole.strides().into_iter().enumerate().filter(|_| part.byte_size() > 0) {
+                let (mut index, mut room) = (offsets[dim], whole.dims()[dim] - part.dims()[dim]);
+                let mut bits = stride as u128 * whole.element_type().bits() as u128;
+                // Validation found that every offset of a packed type is a whole number of bytes.
+                while !bits.is_multiple_of(8) {
+                    (index.start, index.stride, room, bits) =
+                        (index.start >> 1, index.stride >> 1, room / 2, bits * 2);
+                }
+                let changes = index.array().is_some_and(|array| written.contains(&self.program.root(array)));
+                window.start.add(self.clamped(&index, room as u64, (bits / 8) as u64, changes)?);
+            }
+            self.decide(match (window.floats(), window.start.has_terms()) {
+                (true, _) => Strategy::DeviceOffset,
+                (false, true) => Strategy::PatchedAddress,
+                (false, false) => Strategy::FixedAddress,
+            });
+            self.arrays[array.index] = if window.len == 0 { Location::default() } else { window };
+        }
+        self.body(body)
+    }
+
+    fn shape(&self, array: Array) -> &'a Shape {
+        &self.program.arrays[array.index].shape
+    }
+
+    fn locate(&self, array: Array) -> Result<Location> {
+        let shape = self.shape(array);
+        let Storage::View { of, offset } = self.program.arrays[array.index].storage else {
+            return Ok(self.arrays[array.index].clone());
+        };
+        if shape.byte_size() == 0 {
+            return Ok(Location::default());
+        }
+        let view = self.arrays[of.index].part(offset, shape.byte_size());
+        ensure!(
+            view.alignment() >= shape.element_type().host_bytes(),
+            "the view {} is not aligned to its elements at every offset of its window",
+            self.program.describe(array)
+        );
+        Ok(view)
+    }
+
+    /// `scale * clamp(index, 0, max)`. With `snapshot`, a device value is fixed as it is now.
+    fn clamped(&mut self, index: &Index, max: u64, scale: u64, snapshot: bool) -> Result<Number> {
+        let ramp = Ramp { start: index.start, stride: index.stride, max, scale };
+        let mut number = Number::default();
+        match index.source {
+            None => number.constant = ramp.at(0),
+            Some(Source::Scalar(scalar)) => {
+                let info = &self.program.scalars[scalar.index];
+                let (slot, element_type) = (self.scalar_slots[scalar.index], info.element_type);
+                let (least, ramp) = ramp.over(info.range.clone().unwrap_or_else(|| values_of(element_type)));
+                number.constant = least;
+                number.host.extend(ramp.map(|ramp| HostTerm { slot, element_type, ramp }));
+            }
+            Some(Source::Counter(counter)) => return Ok(self.counters[counter.index].through(ramp)),
+            Some(Source::Device(array)) => {
+                let element_type = self.shape(array).element_type();
+                let (least, ramp) = ramp.over(values_of(element_type));
+                number.constant = least;
+                if let Some(ramp) = ramp {
+                    let mut at = self.locate(array)?.part(0, element_type.host_bytes());
+                    if snapshot || at.floats() {
+                        at = self.gather(at)?;
+                    }
+                    number.device.push(DeviceTerm { at, element_type, ramp });
+                }
+            }
+        }
+        Ok(number)
+    }
+
+    /// The bits of a value, of which its destination takes the low ones.
+    fn value(&self, value: &Value) -> Number {
+        match *value {
+            Value::Constant(constant) => Number::constant(constant.bits()),
+            Value::Size(size) => Number::constant(size),
+            Value::Scalar(scalar) => Number::of(Base::Slot(self.scalar_slots[scalar.index])),
+            Value::Counter(counter) => {
+                self.counters[counter.index].through(Ramp { start: 0, stride: 1, max: u64::MAX, scale: 1 })
+            }
+        }
+    }
+
+    fn scratch(&mut self, bytes: usize) -> Location {
+        self.tape.temporary(bytes, None)
+    }
+
+    fn command(&mut self, action: Action, fields: Vec<(Field, Number)>, uses: Vec<Use>, label: &Arc<str>) {
+        self.push(Work::Command(action, fields), uses, label, false);
+    }
+
+    fn push(&mut self, work: Work, uses: Vec<Use>, label: &Arc<str>, needs_host: bool) {
+        let label = if self.path.is_empty() { label.clone() } else { format!("{}{label}", self.path).into() };
+        self.tape.push(Item {
+            work,
+            uses,
+            label,
+            location: self.step.and_then(|step| step.location),
+            needs_host,
+        });
+    }
+
+    fn decide(&mut self, strategy: Strategy) {
+        let known = self.decisions.entry(self.step.map_or(std::ptr::null(), std::ptr::from_ref)).or_default();
+        if !known.contains(&strategy) {
+            known.push(strategy);
+        }
+    }
+}
+
+impl CounterValue {
+    fn through(&self, ramp: Ramp) -> Number {
+        let Some((at, most)) = &self.cell else { return Number::constant(ramp.at(self.offset.into())) };
+        let ramp = Ramp { start: ramp.start + ramp.stride * i128::from(self.offset), ..ramp };
+        let (constant, ramp) = ramp.over(0..=i128::from(*most));
+        let term = |ramp| DeviceTerm { at: at.clone(), element_type: ElementType::U64, ramp };
+        Number { constant, device: ramp.map(term).into_iter().collect(), ..Number::default() }
+    }
+}

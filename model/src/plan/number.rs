@@ -1,0 +1,200 @@
+//! Addresses and values that are known in part at load, in part to the host at each run, and in
+//! part only to the device.
+
+use std::ops::{Range, RangeInclusive};
+
+use crate::ElementType;
+use crate::backend::{ALIGNMENT, Access};
+
+/// A sum, modulo 2^64.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Number {
+    pub base: Option<Base>,
+    pub constant: u64,
+    pub host: Vec<HostTerm>,
+    pub device: Vec<DeviceTerm>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Base {
+    /// The value in a slot.
+    Slot(usize),
+    /// The address of a temporary, which has no place in the arena yet.
+    Temporary(usize),
+}
+
+/// `scale * clamp(start + stride * x, 0, max)`, where `stride` and `max` are not zero.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Ramp {
+    pub start: i128,
+    pub stride: i128,
+    pub max: u64,
+    pub scale: u64,
+}
+
+/// A ramp over a run-time scalar.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct HostTerm {
+    pub slot: usize,
+    pub element_type: ElementType,
+    pub ramp: Ramp,
+}
+
+/// A ramp over a value in device memory, at a location that has no device terms itself.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct DeviceTerm {
+    pub at: Location,
+    pub element_type: ElementType,
+    pub ramp: Ramp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Location {
+    pub start: Number,
+    pub len: usize,
+}
+
+/// Memory that a command touches.
+#[derive(Clone, Debug)]
+pub(super) struct Use {
+    pub at: Location,
+    pub access: Access,
+    pub argument: u32,
+}
+
+impl Ramp {
+    pub fn at(&self, x: i128) -> u64 {
+        x.saturating_mul(self.stride).saturating_add(self.start).clamp(0, self.max.into()) as u64 * self.scale
+    }
+
+    /// Splits off the least value that the ramp takes over `xs`, leaving one that starts from zero
+    /// unless it is flat there. Tight ranges keep steps on different parts of a buffer independent.
+    pub fn over(self, xs: RangeInclusive<i128>) -> (u64, Option<Self>) {
+        let ends = [*xs.start(), *xs.end()].map(|x| Self { scale: 1, ..self }.at(x));
+        let (least, most) = (ends[0].min(ends[1]), ends[0].max(ends[1]));
+        let rest = || Self { start: self.start - i128::from(least), max: most - least, ..self };
+        (least * self.scale, (least < most).then(rest))
+    }
+
+    /// The first and last `x` that need no clamping. If there is none, the first is the last plus 1.
+    pub fn slope(&self) -> (i128, i128) {
+        let max = i128::from(self.max);
+        let (start, stride) =
+            if self.stride > 0 { (self.start, self.stride) } else { (max - self.start, -self.stride) };
+        (-start.div_euclid(stride), (max - start).div_euclid(stride))
+    }
+
+    fn reach(&self) -> usize {
+        (self.max * self.scale) as usize
+    }
+}
+
+impl Number {
+    pub fn constant(constant: u64) -> Self {
+        Self { constant, ..Self::default() }
+    }
+
+    pub fn of(base: Base) -> Self {
+        Self { base: Some(base), ..Self::default() }
+    }
+
+    pub fn add(&mut self, offset: Self) {
+        self.constant = self.constant.wrapping_add(offset.constant);
+        self.host.extend(offset.host);
+        self.device.extend(offset.device);
+    }
+
+    pub fn has_terms(&self) -> bool {
+        !(self.host.is_empty() && self.device.is_empty())
+    }
+
+    pub fn as_constant(&self) -> Option<u64> {
+        (self.base.is_none() && !self.has_terms()).then_some(self.constant)
+    }
+
+    /// The most that the terms can add.
+    pub fn reach(&self) -> usize {
+        self.ramps().map(Ramp::reach).sum()
+    }
+
+    fn ramps(&self) -> impl Iterator<Item = &Ramp> {
+        self.host.iter().map(|term| &term.ramp).chain(self.device.iter().map(|term| &term.ramp))
+    }
+}
+
+impl Location {
+    pub fn of(base: Base, len: usize) -> Self {
+        Self { start: Number::of(base), len }
+    }
+
+    pub fn part(&self, offset: usize, len: usize) -> Self {
+        let mut start = self.start.clone();
+        start.constant += offset as u64;
+        Self { start, len }
+    }
+
+    /// Whether only the device knows where it is.
+    pub fn floats(&self) -> bool {
+        !self.start.device.is_empty()
+    }
+
+    /// All that a floating location can cover, as one that does not float.
+    pub fn anchored(mut self) -> Self {
+        self.len += self.start.device.drain(..).map(|term| term.ramp.reach()).sum::<usize>();
+        self
+    }
+
+    /// The bytes, from the base, that it can cover in any run.
+    pub fn extent(&self) -> Range<usize> {
+        let start = self.start.constant as usize;
+        start..start + self.start.reach() + self.len
+    }
+
+    /// A power of two that divides the address in every run.
+    pub fn alignment(&self) -> usize {
+        let bits =
+            self.start.ramps().fold(self.start.constant | ALIGNMENT as u64, |bits, ramp| bits | ramp.scale);
+        1 << bits.trailing_zeros()
+    }
+
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let move_together = self.start.host == other.start.host && self.start.device == other.start.device;
+        let [a, b] = [self, other].map(|location| {
+            let extent = location.extent();
+            if move_together { extent.start..extent.start + location.len } else { extent }
+        });
+        self.start.base == other.start.base
+            && self.len.min(other.len) > 0
+            && a.start < b.end
+            && b.start < a.end
+    }
+
+    pub fn used(self, access: Access, argument: usize) -> Use {
+        Use { at: self, access, argument: argument as u32 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ramp_is_unclamped_exactly_on_its_slope() {
+        for (start, stride) in (-12..12).flat_map(|start| [-9, -2, -1, 1, 3, 9].map(|stride| (start, stride)))
+        {
+            let ramp = Ramp { start, stride, max: 5, scale: 4 };
+            let (first, last) = ramp.slope();
+            let (least, rest) = ramp.over(-2..=3);
+            for x in -30..30 {
+                assert_eq!(
+                    (first..=last).contains(&x),
+                    (0..=5).contains(&(start + stride * x)),
+                    "{ramp:?} at {x}"
+                );
+            }
+            for x in -2..=3 {
+                assert_eq!(least + rest.map_or(0, |rest| rest.at(x)), ramp.at(x), "{ramp:?} at {x}");
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Makes a copy of a PTX entry that adds values from device memory to some of its parameters.
+//!
+//! The copy takes one more parameter for each [`DeviceTerm`], evaluates the terms first, and adds
+//! them after each load of a parameter that they shift. It joins the module of the original, so
+//! the two share that module's variables.
+
+use std::fmt::Write;
+
+use super::number::DeviceTerm;
+use crate::ElementType;
+use crate::program::kernel::ptx::element_type;
+use crate::program::kernel::tokens::{Token, integer, tokens};
+use crate::program::kernel::{Declared, Entry, Kind};
+use crate::program::values_of;
+
+/// The size of a term's parameter: the address of its value, then the words of [`term_words`].
+pub(super) const TERM_BYTES: usize = 56;
+
+/// A term to add to the integer or pointer at `offset` in the parameters.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Shift {
+    pub offset: u32,
+    pub width: u8,
+    pub element_type: ElementType,
+}
+
+/// A term as the device computes it: `below` if `x < first`, `above` if `x > last`, and otherwise
+/// `start + stride * x`, for which wrapping arithmetic is exact.
+pub(super) fn term_words(term: &DeviceTerm) -> [u64; 6] {
+    let (ramp, (least, most)) = (term.ramp, values_of(term.element_type).into_inner());
+    let (first, last) = ramp.slope();
+    let scaled = |number: i128| (number as u64).wrapping_mul(ramp.scale);
+    let (below, above) = (ramp.at(first - 1), ramp.at(last + 1));
+    [first.max(least) as u64, below, last.min(most) as u64, above, scaled(ramp.start), scaled(ramp.stride)]
+}
+
+/// The text of the new entry, unless the kernel uses a shifted parameter in a way that is not
+/// understood, such as by taking its address.
+pub(super) fn shifted_entry(text: &str, entry: &Entry, name: &str, shifts: &[Shift]) -> Option<String> {
+    let source = entry.source.as_ref()?;
+    let mut copy = format!("\n.visible .entry {name}{}", &text[source.list.clone()]);
+    for term in 0..shifts.len() {
+        write!(copy, ", .param .align 8 .b8 __shift_term{term}[{TERM_BYTES}]").ok()?;
+    }
+    copy += &text[source.list.end..source.body.start];
+    write_prologue(&mut copy, shifts).ok()?;
+
+    let body = &text[source.body.clone()];
+    let words: Vec<_> = tokens(body).collect();
+    let holds = |parameter: &&Declared| {
+        shifts.iter().any(|shift| (parameter.offset..parameter.end()).contains(&shift.offset))
+    };
+    let shifted: Vec<_> = entry.parameters.iter().filter(holds).collect();
+    let mut copied = 0;
+    for (at, word) in words.iter().enumerate() {
+        // A variable that is declared inside the entry would not be shared with the original.
+        if matches!(word.text, ".global" | ".const") && (at == 0 || words[at - 1].end() != word.start) {
+            return None;
+        }
+        if let Some(parameter) = shifted.iter().find(|parameter| *parameter.name == *word.text) {
+            let load = Load::around(&words, at)?;
+            copy += body.get(copied..load.end)?;
+            copied = load.end;
+            load.write_additions(&mut copy, parameter.offset, shifts)?;
+        }
+    }
+    Some(copy + &body[copied..] + "\n")
+}
+
+/// Leaves the sum of the terms for the parameter bytes at `N` in `%__shift_by_N`.
+fn write_prologue(out: &mut String, shifts: &[Shift]) -> std::fmt::Result {
+    out.push_str("\n.reg .b64 %__shift_x, %__shift_y, %__shift_a, %__shift_b;\n.reg .pred %__shift_p;\n");
+    for (term, shift) in shifts.iter().enumerate() {
+        let sum = format!("%__shift_by_{}", shift.offset);
+        if shifts[..term].iter().all(|earlier| earlier.offset != shift.offset) {
+            writeln!(out, ".reg .b64 {sum};\nmov.u64 {sum}, 0;")?;
+        }
+        let word = |register, index: usize| {
+            format!("ld.param.u64 %__shift_{register}, [__shift_term{term}+{}];", index * 8)
+        };
+        let sign = if shift.element_type.is_signed_integer() { 's' } else { 'u' };
+        let (loaded, spare) = (shift.element_type.host_bytes() * 8, 64 - shift.element_type.bits());
+        writeln!(out, "{}\ncvta.to.global.u64 %__shift_a, %__shift_a;", word('a', 0))?;
+        writeln!(out, "ld.global.u{loaded} %__shift_x, [%__shift_a];")?;
+        writeln!(
+            out,
+            "shl.b64 %__shift_x, %__shift_x, {spare};\nshr.{sign}64 %__shift_x, %__shift_x, {spare};"
+        )?;
+        writeln!(out, "{}\n{}", word('a', 5), word('b', 6))?;
+        writeln!(out, "mad.lo.u64 %__shift_y, %__shift_x, %__shift_b, %__shift_a;")?;
+        for (comparison, bound) in [("lt", 1), ("gt", 3)] {
+            writeln!(out, "{}\n{}", word('a', bound), word('b', bound + 1))?;
+            writeln!(out, "setp.{comparison}.{sign}64 %__shift_p, %__shift_x, %__shift_a;")?;
+            writeln!(out, "selp.b64 %__shift_y, %__shift_b, %__shift_y, %__shift_p;")?;
+        }
+        writeln!(out, "add.u64 {sum}, {sum}, %__shift_y;")?;
+    }
+    Ok(())
+}
+
+/// An unconditional `ld.param` with a constant offset.
+struct Load<'a> {
+    /// The type of each lane, such as `.u64`.
+    type_name: &'a str,
+    registers: Vec<&'a str>,
+    offset: u32,
+    /// Where the statement ends in the text.
+    end: usize,
+}
+
+impl<'a> Load<'a> {
+    /// The load whose address is the name at `words[at]`.
+    fn around(words: &[Token<'a>], at: usize) -> Option<Self> {
+        const LONGEST: usize = 24;
+        let after: Vec<_> = words[at + 1..].iter().take(4).map(|word| word.text).collect();
+        let (offset, last) = match after[..] {
+            ["]", ";", ..] => (0, at + 2),
+            ["+", offset, "]", ";"] => (integer(offset)?, at + 4),
+            _ => return None,
+        };
+        let first =
+            (at.saturating_sub(LONGEST)..at).rfind(|&index| matches!(words[index].text, "ld" | ";"))?;
+        let mut before = words[..first].iter().rev().take(3).take_while(|word| word.text != ";");
+        if before.any(|word| word.text == "@") {
+            return None;
+        }
+
+        let statement: Vec<_> = words[first..at].iter().map(|word| word.text).collect();
+        let (["ld", ".param", ":", ":", "entry", rest @ .., ",", "["]
+        | ["ld", ".param", rest @ .., ",", "["]) = &statement[..]
+        else {
+            return None;
+        };
+        let (type_name, registers) = match *rest {
+            [type_name, register] => (type_name, vec![register]),
+            [".v2", type_name, "{", x, ",", y, "}"] => (type_name, vec![x, y]),
+            [".v4", type_name, "{", x, ",", y, ",", z, ",", w, "}"] => (type_name, vec![x, y, z, w]),
+            _ => return None,
+        };
+        Some(Self { type_name, registers, offset, end: words[last].end() })
+    }
+
+    fn write_additions(&self, out: &mut String, parameter_offset: u32, shifts: &[Shift]) -> Option<()> {
+        let (kind, width) = element_type(self.type_name)?;
+        for (lane, register) in (0..).zip(&self.registers) {
+            let start = parameter_offset.checked_add(self.offset)?.checked_add(lane * width)?;
+            let touches = |shift: &&Shift| {
+                shift.offset < start.saturating_add(width) && start < shift.offset + u32::from(shift.width)
+            };
+            let Some(shift) = shifts.iter().find(touches).filter(|_| *register != "_") else { continue };
+            if shift.offset != start || width > shift.width.into() || kind == Kind::Float {
+                return None;
+            }
+            let sum = format!("%__shift_by_{start}");
+            let narrow = if self.type_name == ".s32" { "s32" } else { "u32" };
+            match width {
+                8 => write!(out, " add.u64 {register}, {register}, {sum};").ok()?,
+                // `cvt` takes a register of either size, as the load did.
+                4 => write!(
+                    out,
+                    " cvt.u64.u32 %__shift_x, {register}; add.u64 %__shift_x, %__shift_x, {sum}; \
+                     cvt.{narrow}.u64 {register}, %__shift_x;"
+                )
+                .ok()?,
+                _ => return None,
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,106 @@
+//! The commands that steps lower to, in program order, and the lives of the temporaries they use.
+
+use std::sync::Arc;
+
+use super::arena::Temporary;
+use super::bind::Field;
+use super::number::{Base, Location, Number, Use};
+use crate::backend::{Access, Action};
+use crate::error::Caller;
+
+/// A command whose addresses are still symbolic.
+pub(super) struct Item {
+    pub work: Work,
+    /// Its operands, none of which floats.
+    pub uses: Vec<Use>,
+    pub label: Arc<str>,
+    pub location: Option<Caller>,
+    /// Whether it has to stay out of graphs.
+    pub needs_host: bool,
+}
+
+pub(super) enum Work {
+    /// With the fields, operands aside, that each run fills in.
+    Command(Action, Vec<(Field, Number)>),
+    /// Marks the start of a temporary's life, in case it follows another.
+    Begin(usize),
+    While(Vec<Item>),
+    Branch(Vec<Vec<Item>>),
+}
+
+/// The top level, or the body of a loop or an arm that is still being written.
+#[derive(Default)]
+struct Level {
+    items: Vec<Item>,
+    start: usize,
+    /// Temporaries of the level above that are used in here, and so live through all of it.
+    borrowed: Vec<usize>,
+}
+
+pub(super) struct Tape {
+    levels: Vec<Level>,
+    pub temporaries: Vec<Temporary>,
+    /// The level that each temporary belongs to, and the label of its [`Work::Begin`] if it has one.
+    owners: Vec<(usize, Option<Arc<str>>)>,
+    /// How many commands there are.
+    pub position: usize,
+}
+
+impl Tape {
+    pub fn new() -> Self {
+        Self { levels: vec![Level::default()], temporaries: Vec::new(), owners: Vec::new(), position: 0 }
+    }
+
+    /// Memory that holds nothing whenever the present level starts.
+    pub fn temporary(&mut self, bytes: usize, begin_label: Option<Arc<str>>) -> Location {
+        if bytes == 0 {
+            return Location::default();
+        }
+        self.temporaries.push(Temporary { bytes, life: None });
+        self.owners.push((self.levels.len() - 1, begin_label));
+        Location::of(Base::Temporary(self.temporaries.len() - 1), bytes)
+    }
+
+    pub fn push(&mut self, item: Item) {
+        for used in &item.uses {
+            if let Some(Base::Temporary(index)) = used.at.start.base {
+                self.touch(index, item.location);
+            }
+        }
+        self.present().push(item);
+        self.position += 1;
+    }
+
+    fn touch(&mut self, index: usize, location: Option<Caller>) {
+        let (level, begin_label) = &mut self.owners[index];
+        let first = self.levels.get_mut(*level + 1).map_or(self.position, |inner| {
+            inner.borrowed.push(index);
+            inner.start
+        });
+        let Temporary { bytes, life } = &mut self.temporaries[index];
+        life.get_or_insert((first, first)).1 = self.position;
+        if let Some(label) = begin_label.take() {
+            let uses = vec![Location::of(Base::Temporary(index), *bytes).used(Access::Write, 0)];
+            let begin = Item { work: Work::Begin(index), uses, label, location, needs_host: false };
+            self.levels[*level].items.push(begin);
+        }
+    }
+
+    pub fn open(&mut self) {
+        self.levels.push(Level { start: self.position, ..Level::default() });
+    }
+
+    /// Ends the present level, and returns its commands.
+    pub fn close(&mut self) -> Vec<Item> {
+        let level = self.levels.pop().unwrap_or_default();
+        for index in level.borrowed {
+            self.temporaries[index].life.iter_mut().for_each(|(_, last)| *last = self.position);
+        }
+        level.items
+    }
+
+    /// The commands of the present level so far.
+    pub fn present(&mut self) -> &mut Vec<Item> {
+        &mut self.levels.last_mut().expect("the top level stays open").items
+    }
+}

@@ -1,0 +1,120 @@
+//! How a program is run on one kind of device.
+
+use std::fmt;
+
+use super::Program;
+use crate::Result;
+use crate::backend::{CustomCall, DeviceDescription};
+use crate::plan::{Plan, Target};
+
+/// What lowering made of a program.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lowering {
+    /// How many graphs it has. There is one, unless the host drives something or nothing is done.
+    pub graphs: usize,
+    /// The commands in all, with unrolled copies and built-in kernels.
+    pub commands: usize,
+    /// The edges of the graphs.
+    pub edges: usize,
+    /// The memory that a run needs for its temporaries.
+    pub temporary_bytes: usize,
+    /// How each loop, branch and slice is done, in the order of the steps. One step may have
+    /// several decisions.
+    pub decisions: Vec<Decision>,
+}
+
+/// How one step is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// The step's position in [`Program::steps`].
+    pub step: usize,
+    /// How it is done.
+    pub strategy: Strategy,
+}
+
+/// The ways of doing a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// A loop became a copy of its body for each iteration.
+    Unrolled,
+    /// Each pass of a loop runs several copies of its body.
+    UnrolledInPart {
+        /// The copies.
+        iterations: usize,
+    },
+    /// The arm of a branch was known at load.
+    ChosenAtLoad,
+    /// A loop or branch is a node of a graph, and the device decides.
+    ConditionalNode,
+    /// The host reads the device value that steers a loop or branch. The caller does not wait.
+    HostDriven,
+    /// A window's offset was known at load.
+    FixedAddress,
+    /// A window's offset follows from run-time scalars, and patches addresses.
+    PatchedAddress,
+    /// Only the device knows a window's offset.
+    DeviceOffset,
+    /// The kernel was rewritten to read its offsets and counters from device memory.
+    OffsetInKernel,
+    /// An operand is copied through scratch memory.
+    ThroughScratch,
+    /// A branch chooses among copies of the step, one for each offset.
+    Enumerated,
+    /// A custom call cannot be captured, and runs between graphs.
+    OutsideGraph,
+}
+
+impl Lowering {
+    /// Whether any loop or branch is driven from the host.
+    pub fn is_host_driven(&self) -> bool {
+        self.decisions.iter().any(|decision| decision.strategy == Strategy::HostDriven)
+    }
+}
+
+impl Program {
+    /// The most commands that a program may lower to.
+    pub const MAX_COMMANDS: usize = 1 << 23;
+
+    /// How the program would be lowered to graphs on `device`, if its custom calls can be captured.
+    pub fn lowering(&self, device: &DeviceDescription) -> Result<Lowering> {
+        let custom_calls =
+            &|name: &str| Some(CustomCall::new(name).on_device(|_| Ok(())).stand_in(|_| Ok(())));
+        let conditional_nodes = device.capabilities.conditional_nodes;
+        Ok(Plan::new(self, &Target { device, graphs: true, conditional_nodes, custom_calls })?.lowering)
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unrolled => "unrolled",
+            Self::UnrolledInPart { iterations } => {
+                return write!(f, "unrolled {iterations} iterations at a time");
+            }
+            Self::ChosenAtLoad => "the arm is chosen at load",
+            Self::ConditionalNode => "a conditional node, run by the device",
+            Self::HostDriven => "driven from the host",
+            Self::FixedAddress => "a fixed address",
+            Self::PatchedAddress => "an address that each run patches",
+            Self::DeviceOffset => "an offset that the device reads",
+            Self::OffsetInKernel => "the kernel is rewritten to read device values",
+            Self::ThroughScratch => "copied through scratch memory",
+            Self::Enumerated => "one copy for each offset, behind a branch",
+            Self::OutsideGraph => "run outside graphs",
+        })
+    }
+}
+
+impl fmt::Display for Lowering {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { graphs, commands, edges, temporary_bytes, decisions } = self;
+        writeln!(
+            f,
+            "graphs: {graphs}, commands: {commands}, edges: {edges}, temporary bytes: {temporary_bytes}"
+        )?;
+        decisions.iter().try_for_each(|Decision { step, strategy }| writeln!(f, "step {step}: {strategy}"))
+    }
+}
