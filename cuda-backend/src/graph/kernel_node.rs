@@ -127,8 +127,7 @@ impl KernelNode {
         if runs {
             with_parameters(&self.kernel, self.steering, command, scratch, |parameters| {
                 // SAFETY: the caller's promise, and the parameters are the kernel's.
-                context
-                    .implied(|| unsafe { call!(cuGraphExecKernelNodeSetParams_v2(exec, node, &parameters)) })
+                unsafe { call!(cuGraphExecKernelNodeSetParams_v2(exec, node, &parameters)) }
             })?;
         }
         Ok(())

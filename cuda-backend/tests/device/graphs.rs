@@ -148,8 +148,8 @@ fn a_call_that_fails_or_changes_shape_leaves_the_device_usable() {
     let value = rig.upload(&[0]);
     let failure = rig.device.build_graph(&chain([custom(value, |_| Err(Error::invalid("no luck")))]));
     assert!(failure.unwrap_err().message().contains("no luck"));
-    // SAFETY: the stream is live.
     let waits = |call: &DeviceCall<'_>| {
+        // SAFETY: the stream is live.
         write_seven(call).map(|()| _ = unsafe { sys::cuStreamSynchronize(call.stream.0 as _) })
     };
     let failure = rig.device.build_graph(&chain([custom(value, waits)]));

@@ -101,10 +101,8 @@ fn bad_modules_and_launches_are_refused_with_the_reason() {
     launch.block[0] = 2048;
     let command = Command { action: Action::Launch(launch), operands: Default::default() };
     // SAFETY: the kernel touches nothing.
-    assert_eq!(
-        unsafe { rig.device.submit(rig.queue, &command, origin()) }.unwrap_err().kind(),
-        InvalidArgument
-    );
+    let refused = unsafe { rig.device.submit(rig.queue, &command, origin()) };
+    assert_eq!(refused.unwrap_err().kind(), InvalidArgument);
     rig.device.synchronize(rig.queue).unwrap();
 }
 
