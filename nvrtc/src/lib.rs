@@ -1,1 +1,115 @@
-//! CUDA C to PTX through NVRTC, with a disk cache.
+//! Compiles CUDA C to PTX through NVRTC, with a cache on disk. It needs no driver and no GPU.
+//!
+//! ```no_run
+//! let source = r#"extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }"#;
+//! let ptx = greenroom_nvrtc::compile(source, &Default::default())?.ptx;
+//! # Ok::<(), greenroom_nvrtc::Error>(())
+//! ```
+
+mod cache;
+mod error;
+mod includes;
+mod library;
+mod options;
+
+use std::path::Path;
+use std::{fs, io};
+
+use crate::cache::{Cache, Key};
+pub use crate::error::Error;
+use crate::library::Nvrtc;
+pub use crate::options::Options;
+
+/// What a compilation gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Output {
+    /// The PTX.
+    pub ptx: String,
+    /// The compiler's warnings.
+    pub log: String,
+    /// Whether it came from the cache.
+    pub was_cached: bool,
+}
+
+/// Compiles source text, which messages and line information call `source.cu`.
+pub fn compile(source: &str, options: &Options) -> Result<Output, Error> {
+    compile_with(Nvrtc::get()?, "source.cu", source, options)
+}
+
+/// Compiles a file. Its folder is searched for the headers that it includes in quotes.
+pub fn compile_file(path: impl AsRef<Path>, options: &Options) -> Result<Output, Error> {
+    let path = path.as_ref();
+    let unreadable = |source| Error::Read { path: path.into(), source };
+    let name = path.to_str().ok_or_else(|| unreadable(io::Error::other("the path is not UTF-8")))?;
+    let bytes = fs::read(path).map_err(unreadable)?;
+    compile_with(Nvrtc::get()?, name, &String::from_utf8_lossy(&bytes), options)
+}
+
+/// The major and minor version of NVRTC, or why it cannot be used.
+pub fn version() -> Result<(u32, u32), Error> {
+    Nvrtc::get().map(Nvrtc::version)
+}
+
+/// What the cache stands in front of.
+trait Compiler {
+    /// Text that changes whenever the compiler does.
+    fn identity(&self) -> &str;
+    /// The folders of the headers that came with it.
+    fn header_folders(&self) -> &[std::path::PathBuf];
+    /// The compute capabilities that it can compile for, such as 80.
+    fn architectures(&self) -> &[u32];
+    fn compile(&self, name: &str, source: &str, flags: &[String]) -> Result<Output, Error>;
+}
+
+fn compile_with(
+    compiler: &dyn Compiler,
+    name: &str,
+    source: &str,
+    options: &Options,
+) -> Result<Output, Error> {
+    let source = source.strip_prefix('\u{feff}').unwrap_or(source);
+    let flags = options.to_flags(compiler)?;
+    let key = || key_of(compiler, name, source, options, &flags);
+    let Some((cache, before)) =
+        options.cache_folder.as_deref().and_then(|folder| Some((Cache(folder), key()?)))
+    else {
+        return compiler.compile(name, source, &flags);
+    };
+    if let Some(output) = cache.read(&before) {
+        return Ok(output);
+    }
+    let output = compiler.compile(name, source, &flags)?;
+    // A header may have been edited meanwhile. A cache that cannot be written only costs time.
+    if key() == Some(before) {
+        let _ = cache.write(&before, &output);
+    }
+    Ok(output)
+}
+
+/// A digest of everything that the output depends on, unless that cannot be known.
+fn key_of(
+    compiler: &dyn Compiler,
+    name: &str,
+    source: &str,
+    options: &Options,
+    flags: &[String],
+) -> Option<Key> {
+    if options.flags.iter().any(|flag| flag.starts_with("-I") || flag.contains("include")) {
+        return None;
+    }
+    let mut digest = cache::Digest::default();
+    // Line information holds the absolute path.
+    digest.add(std::path::absolute(name).ok()?.as_os_str().as_encoded_bytes());
+    [compiler.identity(), name, source].into_iter().for_each(|text| digest.add(text.as_bytes()));
+    flags.iter().for_each(|flag| digest.add(flag.as_bytes()));
+    let search = includes::Search { user: &options.include_folders, toolkit: compiler.header_folders() };
+    search.visit(Path::new(name), source, |path, bytes| {
+        digest.add(path.as_os_str().as_encoded_bytes());
+        digest.add(bytes);
+    })?;
+    Some(digest.finish())
+}
+
+#[cfg(test)]
+mod tests;

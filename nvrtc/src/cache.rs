@@ -1,0 +1,88 @@
+//! Results on disk, one file for each key.
+//!
+//! A file appears by a rename, so readers never see half of one, and starts with a checksum over
+//! its key and contents, so a damaged one is a miss and is written again.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest as _, Sha256};
+
+use crate::Output;
+
+/// Beyond this, the oldest entries are deleted.
+const MOST_BYTES: u64 = 512 << 20;
+const EXTENSION: &str = "nvrtc";
+
+pub(crate) type Key = [u8; 32];
+
+/// A hash of a list of byte strings.
+#[derive(Default)]
+pub(crate) struct Digest(Sha256);
+
+impl Digest {
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.0.update((bytes.len() as u64).to_le_bytes());
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> Key {
+        self.0.finalize().into()
+    }
+}
+
+pub(crate) struct Cache<'a>(pub &'a Path);
+
+impl Cache<'_> {
+    pub fn read(&self, key: &Key) -> Option<Output> {
+        let bytes = fs::read(self.path(key)).ok()?;
+        let (stored, body) = bytes.split_first_chunk()?;
+        let (log, ptx) = str::from_utf8(body).ok()?.split_once('\0')?;
+        (*stored == checksum(key, body)).then(|| Output {
+            ptx: ptx.into(),
+            log: log.into(),
+            was_cached: true,
+        })
+    }
+
+    pub fn write(&self, key: &Key, output: &Output) -> io::Result<()> {
+        let body = format!("{}\0{}", output.log, output.ptx).into_bytes();
+        fs::create_dir_all(self.0)?;
+        let mut file = tempfile::Builder::new().suffix(&format!(".{EXTENSION}")).tempfile_in(self.0)?;
+        file.write_all(&[&checksum(key, &body), &body[..]].concat())?;
+        file.persist(self.path(key))?;
+        self.shrink_to(MOST_BYTES)
+    }
+
+    /// Deletes the oldest entries, and what crashed writers left, until the rest fit.
+    pub fn shrink_to(&self, most_bytes: u64) -> io::Result<()> {
+        let paths = fs::read_dir(self.0)?.flatten().map(|entry| entry.path());
+        let mut entries: Vec<_> = paths
+            .filter(|path| path.extension().is_some_and(|extension| extension == EXTENSION))
+            .filter_map(|path| path.metadata().ok().map(|file| (file.modified().ok(), file.len(), path)))
+            .collect();
+        entries.sort();
+        let mut total = 0;
+        for (_, bytes, path) in entries.into_iter().rev() {
+            total += bytes;
+            if total > most_bytes {
+                // Another process may have been quicker.
+                let _ = fs::remove_file(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&self, key: &Key) -> PathBuf {
+        let name: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
+        self.0.join(name).with_extension(EXTENSION)
+    }
+}
+
+fn checksum(key: &Key, body: &[u8]) -> Key {
+    let mut digest = Digest::default();
+    digest.add(key);
+    digest.add(body);
+    digest.finish()
+}

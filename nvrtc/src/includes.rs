@@ -1,0 +1,56 @@
+//! The headers that a source may depend on.
+//!
+//! NVRTC does not say what it read. So this follows every `#include` and `__has_include`, whatever
+//! conditions stand around it, into every folder where the file could be: more than is read, never less.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub(crate) struct Search<'a> {
+    pub user: &'a [PathBuf],
+    pub toolkit: &'a [PathBuf],
+}
+
+impl Search<'_> {
+    /// Calls `found` with each header and its contents, in a fixed order. It gives `None` if one of
+    /// the user's files names a header by a macro.
+    pub fn visit(&self, name: &Path, source: &str, mut found: impl FnMut(&Path, &[u8])) -> Option<()> {
+        let mut seen = HashSet::new();
+        let mut unread = vec![(name.to_owned(), source.to_owned())];
+        while let Some((path, text)) = unread.pop() {
+            let text = text.replace("\\\r\n", "").replace("\\\n", "");
+            let is_toolkits = self.toolkit.iter().any(|folder| path.starts_with(folder));
+            for header in mentions(&text).filter(|header| header.is_some() || !is_toolkits) {
+                let header = header?;
+                let beside = [path.parent().unwrap_or(Path::new("")), Path::new("")];
+                let folders =
+                    beside.into_iter().chain(self.user.iter().chain(self.toolkit).map(PathBuf::as_path));
+                for candidate in folders.map(|folder| folder.join(header)).filter(|path| path.is_file()) {
+                    if seen.insert(candidate.canonicalize().ok()?) {
+                        let bytes = fs::read(&candidate).ok()?;
+                        found(&candidate, &bytes);
+                        unread.push((candidate, String::from_utf8_lossy(&bytes).into_owned()));
+                    }
+                }
+            }
+        }
+        Some(())
+    }
+}
+
+/// Each header that `text` names, with `None` for one that is not spelled out.
+fn mentions(text: &str) -> impl Iterator<Item = Option<&str>> {
+    text.match_indices("include").filter_map(|(at, word)| {
+        let before = text[..at].trim_end_matches([' ', '\t']);
+        let after = &text[at + word.len()..];
+        let after = after.strip_prefix("_next").unwrap_or(after).trim_start_matches([' ', '\t']);
+        let operand = if before.ends_with("__has_") {
+            after.strip_prefix('(')?.trim_start()
+        } else {
+            (before.ends_with('#') || before.ends_with("*/")).then_some(after)?
+        };
+        let spelled = |open, close| Some(operand.strip_prefix(open)?.split_once(close)?.0);
+        Some(spelled('"', '"').or_else(|| spelled('<', '>')))
+    })
+}
