@@ -12,8 +12,9 @@ use crate::SimOptions;
 use crate::machine::SharedMachine;
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// The real sleep of a longest pause, which keeps a wait on another thread from spinning.
+/// Once idle devices have been polled for this long with no deadline, only another thread can end
+/// the wait, and virtual time keeps pace with real sleep.
+const SPIN_FOR: Duration = Duration::from_millis(50);
 const IDLE_SLEEP: Duration = Duration::from_micros(200);
 
 /// The host's virtual time, in nanoseconds. It never goes back.
@@ -79,13 +80,17 @@ impl Host for SimHost {
             }
             return;
         }
-        // With idle devices the steps grow, so that a long timeout passes in few of them.
-        let step = if reached.is_some() { Duration::ZERO } else { waited / 8 };
-        let soonest = self.time.now().saturating_add(nanos(step.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)));
+        let step = match (reached, deadline) {
+            // The steps grow, so that a long timeout passes in few of them.
+            (None, Some(_)) => SHORTEST_PAUSE.max(waited / 8),
+            (None, None) if waited > SPIN_FOR => {
+                thread::sleep(IDLE_SLEEP);
+                IDLE_SLEEP
+            }
+            _ => SHORTEST_PAUSE,
+        };
+        let soonest = self.time.now().saturating_add(nanos(step));
         self.time.advance_to(soonest.max(reached.unwrap_or(0)).min(deadline.map_or(u64::MAX, nanos)));
-        if step >= LONGEST_PAUSE {
-            thread::sleep(IDLE_SLEEP);
-        }
     }
 
     fn progress(&self) -> Progress {

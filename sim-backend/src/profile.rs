@@ -8,6 +8,7 @@ use crate::SimOptions;
 
 /// What the driver keeps of a multiprocessor's shared memory for each resident block.
 const RESERVED_SHARED_BYTES: u64 = 1024;
+const PARAMETER_BYTES: u32 = 32_764;
 /// Small but not zero, so that the runtime's handling of workspaces is checked too.
 const MATMUL_WORKSPACE_BYTES: usize = 1024;
 
@@ -78,8 +79,8 @@ impl GpuProfile {
             let most = hardware.shared_bytes_per_block;
             return Some(format!("it needs {shared} bytes of shared memory, and the {self:?} has {most}"));
         }
-        if kernel.param_bytes() > limits.parameter_bytes as usize {
-            let (bytes, most) = (kernel.param_bytes(), limits.parameter_bytes);
+        if kernel.param_bytes() > PARAMETER_BYTES as usize {
+            let (bytes, most) = (kernel.param_bytes(), PARAMETER_BYTES);
             return Some(format!("its parameters take {bytes} bytes, and the limit is {most}"));
         }
         let (blocks, resident) = (volume(grid), hardware.resident_blocks(threads, shared));
@@ -111,6 +112,7 @@ pub(crate) fn describe(options: &SimOptions, ordinal: usize) -> DeviceDescriptio
     description.core_count = hardware.cores;
     description.memory_bytes = options.memory_bytes;
     description.limits.shared_bytes_per_block = hardware.shared_bytes_per_block;
+    description.limits.parameter_bytes = PARAMETER_BYTES;
     description.capabilities.conditional_nodes = options.conditional_nodes;
     description.capabilities.stand_ins = true;
     description.capabilities.checks = true;

@@ -6,9 +6,10 @@ use super::{Backend, BackendDevice};
 use crate::Result;
 use crate::host::Host;
 
-/// Another backend, with wrapped devices.
+/// Another backend, with a wrapper's host and devices.
 pub(super) struct Wrapper<F> {
     pub inner: Arc<dyn Backend>,
+    pub host: Arc<dyn Host>,
     pub devices: Vec<Arc<dyn BackendDevice>>,
     /// The wrapper's own part of [`Backend::flush`].
     pub flush: F,
@@ -24,7 +25,7 @@ impl<F: Fn() -> Result<()> + Send + Sync + 'static> Backend for Wrapper<F> {
     }
 
     fn host(&self) -> Arc<dyn Host> {
-        self.inner.host()
+        self.host.clone()
     }
 
     fn devices(&self) -> Vec<Arc<dyn BackendDevice>> {

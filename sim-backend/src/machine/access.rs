@@ -77,7 +77,7 @@ impl Step {
         let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
         let place = queue.map(|queue| format!(" on queue {queue:?}")).unwrap_or_default();
         let Call { label, location } = &self.call;
-        let run = self.added_at.map(|_| format!(", run at {}:{}", location.file(), location.line()));
+        let run = self.added_at.map(|_| format!(" (submitted at {}:{})", location.file(), location.line()));
         let description =
             format!("{}{name} of {label:?}{place} {deed}{}", self.kind, run.unwrap_or_default());
         Site::new(description, self.added_at.or(Some(location)))

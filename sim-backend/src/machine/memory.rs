@@ -216,7 +216,7 @@ impl AddressSpace {
         };
         let room = allocation.len - (region.address - allocation.base) as usize;
         if region.len > room {
-            let message = format!("an access ends {} bytes past its allocation", region.len - room);
+            let message = format!("{} bytes are accessed where their allocation has {room} left", region.len);
             return Err(Finding::new(FindingKind::OutOfBounds, message).about(allocation.buffer()));
         }
         Ok(allocation)

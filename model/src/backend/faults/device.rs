@@ -170,8 +170,8 @@ unsafe impl BackendDevice for FaultyDevice {
         let _adding = self.adding()?;
         // The delay is in place before a poll could see the signal.
         self.update_queue(queue, |queue| {
-            if let Some(delay) = self.rules.lock().delay(self.index, &queue.name) {
-                queue.delayed.push_back((self.host.now().saturating_add(delay), queue.signalled));
+            if let Some(end) = self.rules.lock().delay_signal(self.index, &queue.name, self.host.now()) {
+                queue.delayed.push_back((end, queue.signalled));
             }
             queue.signalled = value;
         });

@@ -13,6 +13,7 @@
 //! ```
 
 mod device;
+mod host;
 mod rules;
 
 use std::fmt;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::device::FaultyDevice;
+use self::host::FaultyHost;
 use self::rules::{Effect, Rules};
 use super::Backend;
 use super::wrapper::Wrapper;
@@ -127,7 +129,8 @@ impl Faults {
             Arc::new(FaultyDevice::new(device, inner.host(), self.rules.clone(), index)) as _
         };
         let devices = inner.devices().into_iter().enumerate().map(wrap).collect();
-        Arc::new(Wrapper { inner, devices, flush: || Ok(()) })
+        let host = Arc::new(FaultyHost { inner: inner.host(), rules: self.rules.clone() });
+        Arc::new(Wrapper { inner, host, devices, flush: || Ok(()) })
     }
 
     /// A handle that steers and counts only the backend's device at this index.

@@ -1,6 +1,6 @@
 //! The faults in force, and the counts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use rand_chacha::ChaCha8Rng;
@@ -35,6 +35,7 @@ pub(super) struct Rules {
     rules: Vec<Rule>,
     added: u64,
     lost: Vec<Scope>,
+    delay_ends: BTreeSet<Duration>,
     tallies: BTreeMap<usize, Tally>,
     random: ChaCha8Rng,
 }
@@ -46,7 +47,8 @@ fn covers(scope: Scope, device: usize) -> bool {
 impl Rules {
     pub fn new(seed: u64) -> Self {
         let random = ChaCha8Rng::seed_from_u64(seed);
-        Self { rules: Vec::new(), added: 0, lost: Vec::new(), tallies: BTreeMap::new(), random }
+        let (rules, lost, delay_ends, tallies) = Default::default();
+        Self { rules, added: 0, lost, delay_ends, tallies, random }
     }
 
     pub fn add(&mut self, scope: Scope, effect: Effect) -> u64 {
@@ -119,6 +121,23 @@ impl Rules {
             _ => None,
         };
         self.effects(device).filter_map(delay).max()
+    }
+
+    /// When a signal that is given `now` will show, if its queue is slow.
+    pub fn delay_signal(&mut self, device: usize, queue: &str, now: Duration) -> Option<Duration> {
+        let end = now.saturating_add(self.delay(device, queue)?);
+        self.forget_delays(now);
+        self.delay_ends.insert(end);
+        Some(end)
+    }
+
+    pub fn next_delay_end(&mut self, now: Duration) -> Option<Duration> {
+        self.forget_delays(now);
+        self.delay_ends.first().copied()
+    }
+
+    fn forget_delays(&mut self, now: Duration) {
+        self.delay_ends.extract_if(..=now, |_| true).for_each(drop);
     }
 
     pub fn calls(&self, scope: Scope, call: Call) -> u64 {

@@ -28,5 +28,5 @@ pub fn record(inner: Arc<dyn Backend>, path: impl AsRef<Path>) -> Result<Arc<dyn
         traced.iter().for_each(|device| device.collect());
         file.lock().flush()
     };
-    Ok(Arc::new(Wrapper { inner, devices, flush }))
+    Ok(Arc::new(Wrapper { host: inner.host(), inner, devices, flush }))
 }
