@@ -158,6 +158,13 @@ impl PartialEq for Error {
 
 impl Eq for Error {}
 
+/// Runs a public call's body, and names the user's line in its error.
+#[track_caller]
+pub(crate) fn at_caller<T>(body: impl FnOnce(Caller) -> Result<T>) -> Result<T> {
+    let caller = Location::caller();
+    body(caller).map_err(|error| error.at(caller))
+}
+
 /// Returns an `InvalidArgument` error, with a formatted message, unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {

@@ -2,20 +2,30 @@
 //!
 //! Applications depend on the `greenroom` crate, which re-exports this one beside the backends.
 
-#[allow(dead_code)]
 pub mod backend;
+mod buffer;
+mod client;
 mod error;
+mod event;
+mod execute;
 pub mod host;
-#[allow(dead_code)]
 mod plan;
 pub mod program;
-#[allow(dead_code)]
 mod role;
+mod runtime;
 mod shape;
-#[allow(dead_code)]
+mod state;
 mod sync;
+mod transfer;
 
+pub use buffer::{Buffer, ForeignMemory, RawBuffer};
+pub use client::{Client, ClientOptions, MemorySpace, Queue};
 pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, Promise};
+pub use execute::{Arg, Args, Call, Executable, Execution, LoadOptions};
 pub use half::{bf16, f16};
 pub use program::{Array, Builder, Grid, Kernel, Module, Param, Program, Struct};
+pub use runtime::{Device, GraphStats};
 pub use shape::{Element, ElementType, Scalar, Shape};
+pub use state::{EventState, LiveBuffer, MemoryKind, MemoryStats, PendingEvent};
+pub use transfer::{Transfer, TransferManager, Upload};

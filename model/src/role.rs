@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::sync::per_thread;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -12,6 +12,8 @@ pub(crate) enum Role {
     Caller,
     /// A callback, waker or destructor: it may submit work, but not wait for an event.
     Callback,
+    /// One of the runtime's tasks, which may hold the user's futures. Its rules are a callback's.
+    Task,
     /// Inside a backend call, which submitting or waiting would re-enter.
     CustomCall,
 }
@@ -38,4 +40,12 @@ pub(crate) fn run_user_code<T>(role: Role, body: impl FnOnce() -> T) -> Result<T
     });
     ROLE.with(|cell| cell.set(outer));
     outcome
+}
+
+/// Refuses a blocking call from a callback, before it has changed anything.
+pub(crate) fn check_may_block(call: &str) -> Result<()> {
+    if current() == Role::Caller {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::FailedPrecondition, format!("a callback may not call `{call}`, which waits")))
 }

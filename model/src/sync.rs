@@ -6,7 +6,7 @@ use loom::sync as imp;
 use std::sync as imp;
 use std::sync::PoisonError;
 
-pub(crate) use imp::MutexGuard;
+pub(crate) use imp::{MutexGuard, atomic};
 #[cfg(loom)]
 pub(crate) use loom::thread_local as per_thread;
 #[cfg(not(loom))]

@@ -40,11 +40,7 @@ pub enum KernelError {
 
 impl fmt::Display for ParseError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "PTX line {}, column {}: {}",
-            self.line, self.column, self.message
-        )
+        write!(f, "PTX line {}, column {}: {}", self.line, self.column, self.message)
     }
 }
 
@@ -57,23 +53,11 @@ impl fmt::Display for KernelError {
                 match available.len() {
                     0 => f.write_str("none"),
                     1..=SHOWN => f.write_str(&available.join(", ")),
-                    n => write!(
-                        f,
-                        "{} and {} more",
-                        available[..SHOWN].join(", "),
-                        n - SHOWN
-                    ),
+                    n => write!(f, "{} and {} more", available[..SHOWN].join(", "), n - SHOWN),
                 }
             }
-            Self::Unsupported {
-                kernel,
-                feature,
-                line,
-            } => {
-                write!(
-                    f,
-                    "kernel `{kernel}` uses unsupported {feature} (PTX line {line})"
-                )
+            Self::Unsupported { kernel, feature, line } => {
+                write!(f, "kernel `{kernel}` uses unsupported {feature} (PTX line {line})")
             }
             Self::Invalid(error) => error.fmt(f),
         }

@@ -119,10 +119,7 @@ pub enum Region {
 impl Site {
     /// The innermost source line that is not in a compiler's or the toolkit's header.
     pub fn user_line(&self) -> Option<&SourceLine> {
-        self.source
-            .iter()
-            .find(|line| !line.is_in_toolkit())
-            .or(self.source.last())
+        self.source.iter().find(|line| !line.is_in_toolkit()).or(self.source.last())
     }
 }
 
@@ -188,12 +185,7 @@ impl fmt::Display for Site {
         let ([x, y, z], [bx, by, bz]) = (self.thread, self.block);
         write!(f, "thread ({x},{y},{z}) of block ({bx},{by},{bz})")?;
         let user = self.user_line();
-        for (i, line) in self
-            .source
-            .iter()
-            .skip_while(|&line| Some(line) != user)
-            .enumerate()
-        {
+        for (i, line) in self.source.iter().skip_while(|&line| Some(line) != user).enumerate() {
             write!(f, "{} {line}", if i == 0 { " at" } else { ", inlined at" })?;
         }
         write!(f, " (`{}`, PTX line {})", self.instruction, self.ptx_line)
@@ -202,19 +194,11 @@ impl fmt::Display for Site {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            offset,
-            len,
-            address,
-            ..
-        } = self;
+        let Self { offset, len, address, .. } = self;
         match &self.region {
             Region::Argument(n) => write!(f, "offset {offset} of argument {n} ({len} bytes)"),
             Region::Variable { space, name } => {
-                write!(
-                    f,
-                    "offset {offset} of {space} variable `{name}` ({len} bytes)"
-                )
+                write!(f, "offset {offset} of {space} variable `{name}` ({len} bytes)")
             }
             Region::Unmapped => write!(f, "address {address:#x}, near no buffer or variable"),
         }
@@ -223,11 +207,7 @@ impl fmt::Display for Place {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} in kernel `{}`: {}",
-            self.kind, self.kernel, self.message
-        )?;
+        write!(f, "{} in kernel `{}`: {}", self.kind, self.kernel, self.message)?;
         if let Some(place) = &self.place {
             write!(f, "\n  memory: {place}")?;
         }
@@ -235,11 +215,7 @@ impl fmt::Display for Fault {
             write!(f, "\n      by: {site}")?;
         }
         if let Some(other) = &self.other {
-            let role = if self.kind == FaultKind::Uninitialised {
-                "  loaded"
-            } else {
-                "   other"
-            };
+            let role = if self.kind == FaultKind::Uninitialised { "  loaded" } else { "   other" };
             write!(f, "\n{role}: {other}")?;
         }
         Ok(())

@@ -56,20 +56,11 @@ pub struct Checks {
 
 impl Checks {
     /// Every check.
-    pub const ALL: Self = Self {
-        uninitialised: true,
-        races: true,
-    };
+    pub const ALL: Self = Self { uninitialised: true, races: true };
     /// Every check but the one for races.
-    pub const NO_RACES: Self = Self {
-        uninitialised: true,
-        races: false,
-    };
+    pub const NO_RACES: Self = Self { uninitialised: true, races: false };
     /// Only the checks that are always on.
-    pub const NONE: Self = Self {
-        uninitialised: false,
-        races: false,
-    };
+    pub const NONE: Self = Self { uninitialised: false, races: false };
 }
 
 impl Default for Checks {

@@ -30,11 +30,7 @@ pub struct Param {
 impl Module {
     /// Parses PTX text.
     pub fn parse(_text: &str) -> Result<Self, ParseError> {
-        Err(ParseError {
-            line: 1,
-            column: 1,
-            message: "this build has no parser".into(),
-        })
+        Err(ParseError { line: 1, column: 1, message: "this build has no parser".into() })
     }
     /// The names of the kernels, in the order of the text.
     pub fn kernel_names(&self) -> impl Iterator<Item = &str> {

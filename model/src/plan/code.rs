@@ -10,6 +10,7 @@ use crate::program::kernel::Declared;
 use crate::program::{Kernel, Module};
 
 /// A module, with the entries that lowering added to it.
+#[derive(Clone, PartialEq)]
 pub(crate) struct ModuleCode {
     module: Module,
     extended: Option<String>,

@@ -74,6 +74,18 @@ impl Shape {
         Self::new(element_type, []).expect("one element cannot overflow")
     }
 
+    /// Bytes that are known to exist, such as those of another shape or of a slice.
+    pub(crate) fn of_bytes(len: usize) -> Self {
+        let (dims, minor_to_major) = ([len].into(), [0].into());
+        Self(Arc::new(Parts {
+            element_type: ElementType::U8,
+            dims,
+            minor_to_major,
+            dynamic: 0,
+            element_count: len,
+        }))
+    }
+
     /// The same array in another dimension order, listed from the fastest-varying to the slowest.
     pub fn with_layout(&self, minor_to_major: impl AsRef<[usize]>) -> Result<Self> {
         let order = minor_to_major.as_ref();

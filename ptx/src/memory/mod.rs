@@ -28,11 +28,7 @@ impl Memory {
     /// Like [`Memory::new`], but `None` if the host has no room.
     pub fn try_new(len: usize) -> Option<Self> {
         let words = bytemuck::try_zeroed_vec(len.div_ceil(size_of::<u128>())).ok()?;
-        Some(Self {
-            len,
-            words,
-            shadow: Shadow::new(len)?,
-        })
+        Some(Self { len, words, shadow: Shadow::new(len)? })
     }
 
     /// The size in bytes.
@@ -76,10 +72,7 @@ impl Memory {
     /// If `pattern` is empty and `range` is not.
     pub fn fill(&mut self, range: Range<usize>, pattern: &[u8]) {
         let bytes = &mut self.bytes_mut()[range.clone()];
-        assert!(
-            bytes.is_empty() || !pattern.is_empty(),
-            "a fill needs a pattern"
-        );
+        assert!(bytes.is_empty() || !pattern.is_empty(), "a fill needs a pattern");
         let mut done = pattern.len().min(bytes.len());
         bytes[..done].copy_from_slice(&pattern[..done]);
         while done < bytes.len() {
@@ -127,11 +120,7 @@ impl Memory {
     #[inline]
     pub fn first_uninitialised(&self, range: Range<usize>) -> Option<usize> {
         self.check(&range);
-        if self.shadow.is_surely_set(&range) {
-            None
-        } else {
-            self.shadow.find(range, false)
-        }
+        if self.shadow.is_surely_set(&range) { None } else { self.shadow.find(range, false) }
     }
 
     /// The maximal uninitialised runs within `range`, in order.
@@ -142,10 +131,7 @@ impl Memory {
 
     #[inline]
     fn check(&self, range: &Range<usize>) {
-        assert!(
-            range.start <= range.end && range.end <= self.len,
-            "range outside the allocation"
-        );
+        assert!(range.start <= range.end && range.end <= self.len, "range outside the allocation");
     }
 }
 
@@ -155,8 +141,6 @@ fn moved(range: Range<usize>, from: usize, to: usize) -> Range<usize> {
 
 impl fmt::Debug for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Memory")
-            .field("len", &self.len)
-            .finish_non_exhaustive()
+        f.debug_struct("Memory").field("len", &self.len).finish_non_exhaustive()
     }
 }

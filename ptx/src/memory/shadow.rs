@@ -19,11 +19,7 @@ pub(super) struct Shadow {
 
 impl Shadow {
     pub fn new(len: usize) -> Option<Self> {
-        Some(Self {
-            len,
-            counts: zeroed(len.div_ceil(PAGE))?,
-            bits: zeroed(len.div_ceil(WORD))?,
-        })
+        Some(Self { len, counts: zeroed(len.div_ceil(PAGE))?, bits: zeroed(len.div_ceil(WORD))? })
     }
 
     #[inline]
@@ -82,11 +78,7 @@ impl Shadow {
                 let flips = if state { !*word } else { *word } & bit_mask(&piece);
                 *word ^= flips;
                 let flipped = flips.count_ones() as usize;
-                count = if state {
-                    count + flipped
-                } else {
-                    count - flipped
-                };
+                count = if state { count + flipped } else { count - flipped };
             }
             self.counts[page] = count as u16;
         }

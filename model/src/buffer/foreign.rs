@@ -1,0 +1,117 @@
+//! Views of device memory that another library owns.
+
+use std::fmt;
+
+use super::BufferRef;
+use crate::backend::ForeignStream;
+use crate::error::{Caller, at_caller, ensure};
+use crate::event::OpRef;
+use crate::runtime::Job;
+use crate::state::{Backing, Lane, Mode, NewBuffer};
+use crate::transfer::OnDrop;
+use crate::{Buffer, Device, MemoryKind, Result, Shape};
+
+/// Device memory that another library owns, described for [`Device::view`].
+#[must_use]
+pub struct ForeignMemory {
+    address: u64,
+    shape: Shape,
+    read_only: bool,
+    stream: Option<ForeignStream>,
+    on_delete: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+impl ForeignMemory {
+    /// The least alignment of a view, in bytes: kernels and libraries load 16 at a time.
+    pub const ALIGNMENT: usize = 16;
+
+    /// An array of `shape` at a device address.
+    pub fn new(address: u64, shape: Shape) -> Self {
+        Self { address, shape, read_only: false, stream: None, on_delete: Vec::new() }
+    }
+
+    /// Forbids writes: an execution that the view is donated to works on a copy.
+    pub fn read_only(mut self) -> Self {
+        self.read_only = true;
+        self
+    }
+
+    /// Makes the view ready only after the work that is on `stream` when the view is made.
+    pub fn after_stream(mut self, stream: ForeignStream) -> Self {
+        self.stream = Some(stream);
+        self
+    }
+
+    /// Calls `callback` once greenroom has no more use for the memory: after the last handle and
+    /// the last device use are gone, or because the view was refused.
+    pub fn on_delete(mut self, callback: impl FnOnce() + Send + 'static) -> Self {
+        self.on_delete.push(Box::new(callback));
+        self
+    }
+
+    /// Keeps `owner` until greenroom has no more use for the memory.
+    pub fn owned_by(self, owner: impl Send + 'static) -> Self {
+        self.on_delete(move || drop(owner))
+    }
+}
+
+impl fmt::Debug for ForeignMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ForeignMemory({} at {:#x})", self.shape, self.address)
+    }
+}
+
+impl Device {
+    /// A buffer on another library's device memory, without a copy.
+    ///
+    /// # Safety
+    /// The memory belongs to this device and holds the whole shape. Until the on-delete callback,
+    /// it stays allocated and every conflicting use outside greenroom is ordered against ours. A
+    /// stream, if one is given, is live.
+    #[track_caller]
+    pub unsafe fn view(&self, memory: ForeignMemory) -> Result<Buffer> {
+        let ForeignMemory { address, shape, read_only, stream, on_delete } = memory;
+        let owner: Vec<_> = on_delete.into_iter().map(OnDrop::new).collect();
+        at_caller(|at| {
+            let (len, alignment) = (shape.byte_size(), ForeignMemory::ALIGNMENT);
+            ensure!(address != 0 || len == 0, "a view of {shape} has a null address");
+            ensure!(
+                address % alignment as u64 == 0,
+                "the address {address:#x} is not aligned to {alignment} bytes"
+            );
+            ensure!(
+                address.checked_add(len as u64).is_some(),
+                "{shape} at {address:#x} overflows the address space"
+            );
+            self.with(|core| core.check_alive())??;
+            if let Some(stream) = stream {
+                // SAFETY: the caller vouches for the stream.
+                unsafe { self.await_stream(stream, at) }?;
+            }
+
+            let new = NewBuffer { kind: MemoryKind::Device, len, name: None, location: at };
+            let id = self
+                .with(|core| core.new_buffer(new, Backing::Foreign(Box::new(owner)), address, read_only))?;
+            let handle = BufferRef::adopt(self, id);
+            if stream.is_some() {
+                let work = (Lane::FOREIGN, Job::Nothing);
+                let op =
+                    self.submit(|core| core.device_op(work, &[(0, id, Mode::Write)], &[], ("view", at)))??;
+                drop(OpRef::adopt(self, op));
+            }
+            Ok(Buffer { handle, shape, kind: MemoryKind::Device })
+        })
+    }
+
+    /// Makes later ops on the foreign lane wait for the work that is now on `stream`.
+    ///
+    /// # Safety
+    /// `stream` is a live stream of this device.
+    pub(super) unsafe fn await_stream(&self, stream: ForeignStream, at: Caller) -> Result<()> {
+        self.check_callable()?;
+        let work = (Lane::FOREIGN, Job::AwaitStream(stream));
+        let op = self.submit(|core| core.untracked_op(work, None, &[], ("wait for a stream", at)))?;
+        // The stream need only live until this call returns.
+        OpRef::adopt(self, op).await_signal().map(drop)
+    }
+}

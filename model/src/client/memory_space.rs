@@ -1,0 +1,166 @@
+//! Memory spaces, and the ways to make a buffer in one.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use crate::backend::{Origin, Region};
+use crate::buffer::BufferRef;
+use crate::error::{Caller, at_caller};
+use crate::state::{Backing, Holder, Lane, Mode, NewBuffer};
+use crate::transfer::HostAccess;
+use crate::{
+    Buffer, Device, Element, Error, Event, LiveBuffer, MemoryKind, MemoryStats, RawBuffer, Result, Shape,
+    TransferManager, Upload,
+};
+
+/// One kind of memory of one device.
+#[derive(Clone, PartialEq, Eq)]
+pub struct MemorySpace {
+    device: Device,
+    kind: MemoryKind,
+}
+
+impl MemorySpace {
+    pub(super) fn new(device: Device, kind: MemoryKind) -> Self {
+        Self { device, kind }
+    }
+
+    /// A number that no other memory space of the client has.
+    pub fn id(&self) -> usize {
+        self.device.index * MemoryKind::ALL.len() + self.kind.index()
+    }
+
+    /// The kind of memory.
+    pub fn kind(&self) -> MemoryKind {
+        self.kind
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Uploads a copy of a dense row-major array.
+    #[track_caller]
+    pub fn upload<T: Element>(&self, data: &[T], dims: impl AsRef<[usize]>) -> Result<Buffer> {
+        self.upload_as(&at_caller(|_| Shape::of::<T>(dims))?).copy(data)
+    }
+
+    /// Describes an upload with any layout, strides or element type, or without a copy.
+    pub fn upload_as(&self, shape: &Shape) -> Upload {
+        Upload::new(self.clone(), shape.clone())
+    }
+
+    /// Buffers that can be used at once, and the manager that fills them later.
+    #[track_caller]
+    pub fn transfer_manager(&self, shapes: &[Shape]) -> Result<(TransferManager, Vec<Buffer>)> {
+        at_caller(|at| TransferManager::new(self, shapes, at))
+    }
+
+    /// A buffer that is ready, with unspecified contents. The simulator reports a kernel that
+    /// computes with them.
+    #[track_caller]
+    pub fn uninitialized(&self, shape: &Shape) -> Result<Buffer> {
+        at_caller(|at| {
+            let buffer = self.allocate_buffer(shape, None, None, at)?;
+            buffer.note_as_new("uninitialized buffer", at)?;
+            Ok(buffer)
+        })
+    }
+
+    /// As [`MemorySpace::uninitialized`], but it takes no memory until `event` has succeeded. It is
+    /// poisoned if the event fails, or if there is no memory then.
+    #[track_caller]
+    pub fn uninitialized_after(&self, shape: &Shape, event: &Event) -> Result<Buffer> {
+        at_caller(|at| {
+            let new = NewBuffer { kind: self.kind, len: shape.byte_size(), name: None, location: at };
+            let id = self.device.with(|core| core.new_buffer(new, Backing::Nothing, 0, false))?;
+            let handle = BufferRef::adopt(&self.device, id);
+            let access =
+                HostAccess::begin(&handle, Mode::Define, Holder::Outside, ("deferred allocation", at))?;
+            let (device, event) = (self.device.clone(), event.clone());
+            self.device.runtime.spawn(async move {
+                let allocate = async {
+                    event.await?;
+                    let memory = device.allocate_async(new).await.map_err(|error| error.at(at))?;
+                    device.with(|core| core.supply_memory(access.hold().op.id, memory.id))?;
+                    access.bind().map(drop)
+                };
+                let result = allocate.await;
+                _ = access.finish(result);
+            });
+            Ok(Buffer { handle, shape: shape.clone(), kind: self.kind })
+        })
+    }
+
+    /// A buffer that takes no memory, and fails whatever reads it with `error`.
+    #[track_caller]
+    pub fn poisoned(&self, shape: &Shape, error: Error) -> Result<Buffer> {
+        let at = Location::caller();
+        let new = NewBuffer { kind: self.kind, len: shape.byte_size(), name: None, location: at };
+        let id = self.device.with(|core| core.poisoned_buffer(new, error.clone()))?;
+        Ok(Buffer { handle: BufferRef::adopt(&self.device, id), shape: shape.clone(), kind: self.kind })
+    }
+
+    /// Uninitialized memory without a shape.
+    #[track_caller]
+    pub fn allocate_raw(&self, bytes: usize) -> Result<RawBuffer> {
+        let buffer = self.uninitialized(&at_caller(|_| Shape::of::<u8>([bytes]))?)?;
+        Ok(RawBuffer::new(buffer.handle, self.kind, bytes))
+    }
+
+    /// The space's accounts.
+    #[track_caller]
+    pub fn stats(&self) -> Result<MemoryStats> {
+        self.device.refresh();
+        at_caller(|_| self.device.with(|core| core.memory_stats(self.kind)))
+    }
+
+    /// What holds memory here, largest first.
+    pub fn live_buffers(&self) -> Vec<LiveBuffer> {
+        self.device.with(|core| core.live_buffers(self.kind)).unwrap_or_default()
+    }
+
+    /// A buffer for the runtime to fill. Its memory is idle, or at most in use on `lane`.
+    pub(crate) fn allocate_buffer(
+        &self,
+        shape: &Shape,
+        name: Option<&Arc<str>>,
+        lane: Option<Lane>,
+        at: Caller,
+    ) -> Result<Buffer> {
+        let handle = self
+            .device
+            .allocate(NewBuffer { kind: self.kind, len: shape.byte_size(), name, location: at }, lane)?;
+        Ok(Buffer { handle, shape: shape.clone(), kind: self.kind })
+    }
+}
+
+impl Buffer {
+    /// Tells a checking backend of a buffer on idle memory that no op defines, and gives its address.
+    pub(crate) fn note_as_new(&self, label: &str, location: Caller) -> Result<u64> {
+        let state = self.device().state();
+        let address = self.device().with(|core| core.address(self.handle.id))??.unwrap_or(0);
+        if state.checks && self.kind != MemoryKind::UnpinnedHost && self.byte_size() > 0 {
+            state.backend.note_new_buffer(
+                None,
+                Region { address, len: self.byte_size() },
+                Origin { label, location },
+            );
+        }
+        Ok(address)
+    }
+}
+
+impl fmt::Display for MemorySpace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} memory of {}", self.kind, self.device)
+    }
+}
+
+impl fmt::Debug for MemorySpace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MemorySpace({self})")
+    }
+}

@@ -1,0 +1,114 @@
+//! Counted references to ops. They take the device's lock, so none is made or dropped under it.
+
+use crate::error::Caller;
+use crate::state::{Holder, Label, OpId};
+use crate::{Device, Error, ErrorKind, Event, Result};
+
+pub(crate) struct OpRef {
+    pub device: Device,
+    pub id: OpId,
+}
+
+impl OpRef {
+    /// Takes over a reference that the state machine has given out.
+    pub fn adopt(device: &Device, id: OpId) -> Self {
+        Self { device: device.clone(), id }
+    }
+
+    /// The result, as far as it is known without looking at the device.
+    pub fn result(&self) -> Option<Result<()>> {
+        self.device.with(|core| core.result(self.id)).unwrap_or_else(|forked| Some(Err(forked)))
+    }
+}
+
+impl Clone for OpRef {
+    fn clone(&self) -> Self {
+        _ = self.device.with(|core| core.retain_op(self.id));
+        Self::adopt(&self.device, self.id)
+    }
+}
+
+impl Drop for OpRef {
+    fn drop(&mut self) {
+        _ = self.device.with(|core| core.release_op(self.id));
+    }
+}
+
+/// The duty to let go of a held op. Dropping it fails the op, so that nothing waits for ever.
+pub(crate) struct Hold {
+    pub op: OpRef,
+    /// What to say if this is dropped.
+    abandoned: Option<&'static str>,
+}
+
+impl Hold {
+    pub fn new(op: OpRef) -> Self {
+        Self {
+            op,
+            abandoned: Some("a transfer or a run was abandoned, because a function given to it panicked"),
+        }
+    }
+
+    /// A held op that stands for nothing on the device, and its event.
+    pub fn detached(device: &Device, holder: Holder, label: Label, at: Caller) -> Result<(Self, Event)> {
+        let id = device.with(|core| {
+            let id = core.promise(holder, label, at);
+            core.retain_op(id)
+        })?;
+        Ok((Self::new(OpRef::adopt(device, id)), OpRef::adopt(device, id).into()))
+    }
+
+    pub fn if_dropped(mut self, message: &'static str) -> Self {
+        self.abandoned = Some(message);
+        self
+    }
+
+    pub fn release(mut self, result: Result<()>) {
+        self.abandoned = None;
+        _ = self.op.device.submit(|core| core.fulfil(self.op.id, result));
+        self.op.device.runtime.expect_progress();
+    }
+
+    /// Gives the op the outcome of an event of the same device.
+    pub fn release_with(mut self, event: &Event) {
+        let Some(dependency) = event.dependency() else { return self.release(Ok(())) };
+        self.abandoned = None;
+        _ = self.op.device.submit(|core| core.fulfil_with(self.op.id, &dependency));
+        self.op.device.runtime.expect_progress();
+    }
+
+    pub fn set_holder(&self, holder: Holder) {
+        _ = self.op.device.with(|core| core.set_holder(self.op.id, holder));
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let Some(message) = self.abandoned else { return };
+        _ = self.op.device.submit(|core| {
+            let (_, location) = core.describe(self.op.id);
+            core.fulfil(self.op.id, Err(Error::new(ErrorKind::Cancelled, message).at(location)));
+        });
+        self.op.device.runtime.expect_progress();
+    }
+}
+
+impl Device {
+    /// Runs `body` as a task. The event resolves once `body` has ended and been dropped.
+    pub(crate) fn spawn_with_event(
+        &self,
+        (label, at): (&'static str, Caller),
+        body: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> Event {
+        match Hold::detached(self, Holder::Runtime, Label::Fixed(label), at) {
+            Err(forked) => Event::failed(forked),
+            Ok((hold, event)) => {
+                self.runtime.spawn(async move {
+                    let result = body.await;
+                    hold.release(result.map_err(|error| error.at(at)));
+                });
+                event
+            }
+        }
+    }
+}

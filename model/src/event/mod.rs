@@ -1,0 +1,238 @@
+//! Events: results that arrive later.
+
+mod handle;
+mod promise;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+pub(crate) use handle::{Hold, OpRef};
+pub use promise::Promise;
+
+use crate::error::Caller;
+use crate::role::{self, Role};
+use crate::runtime::run_callback;
+use crate::state::{Dependency, Holder, Label, Listener, ListenerKey};
+use crate::{Device, Error, ErrorKind, Result};
+
+/// The outcome of some work: it resolves once, to success or an error.
+///
+/// An event can be awaited under any executor, waited on, queried, or given a callback. Dropping
+/// it cancels nothing.
+pub struct Event {
+    source: Source,
+    /// Where the waker of this handle's last poll is registered.
+    listening: Option<ListenerKey>,
+}
+
+#[derive(Clone)]
+enum Source {
+    Resolved(Result<()>),
+    Op(OpRef),
+}
+
+impl Event {
+    /// An event that has succeeded.
+    pub fn succeeded() -> Self {
+        Self::from_source(Source::Resolved(Ok(())))
+    }
+
+    /// An event that has failed.
+    pub fn failed(error: Error) -> Self {
+        Self::from_source(Source::Resolved(Err(error)))
+    }
+
+    /// An event that resolves after all of `events`, with the error of the first in the list that
+    /// failed. They may belong to any devices and clients.
+    #[track_caller]
+    pub fn join<'a>(events: impl IntoIterator<Item = &'a Event>) -> Self {
+        let at = Location::caller();
+        let events: Vec<_> = events.into_iter().collect();
+        let Some(OpRef { device, .. }) = events.iter().find_map(|event| event.op()) else {
+            let first_failed = events.into_iter().find(|event| event.dependency().is_some());
+            return first_failed.map_or_else(Self::succeeded, Self::clone);
+        };
+        let joined = device.with_dependencies(events, at, |inputs| device.with(|core| core.join(inputs, at)));
+        joined.map_or_else(Self::failed, |op| OpRef::adopt(device, op).into())
+    }
+
+    /// The result, if there is one yet. It never blocks.
+    pub fn query(&self) -> Option<Result<()>> {
+        match &self.source {
+            Source::Resolved(result) => Some(result.clone()),
+            Source::Op(op) => op.query(),
+        }
+    }
+
+    /// Blocks until the event resolves.
+    ///
+    /// Inside a callback, waiting on a pending event is `FailedPrecondition`.
+    #[track_caller]
+    pub fn wait(&self) -> Result<()> {
+        self.wait_at_most(None, Location::caller()).expect("only a deadline ends a wait early")
+    }
+
+    /// As [`Event::wait`], but gives `None` if the event is still pending after `timeout`.
+    #[track_caller]
+    #[must_use]
+    pub fn wait_timeout(&self, timeout: Duration) -> Option<Result<()>> {
+        self.wait_at_most(Some(timeout), Location::caller())
+    }
+
+    /// Calls `callback` once, with the result.
+    ///
+    /// A client's callbacks run one at a time, on a thread of their own. They may submit work and
+    /// drop buffers, but not wait for events; a panic in one affects nothing else. An event that
+    /// was born resolved belongs to no client, and calls back before this returns.
+    pub fn on_ready(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        let op = match &self.source {
+            Source::Resolved(result) => return run_callback(|| callback(result.clone())),
+            Source::Op(op) => op,
+        };
+        if let Err(forked) = op.device.runtime.process.check() {
+            return run_callback(|| callback(Err(forked)));
+        }
+        let listener = Listener::Callback(Box::new(callback));
+        _ = op.device.submit(|core| core.listen(op.id, listener));
+        op.device.runtime.expect_progress();
+    }
+
+    pub(crate) fn op(&self) -> Option<&OpRef> {
+        match &self.source {
+            Source::Op(op) => Some(op),
+            Source::Resolved(_) => None,
+        }
+    }
+
+    /// The event as its own device's state machine names it, unless it was born successful.
+    pub(crate) fn dependency(&self) -> Option<Dependency> {
+        match &self.source {
+            Source::Op(op) => Some(Dependency::Op(op.id)),
+            Source::Resolved(result) => result.clone().err().map(Dependency::Failed),
+        }
+    }
+
+    fn from_source(source: Source) -> Self {
+        Self { source, listening: None }
+    }
+
+    pub(crate) fn wait_at_most(&self, timeout: Option<Duration>, at: Caller) -> Option<Result<()>> {
+        let op = match &self.source {
+            Source::Resolved(result) => return Some(result.clone()),
+            Source::Op(op) => op,
+        };
+        if role::current() != Role::Caller {
+            return op.query().or_else(|| Some(Err(refuse_wait(op).at(at))));
+        }
+        // A deadline beyond the clock's range is no deadline.
+        op.block_until(timeout.and_then(|timeout| op.device.runtime.host.now().checked_add(timeout)))
+    }
+}
+
+fn refuse_wait(op: &OpRef) -> Error {
+    op.device.with(|core| core.describe(op.id)).map_or_else(
+        |forked| forked,
+        |(label, from)| {
+            let message = format!(
+                "a callback may not wait for the pending event {:?} from {}:{}; chain another callback instead",
+                label.as_str(),
+                from.file(),
+                from.line()
+            );
+            Error::new(ErrorKind::FailedPrecondition, message)
+        },
+    )
+}
+
+impl From<OpRef> for Event {
+    fn from(op: OpRef) -> Self {
+        Self::from_source(Source::Op(op))
+    }
+}
+
+impl Clone for Event {
+    fn clone(&self) -> Self {
+        Self::from_source(self.source.clone())
+    }
+}
+
+impl Future for Event {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { source, listening } = self.get_mut();
+        let op = match source {
+            Source::Resolved(result) => return Poll::Ready(result.clone()),
+            Source::Op(op) => op,
+        };
+        // Wakers are the user's code, so they are cloned and dropped outside the lock.
+        let mut listener = Some(Listener::Waker(context.waker().clone()));
+        let (result, _replaced) = op.device.submit(|core| {
+            let replaced = listening.take().and_then(|key| core.stop_listening(op.id, key));
+            let result = core.result(op.id);
+            *listening = listener.take_if(|_| result.is_none()).map(|listener| core.listen(op.id, listener));
+            (result, replaced)
+        })?;
+        if result.is_none() {
+            op.device.runtime.expect_progress();
+        }
+        result.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if let (Source::Op(op), Some(key)) = (&self.source, self.listening) {
+            drop(op.device.with(|core| core.stop_listening(op.id, key)));
+        }
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Not `query`: printing must not change a simulated schedule.
+        let result = match &self.source {
+            Source::Resolved(result) => Some(result.clone()),
+            Source::Op(op) => op.result(),
+        };
+        match result {
+            Some(result) => write!(f, "Event({result:?})"),
+            None => f.write_str("Event(pending)"),
+        }
+    }
+}
+
+impl Device {
+    /// An event that this device's state machine can depend on, with the outcome of `event`.
+    /// Another device's event arrives through the host, so that no two devices are locked at once.
+    pub(crate) fn import<'a>(&self, event: &'a Event, at: Caller) -> Cow<'a, Event> {
+        let Some(op) = event.op().filter(|op| op.device != *self) else { return Cow::Borrowed(event) };
+        if let Some(result) = op.result() {
+            return Cow::Owned(Event::from_source(Source::Resolved(result)));
+        }
+        let label = Label::Fixed("event of another device");
+        Cow::Owned(Hold::detached(self, Holder::Outside, label, at).map_or_else(
+            Event::failed,
+            |(hold, local)| {
+                let event = event.clone();
+                self.runtime.spawn(async move { hold.release(event.await) });
+                local
+            },
+        ))
+    }
+
+    /// Calls `body` with `events` as dependencies of this device, which are valid until it returns.
+    pub(crate) fn with_dependencies<'a, T>(
+        &self,
+        events: impl IntoIterator<Item = &'a Event>,
+        at: Caller,
+        body: impl FnOnce(&[Dependency]) -> T,
+    ) -> T {
+        let local: Vec<_> = events.into_iter().map(|event| self.import(event, at)).collect();
+        body(&local.iter().filter_map(|event| event.dependency()).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,139 @@
+//! A program made ready on one device.
+
+use std::sync::Arc;
+
+use crate::backend::{Action, KernelId, Matmul, MatmulId, ModuleId, Node};
+use crate::error::Caller;
+use crate::event::OpRef;
+use crate::plan::{Plan, Stage, Target};
+use crate::program::Program;
+use crate::runtime::Modules;
+use crate::{Buffer, Device, Event, ForeignMemory, Result, Shape};
+
+pub(crate) struct Loaded {
+    pub plan: Plan,
+    /// Its name in the device's graph cache.
+    pub key: usize,
+    pub constants: Option<Buffer>,
+    pub arena_name: Arc<str>,
+    /// Whether the host reads device values between its launches.
+    pub is_host_driven: bool,
+    _resources: Resources,
+}
+
+/// What the backend holds for a program. It is given back once the program's runs have ended.
+struct Resources {
+    device: Device,
+    location: Caller,
+    modules: Vec<ModuleId>,
+    matmuls: Vec<MatmulId>,
+    key: Option<usize>,
+}
+
+impl Loaded {
+    pub fn new(device: &Device, program: &Program, graphs: bool, at: Caller) -> Result<Arc<Self>> {
+        device.check_callable()?;
+        device.with(|core| core.check_alive())??;
+        let (state, runtime) = (device.state(), &device.runtime);
+        let description = device.description();
+        let mut plan = Plan::new(
+            program,
+            &Target {
+                device: description,
+                graphs,
+                conditional_nodes: description.capabilities.conditional_nodes
+                    && runtime.options.conditional_nodes,
+                custom_calls: &|name| runtime.custom_calls.lock().get(name).cloned(),
+            },
+        )?;
+        let _span = tracing::debug_span!("load", program = &*plan.name, %device).entered();
+
+        let mut held = Resources {
+            device: device.clone(),
+            location: at,
+            modules: Vec::new(),
+            matmuls: Vec::new(),
+            key: None,
+        };
+        for code in &plan.modules {
+            held.modules.push(Modules::acquire(&state.modules, &*state.backend, code)?);
+        }
+        let kernels = plan.kernels.iter().map(|kernel| {
+            let loaded = state.backend.load_kernel(held.modules[kernel.module], &kernel.name, &kernel.launch);
+            loaded.map_err(|error| error.context(format_args!("in the kernel {}", kernel.name)))
+        });
+        let kernels = kernels.collect::<Result<Vec<_>>>()?;
+        for matmul in &plan.matmuls {
+            // Any argument may be a view, which is less aligned than our own memory.
+            let alignment = matmul.alignment.min(ForeignMemory::ALIGNMENT);
+            held.matmuls.push(state.backend.prepare_matmul(&Matmul { alignment, ..*matmul })?);
+        }
+
+        let link = |node: &Node| linked(node, &kernels, &held.matmuls, description.capabilities.stand_ins);
+        let sections = plan.sections.iter().map(|section| section.nodes.iter().map(link).collect());
+        let sections = sections.collect::<Result<_>>()?;
+        let constants = upload_constants(device, &mut plan)?;
+        let key = *held.key.insert(state.graphs.lock().add_program(sections));
+        let is_host_driven = !plan.stages.iter().all(|stage| matches!(stage, Stage::Section(_)));
+        let arena_name = format!("temporaries of {}", plan.name).into();
+        Ok(Arc::new(Self { plan, key, constants, arena_name, is_host_driven, _resources: held }))
+    }
+
+    /// The sections of a program that is not host-driven, in order.
+    pub fn sections(&self) -> impl Iterator<Item = usize> {
+        self.plan
+            .stages
+            .iter()
+            .filter_map(|stage| if let Stage::Section(index) = stage { Some(*index) } else { None })
+    }
+}
+
+/// A template with the backend's own ids in it.
+fn linked(template: &Node, kernels: &[KernelId], matmuls: &[MatmulId], stand_ins: bool) -> Result<Node> {
+    let mut node = template.clone();
+    match &mut node.command.action {
+        Action::Launch(launch) => launch.kernel = kernels[launch.kernel.0 as usize],
+        Action::Matmul(matmul) => *matmul = matmuls[matmul.0 as usize],
+        Action::Custom { call, .. } => call.check_runs_on(stand_ins)?,
+        _ => {}
+    }
+    Ok(node)
+}
+
+fn upload_constants(device: &Device, plan: &mut Plan) -> Result<Option<Buffer>> {
+    let bytes = std::mem::take(&mut plan.constants);
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    let upload = device.memory().upload_as(&Shape::of_bytes(bytes.len()));
+    let buffer = upload.named(&format!("constants of {}", plan.name)).copy(&bytes)?;
+    // Poisoned constants would fail every run, so a failure must fail the load instead.
+    buffer.ready().op().and_then(|op| op.block_until(None)).transpose()?;
+    Ok(Some(buffer))
+}
+
+impl Drop for Resources {
+    fn drop(&mut self) {
+        let (modules, matmuls) = (std::mem::take(&mut self.modules), std::mem::take(&mut self.matmuls));
+        let (device, key) = (self.device.clone(), self.key);
+        // Ops keep their program until they are issued, so every run is in a queue by now.
+        let Ok(ended) = device.with(|core| core.after_marks(&core.tails(), "unload", self.location)) else {
+            return;
+        };
+        let ended = Event::from(OpRef::adopt(&device, ended));
+        self.device.runtime.spawn(async move {
+            _ = ended.await;
+            let state = device.state();
+            // SAFETY: every run has ended, and the graphs go before what they use.
+            unsafe {
+                let removed = key.map(|key| state.graphs.lock().remove_program(state, key));
+                drop(removed);
+                matmuls.into_iter().for_each(|matmul| state.backend.release_matmul(matmul));
+                for module in modules {
+                    let unused = state.modules.lock().release(module);
+                    unused.into_iter().for_each(|module| state.backend.unload_module(module));
+                }
+            }
+        });
+    }
+}

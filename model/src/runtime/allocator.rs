@@ -1,0 +1,197 @@
+//! Getting memory, and making room when there is none: free idle blocks, wait for pending frees,
+//! evict graphs, and only then fail.
+
+use std::alloc::Layout;
+use std::time::Duration;
+
+use super::{Device, DeviceState};
+use crate::backend::{ALIGNMENT, Heap};
+use crate::buffer::BufferRef;
+use crate::event::OpRef;
+use crate::state::{Allocation, Lane, NewBuffer, Reclaim, Reservation};
+use crate::{Error, ErrorKind, Event, LiveBuffer, MemoryKind, Result};
+
+enum Attempt {
+    Allocated(BufferRef),
+    /// Try again after this.
+    Await(OpRef),
+}
+
+fn host_layout(bytes: usize) -> Result<Layout> {
+    Layout::from_size_align(bytes, ALIGNMENT).map_err(|_| Error::invalid(format!("{bytes} bytes overflow")))
+}
+
+impl Device {
+    /// A buffer whose memory is idle, or at most in use on `lane`. It may wait for pending frees.
+    pub(crate) fn allocate(&self, new: NewBuffer<'_>, lane: Option<Lane>) -> Result<BufferRef> {
+        self.check_callable()?;
+        loop {
+            match self.try_allocate(new, lane)? {
+                Attempt::Allocated(buffer) => return Ok(buffer),
+                Attempt::Await(op) => _ = op.block_until(None),
+            }
+        }
+    }
+
+    /// As [`Device::allocate`], for a task.
+    pub(crate) async fn allocate_async(&self, new: NewBuffer<'_>) -> Result<BufferRef> {
+        loop {
+            match self.try_allocate(new, None)? {
+                Attempt::Allocated(buffer) => return Ok(buffer),
+                Attempt::Await(op) => _ = Event::from(op).await,
+            }
+        }
+    }
+
+    pub(super) async fn trim_cache(self, kind: MemoryKind) {
+        loop {
+            match self.with(|core| core.trim(kind)) {
+                Ok(Reclaim::Free(allocations)) => self.free(&allocations),
+                Ok(Reclaim::Await(op)) => _ = Event::from(OpRef::adopt(&self, op)).await,
+                _ => return,
+            }
+        }
+    }
+
+    /// Gives the backend all that can be had without waiting for more than launched graphs.
+    pub(crate) fn make_room_for_graph(&self) {
+        self.evict_graphs();
+        self.free_cached(MemoryKind::Device);
+        self.state().backend.trim();
+    }
+
+    pub(crate) fn free_cached(&self, kind: MemoryKind) {
+        self.free(&self.with(|core| core.evict_all(kind)).unwrap_or_default());
+    }
+
+    fn try_allocate(&self, new: NewBuffer<'_>, lane: Option<Lane>) -> Result<Attempt> {
+        let reserved = self.with(|core| core.check_alive().map(|()| core.reuse(new, lane)))??;
+        if let Some(buffer) = reserved {
+            return Ok(Attempt::Allocated(BufferRef::adopt(self, buffer)));
+        }
+        // A cached block may have become idle without anybody noticing.
+        self.poll_queues();
+
+        let retry = self.runtime.options.retry_out_of_memory;
+        let mut evicted_graphs = false;
+        loop {
+            let (short_by, generation, refusal) = match self.with(|core| core.reserve(new, lane))? {
+                Reservation::Reused(buffer) => return Ok(Attempt::Allocated(BufferRef::adopt(self, buffer))),
+                Reservation::Never => return Err(self.out_of_memory(new, None)),
+                Reservation::Short { by, generation } => (by, generation, None),
+                Reservation::Granted { bytes, generation } => match self.state().allocate(new.kind, bytes) {
+                    Ok(address) => {
+                        let buffer = self.with(|core| core.adopt(new, address, bytes))?;
+                        return Ok(Attempt::Allocated(BufferRef::adopt(self, buffer)));
+                    }
+                    Err(error) => {
+                        self.with(|core| core.cancel_reservation(new.kind, bytes))?;
+                        if error.kind() != ErrorKind::ResourceExhausted {
+                            return Err(error);
+                        } else if !retry {
+                            return Err(self.out_of_memory(new, Some(error)));
+                        }
+                        (bytes, generation, Some(error))
+                    }
+                },
+            };
+            tracing::debug!(bytes = new.len, kind = %new.kind, "making room for an allocation");
+            match self.with(|core| core.reclaim(new.kind, short_by, generation))? {
+                Reclaim::Free(allocations) => self.free(&allocations),
+                Reclaim::TryAgain => self.runtime.host.pause(Duration::ZERO, None),
+                Reclaim::Await(op) => {
+                    let op = OpRef::adopt(self, op);
+                    return if retry {
+                        Ok(Attempt::Await(op))
+                    } else {
+                        Err(self.out_of_memory(new, refusal))
+                    };
+                }
+                // Graphs are outside our limit, so they only matter when the backend itself is full.
+                Reclaim::Nothing if refusal.is_some() && !evicted_graphs => {
+                    evicted_graphs = true;
+                    if new.kind == MemoryKind::Device {
+                        self.make_room_for_graph();
+                    }
+                }
+                Reclaim::Nothing => return Err(self.out_of_memory(new, refusal)),
+            }
+        }
+    }
+
+    fn evict_graphs(&self) {
+        let state = self.state();
+        let graphs = state.graphs.lock().evict_all();
+        for graph in graphs {
+            for &queue in graph.launches.iter().filter_map(|mark| state.queues[mark.lane.index()].get()) {
+                // A fault ends the launches too, and the next poll reports it.
+                _ = state.backend.synchronize(queue);
+            }
+            // SAFETY: the queues that it was launched on have drained.
+            unsafe { graph.destroy(state) };
+        }
+    }
+
+    fn free(&self, allocations: &[Allocation]) {
+        // SAFETY: the state machine hands out only blocks that are idle and that it has forgotten.
+        allocations.iter().for_each(|&allocation| unsafe { self.state().free(allocation) });
+        _ = self.with(|core| core.freed(allocations));
+    }
+
+    #[cold]
+    fn out_of_memory(&self, new: NewBuffer<'_>, cause: Option<Error>) -> Error {
+        let (stats, live) = match self.with(|core| (core.memory_stats(new.kind), core.live_buffers(new.kind)))
+        {
+            Ok(accounts) => accounts,
+            Err(error) => return error,
+        };
+        let limit = if stats.bytes_limit == usize::MAX {
+            "no limit".into()
+        } else {
+            format!("{} allowed", stats.bytes_limit)
+        };
+        let mut message = format!(
+            "out of {} memory on device {}: {} bytes requested, {} live, {} pending free, {} cached, {limit}",
+            new.kind, self.index, new.len, stats.bytes_in_use, stats.bytes_pending_free, stats.bytes_cached,
+        );
+        if !live.is_empty() {
+            message += &format!("\nthe largest live buffers:{}", LiveBuffer::list(&live));
+        }
+        let error = Error::new(ErrorKind::ResourceExhausted, message);
+        cause.into_iter().fold(error, Error::caused_by)
+    }
+}
+
+impl DeviceState {
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<u64> {
+        if let Some(heap) = heap_of(kind) {
+            return self.backend.allocate(heap, bytes);
+        }
+        // SAFETY: empty buffers never get here, so the layout's size is not zero.
+        let pointer = unsafe { std::alloc::alloc_zeroed(host_layout(bytes)?) };
+        if pointer.is_null() {
+            return Err(Error::new(ErrorKind::ResourceExhausted, "the system has no more memory"));
+        }
+        Ok(pointer.expose_provenance() as u64)
+    }
+
+    /// # Safety
+    /// The allocation came from `allocate`, and nothing uses it any more.
+    pub(super) unsafe fn free(&self, Allocation { kind, address, bytes }: Allocation) {
+        if let Some(heap) = heap_of(kind) {
+            // SAFETY: the caller's promise.
+            unsafe { self.backend.free(heap, address) };
+        } else if let Ok(layout) = host_layout(bytes) {
+            // SAFETY: the caller's promise, and it was allocated with this layout.
+            unsafe { std::alloc::dealloc(std::ptr::with_exposed_provenance_mut(address as usize), layout) };
+        }
+    }
+}
+
+fn heap_of(kind: MemoryKind) -> Option<Heap> {
+    match kind {
+        MemoryKind::Device => Some(Heap::Device),
+        MemoryKind::PinnedHost => Some(Heap::PinnedHost),
+        MemoryKind::UnpinnedHost => None,
+    }
+}

@@ -1,0 +1,175 @@
+//! One device's lock, and what follows each use of it.
+
+use std::sync::{Arc, OnceLock};
+
+use super::fork::Process;
+use super::graphs::Graphs;
+use super::modules::Modules;
+use super::staging::Staging;
+use super::{Core, Runtime, run_callback};
+use crate::backend::{BackendDevice, QueueId};
+use crate::host::Progress;
+use crate::role::{self, Role};
+use crate::state::{Effect, Lane, Listener, Settings};
+use crate::sync::{Mutex, MutexGuard};
+use crate::{ClientOptions, Error, ErrorKind, Result};
+
+/// After this many steps, a caller leaves other threads' work to a background thread.
+const MOST_STEPS_PER_CALL: usize = 256;
+
+/// One GPU, real or simulated. Cheap to clone.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) index: usize,
+}
+
+/// No two of these locks are ever held at once.
+pub(crate) struct DeviceState {
+    pub backend: Arc<dyn BackendDevice>,
+    pub(super) core: Mutex<Core>,
+    pub graphs: Mutex<Graphs>,
+    pub modules: Mutex<Modules>,
+    pub staging: Staging,
+    /// The backend's queue for each lane, made on first use.
+    pub queues: Box<[OnceLock<QueueId>]>,
+    /// Whether the backend wants the `note_` calls.
+    pub checks: bool,
+}
+
+impl DeviceState {
+    pub(super) fn new(
+        index: usize,
+        backend: Arc<dyn BackendDevice>,
+        options: &ClientOptions,
+        process: Process,
+    ) -> Self {
+        let description = backend.description();
+        let device_limit = options.memory_limit.unwrap_or(usize::MAX).min(description.memory_bytes);
+        let host_limit = options.host_memory_limit.unwrap_or(usize::MAX);
+        let settings = Settings {
+            index,
+            max_in_flight: options.max_in_flight,
+            limits: [device_limit, host_limit, host_limit],
+            cache_bytes: options.cache_bytes,
+        };
+        Self {
+            core: Mutex::new(Core::new(&settings)),
+            graphs: Mutex::new(Graphs::new(options.graph_budget)),
+            modules: Mutex::new(Modules::default()),
+            staging: Staging::new(options.staging_bytes, process),
+            queues: (0..Lane::MAX).map(|_| OnceLock::new()).collect(),
+            checks: description.capabilities.checks,
+            backend,
+        }
+    }
+}
+
+impl Device {
+    pub(crate) fn new(runtime: Arc<Runtime>, index: usize) -> Self {
+        Self { runtime, index }
+    }
+
+    pub(crate) fn state(&self) -> &DeviceState {
+        &self.runtime.devices[self.index]
+    }
+
+    /// Refuses a call that would reach the backend from where that is not allowed.
+    pub(crate) fn check_callable(&self) -> Result<()> {
+        if role::current() == Role::CustomCall {
+            let message = "a custom call may not submit work to greenroom, or wait for it";
+            return Err(Error::new(ErrorKind::FailedPrecondition, message));
+        }
+        self.runtime.process.check()
+    }
+
+    /// Changes the state without calling the backend, so it never blocks. It fails only after a fork.
+    ///
+    /// `change` must not drop a handle or any value of the user's: both could need this lock.
+    pub(crate) fn with<T>(&self, change: impl FnOnce(&mut Core) -> T) -> Result<T> {
+        self.runtime.process.check()?;
+        let mut core = self.state().core.lock();
+        let value = change(&mut core);
+        self.unlock(core);
+        Ok(value)
+    }
+
+    /// As [`Device::with`], and then issues what can be issued, unless another thread is at it.
+    pub(crate) fn submit<T>(&self, change: impl FnOnce(&mut Core) -> T) -> Result<T> {
+        self.runtime.process.check()?;
+        let state = self.state();
+        let mut core = state.core.lock();
+        let value = change(&mut core);
+        let may_issue = core.can_step() && role::current() != Role::CustomCall;
+        let mut steps_left =
+            if self.runtime.progress == Progress::Inline { usize::MAX } else { MOST_STEPS_PER_CALL };
+        while may_issue
+            && steps_left > 0
+            && let Some(step) = core.next_step(state.checks)
+        {
+            steps_left -= 1;
+            drop(core);
+            let outcome = self.perform(step);
+            core = state.core.lock();
+            let job = outcome.report_to(&mut core);
+            // A job may hold the last handle to a program, so it is dropped outside the lock.
+            if !core.can_step() {
+                self.unlock(core);
+                drop(job);
+                return Ok(value);
+            }
+            drop(core);
+            drop(job);
+            core = state.core.lock();
+        }
+        self.unlock(core);
+        Ok(value)
+    }
+
+    /// Polls the queues that have a signal outstanding, and says whether anything came of it.
+    pub(crate) fn poll_queues(&self) -> bool {
+        let state = self.state();
+        let (lanes, mut advanced) = (state.core.lock().lanes_to_poll(), false);
+        for (lane, known) in lanes {
+            let Some(&queue) = state.queues[lane.index()].get() else { continue };
+            advanced |= match state.backend.completed(queue) {
+                Ok(completed) if completed <= known => continue,
+                Ok(completed) => self.submit(|core| core.observe(lane, completed)) == Ok(true),
+                Err(fault) => self.submit(|core| core.fail(fault)).is_ok(),
+            };
+        }
+        advanced
+    }
+
+    fn unlock(&self, mut core: MutexGuard<'_, Core>) {
+        let watch = self.runtime.progress != Progress::Inline && core.start_watching();
+        let effects = core.take_effects();
+        drop(core);
+        if watch {
+            let device = self.clone();
+            self.runtime.pollers.push(move || device.watch());
+        }
+        if !effects.is_empty() {
+            self.carry_out(effects);
+        }
+    }
+
+    #[inline(never)]
+    fn carry_out(&self, effects: Vec<Effect>) {
+        let mut expected = false;
+        for effect in effects {
+            match effect {
+                Effect::Notify(Listener::Waker(waker), _) => run_callback(|| waker.wake()),
+                Effect::Notify(Listener::Callback(callback), result) => {
+                    self.runtime.call_back(|| callback(result))
+                }
+                Effect::Discard(value) => drop(value),
+                Effect::Expect => expected = true,
+                Effect::Trim(kind) => self.runtime.spawn(self.clone().trim_cache(kind)),
+            }
+        }
+        if expected {
+            self.runtime.expect_progress();
+        }
+    }
+}

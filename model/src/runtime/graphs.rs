@@ -1,0 +1,253 @@
+//! The graph cache: one graph for each section of each program, patched in place, within a budget.
+
+use slab::Slab;
+
+use super::DeviceState;
+use crate::Result;
+use crate::backend::{GraphId, Node, Origin, QueueId, Update};
+use crate::plan::Section;
+use crate::state::{Mark, Marks};
+
+/// What the graph cache has done, for one executable or for a whole device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GraphStats {
+    /// Graphs launched.
+    pub launches: u64,
+    /// Launches that found their graph ready, and changed nothing.
+    pub hits: u64,
+    /// Launches that patched their graph in place.
+    pub patches: u64,
+    /// The commands that those patches changed.
+    pub updated_commands: u64,
+    /// Graphs instantiated, the first time or again.
+    pub builds: u64,
+    /// The builds that were not a graph's first: after an eviction, or a patch that did not take.
+    pub rebuilds: u64,
+    /// Graphs given up to stay within the budget, or to make room in memory.
+    pub evictions: u64,
+    /// The graphs that the cache holds now.
+    pub cached: u64,
+    /// Commands that were submitted one by one, outside any graph.
+    pub eager_commands: u64,
+}
+
+pub(crate) struct Graphs {
+    budget: usize,
+    programs: Slab<Instance>,
+    /// The program and section of each cached graph.
+    resident: Vec<(usize, usize)>,
+    /// Graphs that are out of the cache, and may still be running.
+    retiring: Vec<Graph>,
+    clock: u64,
+    changed: Vec<u32>,
+    pub totals: GraphStats,
+}
+
+struct Instance {
+    sections: Vec<Bindings>,
+    stats: GraphStats,
+}
+
+/// A section's commands, as they were last bound.
+struct Bindings {
+    nodes: Vec<Node>,
+    slots: Option<Vec<u64>>,
+    /// If there is a graph, it holds exactly `nodes`.
+    graph: Option<Graph>,
+    ever_built: bool,
+}
+
+pub(crate) struct Graph {
+    id: GraphId,
+    last_used: u64,
+    pub launches: Marks,
+}
+
+pub(super) struct Run<'a> {
+    pub program: usize,
+    pub section: usize,
+    pub template: &'a Section,
+    pub slots: &'a [u64],
+    pub queue: QueueId,
+    pub mark: Mark,
+    pub origin: Origin<'a>,
+}
+
+impl Graphs {
+    pub fn new(budget: usize) -> Self {
+        let (resident, retiring, changed) = Default::default();
+        Self {
+            budget,
+            programs: Slab::new(),
+            resident,
+            retiring,
+            clock: 0,
+            changed,
+            totals: GraphStats::default(),
+        }
+    }
+
+    /// Takes in a program's commands, and gives the key that names it here.
+    pub fn add_program(&mut self, sections: Vec<Vec<Node>>) -> usize {
+        let unbound = |nodes| Bindings { nodes, slots: None, graph: None, ever_built: false };
+        self.programs.insert(Instance {
+            sections: sections.into_iter().map(unbound).collect(),
+            stats: GraphStats::default(),
+        })
+    }
+
+    /// Forgets a program, and destroys its graphs. It gives back the program's commands, which may
+    /// hold the user's functions, to be dropped outside the lock.
+    ///
+    /// # Safety
+    /// Every run of the program has ended.
+    #[must_use]
+    pub unsafe fn remove_program(&mut self, device: &DeviceState, program: usize) -> impl Send + use<> {
+        let mut removed = self.programs.remove(program);
+        self.resident.retain(|&(owner, _)| owner != program);
+        self.totals.cached -= removed.stats.cached;
+        for graph in removed.sections.iter_mut().filter_map(|section| section.graph.take()) {
+            // SAFETY: the caller says that its launches have ended.
+            unsafe { graph.destroy(device) };
+        }
+        self.sweep(device);
+        removed.sections
+    }
+
+    pub fn stats(&self, program: usize) -> GraphStats {
+        self.programs[program].stats
+    }
+
+    /// Evicts everything, and hands over every graph that is out of the cache.
+    pub fn evict_all(&mut self) -> Vec<Graph> {
+        while self.evict_oldest() {}
+        std::mem::take(&mut self.retiring)
+    }
+
+    /// Adds a section to a queue, with these slots.
+    ///
+    /// # Safety
+    /// As for [`crate::backend::BackendDevice::submit`], for the commands once they are bound.
+    pub(super) unsafe fn run(&mut self, device: &DeviceState, run: &Run<'_>) -> Result<()> {
+        let bindings = &mut self.programs[run.program].sections[run.section];
+        self.changed.clear();
+        run.template.bind(&mut bindings.nodes, bindings.slots.as_deref(), run.slots, &mut self.changed);
+        run.slots.clone_into(bindings.slots.get_or_insert_default());
+
+        if !run.template.is_graph {
+            for node in &bindings.nodes {
+                let origin =
+                    Origin { label: &node.label, location: node.location.unwrap_or(run.origin.location) };
+                // SAFETY: the caller's promise.
+                unsafe { device.backend.submit(run.queue, &node.command, origin) }
+                    .map_err(|error| error.context(format_args!("in {}", node.label)))?;
+            }
+            let count = bindings.nodes.len() as u64;
+            self.count(run.program, |stats| stats.eager_commands += count);
+            return Ok(());
+        }
+
+        if !self.patch(device, run)? {
+            self.build(device, run)?;
+        }
+        self.clock += 1;
+        let graph =
+            self.programs[run.program].sections[run.section].graph.as_mut().expect("it was patched or built");
+        graph.last_used = self.clock;
+        graph.launches.advance(run.mark);
+        // SAFETY: the caller's promise, and the graph holds exactly the bound commands.
+        unsafe { device.backend.launch_graph(run.queue, graph.id, run.origin) }?;
+        self.count(run.program, |stats| stats.launches += 1);
+        if !self.retiring.is_empty() {
+            self.sweep(device);
+        }
+        Ok(())
+    }
+
+    /// Brings the cached graph up to date, and says whether there is such a graph now.
+    fn patch(&mut self, device: &DeviceState, run: &Run<'_>) -> Result<bool> {
+        let bindings = &self.programs[run.program].sections[run.section];
+        let Some(graph) = &bindings.graph else { return Ok(false) };
+        let changed = self.changed.len() as u64;
+        if changed == 0 {
+            self.count(run.program, |stats| stats.hits += 1);
+            return Ok(true);
+        }
+        let update = device.backend.update_graph(graph.id, &bindings.nodes, &self.changed);
+        if update == Ok(Update::Applied) {
+            self.count(run.program, |stats| {
+                stats.patches += 1;
+                stats.updated_commands += changed;
+            });
+            return Ok(true);
+        }
+        // Nobody knows which addresses it holds now, so it must never run again.
+        self.retire(run.program, run.section);
+        update.map(|_| false).map_err(|error| error.context("while updating a graph"))
+    }
+
+    fn build(&mut self, device: &DeviceState, run: &Run<'_>) -> Result<()> {
+        let _span = tracing::debug_span!("build_graph", program = run.origin.label).entered();
+        while self.resident.len() >= self.budget && self.evict_oldest() {}
+        self.sweep(device);
+        let bindings = &mut self.programs[run.program].sections[run.section];
+        let id = device
+            .backend
+            .build_graph(&bindings.nodes)
+            .map_err(|error| error.context("while building a graph"))?;
+        bindings.graph = Some(Graph { id, last_used: 0, launches: Marks::default() });
+        let again = std::mem::replace(&mut bindings.ever_built, true);
+        self.resident.push((run.program, run.section));
+        self.count(run.program, |stats| {
+            stats.builds += 1;
+            stats.rebuilds += u64::from(again);
+            stats.cached += 1;
+        });
+        Ok(())
+    }
+
+    fn evict_oldest(&mut self) -> bool {
+        let last_used = |&(program, section): &(usize, usize)| {
+            self.programs[program].sections[section].graph.as_ref().map(|graph| graph.last_used)
+        };
+        let Some((program, section)) = self.resident.iter().copied().min_by_key(last_used) else {
+            return false;
+        };
+        self.retire(program, section);
+        self.count(program, |stats| stats.evictions += 1);
+        true
+    }
+
+    fn retire(&mut self, program: usize, section: usize) {
+        self.retiring.extend(self.programs[program].sections[section].graph.take());
+        self.resident.retain(|&entry| entry != (program, section));
+        self.count(program, |stats| stats.cached -= 1);
+    }
+
+    /// Destroys the retired graphs whose launches have ended.
+    fn sweep(&mut self, device: &DeviceState) {
+        let has_ended = |mark: Mark| {
+            let queue = device.queues[mark.lane.index()].get();
+            queue.is_none_or(|&queue| device.backend.completed(queue).is_ok_and(|seq| seq >= mark.seq))
+        };
+        for graph in self.retiring.extract_if(.., |graph| graph.launches.iter().all(has_ended)) {
+            // SAFETY: its queues have passed its last launches.
+            unsafe { graph.destroy(device) };
+        }
+    }
+
+    fn count(&mut self, program: usize, change: impl Fn(&mut GraphStats)) {
+        change(&mut self.programs[program].stats);
+        change(&mut self.totals);
+    }
+}
+
+impl Graph {
+    /// # Safety
+    /// All its launches have ended.
+    pub unsafe fn destroy(self, device: &DeviceState) {
+        // SAFETY: the caller's promise.
+        unsafe { device.backend.destroy_graph(self.id) };
+    }
+}

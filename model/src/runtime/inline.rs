@@ -1,0 +1,104 @@
+//! Progress without background threads, which is what lets a seed replay a run.
+//!
+//! Work stays pending for as long as nobody could tell. A wait drives every device and task until
+//! its own event resolves. A call after which the user expects something to happen by itself, such
+//! as adding a callback, *settles*: it runs everything that can run.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::{Core, Runtime};
+use crate::host::Progress;
+use crate::role::{self, Role};
+use crate::sync::atomic::Ordering;
+use crate::sync::per_thread;
+
+/// A device that stays still for this many pauses is held back on purpose, perhaps until this very
+/// thread lets it go. A background thread then takes over.
+const MOST_QUIET_PAUSES: usize = 20_000;
+
+per_thread! {
+    /// The runtimes that this thread is in a turn of.
+    #[allow(clippy::missing_const_for_thread_local)]
+    static DRIVEN: RefCell<Vec<*const Runtime>> = RefCell::new(Vec::new());
+}
+
+impl Runtime {
+    /// Makes sure that everything that can run will run, without any further call.
+    pub fn expect_progress(self: &Arc<Self>) {
+        if self.progress != Progress::Inline || !self.process.is_current() {
+            return;
+        }
+        match (self.is_driven_here(), role::current()) {
+            // Whoever needs this task's result is driving it, or will.
+            (true, Role::Task) => {}
+            (true, _) | (_, Role::CustomCall) => self.settle_wanted.store(true, Ordering::SeqCst),
+            (false, _) => self.settle(MOST_QUIET_PAUSES),
+        }
+    }
+
+    /// Whether anything will happen without a further call.
+    pub fn is_busy(&self) -> bool {
+        // Work passes between tasks and devices, and could slip between just two looks.
+        self.tasks.is_busy() || self.has_device_work() || self.tasks.is_busy()
+    }
+
+    pub(super) fn is_driven_here(&self) -> bool {
+        DRIVEN.try_with(|driven| driven.borrow().contains(&std::ptr::from_ref(self))).unwrap_or(false)
+    }
+
+    pub(super) fn turn_inline(self: &Arc<Self>) -> bool {
+        let advanced = self.drive(|| self.step());
+        if !self.is_driven_here() && (self.settle_wanted.load(Ordering::SeqCst) || self.is_orphaned()) {
+            self.settle(MOST_QUIET_PAUSES);
+        }
+        advanced
+    }
+
+    fn settle(self: &Arc<Self>, most_quiet_pauses: usize) {
+        let mut quiet = (0, self.host.now());
+        loop {
+            self.settle_wanted.store(false, Ordering::SeqCst);
+            while self.tasks.has_queued() || self.has_device_work() {
+                if self.drive(|| self.step()) {
+                    quiet = (0, self.host.now());
+                } else if quiet.0 == most_quiet_pauses {
+                    let runtime = self.clone();
+                    return self.pollers.push(move || runtime.settle(usize::MAX));
+                } else {
+                    quiet.0 += 1;
+                    self.drive(|| self.host.pause(self.host.now().saturating_sub(quiet.1), None));
+                }
+            }
+            // A task that another thread is running could be waiting for this thread, so that
+            // thread is asked to finish the job instead of being waited for.
+            if self.tasks.is_running() {
+                self.settle_wanted.store(true, Ordering::SeqCst);
+                if self.tasks.is_running() {
+                    return;
+                }
+            } else if !self.is_busy() && !self.settle_wanted.load(Ordering::SeqCst) {
+                return;
+            }
+        }
+    }
+
+    fn step(self: &Arc<Self>) -> bool {
+        let mut advanced = self.tasks.run_one();
+        for device in self.devices() {
+            advanced |= device.submit(Core::want_progress).is_ok() && device.poll_queues();
+        }
+        advanced
+    }
+
+    fn has_device_work(&self) -> bool {
+        self.devices.iter().any(|device| device.core.lock().is_busy())
+    }
+
+    fn drive<T>(&self, body: impl FnOnce() -> T) -> T {
+        _ = DRIVEN.try_with(|driven| driven.borrow_mut().push(self));
+        let value = body();
+        _ = DRIVEN.try_with(|driven| driven.borrow_mut().pop());
+        value
+    }
+}

@@ -1,0 +1,152 @@
+//! Carrying out the state machine's steps as backend calls.
+
+use std::sync::Arc;
+
+use super::graphs::Run;
+use super::{Core, Device};
+use crate::backend::{Command, ForeignStream, Origin, QueueId};
+use crate::execute::Loaded;
+use crate::state::{Bound, Issue, Lane, Mark, OpId, Step};
+use crate::{ErrorKind, Result};
+
+/// A device op's work. Its addresses are the op's slots.
+pub(crate) enum Job {
+    /// Only a place in a queue.
+    Nothing,
+    /// From slot 0 to slot 1.
+    Copy { len: usize, label: &'static str },
+    /// One section of a program, or all of them in order.
+    Run { program: Arc<Loaded>, section: Option<usize> },
+    /// The submitter keeps the stream alive until this has been issued.
+    AwaitStream(ForeignStream),
+}
+
+pub(super) enum Outcome {
+    Stepped { ordering: Result<()>, issued: Option<(OpId, Result<()>)>, job: Option<Job> },
+    Abandoned,
+}
+
+impl Outcome {
+    /// Gives back the job, to be dropped outside the lock.
+    pub fn report_to(self, core: &mut Core) -> Option<Job> {
+        match self {
+            Self::Stepped { ordering, issued, job } => {
+                core.finish_step(ordering, issued);
+                job
+            }
+            Self::Abandoned => {
+                core.finish_abandoning();
+                None
+            }
+        }
+    }
+}
+
+impl Device {
+    pub(super) fn perform(&self, step: Step<Job>) -> Outcome {
+        match step {
+            Step::Signal(mark) => Outcome::Stepped { ordering: self.signal(mark), issued: None, job: None },
+            Step::Issue(issue) => {
+                let queue = self.order(&issue);
+                let result = match (&queue, &issue.job) {
+                    (Ok(queue), Some(job)) if !issue.skipped => self.run(*queue, job, &issue),
+                    _ => Ok(()),
+                };
+                Outcome::Stepped {
+                    ordering: queue.map(drop),
+                    issued: Some((issue.op, result)),
+                    job: issue.job,
+                }
+            }
+            Step::Abandon => {
+                tracing::error!(device = self.index, "the device is lost");
+                self.state().synchronize();
+                Outcome::Abandoned
+            }
+        }
+    }
+
+    /// The backend's queue for a lane. Only the issuing thread calls this before a lane's first op.
+    pub(crate) fn queue_id(&self, lane: Lane) -> Result<QueueId> {
+        let slot = &self.state().queues[lane.index()];
+        if let Some(&queue) = slot.get() {
+            return Ok(queue);
+        }
+        let queue = self.state().backend.create_queue(Lane::NAMES[lane.index()], 0)?;
+        Ok(*slot.get_or_init(|| queue))
+    }
+
+    /// Tells a checking backend of the buffers that begin here.
+    pub(crate) fn note_new_buffers(&self, queue: Option<QueueId>, bound: &Bound) {
+        for (region, name, location) in &bound.new_buffers {
+            self.state().backend.note_new_buffer(queue, *region, Origin { label: name.as_str(), location });
+        }
+    }
+
+    fn signal(&self, mark: Mark) -> Result<()> {
+        self.state().backend.signal(self.queue_id(mark.lane)?, mark.seq)
+    }
+
+    fn order(&self, issue: &Issue<Job>) -> Result<QueueId> {
+        let queue = self.queue_id(issue.mark.lane)?;
+        issue.signals.iter().try_for_each(|&mark| self.signal(mark))?;
+        for wait in &issue.waits {
+            self.state().backend.wait(queue, self.queue_id(wait.lane)?, wait.seq)?;
+        }
+        Ok(queue)
+    }
+
+    fn run(&self, queue: QueueId, job: &Job, issue: &Issue<Job>) -> Result<()> {
+        let (backend, values, location) = (&self.state().backend, &issue.bound.values, issue.location);
+        self.note_new_buffers(Some(queue), &issue.bound);
+        match job {
+            Job::Nothing | Job::Copy { len: 0, .. } => Ok(()),
+            Job::Copy { len, label } => {
+                let copy = Command::copy(values[0], values[1], *len);
+                // SAFETY: the op keeps both sides until its queue passes it, and was ordered
+                // after their conflicting uses.
+                unsafe { backend.submit(queue, &copy, Origin { label, location }) }
+            }
+            // SAFETY: the submitter vouched for the stream, and is still waiting for this call.
+            Job::AwaitStream(stream) => unsafe { backend.wait_for_stream(queue, *stream) },
+            Job::Run { program, section: Some(section) } => self.run_section(queue, program, *section, issue),
+            Job::Run { program, section: None } => {
+                program.sections().try_for_each(|section| self.run_section(queue, program, section, issue))
+            }
+        }
+    }
+
+    fn run_section(
+        &self,
+        queue: QueueId,
+        program: &Loaded,
+        section: usize,
+        issue: &Issue<Job>,
+    ) -> Result<()> {
+        let state = self.state();
+        let run = Run {
+            program: program.key,
+            section,
+            template: &program.plan.sections[section],
+            slots: &issue.bound.values,
+            queue,
+            mark: issue.mark,
+            origin: Origin { label: &program.plan.name, location: issue.location },
+        };
+        // SAFETY: the op keeps the memory of every slot, and was ordered after its conflicting
+        // uses. Whoever built the program vouched that its steps stay within what they declare.
+        let launch = || unsafe { state.graphs.lock().run(state, &run) };
+        match launch() {
+            // A graph that failed has queued nothing, so it is safe to try again.
+            Err(error)
+                if error.kind() == ErrorKind::ResourceExhausted
+                    && run.template.is_graph
+                    && self.runtime.options.retry_out_of_memory =>
+            {
+                self.make_room_for_graph();
+                launch()
+            }
+            result => result,
+        }
+    }
+}

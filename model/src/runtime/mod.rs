@@ -1,0 +1,113 @@
+//! The shell around the state machine: its lock, the backend calls that it asks for, and the
+//! threads that keep it moving.
+
+mod allocator;
+mod device;
+mod fork;
+mod graphs;
+mod inline;
+mod issuer;
+mod modules;
+mod pool;
+mod staging;
+mod task;
+mod teardown;
+mod wait;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use device::Device;
+pub(crate) use device::DeviceState;
+pub use graphs::GraphStats;
+pub(crate) use issuer::Job;
+pub(crate) use modules::Modules;
+use pool::Pool;
+pub(crate) use staging::{CHUNK_BYTES, Chunk, Direction, Staging};
+
+use crate::backend::{Backend, CustomCall};
+use crate::host::{Host, Progress};
+use crate::role::{self, Role};
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use crate::{ClientOptions, Error, ErrorKind, Result};
+
+pub(crate) type Core = crate::state::Core<Job>;
+
+/// Everything that a client's handles share. It is torn down when the last of them is gone.
+pub(crate) struct Runtime {
+    pub backend: Arc<dyn Backend>,
+    pub host: Arc<dyn Host>,
+    pub options: ClientOptions,
+    pub devices: Vec<DeviceState>,
+    pub custom_calls: Mutex<HashMap<String, CustomCall>>,
+    /// The live [`crate::Client`] values.
+    pub clients: AtomicUsize,
+    pub progress: Progress,
+    pub process: fork::Process,
+    /// With inline progress: whoever stops driving must first run all that can run.
+    settle_wanted: AtomicBool,
+    pollers: Pool,
+    tasks: Pool,
+    /// One thread, apart from the others, so that callbacks keep their order and hold up nothing else.
+    callbacks: Pool,
+}
+
+impl Runtime {
+    pub fn new(backend: Arc<dyn Backend>, options: ClientOptions) -> Result<Arc<Self>> {
+        options.check()?;
+        let host = backend.host();
+        let process = fork::Process::current();
+        let devices = backend.devices().into_iter().enumerate();
+        let devices: Vec<_> =
+            devices.map(|(index, device)| DeviceState::new(index, device, &options, process)).collect();
+        if devices.is_empty() {
+            let message = format!("the {} backend has no devices", backend.platform_name());
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        let progress = host.progress();
+        let workers = match progress {
+            Progress::Background { workers } => workers.max(1),
+            Progress::Inline => 0,
+        };
+        Ok(Arc::new(Self {
+            pollers: Pool::new(host.clone(), "greenroom-poll", devices.len()),
+            tasks: Pool::new(host.clone(), "greenroom-copy", workers),
+            callbacks: Pool::new(host.clone(), "greenroom-call", 1),
+            settle_wanted: AtomicBool::new(false),
+            clients: AtomicUsize::new(0),
+            custom_calls: Mutex::new(HashMap::new()),
+            backend,
+            host,
+            options,
+            devices,
+            progress,
+            process,
+        }))
+    }
+
+    pub fn devices(self: &Arc<Self>) -> impl Iterator<Item = Device> {
+        (0..self.devices.len()).map(|index| Device::new(self.clone(), index))
+    }
+
+    /// Runs the user's code on the callback thread.
+    pub fn call_back(&self, callback: impl FnOnce() + Send + 'static) {
+        if self.process.is_current() {
+            self.callbacks.push(|| run_callback(callback));
+        } else {
+            run_callback(callback);
+        }
+    }
+
+    /// Whether no `Client` is left to drive or shut down this runtime.
+    fn is_orphaned(&self) -> bool {
+        self.clients.load(Ordering::SeqCst) == 0
+    }
+}
+
+/// Runs the user's code here and now, such that a panic in it affects nothing else.
+pub(crate) fn run_callback(callback: impl FnOnce()) {
+    if let Err(error) = role::run_user_code(Role::Callback, callback) {
+        tracing::error!(%error);
+    }
+}

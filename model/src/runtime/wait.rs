@@ -1,0 +1,142 @@
+//! Waiting. A waiter polls for itself while its work is on the device, because a hand-off between
+//! threads costs more than most kernels, and sleeps while that work is parked.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use super::{Core, Device};
+use crate::Result;
+use crate::event::OpRef;
+use crate::host::{Parker, Progress};
+use crate::state::{Listener, Mark, Status};
+
+/// How long a waiter polls for parked work before it leaves that to a background thread.
+const POLL_PARKED_FOR: Duration = Duration::from_micros(100);
+
+struct Unpark(Arc<dyn Parker>);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Paces a polling loop by how long it has seen nothing happen.
+struct Backoff<'a> {
+    device: &'a Device,
+    quiet_since: Option<Duration>,
+}
+
+impl<'a> Backoff<'a> {
+    fn new(device: &'a Device) -> Self {
+        Self { device, quiet_since: None }
+    }
+
+    fn after_turn(&mut self, advanced: bool, deadline: Option<Duration>) {
+        if advanced {
+            self.quiet_since = None;
+        } else {
+            let waited = self.waited();
+            self.device.runtime.host.pause(waited, deadline);
+        }
+    }
+
+    fn waited(&mut self) -> Duration {
+        let now = self.device.runtime.host.now();
+        now.saturating_sub(*self.quiet_since.get_or_insert(now))
+    }
+}
+
+impl Device {
+    /// Moves things on once without blocking, and says whether anything happened.
+    pub(crate) fn turn(&self) -> bool {
+        match self.runtime.progress {
+            Progress::Inline => self.runtime.turn_inline(),
+            Progress::Background { .. } => self.submit(Core::want_progress).is_ok() && self.poll_queues(),
+        }
+    }
+
+    /// Polls until `check` gives a value.
+    pub(crate) fn poll_until<T>(&self, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let mut backoff = Backoff::new(self);
+        loop {
+            if let Some(value) = check()? {
+                return Ok(value);
+            }
+            backoff.after_turn(self.turn(), None);
+        }
+    }
+
+    /// The job of a background thread: polls for as long as somebody depends on it.
+    pub(super) fn watch(&self) {
+        _ = self.poll_until(|| self.with(|core| (!core.keep_watching()).then_some(())));
+    }
+}
+
+impl OpRef {
+    /// The op's result, after one look at the device.
+    pub(crate) fn query(&self) -> Option<Result<()>> {
+        let device = &self.device;
+        if device.check_callable().is_ok()
+            && !matches!(device.submit(|core| core.attend(self.id)), Ok(Status::Resolved(_)))
+        {
+            if device.runtime.progress != Progress::Inline {
+                device.poll_queues();
+            } else if !device.runtime.turn_inline() {
+                // A simulated device moves only when asked, and the caller may be spinning on this.
+                let host = &device.runtime.host;
+                host.pause(Duration::ZERO, Some(host.now() + Duration::from_millis(1)));
+            }
+        }
+        self.result()
+    }
+
+    /// The op's result, or `None` at the deadline.
+    pub(crate) fn block_until(&self, deadline: Option<Duration>) -> Option<Result<()>> {
+        let (device, runtime) = (&self.device, &self.device.runtime);
+        let inline = runtime.progress == Progress::Inline;
+        let mut backoff = Backoff::new(device);
+        let mut expired = false;
+        loop {
+            let parked = match device.submit(|core| core.attend(self.id)) {
+                Ok(Status::Resolved(result)) => return Some(result),
+                Err(forked) => return Some(Err(forked)),
+                Ok(_) if expired => return None,
+                Ok(status) => !matches!(status, Status::Queued),
+            };
+            expired = deadline.is_some_and(|deadline| runtime.host.now() >= deadline);
+            let advanced = if inline { runtime.turn_inline() } else { device.poll_queues() };
+            if expired {
+                continue;
+            }
+            let mut worth_polling = || match inline {
+                true => runtime.is_busy(),
+                false => backoff.waited() < POLL_PARKED_FOR && device.with(|core| core.is_busy()) == Ok(true),
+            };
+            if parked && !advanced && !worth_polling() {
+                self.sleep(deadline);
+            } else {
+                backoff.after_turn(advanced, deadline);
+            }
+        }
+    }
+
+    /// Waits until the backend has been given a signal that follows the op. `None` means that the
+    /// op has already succeeded.
+    pub(crate) fn await_signal(&self) -> Result<Option<Mark>> {
+        let device = &self.device;
+        let ask = || device.submit(|core| core.signal_after(self.id));
+        // The first answer comes before the issuing that it sets off, so ask again before pausing.
+        device.poll_until(|| ask()?.map_or_else(ask, |signal| Ok(Some(signal))))?
+    }
+
+    fn sleep(&self, deadline: Option<Duration>) {
+        let parker = self.device.runtime.host.parker();
+        let listener = Listener::Waker(Waker::from(Arc::new(Unpark(parker.clone()))));
+        if let Ok(key) = self.device.with(|core| core.listen(self.id, listener)) {
+            parker.park(deadline);
+            drop(self.device.with(|core| core.stop_listening(self.id, key)));
+        }
+    }
+}

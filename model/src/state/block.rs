@@ -1,0 +1,188 @@
+//! Blocks of memory, and the order of the ops that use them.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::op::{Kind, Stage};
+use super::{Core, Dependency, Effect, Label, Listener, Marks, MemoryKind, OpId};
+use crate::error::Caller;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct BlockId(pub u32);
+
+impl BlockId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Whose memory a block is.
+pub(crate) enum Backing {
+    /// Nobody's: the buffer is empty, was born poisoned, or is not allocated yet.
+    Nothing,
+    /// Ours, with its rounded size.
+    Allocated(usize),
+    /// The user's, until this value is dropped.
+    Foreign(Box<dyn Send>),
+}
+
+pub(super) struct Block {
+    pub kind: MemoryKind,
+    pub backing: Backing,
+    pub address: u64,
+    pub len: usize,
+    pub read_only: bool,
+    /// The live buffers and external references.
+    pub owners: usize,
+    /// The ops that will touch it and that `marks` does not cover yet.
+    pub users: usize,
+    /// The last op that wrote it.
+    pub definition: Option<OpId>,
+    /// Its last use in each queue.
+    pub marks: Marks,
+    /// Reads since `definition` that had no place in a queue when they were accepted.
+    pub parked_reads: SmallVec<[OpId; 2]>,
+    pub name: Option<Arc<str>>,
+    pub location: Caller,
+}
+
+impl Block {
+    pub fn is_known_to_backend(&self) -> bool {
+        self.allocated_bytes() > 0 && self.kind != MemoryKind::UnpinnedHost
+    }
+
+    pub fn allocated_bytes(&self) -> usize {
+        if let Backing::Allocated(bytes) = self.backing { bytes } else { 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Read,
+    Write,
+    /// The first write of a new buffer.
+    Define,
+    /// Ordered like a write, on behalf of another library, and recorded like a read.
+    Exclude,
+    /// No access: the op only keeps the memory from being reused.
+    Keep,
+}
+
+impl Mode {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::Define)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Use {
+    pub block: BlockId,
+    pub mode: Mode,
+    pub slot: u32,
+}
+
+impl<J: Send + 'static> Core<J> {
+    /// Orders `op` after the uses of a block that conflict with `mode`.
+    pub(super) fn order_on_block(&mut self, op: OpId, block: BlockId, mode: Mode) {
+        if let Some(definition) = self.blocks[block.index()].definition {
+            self.need(op, &Dependency::Op(definition));
+        }
+        if mode != Mode::Read {
+            self.order_after_reads(op, block);
+        }
+    }
+
+    pub(super) fn order_after_reads(&mut self, op: OpId, block: BlockId) {
+        let marks = self.blocks[block.index()].marks.clone();
+        self.order_after_marks(op, &marks);
+        for index in 0..self.blocks[block.index()].parked_reads.len() {
+            self.order_after(op, self.blocks[block.index()].parked_reads[index]);
+        }
+    }
+
+    /// Makes later uses of a block come after `op`, and keeps the block for it.
+    pub(super) fn add_use(&mut self, op: OpId, block: BlockId, mode: Mode, slot: usize) {
+        self.ops[op.index()].uses.push(Use { block, mode, slot: slot as u32 });
+        self.blocks[block.index()].users += 1;
+        if mode.writes() {
+            // The write is ordered after all earlier uses, so it stands for them from now on.
+            self.forget_history(block);
+            self.blocks[block.index()].definition = Some(self.retain_op(op));
+        }
+    }
+
+    pub(super) fn note_parked_reads(&mut self, op: OpId) {
+        for index in 0..self.ops[op.index()].uses.len() {
+            let Use { block, mode: Mode::Read | Mode::Exclude, .. } = self.ops[op.index()].uses[index] else {
+                continue;
+            };
+            let reads = &self.blocks[block.index()].parked_reads;
+            if reads.len() == reads.capacity() {
+                self.prune_parked_reads(block);
+            }
+            self.retain_op(op);
+            self.blocks[block.index()].parked_reads.push(op);
+        }
+    }
+
+    /// Drops the reads that `marks` now covers. Leaving as much room again keeps this amortised.
+    fn prune_parked_reads(&mut self, block: BlockId) {
+        let mut reads = std::mem::take(&mut self.blocks[block.index()].parked_reads);
+        reads.retain(|&mut read| {
+            let parked = matches!(self.ops[read.index()].stage, Stage::Parked | Stage::AwaitingSlot);
+            if !parked {
+                self.release_op(read);
+            }
+            parked
+        });
+        reads.reserve(reads.len());
+        self.blocks[block.index()].parked_reads = reads;
+    }
+
+    pub(super) fn release_uses(&mut self, op: OpId) {
+        for Use { block, .. } in std::mem::take(&mut self.ops[op.index()].uses) {
+            self.blocks[block.index()].users -= 1;
+            self.reclaim_if_unused(block);
+        }
+    }
+
+    pub(super) fn disown(&mut self, id: BlockId) {
+        let block = &mut self.blocks[id.index()];
+        block.owners -= 1;
+        if block.owners == 0 {
+            self.spaces[block.kind.index()].disown(block.allocated_bytes());
+            if matches!(block.backing, Backing::Foreign(_)) {
+                self.effects.push(Effect::Expect);
+            }
+            self.reclaim_if_unused(id);
+        }
+    }
+
+    fn reclaim_if_unused(&mut self, id: BlockId) {
+        let block = &self.blocks[id.index()];
+        if block.owners > 0 || block.users > 0 {
+            return;
+        }
+        let is_ours = matches!(block.backing, Backing::Allocated(_));
+        self.forget_history(id);
+        if is_ours {
+            return self.cache_block(id);
+        }
+        let block = self.blocks.remove(id.index());
+        if let Backing::Foreign(owner) = block.backing {
+            // This may be running inside `advance`, so it leaves that to its caller.
+            let op = self.new_op(Kind::Detached, Label::Fixed("release"), block.location);
+            self.order_after_marks(op, &block.marks);
+            self.listen(op, Listener::Callback(Box::new(move |_| drop(owner))));
+            self.unblock(op);
+            self.release_op(op);
+        }
+    }
+
+    fn forget_history(&mut self, block: BlockId) {
+        let block = &mut self.blocks[block.index()];
+        let history = std::mem::take(&mut block.parked_reads).into_iter().chain(block.definition.take());
+        history.for_each(|op| self.release_op(op));
+    }
+}

@@ -1,0 +1,324 @@
+//! Buffers: claims on blocks that can be deleted, donated and shared.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::block::{Block, BlockId};
+use super::op::Kind;
+use super::{Backing, Core, Dependency, Effect, Holder, Label, Lane, Marks, MemoryKind, Mode, OpId};
+use crate::error::{Caller, ensure};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BufferId(u32);
+
+pub(super) struct Record {
+    handles: usize,
+    state: State,
+    /// The last execution that named this buffer, the position, and whether it donated it.
+    pub last_seen: (u64, usize, bool),
+}
+
+enum State {
+    Live(Claim),
+    Gone { how: Fate, at: Caller, name: Option<Arc<str>> },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Fate {
+    Deleted,
+    Donated,
+    Released,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    pub block: BlockId,
+    /// What this buffer waits for beyond the block's last write.
+    pub gate: Option<OpId>,
+}
+
+/// What a new buffer is.
+#[derive(Clone, Copy)]
+pub(crate) struct NewBuffer<'a> {
+    pub kind: MemoryKind,
+    pub len: usize,
+    pub name: Option<&'a Arc<str>>,
+    pub location: Caller,
+}
+
+/// The two ends of the host's use of some memory.
+pub(crate) struct HostOps {
+    /// Resolves when the host may touch it.
+    pub start: OpId,
+    /// Held until the host has finished. Later uses wait for this.
+    pub finish: OpId,
+}
+
+/// Methods that return a [`BufferId`] give their caller a handle, to be dropped by `release_buffer`.
+impl<J: Send + 'static> Core<J> {
+    /// A buffer on memory that does not come from the cache.
+    pub fn new_buffer(
+        &mut self,
+        new: NewBuffer<'_>,
+        backing: Backing,
+        address: u64,
+        read_only: bool,
+    ) -> BufferId {
+        let block = BlockId(self.blocks.insert(Block {
+            kind: new.kind,
+            backing,
+            address,
+            len: new.len,
+            read_only,
+            owners: 0,
+            users: 0,
+            definition: None,
+            marks: Marks::default(),
+            parked_reads: SmallVec::new(),
+            name: new.name.cloned(),
+            location: new.location,
+        }) as u32);
+        self.claim(block, None)
+    }
+
+    pub fn poisoned_buffer(&mut self, new: NewBuffer<'_>, error: Error) -> BufferId {
+        let buffer = self.new_buffer(new, Backing::Nothing, 0, false);
+        let block = self.block_of(buffer);
+        self.blocks[block.index()].definition = Some(self.failed_op(error, new.location));
+        buffer
+    }
+
+    pub fn retain_buffer(&mut self, buffer: BufferId) {
+        self.record(buffer).handles += 1;
+    }
+
+    pub fn release_buffer(&mut self, buffer: BufferId) {
+        self.record(buffer).handles -= 1;
+        if self.record(buffer).handles == 0
+            && let State::Live(claim) = self.buffers.remove(buffer.0 as usize).state
+        {
+            self.drop_claim(claim);
+        }
+    }
+
+    pub fn delete(&mut self, buffer: BufferId, at: Caller) {
+        self.end(buffer, Fate::Deleted, at);
+    }
+
+    pub fn is_deleted(&self, buffer: BufferId) -> bool {
+        matches!(self.buffers[buffer.0 as usize].state, State::Gone { .. })
+    }
+
+    /// Names the buffer's memory, and gives its address if the backend allocated it.
+    pub fn set_name(&mut self, buffer: BufferId, name: Arc<str>) -> Option<u64> {
+        let block = self.live(buffer).ok()?.block;
+        let block = &mut self.blocks[block.index()];
+        block.name = Some(name);
+        block.is_known_to_backend().then_some(block.address)
+    }
+
+    /// The buffer's address, or `None` if it should have memory and has none.
+    pub fn address(&self, buffer: BufferId) -> Result<Option<u64>> {
+        let block = &self.blocks[self.live(buffer)?.block.index()];
+        Ok((block.len == 0 || !matches!(block.backing, Backing::Nothing)).then_some(block.address))
+    }
+
+    pub fn is_read_only(&self, buffer: BufferId) -> Result<bool> {
+        Ok(self.blocks[self.live(buffer)?.block.index()].read_only)
+    }
+
+    /// Whether the buffer's contents are complete, or known to be poisoned.
+    pub fn is_settled(&self, buffer: BufferId) -> Result<bool> {
+        Ok(self.readiness(self.live(buffer)?).all(|op| self.result(op).is_some()))
+    }
+
+    /// An op that succeeds when the buffer's contents are complete, unless they always were.
+    pub fn ready(&mut self, buffer: BufferId, at: Caller) -> Result<Option<OpId>> {
+        let unready =
+            self.readiness(self.live(buffer)?).filter(|&op| !matches!(self.result(op), Some(Ok(()))));
+        let inputs: SmallVec<[_; 2]> = unready.map(Dependency::Op).collect();
+        Ok(match inputs[..] {
+            [] => None,
+            [Dependency::Op(only)] => Some(self.retain_op(only)),
+            _ => Some(self.gather(Kind::Host, "buffer ready", &inputs, at)),
+        })
+    }
+
+    /// An op that resolves after every use accepted so far, with the buffer's poison if it has any.
+    pub fn idle(&mut self, buffer: BufferId, at: Caller) -> Result<OpId> {
+        let claim = self.live(buffer)?;
+        let op = self.new_op(Kind::Host, Label::Fixed("buffer idle"), at);
+        self.order_on_claim(op, claim, Mode::Write);
+        self.commit(op);
+        Ok(op)
+    }
+
+    /// A further owner of the buffer's memory, which also waits for `after`.
+    pub fn alias(
+        &mut self,
+        buffer: BufferId,
+        after: &[Dependency],
+        read_only: bool,
+        at: Caller,
+    ) -> Result<BufferId> {
+        let claim = self.live(buffer)?;
+        self.blocks[claim.block.index()].read_only |= read_only;
+        let gate = if after.is_empty() {
+            claim.gate.map(|gate| self.retain_op(gate))
+        } else {
+            let gate = self.new_op(Kind::Host, Label::Fixed("control dependency"), at);
+            claim.gate.map(Dependency::Op).iter().chain(after).for_each(|input| self.need(gate, input));
+            // The events may stand for work outside greenroom that is still writing the memory.
+            self.add_use(gate, claim.block, Mode::Keep, 0);
+            self.commit(gate);
+            Some(gate)
+        };
+        Ok(self.claim(claim.block, gate))
+    }
+
+    /// Moves the memory to a new buffer that also waits for `after`.
+    pub fn donate_after(&mut self, buffer: BufferId, after: &[Dependency], at: Caller) -> Result<BufferId> {
+        self.check_alive()?;
+        self.check_donatable(self.live(buffer)?)?;
+        let heir = self.alias(buffer, after, false, at)?;
+        self.end(buffer, Fate::Donated, at);
+        Ok(heir)
+    }
+
+    /// Moves the memory to a new owner that stands for the user, and gives the op of `idle`.
+    pub fn release_ownership(&mut self, buffer: BufferId, at: Caller) -> Result<(BufferId, OpId)> {
+        let handed = (self.alias(buffer, &[], false, at)?, self.idle(buffer, at)?);
+        self.end(buffer, Fate::Released, at);
+        Ok(handed)
+    }
+
+    /// Accepts a device op. Its slot `i` is `values[i]`, plus the address of the buffer that `uses`
+    /// gives for it. On refusal the job comes back, to be dropped outside the lock.
+    pub fn device_op(
+        &mut self,
+        (lane, job): (Lane, J),
+        uses: &[(usize, BufferId, Mode)],
+        values: &[u64],
+        (label, at): (&'static str, Caller),
+    ) -> Result<OpId> {
+        let claims = uses.iter().map(|&(_, buffer, _)| self.live(buffer));
+        let claims = match self.check_alive().and_then(|()| claims.collect::<Result<SmallVec<[_; 2]>>>()) {
+            Ok(claims) => claims,
+            Err(refusal) => {
+                self.effects.push(Effect::Discard(Box::new(job)));
+                return Err(refusal);
+            }
+        };
+        let op = self.new_op(Kind::Device { lane, execution: false }, Label::Fixed(label), at);
+        self.ops[op.index()].job = Some(job);
+        self.ops[op.index()].values = values.into();
+        for (&(slot, _, mode), claim) in uses.iter().zip(claims) {
+            self.order_on_claim(op, claim, mode);
+            self.add_use(op, claim.block, mode, slot);
+        }
+        self.commit(op);
+        Ok(op)
+    }
+
+    /// Accepts a use of the buffer by the host. Slot 0 of `finish` is its address.
+    pub fn host_op(
+        &mut self,
+        buffer: BufferId,
+        mode: Mode,
+        holder: Holder,
+        label: &'static str,
+        at: Caller,
+    ) -> Result<HostOps> {
+        self.check_alive()?;
+        let claim = self.live(buffer)?;
+        ensure!(!mode.writes() || !self.blocks[claim.block.index()].read_only, "the memory is read-only");
+        let ops = self.begin_host_ops(holder, Label::Fixed(label), at);
+        self.ops[ops.finish.index()].values = smallvec![0];
+        self.order_on_claim(ops.start, claim, mode);
+        self.add_use(ops.finish, claim.block, mode, 0);
+        self.commit(ops.start);
+        self.commit(ops.finish);
+        Ok(ops)
+    }
+
+    pub(super) fn begin_host_ops(&mut self, holder: Holder, label: Label, at: Caller) -> HostOps {
+        let start = self.new_op(Kind::Host, Label::Fixed("inputs ready"), at);
+        let finish = self.new_op(Kind::Host, label, at);
+        self.hold(finish, holder);
+        self.need(finish, &Dependency::Op(start));
+        HostOps { start, finish }
+    }
+
+    pub(super) fn order_on_claim(&mut self, op: OpId, claim: Claim, mode: Mode) {
+        self.order_on_block(op, claim.block, mode);
+        if let Some(gate) = claim.gate {
+            self.need(op, &Dependency::Op(gate));
+        }
+    }
+
+    pub(super) fn live(&self, buffer: BufferId) -> Result<Claim> {
+        let (how, at, name) = match &self.buffers[buffer.0 as usize].state {
+            State::Live(claim) => return Ok(*claim),
+            State::Gone { how, at, name } => (how, at, name),
+        };
+        let how = match how {
+            Fate::Deleted => "deleted",
+            Fate::Donated => "donated",
+            Fate::Released => "deleted, by releasing its memory,",
+        };
+        let name = name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
+        Err(Error::invalid(format!("the buffer{name} was {how} at {}:{}", at.file(), at.line())))
+    }
+
+    /// The block of a buffer that the runtime made, and that no user has seen.
+    pub(super) fn block_of(&self, buffer: BufferId) -> BlockId {
+        self.live(buffer).expect("only a user ends a buffer").block
+    }
+
+    pub(super) fn check_donatable(&self, claim: Claim) -> Result<()> {
+        let others = self.blocks[claim.block.index()].owners - 1;
+        ensure!(
+            others == 0,
+            "the buffer cannot be donated while {others} external reference(s) share its memory"
+        );
+        Ok(())
+    }
+
+    pub(super) fn claim(&mut self, id: BlockId, gate: Option<OpId>) -> BufferId {
+        let block = &mut self.blocks[id.index()];
+        if block.owners == 0 {
+            self.spaces[block.kind.index()].own(block.allocated_bytes());
+        }
+        block.owners += 1;
+        let record =
+            Record { handles: 1, state: State::Live(Claim { block: id, gate }), last_seen: (0, 0, false) };
+        BufferId(self.buffers.insert(record) as u32)
+    }
+
+    /// Ends a buffer for all its handles, if it has not ended yet.
+    pub(super) fn end(&mut self, buffer: BufferId, how: Fate, at: Caller) {
+        if let State::Live(claim) = self.record(buffer).state {
+            let name = self.blocks[claim.block.index()].name.clone();
+            self.record(buffer).state = State::Gone { how, at, name };
+            self.drop_claim(claim);
+        }
+    }
+
+    pub(super) fn record(&mut self, buffer: BufferId) -> &mut Record {
+        &mut self.buffers[buffer.0 as usize]
+    }
+
+    fn drop_claim(&mut self, claim: Claim) {
+        if let Some(gate) = claim.gate {
+            self.release_op(gate);
+        }
+        self.disown(claim.block);
+        self.advance();
+    }
+
+    fn readiness(&self, claim: Claim) -> impl Iterator<Item = OpId> + use<J> {
+        self.blocks[claim.block.index()].definition.into_iter().chain(claim.gate)
+    }
+}

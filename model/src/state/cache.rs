@@ -1,0 +1,84 @@
+//! Blocks that no buffer owns, by size. A queue may still be using them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::block::BlockId;
+
+/// Finding the oldest block looks at every size, so their number is bounded along with this.
+const MOST_BLOCKS: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Cache {
+    /// Each size's blocks, oldest first, with the time at which they came.
+    by_size: BTreeMap<usize, VecDeque<(u64, BlockId)>>,
+    clock: u64,
+    count: usize,
+    pub bytes: usize,
+}
+
+impl Cache {
+    pub fn insert(&mut self, bytes: usize, block: BlockId) {
+        // Empty lists stay, so that a steady loop allocates nothing, until there are too many.
+        if self.by_size.len() > 2 * self.count.max(MOST_BLOCKS) {
+            self.by_size.retain(|_, blocks| !blocks.is_empty());
+        }
+        self.clock += 1;
+        self.count += 1;
+        self.bytes += bytes;
+        self.by_size.entry(bytes).or_default().push_back((self.clock, block));
+    }
+
+    /// Takes the newest or the oldest block of a size. The newest keeps a loop's addresses the
+    /// same, and the oldest is the likeliest to be idle.
+    pub fn take(&mut self, bytes: usize, usable: impl Fn(BlockId) -> bool) -> Option<BlockId> {
+        let blocks = self.by_size.get_mut(&bytes)?;
+        let (_, block) = if usable(blocks.back()?.1) {
+            blocks.pop_back()?
+        } else if usable(blocks.front()?.1) {
+            blocks.pop_front()?
+        } else {
+            return None;
+        };
+        self.count -= 1;
+        self.bytes -= bytes;
+        Some(block)
+    }
+
+    /// Takes blocks that `idle` accepts, oldest first, until `enough` says so.
+    pub fn evict(&mut self, idle: impl Fn(BlockId) -> bool, enough: impl Fn(&Self) -> bool) -> Vec<BlockId> {
+        let mut candidates: Vec<_> = self.entries().filter(|&(_, _, block)| idle(block)).collect();
+        candidates.sort_unstable_by_key(|&(time, ..)| time);
+        let mut evicted = Vec::new();
+        for (time, bytes, block) in candidates {
+            if enough(self) {
+                break;
+            }
+            let blocks = self.by_size.get_mut(&bytes).expect("the block was just listed");
+            blocks.remove(blocks.partition_point(|&(other, _)| other < time));
+            self.count -= 1;
+            self.bytes -= bytes;
+            evicted.push(block);
+        }
+        evicted
+    }
+
+    pub fn oldest(&self) -> Option<BlockId> {
+        self.by_size
+            .values()
+            .filter_map(VecDeque::front)
+            .min_by_key(|&&(time, _)| time)
+            .map(|&(_, block)| block)
+    }
+
+    /// Whether the cache holds more than `share` quarters of its budget.
+    pub fn exceeds(&self, budget: usize, share: usize) -> bool {
+        self.bytes > budget / 4 * share || self.count > MOST_BLOCKS / 4 * share
+    }
+
+    /// Each block's time, size and id.
+    pub fn entries(&self) -> impl Iterator<Item = (u64, usize, BlockId)> {
+        self.by_size
+            .iter()
+            .flat_map(|(&bytes, blocks)| blocks.iter().map(move |&(time, block)| (time, bytes, block)))
+    }
+}

@@ -1,0 +1,236 @@
+//! Accepting an execution: the donation transaction. It changes everything, or nothing.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::buffer::{Claim, Fate};
+use super::op::Kind;
+use super::{BufferId, Core, Dependency, Holder, Label, Lane, MemoryKind, Mode, NewBuffer, OpId};
+use crate::error::{Caller, ensure};
+use crate::{Error, Result};
+
+/// One value for each slot of a program. Most programs have few.
+pub(crate) type PerSlot<T> = SmallVec<[T; 8]>;
+
+/// What fills a slot. Arguments come first, so a slot's index is its argument's position.
+#[derive(Clone, Copy)]
+pub(crate) enum Slot<'a> {
+    Value(u64),
+    Buffer {
+        buffer: BufferId,
+        len: usize,
+        donated: bool,
+        /// Whether the program needs the memory to itself, to write it or to return it.
+        exclusive: bool,
+        is_output: bool,
+    },
+    Fresh {
+        len: usize,
+        name: Option<&'a Arc<str>>,
+        is_output: bool,
+    },
+}
+
+/// Who carries the execution out.
+pub(crate) enum Runner<J> {
+    Queue(J),
+    /// The host, which reads device values between launches.
+    Host,
+}
+
+pub(crate) struct Execution<'a, J> {
+    pub slots: &'a [Slot<'a>],
+    pub after: &'a [Dependency],
+    pub lane: Lane,
+    /// Whether a donation that would cost a copy is refused.
+    pub strict: bool,
+    /// Whether the caller will poll until the execution has a slot.
+    pub attended: bool,
+    pub name: &'a Arc<str>,
+    pub location: Caller,
+    /// The job that copies this many bytes from slot 0 to slot 1.
+    pub copy_job: fn(usize) -> J,
+}
+
+#[must_use]
+pub(crate) enum Admission {
+    Accepted(Accepted),
+    /// Allocate these bytes for these slots, and ask again.
+    NeedsMemory(Vec<(usize, usize)>),
+}
+
+pub(crate) struct Accepted {
+    pub op: OpId,
+    /// For [`Runner::Host`], which then holds `op`: when it may begin.
+    pub start: Option<OpId>,
+    /// Whether the caller must now poll until it has a slot.
+    pub awaits_slot: bool,
+}
+
+impl<J: Send + 'static> Core<J> {
+    /// Accepts an execution, or says what stands in its way.
+    ///
+    /// `owned` has the new buffer of each slot, and keeps them between attempts. After acceptance
+    /// it holds just the outputs; after a refusal the caller releases what is in it. `runner` is
+    /// called only on acceptance.
+    pub fn execute(
+        &mut self,
+        execution: &Execution<'_, J>,
+        owned: &mut [Option<BufferId>],
+        runner: impl FnOnce() -> Runner<J>,
+    ) -> Result<Admission> {
+        self.check_alive()?;
+        self.check_arguments(execution)?;
+        let missing = self.reserve_from_cache(execution, owned);
+        if !missing.is_empty() {
+            return Ok(Admission::NeedsMemory(missing));
+        }
+        Ok(Admission::Accepted(self.accept(execution, owned, runner())))
+    }
+
+    fn check_arguments(&mut self, execution: &Execution<'_, J>) -> Result<()> {
+        self.next_call += 1;
+        let call = self.next_call;
+        for (position, slot) in execution.slots.iter().enumerate() {
+            let Slot::Buffer { buffer, donated, exclusive, .. } = *slot else { continue };
+            let in_argument = |error: Error| error.context(format_args!("argument {position}"));
+            let claim = self.live(buffer).map_err(in_argument)?;
+
+            let (seen_in, earlier, earlier_donated) = self.record(buffer).last_seen;
+            ensure!(
+                seen_in != call || !(donated || earlier_donated),
+                "arguments {earlier} and {position} are the same buffer, and it is {}",
+                if donated && earlier_donated { "donated twice" } else { "both donated and read" }
+            );
+            self.record(buffer).last_seen = (call, position, donated);
+
+            if donated {
+                self.check_donatable(claim).map_err(in_argument)?;
+                ensure!(
+                    !(execution.strict && exclusive && self.blocks[claim.block.index()].read_only),
+                    "argument {position} is donated, but its memory is read-only and would be copied"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn reserve_from_cache(
+        &mut self,
+        execution: &Execution<'_, J>,
+        owned: &mut [Option<BufferId>],
+    ) -> Vec<(usize, usize)> {
+        let mut missing = Vec::new();
+        for (index, slot) in execution.slots.iter().enumerate() {
+            let (len, name) = match *slot {
+                _ if owned[index].is_some() => continue,
+                Slot::Fresh { len, name, .. } => (len, name),
+                Slot::Buffer { buffer, len, donated, exclusive: true, .. } => {
+                    let block = &self.blocks[self.checked(buffer).block.index()];
+                    if donated && !block.read_only {
+                        continue;
+                    }
+                    (len, None)
+                }
+                Slot::Value(_) | Slot::Buffer { .. } => continue,
+            };
+            let new = NewBuffer { kind: MemoryKind::Device, len, name, location: execution.location };
+            owned[index] = self.reuse(new, Some(execution.lane));
+            if owned[index].is_none() {
+                missing.push((index, len));
+            }
+        }
+        missing
+    }
+
+    fn accept(
+        &mut self,
+        execution: &Execution<'_, J>,
+        owned: &mut [Option<BufferId>],
+        runner: Runner<J>,
+    ) -> Accepted {
+        let Execution { lane, location, .. } = *execution;
+        let label = Label::Named(execution.name.clone());
+        // `first` waits for the inputs, and `op` stands for the work.
+        let (first, op) = match runner {
+            Runner::Queue(job) => {
+                let op = self.new_op(Kind::Device { lane, execution: true }, label, location);
+                self.ops[op.index()].job = Some(job);
+                (op, op)
+            }
+            Runner::Host => {
+                let ops = self.begin_host_ops(Holder::Runtime, label, location);
+                (ops.start, ops.finish)
+            }
+        };
+
+        for (index, slot) in execution.slots.iter().enumerate() {
+            let (claim, mode) = match (*slot, owned[index]) {
+                (Slot::Value(value), _) => {
+                    self.ops[op.index()].values.push(value);
+                    continue;
+                }
+                (Slot::Buffer { buffer, len, .. }, Some(copy)) => {
+                    self.copy_first(execution, buffer, copy, len);
+                    (self.checked(copy), Mode::Write)
+                }
+                (Slot::Buffer { buffer, exclusive, .. }, None) => {
+                    (self.checked(buffer), if exclusive { Mode::Write } else { Mode::Read })
+                }
+                (Slot::Fresh { .. }, fresh) => {
+                    (self.checked(fresh.expect("memory was reserved")), Mode::Define)
+                }
+            };
+            self.ops[op.index()].values.push(0);
+            self.order_on_claim(first, claim, mode);
+            self.add_use(op, claim.block, mode, index);
+        }
+        execution.after.iter().for_each(|event| self.need(first, event));
+        self.hand_over(execution, owned);
+
+        if first != op {
+            self.commit(first);
+        }
+        // Only an op that goes straight to the slots has a caller who waits for one.
+        self.ops[op.index()].attended = execution.attended && self.ops[op.index()].blockers == 1;
+        self.commit(op);
+        let awaits_slot = self.ops[op.index()].attended && self.awaits_slot(op);
+        Accepted { op, start: (first != op).then_some(first), awaits_slot }
+    }
+
+    fn copy_first(&mut self, execution: &Execution<'_, J>, from: BufferId, to: BufferId, len: usize) {
+        let (source, copy) = (self.checked(from).block, self.checked(to).block);
+        self.blocks[copy.index()].name = self.blocks[source.index()].name.clone();
+        let job = (execution.copy_job)(len);
+        let uses = [(0, from, Mode::Read), (1, to, Mode::Define)];
+        let op = self.device_op(
+            (execution.lane, job),
+            &uses,
+            &[0, 0],
+            ("copy of an argument", execution.location),
+        );
+        self.release_op(op.expect("the arguments were checked"));
+    }
+
+    /// Ends the donated buffers, and leaves just the outputs in `owned`.
+    fn hand_over(&mut self, execution: &Execution<'_, J>, owned: &mut [Option<BufferId>]) {
+        for (slot, owned) in execution.slots.iter().zip(owned) {
+            if let Slot::Buffer { buffer, donated: true, is_output, .. } = *slot {
+                if is_output && owned.is_none() {
+                    *owned = Some(self.claim(self.checked(buffer).block, None));
+                }
+                self.end(buffer, Fate::Donated, execution.location);
+            }
+            if let Slot::Buffer { is_output: false, .. } | Slot::Fresh { is_output: false, .. } = *slot
+                && let Some(temporary) = owned.take()
+            {
+                self.release_buffer(temporary);
+            }
+        }
+    }
+
+    fn checked(&self, buffer: BufferId) -> Claim {
+        self.live(buffer).expect("the buffer was checked under this lock")
+    }
+}

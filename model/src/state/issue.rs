@@ -1,0 +1,207 @@
+//! The outbox: turning queued ops into backend calls, one thread at a time and in order.
+
+use smallvec::SmallVec;
+
+use super::op::{Kind, Stage};
+use super::{Core, Health, Label, Lane, Mark, Mode, OpId, PerSlot};
+use crate::Result;
+use crate::backend::Region;
+use crate::error::Caller;
+
+/// Backend calls to make outside the lock. No other step is handed out until `finish_step`.
+#[must_use]
+pub(crate) enum Step<J> {
+    Signal(Mark),
+    Issue(Issue<J>),
+    /// Wait until the queues of a failing device have stopped.
+    Abandon,
+}
+
+/// One op's calls, in order: the signals, the waits, the job.
+pub(crate) struct Issue<J> {
+    pub op: OpId,
+    pub mark: Mark,
+    pub signals: SmallVec<[Mark; 2]>,
+    pub waits: SmallVec<[Mark; 2]>,
+    pub job: Option<J>,
+    /// Whether the job must not run, because something that it needed has failed.
+    pub skipped: bool,
+    pub bound: Bound,
+    pub location: Caller,
+}
+
+/// An op's memory, once that is known.
+#[derive(Default)]
+pub(crate) struct Bound {
+    pub values: PerSlot<u64>,
+    /// The buffers that begin with this op, where they were asked for.
+    pub new_buffers: Vec<(Region, Label, Caller)>,
+}
+
+impl<J: Send + 'static> Core<J> {
+    pub fn can_step(&self) -> bool {
+        let has_work = || !self.outbox.is_empty() || self.queues.iter().any(|queue| queue.owes_signal());
+        !self.issuing
+            && match self.health {
+                Health::Good => has_work(),
+                Health::Failing(_) => true,
+                Health::Lost(_) => false,
+            }
+    }
+
+    pub fn next_step(&mut self, list_new_buffers: bool) -> Option<Step<J>> {
+        if !self.can_step() {
+            return None;
+        }
+        self.issuing = true;
+        if matches!(self.health, Health::Failing(_)) {
+            return Some(Step::Abandon);
+        }
+        let owing = self.lanes().find(|(_, queue)| queue.owes_signal()).map(|(lane, _)| lane);
+        Some(match owing {
+            Some(lane) => Step::Signal(self.signal(lane)),
+            None => {
+                let op = self.outbox.pop_front().expect("a step is a signal or an op");
+                Step::Issue(self.prepare(op, list_new_buffers))
+            }
+        })
+    }
+
+    /// Ends a step. `ordering` is the result of its signals and waits: without those, nothing on
+    /// the device can be trusted. `issued` is its op, if it had one, with the job's result.
+    pub fn finish_step(&mut self, ordering: Result<()>, issued: Option<(OpId, Result<()>)>) {
+        self.issuing = false;
+        if let Err(fault) = ordering {
+            self.fail(fault);
+        }
+        let Some((op, result)) = issued else { return };
+        let done = &mut self.ops[op.index()];
+        if let Err(error) = result {
+            done.error = Some(error.at(done.location));
+        }
+        if let Stage::Queued(mark) = done.stage {
+            self.queues[mark.lane.index()].issued = mark.seq;
+        }
+        self.release_uses(op);
+        self.advance();
+    }
+
+    /// Ends [`Step::Abandon`]: everything that was pending fails.
+    pub fn finish_abandoning(&mut self) {
+        self.issuing = false;
+        let Some(fault) = self.fault().cloned() else { return };
+        self.health = Health::Lost(fault.clone());
+        self.outbox.clear();
+        for queue in &mut self.queues {
+            let tail = queue.tail();
+            queue.pending.clear();
+            (queue.completed, queue.signalled, queue.issued) = (tail, tail, tail);
+        }
+        self.abort_all(&fault);
+    }
+
+    /// Takes in what a poll of a queue reported, and says whether that was news.
+    pub fn observe(&mut self, lane: Lane, completed: u64) -> bool {
+        let queue = &self.queues[lane.index()];
+        let newly = completed.min(queue.signalled).saturating_sub(queue.completed);
+        for _ in 0..newly {
+            let queue = &mut self.queues[lane.index()];
+            let op = queue.pending.pop_front().expect("signalled ops are pending");
+            queue.completed += 1;
+            self.retire(op);
+        }
+        self.advance();
+        newly > 0
+    }
+
+    /// A signal that the backend has been given and that follows `op`, asking for one if need be.
+    /// It is an error if `op` has failed, and `Ok(None)` if there is nothing left to wait for.
+    pub fn signal_after(&mut self, op: OpId) -> Option<Result<Option<Mark>>> {
+        let error = self.ops[op.index()].error.clone();
+        match self.ops[op.index()].stage {
+            Stage::Resolved => Some(error.map_or(Ok(None), Err)),
+            Stage::Queued(mark) => {
+                self.want(mark);
+                let given = !self.issuing && self.queues[mark.lane.index()].signalled >= mark.seq;
+                given.then(|| error.map_or(Ok(Some(mark)), Err))
+            }
+            Stage::Parked | Stage::AwaitingSlot => None,
+        }
+    }
+
+    /// The addresses of an op's blocks, which are known once nothing blocks it but its hold.
+    pub fn bind(&mut self, op: OpId, list_new_buffers: bool) -> Bound {
+        let op = &mut self.ops[op.index()];
+        let mut bound = Bound { values: std::mem::take(&mut op.values), new_buffers: Vec::new() };
+        for used in &op.uses {
+            let block = &self.blocks[used.block.index()];
+            if let Some(value) = bound.values.get_mut(used.slot as usize) {
+                *value += block.address;
+            }
+            if list_new_buffers && used.mode == Mode::Define && block.is_known_to_backend() {
+                let name = block.name.clone().map_or_else(|| op.label.clone(), Label::Named);
+                bound.new_buffers.push((
+                    Region { address: block.address, len: block.len },
+                    name,
+                    block.location,
+                ));
+            }
+        }
+        bound
+    }
+
+    fn prepare(&mut self, op: OpId, list_new_buffers: bool) -> Issue<J> {
+        // Everything that it needed stood earlier in the outbox, so those results are known.
+        self.take_needed_error(op);
+        let Stage::Queued(mark) = self.ops[op.index()].stage else {
+            unreachable!("the outbox holds queued ops")
+        };
+
+        let mut signals = SmallVec::new();
+        if self.tail_deserves_signal(mark.lane) {
+            signals.push(self.signal(mark.lane));
+        }
+        let mut waits = SmallVec::new();
+        for wait in std::mem::take(&mut self.ops[op.index()].waits).iter() {
+            if wait.lane == mark.lane
+                || self.is_complete(wait)
+                || !self.queues[mark.lane.index()].seen.advance(wait)
+            {
+                continue;
+            }
+            if self.queues[wait.lane.index()].signalled < wait.seq {
+                signals.push(self.signal(wait.lane));
+            }
+            waits.push(wait);
+        }
+
+        let bound = self.bind(op, list_new_buffers);
+        let issued = &mut self.ops[op.index()];
+        let is_execution = matches!(issued.kind, Kind::Device { execution: true, .. });
+        self.queues[mark.lane.index()].executions_since_signal += usize::from(is_execution);
+        let (job, skipped) = (issued.job.take(), issued.error.is_some());
+        Issue { op, mark, signals, waits, job, skipped, bound, location: issued.location }
+    }
+
+    /// Signals cost a backend call, so the last op of a queue gets one, before another goes behind
+    /// it, only if somebody can still ask about it. A chain of donations needs just enough to give
+    /// its slots back in time.
+    fn tail_deserves_signal(&self, lane: Lane) -> bool {
+        let queue = &self.queues[lane.index()];
+        let Some(tail) = queue.op_at(queue.issued).filter(|_| queue.signalled < queue.issued) else {
+            return false;
+        };
+        let tail = &self.ops[tail.index()];
+        tail.refs > 0
+            || !tail.listeners.is_empty()
+            || !tail.dependents.is_empty()
+            || queue.executions_since_signal >= self.slots.limit.div_ceil(4)
+    }
+
+    fn signal(&mut self, lane: Lane) -> Mark {
+        let queue = &mut self.queues[lane.index()];
+        queue.signalled = queue.issued;
+        queue.executions_since_signal = 0;
+        Mark { lane, seq: queue.issued }
+    }
+}

@@ -1,0 +1,160 @@
+//! The state machine of one device: plain data, with no locks, threads, clocks or backend calls.
+//!
+//! Every piece of work is an *op*. An op is parked until what it depends on allows it to go on; a
+//! device op then gets a place in a queue and goes into the outbox, and a host op simply resolves.
+//! Memory is a *block*, which knows its last write and its later reads, and a *buffer* is one
+//! owner's claim on a block.
+//!
+//! Methods decide, and their caller acts: backend calls come out as [`Step`]s, and everything that
+//! could run the user's code as [`Effect`]s, both to be carried out once the lock is released.
+
+mod block;
+mod buffer;
+mod cache;
+mod execution;
+mod issue;
+mod memory;
+mod op;
+mod queue;
+mod report;
+
+use std::collections::VecDeque;
+use std::task::Waker;
+
+pub(crate) use block::{Backing, Mode};
+pub(crate) use buffer::{BufferId, HostOps, NewBuffer};
+pub(crate) use execution::{Accepted, Admission, Execution, PerSlot, Runner, Slot};
+pub(crate) use issue::{Bound, Issue, Step};
+pub(crate) use memory::{Allocation, Reclaim, Reservation};
+pub use memory::{MemoryKind, MemoryStats};
+pub(crate) use op::{Dependency, Holder, Label, ListenerKey, OpId, Status};
+pub(crate) use queue::{Lane, Mark, Marks};
+pub use report::{EventState, LiveBuffer, PendingEvent};
+use slab::Slab;
+
+use crate::{Error, ErrorKind, Result};
+
+/// One device's state. `J` describes a device op's work, and is opaque here.
+pub(crate) struct Core<J> {
+    index: usize,
+    health: Health,
+
+    ops: Slab<op::Op<J>>,
+    /// Ops that nothing blocks any more. A list, because chains are too long for recursion.
+    unblocked: VecDeque<OpId>,
+    next_listener: u64,
+    next_serial: u64,
+
+    queues: Vec<queue::Queue>,
+    outbox: VecDeque<OpId>,
+    /// Whether some thread is carrying out a [`Step`].
+    issuing: bool,
+    /// Whether a background thread has been asked to poll this device.
+    watched: bool,
+    slots: op::Slots,
+
+    blocks: Slab<block::Block>,
+    buffers: Slab<buffer::Record>,
+    spaces: [memory::Space; 3],
+    next_call: u64,
+
+    effects: Vec<Effect>,
+}
+
+pub(crate) struct Settings {
+    pub index: usize,
+    pub max_in_flight: usize,
+    /// The bytes allowed in each [`MemoryKind`].
+    pub limits: [usize; 3],
+    pub cache_bytes: usize,
+}
+
+enum Health {
+    Good,
+    /// A fault was seen, but the queues may still be touching memory.
+    Failing(Error),
+    Lost(Error),
+}
+
+/// Something to be told when an op resolves.
+pub(crate) enum Listener {
+    Waker(Waker),
+    Callback(Box<dyn FnOnce(Result<()>) + Send>),
+}
+
+pub(crate) enum Effect {
+    Notify(Listener, Result<()>),
+    /// A value whose destructor must not run under the lock.
+    Discard(Box<dyn Send>),
+    /// The user awaits something, such as an on-delete callback, without waiting in a call.
+    Expect,
+    /// A cache is over its budget.
+    Trim(MemoryKind),
+}
+
+impl<J: Send + 'static> Core<J> {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            index: settings.index,
+            health: Health::Good,
+            ops: Slab::new(),
+            unblocked: VecDeque::new(),
+            next_listener: 0,
+            next_serial: 0,
+            queues: (0..Lane::BUILT_IN).map(|_| queue::Queue::default()).collect(),
+            outbox: VecDeque::new(),
+            issuing: false,
+            watched: false,
+            slots: op::Slots::new(settings.max_in_flight),
+            blocks: Slab::new(),
+            buffers: Slab::new(),
+            spaces: settings.limits.map(|limit| memory::Space::new(limit, settings.cache_bytes)),
+            next_call: 0,
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Refuses new work on a device that has had a fatal fault.
+    pub fn check_alive(&self) -> Result<()> {
+        let Some(fault) = self.fault() else { return Ok(()) };
+        let summary = fault.message().lines().next().unwrap_or_default();
+        Err(Error::new(ErrorKind::Unavailable, summary).caused_by(fault.clone()))
+    }
+
+    pub fn fault(&self) -> Option<&Error> {
+        match &self.health {
+            Health::Good => None,
+            Health::Failing(fault) | Health::Lost(fault) => Some(fault),
+        }
+    }
+
+    /// Records a fatal fault. The first one stays the cause.
+    pub fn fail(&mut self, fault: Error) {
+        if matches!(self.health, Health::Good) {
+            self.health =
+                Health::Failing(fault.context(format_args!("device {} is lost for good", self.index)));
+        }
+    }
+
+    /// Whether a background thread must start polling, because work that nobody is waiting for in
+    /// a call would otherwise go unnoticed.
+    pub fn start_watching(&mut self) -> bool {
+        let start = !self.watched && self.needs_polling();
+        self.watched |= start;
+        start
+    }
+
+    /// Whether the background thread must go on polling.
+    pub fn keep_watching(&mut self) -> bool {
+        self.watched = self.needs_polling();
+        self.watched
+    }
+
+    fn needs_polling(&self) -> bool {
+        self.queues.iter().any(queue::Queue::is_watched) || self.slots.unattended > 0 || self.can_step()
+    }
+}

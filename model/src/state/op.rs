@@ -1,0 +1,504 @@
+//! Ops, and the dependencies between them.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::block::Use;
+use super::{Core, Effect, Health, Lane, Listener, Mark, Marks, PerSlot};
+use crate::error::Caller;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct OpId(pub(super) u32);
+
+impl OpId {
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ListenerKey(u64);
+
+#[derive(Clone)]
+pub(crate) enum Label {
+    Fixed(&'static str),
+    Named(Arc<str>),
+}
+
+impl Label {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Fixed(text) => text,
+            Self::Named(text) => text,
+        }
+    }
+}
+
+/// An event that an op needs to succeed.
+#[derive(Clone)]
+pub(crate) enum Dependency {
+    Op(OpId),
+    Failed(Error),
+}
+
+/// Who will let go of an op that is held back by hand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Holder {
+    /// The runtime itself, soon.
+    Runtime,
+    /// The user or another device, perhaps never. Nothing waits for memory behind this.
+    Outside,
+}
+
+/// How far an op has come.
+pub(crate) enum Status {
+    Parked,
+    /// Free to run but for the limit on executions in flight.
+    AwaitingSlot,
+    Queued,
+    Resolved(Result<()>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Parked,
+    AwaitingSlot,
+    Queued(Mark),
+    Resolved,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A promise or a join. It belongs to no device, and outlives the loss of this one.
+    Detached,
+    /// Done by the host, once all that it depends on has resolved.
+    Host,
+    /// Done by a queue, which can wait for other queues by itself.
+    Device { lane: Lane, execution: bool },
+}
+
+pub(super) struct Op<J> {
+    pub kind: Kind,
+    pub stage: Stage,
+    /// Handles, blocks and ops that name this one. It is removed once resolved and unnamed.
+    pub refs: u32,
+    pub blockers: u32,
+    pub hold: Option<Holder>,
+    /// Whether its submitter is polling until it gets a slot.
+    pub attended: bool,
+    pub error: Option<Error>,
+    /// The ops whose failure fails this one. The first failed one gives the error.
+    pub needs: SmallVec<[OpId; 4]>,
+    pub dependents: SmallVec<[OpId; 4]>,
+    pub waits: Marks,
+    pub uses: SmallVec<[Use; 4]>,
+    /// The value of each slot, to which the addresses of `uses` are added once they are known.
+    pub values: PerSlot<u64>,
+    pub job: Option<J>,
+    /// Host memory that must live until the op ends.
+    pub keep: Option<Box<dyn Send>>,
+    pub listeners: BTreeMap<ListenerKey, Listener>,
+    pub label: Label,
+    pub location: Caller,
+    pub serial: u64,
+}
+
+/// The limit on executions in flight.
+pub(super) struct Slots {
+    pub limit: usize,
+    taken: usize,
+    waiting: VecDeque<OpId>,
+    pub unattended: usize,
+}
+
+impl Slots {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, taken: 0, waiting: VecDeque::new(), unattended: 0 }
+    }
+}
+
+/// Methods that return an [`OpId`] give their caller a reference, to be dropped by `release_op`.
+impl<J: Send + 'static> Core<J> {
+    /// An op that resolves when `fulfil` is called.
+    pub fn promise(&mut self, holder: Holder, label: Label, location: Caller) -> OpId {
+        let op = self.new_op(Kind::Detached, label, location);
+        self.hold(op, holder);
+        self.commit(op);
+        op
+    }
+
+    /// An op that resolves after all of `inputs`, with the first error among them.
+    pub fn join(&mut self, inputs: &[Dependency], location: Caller) -> OpId {
+        self.gather(Kind::Detached, "join", inputs, location)
+    }
+
+    /// An op that resolves once the queues have passed `marks`, whether or not that work failed.
+    pub fn after_marks(&mut self, marks: &Marks, label: &'static str, location: Caller) -> OpId {
+        let op = self.new_op(Kind::Detached, Label::Fixed(label), location);
+        self.order_after_marks(op, marks);
+        self.commit(op);
+        op
+    }
+
+    /// A device op on addresses that its submitter keeps valid and ordered.
+    pub fn untracked_op(
+        &mut self,
+        (lane, job): (Lane, J),
+        after: Option<Dependency>,
+        values: &[u64],
+        (label, at): (&'static str, Caller),
+    ) -> OpId {
+        let op = self.new_op(Kind::Device { lane, execution: false }, Label::Fixed(label), at);
+        after.iter().for_each(|earlier| self.need(op, earlier));
+        self.ops[op.index()].job = Some(job);
+        self.ops[op.index()].values = values.into();
+        self.commit(op);
+        op
+    }
+
+    /// Keeps `memory` until the op ends. With `promptly`, that is noticed without a caller.
+    pub fn keep_until_done(&mut self, op: OpId, memory: Box<dyn Send>, promptly: bool) {
+        match self.ops[op.index()].stage {
+            Stage::Resolved => return self.effects.push(Effect::Discard(memory)),
+            Stage::Queued(mark) if promptly => self.watch(mark),
+            _ => {}
+        }
+        self.ops[op.index()].keep = Some(memory);
+    }
+
+    /// Lets go of a held op, failing it if `result` is an error.
+    pub fn fulfil(&mut self, op: OpId, result: Result<()>) {
+        let held = &mut self.ops[op.index()];
+        held.hold = None;
+        if held.stage == Stage::Resolved {
+            // The device was lost meanwhile, and the holder was still using the memory.
+            self.release_uses(op);
+        } else {
+            held.error = result.err();
+            self.unblock(op);
+        }
+        self.advance();
+    }
+
+    /// Lets go of a promise, which takes the outcome of `other`.
+    pub fn fulfil_with(&mut self, promise: OpId, other: &Dependency) {
+        if let Dependency::Op(other) = *other
+            && self.waits_for(other, promise)
+        {
+            let cycle = Error::invalid("a promise was resolved with an event that waits for that promise");
+            return self.fulfil(promise, Err(cycle.at(self.ops[promise.index()].location)));
+        }
+        self.need(promise, other);
+        self.fulfil(promise, Ok(()));
+    }
+
+    /// Marks a held op as waiting for the user, or no longer so.
+    pub fn set_holder(&mut self, op: OpId, holder: Holder) {
+        self.ops[op.index()].hold = Some(holder);
+    }
+
+    /// How far an op has come, for a caller that is about to poll for it.
+    pub fn attend(&mut self, op: OpId) -> Status {
+        match self.ops[op.index()].stage {
+            Stage::Parked => Status::Parked,
+            Stage::AwaitingSlot => Status::AwaitingSlot,
+            Stage::Queued(mark) => {
+                self.want(mark);
+                Status::Queued
+            }
+            Stage::Resolved => Status::Resolved(self.outcome(op)),
+        }
+    }
+
+    pub fn result(&self, op: OpId) -> Option<Result<()>> {
+        (self.ops[op.index()].stage == Stage::Resolved).then(|| self.outcome(op))
+    }
+
+    pub fn awaits_slot(&self, op: OpId) -> bool {
+        self.ops[op.index()].stage == Stage::AwaitingSlot
+    }
+
+    pub fn describe(&self, op: OpId) -> (Label, Caller) {
+        (self.ops[op.index()].label.clone(), self.ops[op.index()].location)
+    }
+
+    /// Tells `listener` when the op resolves, or at once if it has.
+    pub fn listen(&mut self, op: OpId, listener: Listener) -> ListenerKey {
+        let key = ListenerKey(self.next_listener);
+        self.next_listener += 1;
+        match self.ops[op.index()].stage {
+            Stage::Resolved => {
+                self.effects.push(Effect::Notify(listener, self.outcome(op)));
+                return key;
+            }
+            Stage::Queued(mark) => self.watch(mark),
+            Stage::Parked | Stage::AwaitingSlot => {}
+        }
+        self.ops[op.index()].listeners.insert(key, listener);
+        key
+    }
+
+    /// Gives back a listener that has not been told, to be dropped outside the lock.
+    pub fn stop_listening(&mut self, op: OpId, key: ListenerKey) -> Option<Listener> {
+        self.ops[op.index()].listeners.remove(&key)
+    }
+
+    pub fn retain_op(&mut self, op: OpId) -> OpId {
+        let refs = &mut self.ops[op.index()].refs;
+        *refs = refs.saturating_add(1);
+        op
+    }
+
+    pub fn release_op(&mut self, op: OpId) {
+        let released = &mut self.ops[op.index()];
+        // A count that forgotten handles have saturated stays so.
+        released.refs -= u32::from(released.refs != u32::MAX);
+        if released.refs == 0 && released.stage == Stage::Resolved {
+            self.ops.remove(op.index());
+        }
+    }
+
+    /// Starts an op. It stays parked until `commit`.
+    pub(super) fn new_op(&mut self, kind: Kind, label: Label, location: Caller) -> OpId {
+        self.next_serial += 1;
+        OpId(self.ops.insert(Op {
+            kind,
+            stage: Stage::Parked,
+            refs: 1,
+            blockers: 1,
+            hold: None,
+            attended: false,
+            error: None,
+            needs: SmallVec::new(),
+            dependents: SmallVec::new(),
+            waits: Marks::default(),
+            uses: SmallVec::new(),
+            values: SmallVec::new(),
+            job: None,
+            keep: None,
+            listeners: BTreeMap::new(),
+            label,
+            location,
+            serial: self.next_serial,
+        }) as u32)
+    }
+
+    pub(super) fn gather(
+        &mut self,
+        kind: Kind,
+        label: &'static str,
+        inputs: &[Dependency],
+        at: Caller,
+    ) -> OpId {
+        let op = self.new_op(kind, Label::Fixed(label), at);
+        inputs.iter().for_each(|input| self.need(op, input));
+        self.commit(op);
+        op
+    }
+
+    pub(super) fn failed_op(&mut self, error: Error, location: Caller) -> OpId {
+        let op = self.new_op(Kind::Detached, Label::Fixed("error"), location);
+        self.ops[op.index()].error = Some(error);
+        self.ops[op.index()].stage = Stage::Resolved;
+        op
+    }
+
+    pub(super) fn hold(&mut self, op: OpId, holder: Holder) {
+        self.ops[op.index()].hold = Some(holder);
+        self.ops[op.index()].blockers += 1;
+    }
+
+    /// Orders `op` after `input`, and fails it if that fails.
+    pub(super) fn need(&mut self, op: OpId, input: &Dependency) {
+        let input = match input {
+            Dependency::Op(input) if matches!(self.result(*input), Some(Ok(()))) => return,
+            Dependency::Op(input) => self.retain_op(*input),
+            Dependency::Failed(error) => self.failed_op(error.clone(), self.ops[op.index()].location),
+        };
+        self.ops[op.index()].needs.push(input);
+        self.order_after(op, input);
+    }
+
+    /// Orders `op` after `earlier`, whatever becomes of that.
+    pub(super) fn order_after(&mut self, op: OpId, earlier: OpId) {
+        match self.ops[earlier.index()].stage {
+            Stage::Resolved => return,
+            Stage::Queued(mark) if self.is_device_op(op) => {
+                self.ops[op.index()].waits.advance(mark);
+                return;
+            }
+            Stage::Queued(mark) => self.watch(mark),
+            Stage::Parked | Stage::AwaitingSlot => {}
+        }
+        self.retain_op(op);
+        self.ops[op.index()].blockers += 1;
+        self.ops[earlier.index()].dependents.push(op);
+    }
+
+    pub(super) fn order_after_marks(&mut self, op: OpId, marks: &Marks) {
+        for mark in marks.iter() {
+            if let Some(earlier) = self.op_at(mark) {
+                self.order_after(op, earlier);
+            }
+        }
+    }
+
+    /// Ends the building of an op, and takes it as far as it can go.
+    pub(super) fn commit(&mut self, op: OpId) {
+        match &self.health {
+            Health::Lost(fault) if self.ops[op.index()].kind != Kind::Detached => {
+                self.abort(op, fault.clone());
+            }
+            _ => self.unblock(op),
+        }
+        self.advance();
+        if matches!(self.ops[op.index()].stage, Stage::Parked | Stage::AwaitingSlot) {
+            self.note_parked_reads(op);
+        }
+    }
+
+    pub(super) fn advance(&mut self) {
+        while let Some(op) = self.unblocked.pop_front() {
+            match self.ops[op.index()].kind {
+                Kind::Device { execution: true, .. } if self.slots.taken == self.slots.limit => {
+                    self.ops[op.index()].stage = Stage::AwaitingSlot;
+                    self.slots.unattended += usize::from(!self.ops[op.index()].attended);
+                    self.slots.waiting.push_back(op);
+                }
+                Kind::Device { .. } => self.enqueue(op),
+                Kind::Host | Kind::Detached => {
+                    self.take_needed_error(op);
+                    self.resolve(op);
+                }
+            }
+        }
+    }
+
+    /// Gives `op` the error of the first op that it needed and that failed, and lets go of those.
+    pub(super) fn take_needed_error(&mut self, op: OpId) {
+        let needs = std::mem::take(&mut self.ops[op.index()].needs);
+        if let Some(error) = needs.iter().find_map(|need| self.ops[need.index()].error.clone()) {
+            self.ops[op.index()].error = Some(error);
+        }
+        needs.into_iter().for_each(|need| self.release_op(need));
+    }
+
+    /// Ends an op that its queue has passed.
+    pub(super) fn retire(&mut self, op: OpId) {
+        let freed_slot = matches!(self.ops[op.index()].kind, Kind::Device { execution: true, .. });
+        self.resolve(op);
+        if freed_slot {
+            self.slots.taken -= 1;
+            if let Some(next) = self.slots.waiting.pop_front() {
+                self.slots.unattended -= usize::from(!self.ops[next.index()].attended);
+                self.enqueue(next);
+            }
+        }
+    }
+
+    /// Fails every unresolved op of the device, wherever it stands.
+    pub(super) fn abort_all(&mut self, fault: &Error) {
+        let doomed =
+            self.ops.iter().filter(|(_, op)| op.stage != Stage::Resolved && op.kind != Kind::Detached);
+        let doomed: Vec<_> = doomed.map(|(index, _)| OpId(index as u32)).collect();
+        doomed.iter().for_each(|&op| _ = self.retain_op(op));
+        doomed.iter().for_each(|&op| self.abort(op, fault.clone()));
+        self.unblocked.retain(|op| self.ops[op.index()].stage != Stage::Resolved);
+        doomed.iter().for_each(|&op| self.release_op(op));
+        self.slots = Slots::new(self.slots.limit);
+        self.advance();
+    }
+
+    fn abort(&mut self, op: OpId, fault: Error) {
+        let aborted = &mut self.ops[op.index()];
+        aborted.error.get_or_insert(fault);
+        if let Some(job) = aborted.job.take() {
+            self.effects.push(Effect::Discard(Box::new(job)));
+        }
+        std::mem::take(&mut aborted.needs).into_iter().for_each(|need| self.release_op(need));
+        self.resolve(op);
+    }
+
+    pub(super) fn unblock(&mut self, op: OpId) {
+        let blocked = &mut self.ops[op.index()];
+        blocked.blockers -= 1;
+        if blocked.blockers == 0 && blocked.stage == Stage::Parked {
+            self.unblocked.push_back(op);
+        }
+    }
+
+    /// Gives a device op its place. Ops that will fail get one too, so that whatever is ordered
+    /// after them stays ordered after what they waited for.
+    fn enqueue(&mut self, op: OpId) {
+        let Kind::Device { lane, execution } = self.ops[op.index()].kind else { return };
+        self.slots.taken += usize::from(execution);
+        let queue = &mut self.queues[lane.index()];
+        queue.pending.push_back(op);
+        let mark = Mark { lane, seq: queue.tail() };
+        self.outbox.push_back(op);
+
+        let queued = &mut self.ops[op.index()];
+        queued.stage = Stage::Queued(mark);
+        for used in &queued.uses {
+            self.blocks[used.block.index()].marks.advance(mark);
+        }
+        if !queued.listeners.is_empty() {
+            self.watch(mark);
+        }
+        for dependent in std::mem::take(&mut self.ops[op.index()].dependents) {
+            self.order_after(dependent, op);
+            self.unblock(dependent);
+            self.release_op(dependent);
+        }
+    }
+
+    fn resolve(&mut self, op: OpId) {
+        // Releasing blocks and dependents below could otherwise remove the op midway.
+        self.retain_op(op);
+        let resolved = &mut self.ops[op.index()];
+        resolved.stage = Stage::Resolved;
+        self.effects.extend(resolved.keep.take().map(Effect::Discard));
+        while let Some((_, listener)) = resolved.listeners.pop_first() {
+            self.effects.push(Effect::Notify(listener, resolved.error.clone().map_or(Ok(()), Err)));
+        }
+        if resolved.hold.is_none() {
+            self.release_uses(op);
+        }
+        for dependent in std::mem::take(&mut self.ops[op.index()].dependents) {
+            self.unblock(dependent);
+            self.release_op(dependent);
+        }
+        self.release_op(op);
+    }
+
+    fn outcome(&self, op: OpId) -> Result<()> {
+        self.ops[op.index()].error.clone().map_or(Ok(()), Err)
+    }
+
+    fn is_device_op(&self, op: OpId) -> bool {
+        matches!(self.ops[op.index()].kind, Kind::Device { .. })
+    }
+
+    fn waits_for(&self, op: OpId, earlier: OpId) -> bool {
+        let waiting = &self.ops[op.index()];
+        // An op that only its own hold blocks waits for no other, which keeps long chains linear.
+        let blocked_by_ops =
+            waiting.stage == Stage::Parked && waiting.blockers > u32::from(waiting.hold.is_some());
+        op == earlier || blocked_by_ops && self.downstream_of([earlier]).contains(&op)
+    }
+
+    /// `roots`, and every op that is parked behind them.
+    pub(super) fn downstream_of(&self, roots: impl IntoIterator<Item = OpId>) -> HashSet<OpId> {
+        let mut unvisited: Vec<_> = roots.into_iter().collect();
+        let mut reached: HashSet<_> = unvisited.iter().copied().collect();
+        while let Some(op) = unvisited.pop() {
+            unvisited.extend(
+                self.ops[op.index()].dependents.iter().filter(|&&dependent| reached.insert(dependent)),
+            );
+        }
+        reached
+    }
+}

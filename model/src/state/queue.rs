@@ -1,0 +1,158 @@
+//! Queues, and positions in them.
+
+use std::collections::VecDeque;
+
+use smallvec::SmallVec;
+
+use super::{Core, OpId};
+
+/// One of a device's queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Lane(pub u8);
+
+impl Lane {
+    pub const COMPUTE: Self = Self(0);
+    /// Staged uploads. Nothing here waits for another queue, so chunks come back promptly.
+    pub const UPLOAD: Self = Self(1);
+    /// Downloads of data that is ready. Nothing here waits for another queue either.
+    pub const DOWNLOAD: Self = Self(2);
+    /// Copies to the device that may have to wait for kernels.
+    pub const COPY_IN: Self = Self(3);
+    /// Copies from the device that may have to wait for kernels.
+    pub const COPY_OUT: Self = Self(4);
+    /// Waits for other libraries' streams, which must not hold up unrelated work.
+    pub const FOREIGN: Self = Self(5);
+
+    pub const BUILT_IN: usize = Self::NAMES.len();
+    pub const NAMES: [&str; 6] = ["compute", "upload", "download", "copy in", "copy out", "foreign"];
+    pub const MAX: usize = Self::BUILT_IN + 64;
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// The place of an op in a queue. Sequence numbers start at 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub lane: Lane,
+    pub seq: u64,
+}
+
+/// The latest of some marks in each queue.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Marks(SmallVec<[Mark; 2]>);
+
+impl Marks {
+    /// Adds a mark, and says whether it is later than the one held for its queue.
+    pub fn advance(&mut self, mark: Mark) -> bool {
+        match self.0.iter_mut().find(|held| held.lane == mark.lane) {
+            Some(held) if held.seq >= mark.seq => return false,
+            Some(held) => *held = mark,
+            None => self.0.push(mark),
+        }
+        true
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Mark> {
+        self.0.iter().copied()
+    }
+}
+
+/// Invariant: `completed <= signalled <= issued <= tail()`.
+#[derive(Default)]
+pub(super) struct Queue {
+    /// The ops after `completed`, in order.
+    pub pending: VecDeque<OpId>,
+    pub completed: u64,
+    pub signalled: u64,
+    pub issued: u64,
+    /// Somebody needs a signal at or after this.
+    pub wanted: u64,
+    /// Somebody who is not polling needs to hear when this completes.
+    pub watched: u64,
+    pub executions_since_signal: usize,
+    /// How far this queue has waited for the others.
+    pub seen: Marks,
+}
+
+impl Queue {
+    pub fn tail(&self) -> u64 {
+        self.completed + self.pending.len() as u64
+    }
+
+    pub fn op_at(&self, seq: u64) -> Option<OpId> {
+        self.pending.get(seq.checked_sub(self.completed + 1)? as usize).copied()
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.watched > self.completed
+    }
+
+    pub fn owes_signal(&self) -> bool {
+        self.signalled < self.wanted && self.wanted <= self.issued
+    }
+}
+
+impl<J: Send + 'static> Core<J> {
+    /// Adds a queue, unless the device has as many as it may.
+    pub fn add_queue(&mut self) -> Option<Lane> {
+        let index = self.queues.len();
+        (index < Lane::MAX).then(|| {
+            self.queues.push(Queue::default());
+            Lane(index as u8)
+        })
+    }
+
+    pub fn is_complete(&self, mark: Mark) -> bool {
+        self.queues[mark.lane.index()].completed >= mark.seq
+    }
+
+    /// The end of every queue that has work in it.
+    pub fn tails(&self) -> Marks {
+        let tails = self.lanes().filter(|(_, queue)| !queue.pending.is_empty());
+        Marks(tails.map(|(lane, queue)| Mark { lane, seq: queue.tail() }).collect())
+    }
+
+    /// Whether anything will happen here without a further call.
+    pub fn is_busy(&self) -> bool {
+        self.issuing || self.can_step() || self.queues.iter().any(|queue| !queue.pending.is_empty())
+    }
+
+    /// The queues that have a signal outstanding, and so are worth polling, with how far each has come.
+    pub fn lanes_to_poll(&self) -> SmallVec<[(Lane, u64); 8]> {
+        let outstanding = self.lanes().filter(|(_, queue)| queue.signalled > queue.completed);
+        outstanding.map(|(lane, queue)| (lane, queue.completed)).collect()
+    }
+
+    /// Makes sure that every busy queue has a signal coming, so that polling sees it advance.
+    pub fn want_progress(&mut self) {
+        (0..self.queues.len()).for_each(|index| self.want_progress_of(Lane(index as u8)));
+    }
+
+    pub fn want_progress_of(&mut self, lane: Lane) {
+        let queue = &mut self.queues[lane.index()];
+        if queue.signalled == queue.completed {
+            queue.wanted = queue.wanted.max(queue.tail());
+        }
+    }
+
+    pub(super) fn want(&mut self, mark: Mark) {
+        let queue = &mut self.queues[mark.lane.index()];
+        queue.wanted = queue.wanted.max(mark.seq);
+    }
+
+    pub(super) fn watch(&mut self, mark: Mark) {
+        self.want(mark);
+        let queue = &mut self.queues[mark.lane.index()];
+        queue.watched = queue.watched.max(mark.seq);
+    }
+
+    pub(super) fn op_at(&self, mark: Mark) -> Option<OpId> {
+        self.queues[mark.lane.index()].op_at(mark.seq)
+    }
+
+    pub(super) fn lanes(&self) -> impl Iterator<Item = (Lane, &Queue)> {
+        self.queues.iter().enumerate().map(|(index, queue)| (Lane(index as u8), queue))
+    }
+}

@@ -1,0 +1,81 @@
+//! Copies between memory spaces, devices and clients.
+
+use std::sync::Arc;
+
+use super::access::HostAccess;
+use crate::error::{Caller, at_caller};
+use crate::runtime::Job;
+use crate::state::{Holder, Lane, Mode};
+use crate::{Buffer, MemoryKind, MemorySpace, Result};
+
+const LABEL: &str = "copy";
+
+impl Buffer {
+    /// An independent copy in any memory space, of any device or client. It returns at once, and
+    /// the copy is poisoned if this buffer is.
+    #[track_caller]
+    pub fn copy_to(&self, space: &MemorySpace) -> Result<Buffer> {
+        use MemoryKind::{Device, PinnedHost};
+        at_caller(|at| {
+            self.device().check_callable()?;
+            // A deleted source is refused before anything is allocated.
+            self.device().with(|core| core.check_alive().and(core.is_settled(self.handle.id)))??;
+            let lane = match (self.kind, space.kind()) {
+                _ if self.device() != space.device() => None,
+                (Device, Device) => Some(Lane::COMPUTE),
+                (PinnedHost, Device) => Some(Lane::COPY_IN),
+                (Device, PinnedHost) => Some(Lane::COPY_OUT),
+                _ => None,
+            };
+            let copy = space.allocate_buffer(&self.shape, None, lane, at)?;
+            match lane {
+                Some(lane) => self.copy_on_queue(&copy, lane, at),
+                None => self.copy_through_host(&copy, at),
+            }?;
+            Ok(copy)
+        })
+    }
+
+    fn copy_on_queue(&self, copy: &Buffer, lane: Lane, at: Caller) -> Result<()> {
+        let work = (lane, Job::Copy { len: self.byte_size(), label: LABEL });
+        let uses = [(0, self.handle.id, Mode::Read), (1, copy.handle.id, Mode::Define)];
+        self.device()
+            .submit(|core| core.device_op(work, &uses, &[0, 0], (LABEL, at)).map(|op| core.release_op(op)))?
+    }
+
+    fn copy_through_host(&self, copy: &Buffer, at: Caller) -> Result<()> {
+        let origin = (LABEL, at);
+        // The source may be parked for good, and the destination's device cannot see that.
+        let mut writing = HostAccess::begin(&copy.handle, Mode::Define, Holder::Outside, origin)?;
+        let mut reading = HostAccess::begin(&self.handle, Mode::Read, Holder::Runtime, origin)?;
+        let (from_kind, to_kind, len) = (self.kind, copy.kind, self.byte_size());
+        let is_foreign = !Arc::ptr_eq(&self.device().runtime, &copy.device().runtime);
+        copy.device().runtime.spawn(async move {
+            let pump = async {
+                let from = reading.site(from_kind, origin).await?;
+                writing.hold().set_holder(Holder::Runtime);
+                let to = writing.site(to_kind, origin).await?;
+                let sites = Arc::new((from, to.clone()));
+                to.for_each_chunk(len, move |range| {
+                    let sites = sites.clone();
+                    async move {
+                        // SAFETY: both buffers have `len` bytes, the accesses exclude conflicting
+                        // uses, and each chunk has its own range.
+                        unsafe {
+                            let piece = sites.0.read(range.clone()).await?;
+                            sites.1.write(range, |out| out.copy_from_slice(&piece)).await
+                        }
+                    }
+                })
+                .await
+            };
+            let result = pump.await;
+            _ = writing.finish(reading.finish(result));
+        });
+        if is_foreign {
+            // Waiting on the source's client would never run the destination's task.
+            copy.device().runtime.expect_progress();
+        }
+        Ok(())
+    }
+}

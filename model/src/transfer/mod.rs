@@ -1,0 +1,31 @@
+//! Moving data between the host's arrays and buffers, and between memory spaces.
+
+mod access;
+mod copy;
+mod download;
+mod manager;
+mod mapping;
+mod pending;
+mod upload;
+
+pub(crate) use access::{HostAccess, host_bytes};
+pub use manager::TransferManager;
+pub use pending::Transfer;
+pub use upload::Upload;
+
+use crate::runtime::run_callback;
+
+/// A notification that fires exactly once, however the work that it belongs to ends.
+pub(crate) struct OnDrop(Option<Box<dyn FnOnce() + Send>>);
+
+impl OnDrop {
+    pub fn new(callback: Box<dyn FnOnce() + Send>) -> Self {
+        Self(Some(callback))
+    }
+}
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(run_callback);
+    }
+}

@@ -1,0 +1,312 @@
+//! From the host's arrays to buffers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::OnDrop;
+use super::access::{HostAccess, Site, host_bytes};
+use super::mapping::Mapping;
+use crate::backend::Region;
+use crate::buffer::BufferRef;
+use crate::error::{Caller, at_caller, ensure};
+use crate::role::{self, Role};
+use crate::runtime::{CHUNK_BYTES, Job};
+use crate::state::{Backing, Holder, Lane, Mode, NewBuffer};
+use crate::{Buffer, Element, ElementType, Event, MemoryKind, MemorySpace, Result, Shape};
+
+const LABEL: &str = "upload";
+/// Copying this much costs less than handing it to another thread.
+const SMALL_BYTES: usize = 32 << 10;
+
+/// An upload being described, from [`MemorySpace::upload_as`]. One of [`copy`](Self::copy),
+/// [`borrow`](Self::borrow) and [`share`](Self::share) starts it.
+///
+/// The host array is dense and row-major unless strides are given, whatever the buffer's layout.
+/// It holds values of the element type's host type. No upload waits for kernels or parked work.
+#[must_use]
+pub struct Upload {
+    space: MemorySpace,
+    shape: Shape,
+    strides: Option<(usize, Vec<isize>)>,
+    sizes: Option<Vec<usize>>,
+    untyped: bool,
+    name: Option<Arc<str>>,
+    done: Vec<OnDrop>,
+}
+
+/// Bytes that stay valid and unchanged until this is dropped.
+pub(super) struct HostData {
+    region: Region,
+    /// Shared, not boxed: moving a box would assert that nothing else points into it.
+    _owner: Option<Arc<dyn Send + Sync>>,
+    /// After the owner, so that the notification finds the data released.
+    _done: Vec<OnDrop>,
+}
+
+impl HostData {
+    pub fn owning<T: Element>(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Self {
+        let owner = Arc::new(owner);
+        // SAFETY: the slice borrows from the owner, which is kept and never touched again.
+        let mut data = unsafe { Self::borrowing(<_ as AsRef<[T]>>::as_ref(&*owner)) };
+        data._owner = Some(owner);
+        data
+    }
+
+    /// # Safety
+    /// The borrow is kept until the result is dropped.
+    unsafe fn borrowing<T: Element>(values: &[T]) -> Self {
+        let region = Region { address: values.as_ptr().expose_provenance() as u64, len: size_of_val(values) };
+        Self { region, _owner: None, _done: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.region.len
+    }
+
+    /// Writes the bytes that `mapping` describes to a site.
+    ///
+    /// # Safety
+    /// They fit there, and nothing else uses that memory meanwhile.
+    pub async unsafe fn write_to(self, site: Site, mapping: Mapping) -> Result<()> {
+        let (source, len) = (self.region, mapping.len());
+        let shared = Arc::new((site.clone(), mapping));
+        let result = site.for_each_chunk(len, move |range| {
+            let shared = shared.clone();
+            async move {
+                let (site, mapping) = &*shared;
+                // SAFETY: the data is dropped only after every chunk has ended, each chunk has its
+                // own range, and otherwise the caller's promise.
+                unsafe {
+                    site.write(range.clone(), |out| mapping.gather(host_bytes(source), range.start, out))
+                }
+                .await
+            }
+        });
+        let result = result.await;
+        drop(self);
+        result
+    }
+}
+
+impl Upload {
+    pub(crate) fn new(space: MemorySpace, shape: Shape) -> Self {
+        Self { space, shape, strides: None, sizes: None, untyped: false, name: None, done: Vec::new() }
+    }
+
+    /// Says where the elements lie: the first is `origin` bytes into the host array, and each
+    /// dimension's neighbours are a stride apart, in bytes. Strides may be negative or zero.
+    pub fn strides(mut self, origin: usize, strides: impl AsRef<[isize]>) -> Self {
+        self.strides = Some((origin, strides.as_ref().to_vec()));
+        self
+    }
+
+    /// Gives the real size of each dimension of a dynamic shape. The host array has these sizes.
+    pub fn sizes(mut self, sizes: impl AsRef<[usize]>) -> Self {
+        self.sizes = Some(sizes.as_ref().to_vec());
+        self
+    }
+
+    /// Takes the host array's bytes as values of the shape's host type, whatever its Rust type.
+    pub fn untyped(mut self) -> Self {
+        self.untyped = true;
+        self
+    }
+
+    /// Names the buffer, as [`Buffer::named`] does.
+    pub fn named(mut self, name: &str) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Calls `callback` exactly once, when greenroom has let go of the host array, even if the
+    /// upload is refused or fails. It runs on the client's callback thread.
+    pub fn on_done(mut self, callback: impl FnOnce() + Send + 'static) -> Self {
+        // Weak, because the runtime itself may come to own this, through a shared host array.
+        let runtime = Arc::downgrade(&self.space.device().runtime);
+        self.done.push(OnDrop::new(Box::new(move || match runtime.upgrade() {
+            Some(runtime) => runtime.call_back(callback),
+            None => callback(),
+        })));
+        self
+    }
+
+    /// Whether [`Upload::share`] would use `data` in place: it goes to unpinned host memory, and
+    /// already has the buffer's layout and alignment.
+    pub fn would_share<T: Element>(&self, data: &[T]) -> bool {
+        let mapping = self.mapping(T::TYPE, size_of_val(data));
+        mapping.is_ok_and(|mapping| self.shared_address(&mapping, data.as_ptr().addr() as u64).is_some())
+    }
+
+    /// Uploads a copy, so `data` is the caller's again as soon as this returns.
+    #[track_caller]
+    pub fn copy<T: Element>(self, data: &[T]) -> Result<Buffer> {
+        at_caller(|at| {
+            let mapping = self.mapping(T::TYPE, size_of_val(data))?;
+            if mapping.len() <= CHUNK_BYTES {
+                return self.upload_now(bytemuck::cast_slice(data), &mapping, at);
+            }
+            if role::current() != Role::Caller {
+                // Waiting for the copying threads is not safe on one of the runtime's own.
+                return Ok(self.upload_by_task(HostData::owning(data.to_vec()), mapping, at)?.0);
+            }
+            // SAFETY: a refusal drops the data, and otherwise the task has by the end of this wait.
+            let (buffer, done) = self.upload_by_task(unsafe { HostData::borrowing(data) }, mapping, at)?;
+            // A failure poisons the buffer, as it does for any other upload.
+            _ = done.wait();
+            Ok(buffer)
+        })
+    }
+
+    /// Uploads in the background, and drops `data` afterwards. To keep the array, pass an `Arc`.
+    #[track_caller]
+    pub fn borrow<T: Element>(self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
+        let data = HostData::owning(data);
+        at_caller(|at| {
+            let mapping = self.mapping(T::TYPE, data.len())?;
+            self.upload_owned(data, mapping, at)
+        })
+    }
+
+    /// Makes `data` itself the buffer, read-only, where [`Upload::would_share`] says that it can;
+    /// it is then dropped when the buffer is reclaimed. Otherwise this is [`Upload::borrow`].
+    #[track_caller]
+    pub fn share<T: Element>(self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
+        let mut data = HostData::owning(data);
+        at_caller(|at| {
+            let mapping = self.mapping(T::TYPE, data.len())?;
+            let Some(address) = self.shared_address(&mapping, data.region.address) else {
+                return self.upload_owned(data, mapping, at);
+            };
+            let Self { space, shape, name, done, .. } = self;
+            data._done = done;
+            let (device, kind) = (space.device(), space.kind());
+            device.with(|core| core.check_alive())??;
+            let new = NewBuffer { kind, len: shape.byte_size(), name: name.as_ref(), location: at };
+            let id =
+                device.with(|core| core.new_buffer(new, Backing::Foreign(Box::new(data)), address, true))?;
+            Ok(Buffer { handle: BufferRef::adopt(device, id), shape, kind })
+        })
+    }
+
+    fn mapping(&self, given: ElementType, host_len: usize) -> Result<Mapping> {
+        if !self.untyped {
+            check_host_type(&self.shape, given)?;
+        }
+        let sizes = self.sizes.as_deref();
+        match &self.strides {
+            Some((origin, strides)) => Mapping::strided(&self.shape, sizes, *origin, strides, host_len),
+            None => Mapping::dense(&self.shape, sizes, host_len),
+        }
+    }
+
+    fn shared_address(&self, mapping: &Mapping, host: u64) -> Option<u64> {
+        let address = host + mapping.identical_at()? as u64;
+        let alignment = self.shape.element_type().host_bytes().min(8) as u64;
+        (self.space.kind() == MemoryKind::UnpinnedHost && address.is_multiple_of(alignment))
+            .then_some(address)
+    }
+
+    fn allocate(&self, at: Caller) -> Result<Buffer> {
+        self.space.allocate_buffer(&self.shape, self.name.as_ref(), None, at)
+    }
+
+    fn upload_owned(self, data: HostData, mapping: Mapping, at: Caller) -> Result<Buffer> {
+        if mapping.len() <= SMALL_BYTES {
+            // SAFETY: `data` keeps its bytes.
+            let buffer = self.upload_now(unsafe { host_bytes(data.region) }, &mapping, at);
+            drop(data);
+            return buffer;
+        }
+        let runtime = self.space.device().runtime.clone();
+        let (buffer, _) = self.upload_by_task(data, mapping, at)?;
+        runtime.expect_progress();
+        Ok(buffer)
+    }
+
+    /// Converts up to one chunk on this thread.
+    fn upload_now(&self, host: &[u8], mapping: &Mapping, at: Caller) -> Result<Buffer> {
+        let buffer = self.allocate(at)?;
+        let (device, len) = (buffer.device(), mapping.len());
+        let fill = |out: &mut [u8]| mapping.gather(host, 0, out);
+        let mut site = Site { device: device.clone(), kind: buffer.kind, address: 0, origin: (LABEL, at) };
+        if len > 0 && buffer.kind == MemoryKind::Device {
+            let chunk = Arc::new(device.upload_chunk(len)?);
+            // SAFETY: the chunk is lent to this call alone.
+            unsafe { site.fill_host(chunk.region(len), fill) };
+            device.submit(|core| -> Result<()> {
+                let (work, uses) =
+                    ((Lane::UPLOAD, Job::Copy { len, label: LABEL }), [(1, buffer.handle.id, Mode::Define)]);
+                let op = core.device_op(work, &uses, &[chunk.address(), 0], (LABEL, at))?;
+                core.keep_until_done(op, Box::new(chunk.clone()), chunk.is_large());
+                core.release_op(op);
+                Ok(())
+            })??;
+        } else {
+            site.address = buffer.note_as_new(LABEL, at)?;
+            // SAFETY: the memory is idle, and nobody else has seen the buffer.
+            unsafe { site.fill_host(Region { address: site.address, len }, fill) };
+        }
+        Ok(buffer)
+    }
+
+    /// The event resolves once the data has been dropped.
+    fn upload_by_task(self, mut data: HostData, mapping: Mapping, at: Caller) -> Result<(Buffer, Event)> {
+        let buffer = self.allocate(at);
+        data._done = self.done;
+        let buffer = buffer?;
+        let done = buffer.write_by_task(0, data, mapping, Mode::Define, (LABEL, at))?;
+        Ok((buffer, done))
+    }
+}
+
+pub(super) fn check_host_type(shape: &Shape, given: ElementType) -> Result<()> {
+    let host_type = shape.element_type().host_type();
+    ensure!(given == host_type, "a buffer of {shape} uploads from {host_type}, not from {given}");
+    Ok(())
+}
+
+impl fmt::Debug for Upload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Upload({} to {})", self.shape, self.space)
+    }
+}
+
+impl Buffer {
+    /// Overwrites a range of the buffer's bytes, after all uses accepted so far and before all
+    /// later ones. It returns at once, and drops `data` before the event resolves.
+    ///
+    /// A failed write poisons the buffer. Read-only memory is refused.
+    #[track_caller]
+    pub fn write_bytes(
+        &self,
+        offset: usize,
+        data: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Event> {
+        let data = HostData::owning(data);
+        at_caller(|at| {
+            self.check_range(offset, data.len())?;
+            let mapping = Mapping::verbatim(data.len());
+            self.write_by_task(offset, data, mapping, Mode::Write, ("raw write", at))
+        })
+    }
+
+    fn write_by_task(
+        &self,
+        offset: usize,
+        data: HostData,
+        mapping: Mapping,
+        mode: Mode,
+        origin: (&'static str, Caller),
+    ) -> Result<Event> {
+        let mut access = HostAccess::begin(&self.handle, mode, Holder::Runtime, origin)?;
+        let kind = self.kind;
+        Ok(self.device().spawn_with_event(origin, async move {
+            // SAFETY: the range was checked, and the access excludes every other use.
+            let write = async {
+                unsafe { data.write_to(access.site(kind, origin).await?.offset_by(offset), mapping) }.await
+            };
+            let result = write.await;
+            access.finish(result)
+        }))
+    }
+}

@@ -1,0 +1,126 @@
+//! Choosing a backend, and making a client on it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::{Arc, Once};
+
+use crate::backend::faults::Faults;
+use crate::backend::{Backend, trace};
+use crate::cuda::{self, CudaBackend, CudaOptions};
+use crate::sim::{SimOptions, Simulator};
+use crate::{Client, ClientOptions, Error, Result};
+
+/// A client as the environment asks for it: see [`Config::from_env`].
+#[track_caller]
+pub fn client() -> Result<Client> {
+    Config::from_env()?.client()
+}
+
+/// The backends that come with greenroom.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Platform {
+    /// NVIDIA GPUs.
+    Cuda,
+    /// The CPU simulator.
+    Sim,
+}
+
+impl FromStr for Platform {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "cuda" => Ok(Self::Cuda),
+            "sim" => Ok(Self::Sim),
+            _ => Err(Error::invalid(format!("there is no backend {name:?}: use `cuda` or `sim`"))),
+        }
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cuda => "cuda",
+            Self::Sim => "sim",
+        })
+    }
+}
+
+/// Everything that goes into a client. Start from a constructor and set the rest.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Config {
+    /// The backend. With none it is CUDA, or the simulator, with a warning, where no driver is
+    /// installed. A driver that is installed and broken is an error.
+    pub platform: Option<Platform>,
+    /// The limits and policies, on any backend.
+    pub client: ClientOptions,
+    /// The simulator's settings, if it is chosen.
+    pub sim: SimOptions,
+    /// CUDA's settings, if it is chosen.
+    pub cuda: CudaOptions,
+    /// A file to write a trace to, which opens in Perfetto.
+    pub trace: Option<PathBuf>,
+    /// Faults to inject.
+    pub faults: Option<Faults>,
+}
+
+impl Config {
+    /// The defaults, with `GREENROOM_BACKEND` (`cuda` or `sim`), `GREENROOM_TRACE`,
+    /// `GREENROOM_SEED` and `GREENROOM_SIM_DEVICES` where they are set and not empty.
+    pub fn from_env() -> Result<Self> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let platform = variable("GREENROOM_BACKEND").map(|name| name.to_string_lossy().parse::<Platform>());
+        Ok(Self {
+            platform: platform.transpose().map_err(|error| error.context("GREENROOM_BACKEND"))?,
+            sim: SimOptions::from_env()?,
+            trace: variable("GREENROOM_TRACE").map(PathBuf::from),
+            ..Self::default()
+        })
+    }
+
+    /// The backend that [`Config::client`] uses.
+    pub fn chosen_platform(&self) -> Platform {
+        self.platform
+            .unwrap_or_else(|| if cuda::is_driver_installed() { Platform::Cuda } else { Platform::Sim })
+    }
+
+    /// Starts the backend and makes a client.
+    #[track_caller]
+    pub fn client(&self) -> Result<Client> {
+        self.client_on(match self.chosen_platform() {
+            Platform::Cuda => Arc::new(CudaBackend::new(self.cuda.clone())?),
+            Platform::Sim => {
+                if self.platform.is_none() {
+                    warn_of_fallback();
+                }
+                Arc::new(Simulator::new(self.sim.clone())?)
+            }
+        })
+    }
+
+    /// Makes a client on a backend of the caller's, with this trace, these faults and these options.
+    #[track_caller]
+    pub fn client_on(&self, mut backend: Arc<dyn Backend>) -> Result<Client> {
+        if let Some(path) = &self.trace {
+            backend = trace::record(backend, path)?;
+        }
+        if let Some(faults) = &self.faults {
+            backend = faults.wrap(backend);
+        }
+        Client::new(backend, self.client.clone())
+    }
+}
+
+/// Straight to stderr: a program that runs a thousand times slower should say why even with no logger.
+fn warn_of_fallback() {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        use std::io::Write;
+        let warning = "no CUDA driver is installed, so this runs on the CPU simulator; \
+                       set GREENROOM_BACKEND=sim to say that you want that";
+        _ = writeln!(std::io::stderr(), "greenroom: warning: {warning}");
+    });
+}
