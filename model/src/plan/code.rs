@@ -27,7 +27,7 @@ impl ModuleCode {
 pub(super) struct Variant {
     module: usize,
     pub name: Arc<str>,
-    /// Those of the kernel, and then one for each shift.
+    /// Those of the kernel, then one for each shift, then the gate if it has one.
     pub parameter_offsets: Arc<[u32]>,
     pub parameter_bytes: usize,
 }
@@ -40,23 +40,35 @@ pub(super) struct Code {
     pub modules: Vec<ModuleCode>,
     pub kernels: Vec<KernelUse>,
     module_indices: HashMap<Module, usize>,
-    variants: HashMap<(Kernel, Vec<Shift>), Option<Variant>>,
+    variants: HashMap<(Kernel, Vec<Shift>, bool), Option<Variant>>,
     kernel_indices: HashMap<Configuration, usize>,
 }
 
 impl Code {
     /// The entry that applies `shifts`, unless none can be made within `most_bytes` of parameters.
-    pub fn variant(&mut self, kernel: &Kernel, shifts: Vec<Shift>, most_bytes: usize) -> Option<Variant> {
-        let key = (kernel.clone(), shifts);
+    pub fn variant(
+        &mut self,
+        kernel: &Kernel,
+        shifts: Vec<Shift>,
+        gated: bool,
+        most_bytes: usize,
+    ) -> Option<Variant> {
+        let key = (kernel.clone(), shifts, gated);
         if let Some(known) = self.variants.get(&key) {
             return known.clone();
         }
-        let made = self.make_variant(kernel, &key.1, most_bytes);
+        let made = self.make_variant(kernel, &key.1, gated, most_bytes);
         self.variants.insert(key, made.clone());
         made
     }
 
-    fn make_variant(&mut self, kernel: &Kernel, shifts: &[Shift], most_bytes: usize) -> Option<Variant> {
+    fn make_variant(
+        &mut self,
+        kernel: &Kernel,
+        shifts: &[Shift],
+        gated: bool,
+        most_bytes: usize,
+    ) -> Option<Variant> {
         let module = *self.module_indices.entry(kernel.module().clone()).or_insert_with(|| {
             self.modules.push(ModuleCode { module: kernel.module().clone(), extended: None });
             self.modules.len() - 1
@@ -65,13 +77,15 @@ impl Code {
         let mut name = entry.name.clone();
         let mut offsets: Vec<_> = entry.parameters.iter().map(|parameter| parameter.offset).collect();
         let mut bytes = entry.parameters.last().map_or(0, Declared::end) as usize;
-        if !shifts.is_empty() {
+        if !shifts.is_empty() || gated {
             let Image::Ptx(text) = kernel.module().image() else { return None };
             let first = bytes.next_multiple_of(8);
-            bytes = Some(first + shifts.len() * TERM_BYTES).filter(|&bytes| bytes <= most_bytes)?;
+            bytes = Some(first + shifts.len() * TERM_BYTES + 8 * usize::from(gated))
+                .filter(|&bytes| bytes <= most_bytes)?;
             offsets.extend((first as u32..bytes as u32).step_by(TERM_BYTES));
-            name = format!("{name}__sliced{}", self.variants.len()).into();
-            let copy = shifted_entry(text, entry, &name, shifts)?;
+            name =
+                format!("{name}__{}{}", if gated { "gated" } else { "sliced" }, self.variants.len()).into();
+            let copy = shifted_entry(text, entry, &name, shifts, gated)?;
             self.modules[module].extended.get_or_insert_with(|| text.to_owned()).push_str(&copy);
         }
         Some(Variant { module, name, parameter_offsets: offsets.into(), parameter_bytes: bytes })

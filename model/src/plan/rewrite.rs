@@ -3,6 +3,8 @@
 //! The copy takes one more parameter for each [`DeviceTerm`], evaluates the terms first, and adds
 //! them after each load of a parameter that they shift. It joins the module of the original, so
 //! the two share that module's variables.
+//!
+//! A gated copy takes a last parameter: the address of a byte. If that is zero, it does nothing.
 
 use std::fmt::Write;
 
@@ -15,6 +17,15 @@ use crate::program::values_of;
 
 /// The size of a term's parameter: the address of its value, then the words of [`term_words`].
 pub(super) const TERM_BYTES: usize = 56;
+
+const GATE: &str = "
+.reg .b64 %__gate;
+.reg .pred %__closed;
+ld.param.u64 %__gate, [__gate];
+cvta.to.global.u64 %__gate, %__gate;
+ld.global.u8 %__gate, [%__gate];
+setp.eq.u64 %__closed, %__gate, 0;
+@%__closed ret;";
 
 /// A term to add to the integer or pointer at `offset` in the parameters.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,13 +47,29 @@ pub(super) fn term_words(term: &DeviceTerm) -> [u64; 6] {
 
 /// The text of the new entry, unless the kernel uses a shifted parameter in a way that is not
 /// understood, such as by taking its address.
-pub(super) fn shifted_entry(text: &str, entry: &Entry, name: &str, shifts: &[Shift]) -> Option<String> {
+pub(super) fn shifted_entry(
+    text: &str,
+    entry: &Entry,
+    name: &str,
+    shifts: &[Shift],
+    gated: bool,
+) -> Option<String> {
     let source = entry.source.as_ref()?;
     let mut copy = format!("\n.visible .entry {name}{}", &text[source.list.clone()]);
     for term in 0..shifts.len() {
         write!(copy, ", .param .align 8 .b8 __shift_term{term}[{TERM_BYTES}]").ok()?;
     }
+    if gated {
+        copy += match (source.list.is_empty(), entry.parameters.is_empty()) {
+            (true, _) => "(.param .u64 __gate)",
+            (false, true) => ".param .u64 __gate",
+            (false, false) => ", .param .u64 __gate",
+        };
+    }
     copy += &text[source.list.end..source.body.start];
+    if gated {
+        copy += GATE;
+    }
     write_prologue(&mut copy, shifts).ok()?;
 
     let body = &text[source.body.clone()];

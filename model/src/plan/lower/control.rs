@@ -1,7 +1,7 @@
 //! Loops and branches.
 
 use super::{CounterValue, Lowerer};
-use crate::backend::Access;
+use crate::backend::{Access, Action};
 use crate::plan::builtin::{BUILTINS, LOOP_FLAG_OFFSET, LOOP_STATE_BYTES};
 use crate::plan::number::{Location, Number};
 use crate::plan::tape::{Item, Work};
@@ -18,6 +18,11 @@ const ITERATIONS_IN_A_PASS: u64 = 16;
 const PROGRAM_STEPS: u64 = 1 << 17;
 /// What a conditional node weighs, in steps, on top of its bodies.
 const CONDITIONAL_STEPS: u64 = 8;
+
+/// A pass of a while loop repeats a small body up to this many commands, its tests included.
+const GATED_COMMANDS: usize = 8;
+/// A kernel that is gated off still starts all its blocks.
+const GATED_BLOCKS: u64 = 1024;
 
 /// About how many steps a body unrolls to.
 fn weight(body: &Body) -> u64 {
@@ -121,12 +126,53 @@ impl<'a> Lowerer<'a> {
         }
         self.tape.open();
         self.body(body)?;
+        if self.target.graphs && self.target.conditional_nodes {
+            self.gated_iterations(body, &test)?;
+        }
         // A loop node needs a body, even if the steps came to nothing.
         if !is_flag || self.tape.present().is_empty() {
             test(self, &flag)?;
         }
         self.close_loop(if is_flag { condition } else { flag });
         Ok(())
+    }
+
+    /// Follows a body of a few small kernels with copies that do nothing once the condition fails.
+    /// A pass of a loop node costs as much as six chained kernels, and the copies share it.
+    fn gated_iterations(
+        &mut self,
+        body: &'a Body,
+        test: &dyn Fn(&mut Self, &Location) -> Result<()>,
+    ) -> Result<()> {
+        let Some(commands @ 1..) = self.small_launches_since(0) else { return Ok(()) };
+        let (iterations, ungated) = (GATED_COMMANDS / (commands + 1), self.tape.present().len());
+        for _ in 1..iterations {
+            let gate = self.scratch(1);
+            test(self, &gate)?;
+            self.gate = Some(gate);
+            self.body(body)?;
+            if self.gate.take().is_none() || self.small_launches_since(ungated).is_none() {
+                self.tape.present().truncate(ungated);
+                return Ok(());
+            }
+        }
+        if iterations > 1 {
+            self.decide(Strategy::UnrolledInPart { iterations });
+        }
+        Ok(())
+    }
+
+    /// How many commands the present level has from `start` on, if all are launches of small grids.
+    fn small_launches_since(&mut self, start: usize) -> Option<usize> {
+        self.tape.present()[start..].iter().try_fold(0, |count, item| match &item.work {
+            Work::Begin(_) => Some(count),
+            Work::Command(Action::Launch(launch), _) if !launch.cooperative => {
+                let largest = self.code.kernels[launch.kernel.0 as usize].launch.grid;
+                let blocks = largest.into_iter().map(u64::from).fold(1, u64::saturating_mul);
+                (blocks <= GATED_BLOCKS).then_some(count + 1)
+            }
+            _ => None,
+        })
     }
 
     fn close_loop(&mut self, flag: Location) {

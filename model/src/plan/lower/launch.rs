@@ -144,7 +144,15 @@ impl Lowerer<'_> {
             bytes <= most_bytes,
             "the parameters take {bytes} bytes, and the device's limit is {most_bytes}"
         );
-        let Some(variant) = self.code.variant(layout.kernel, shifts, most_bytes) else { return Ok(false) };
+        let gated = self
+            .gate
+            .as_ref()
+            .and_then(|_| self.code.variant(layout.kernel, shifts.clone(), true, most_bytes));
+        self.gate.take_if(|_| gated.is_none());
+        let Some(variant) = gated.or_else(|| self.code.variant(layout.kernel, shifts, false, most_bytes))
+        else {
+            return Ok(false);
+        };
 
         let mut launch = backend::Launch {
             kernel: KernelId(0),
@@ -181,6 +189,10 @@ impl Lowerer<'_> {
                 );
             }
             set(offset, width, Number { device: Vec::new(), host: number.host.clone(), ..*number });
+        }
+        if let (Some(gate), Some(&at)) = (&self.gate, term_offsets.next()) {
+            set(at, 8, gate.start.clone());
+            term_reads.push(gate.clone().used(Access::Read, layout.kernel.params().len() + term_reads.len()));
         }
         let anchored =
             std::mem::take(&mut operands.uses).into_iter().map(|used| Use { at: used.at.anchored(), ..used });

@@ -34,6 +34,8 @@ pub(super) struct Lowerer<'a> {
     /// Where each array that is in scope lies, views aside.
     arrays: Vec<Location>,
     counters: Vec<CounterValue>,
+    /// A byte that launches read first, and do nothing if it is zero. One that cannot takes it away.
+    gate: Option<Location>,
     /// The step that is being lowered.
     step: Option<&'a Step>,
     /// The names of the sequences around it.
@@ -70,6 +72,7 @@ impl<'a> Lowerer<'a> {
             scalar_slots,
             arrays,
             counters: vec![CounterValue::default(); program.counters.len()],
+            gate: None,
             step: None,
             path: String::new(),
             visited: 0,
