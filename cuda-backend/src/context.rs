@@ -23,7 +23,7 @@ impl Context {
         unsafe { query!(cuDevicePrimaryCtxRetain(_, device)) }.map(|raw| Self(Shared(raw)))
     }
 
-    pub fn of(foreign: &ForeignContext) -> Option<Self> {
+    pub fn of(foreign: &Theirs<Arc<CudaContext>>) -> Option<Self> {
         foreign.0.as_ref().map(|context| Self(Shared(context.cu_ctx())))
     }
 
@@ -84,16 +84,16 @@ fn current() -> Result<CUcontext, Status> {
     unsafe { query!(cuCtxGetCurrent(_)) }
 }
 
-/// The caller's context, if they gave one.
-pub(crate) struct ForeignContext(pub Option<Arc<CudaContext>>);
+/// One of cudarc's objects, which the caller may have given us.
+pub(crate) struct Theirs<T>(pub Option<T>);
 
-impl Drop for ForeignContext {
+impl<T> Drop for Theirs<T> {
     fn drop(&mut self) {
-        // cudarc makes a context current as it drops it.
+        // cudarc makes an object's context current as it drops it.
         let _restore = Restore::new();
-        let context = self.0.take();
+        let object = self.0.take();
         if exit::has_begun() {
-            std::mem::forget(context);
+            std::mem::forget(object);
         }
     }
 }

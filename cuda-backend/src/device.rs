@@ -11,7 +11,7 @@ use greenroom_model::backend::{
 };
 use greenroom_model::{Error, Result};
 
-use crate::context::{Context, ForeignContext};
+use crate::context::{Context, Theirs};
 use crate::description::describe;
 use crate::driver::{Status, Version, call, query};
 use crate::graph::Graph;
@@ -25,7 +25,7 @@ pub(crate) struct CudaDevice {
     device: CUdevice,
     version: Version,
     description: DeviceDescription,
-    foreign: ForeignContext,
+    foreign: Theirs<Arc<CudaContext>>,
     session: Lazy<Session>,
     /// The first fault that the context cannot recover from.
     fault: OnceLock<Error>,
@@ -33,7 +33,7 @@ pub(crate) struct CudaDevice {
 
 impl CudaDevice {
     pub fn new(ordinal: usize, context: Option<Arc<CudaContext>>, version: Version) -> Result<Self> {
-        let foreign = ForeignContext(context);
+        let foreign = Theirs(context);
         // SAFETY: the driver checks the ordinal.
         let device = unsafe { query!(cuDeviceGet(_, ordinal as i32)) }?;
         let description = describe(device, ordinal, version)?;

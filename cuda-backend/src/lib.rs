@@ -9,6 +9,7 @@ mod description;
 mod device;
 mod driver;
 mod graph;
+pub mod interop;
 mod kernel;
 mod matmul;
 mod memory;

@@ -102,7 +102,7 @@ fn threads_may_work_and_tear_down_while_the_process_exits() {
         // Their calls fail once the exit has begun, and the rigs drop as the threads unwind.
         thread::spawn(|| {
             loop {
-                compute_two(Rig::new().unwrap());
+                compute_two(Rig::on(&CudaBackend::new(Default::default()).unwrap()));
             }
         });
     }

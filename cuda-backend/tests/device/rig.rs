@@ -1,8 +1,8 @@
 //! A device with a queue and the test kernels, and shorthands for commands.
 
 use std::panic::Location;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
 use greenroom_cuda::{CudaBackend, CudaOptions, is_driver_installed};
@@ -11,7 +11,12 @@ use greenroom_model::backend::*;
 
 pub const PTX: &str = include_str!("kernels.ptx");
 
+/// Whether to run. If so, the calling test has the GPU to itself until its thread ends: loading a
+/// module waits for running kernels, another test's [`Gate`] included.
 pub fn has_gpu() -> bool {
+    static GPU: Mutex<()> = Mutex::new(());
+    thread_local!(static TURN: MutexGuard<'static, ()> = GPU.lock().unwrap_or_else(PoisonError::into_inner));
+    TURN.with(|_| ());
     let present = is_driver_installed() || std::env::var_os("GREENROOM_REQUIRE_GPU").is_some();
     if !present {
         eprintln!("skipped: no CUDA driver");
