@@ -1,1 +1,0 @@
-//! Benchmarks of greenroom beside the plain driver and its peers.

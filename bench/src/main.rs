@@ -1,0 +1,80 @@
+//! Benchmarks of greenroom, each beside its baseline in the same run.
+
+mod driver;
+mod measure;
+mod peer;
+mod report;
+mod rows;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use crate::report::Report;
+use crate::rows::{Gpu, ROWS, Runner};
+
+/// Measures greenroom beside the plain CUDA driver and its peers. Build it with --release.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// Runs only the rows whose names contain this
+    filter: Option<String>,
+    /// Prints a JSON list instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Exits with 1 if a row misses the figure that it must reach, or has no baseline to show it
+    #[arg(long)]
+    check: bool,
+}
+
+fn main() -> ExitCode {
+    match run(&Arguments::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// Whether every row ran, gave right results and, if that is asked for, reached its figure.
+fn run(arguments: &Arguments) -> Result<bool> {
+    let filter = arguments.filter.as_deref().unwrap_or_default();
+    let mut rows: Vec<_> = ROWS.iter().filter(|row| row.name.contains(filter)).collect();
+    let names: Vec<_> = ROWS.iter().map(|row| row.name).collect();
+    ensure!(!rows.is_empty(), "no row's name contains {filter:?}; the rows are {}", names.join(", "));
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this build is not optimised, so its times mean little");
+    }
+    if filter.is_empty() && !arguments.check && !greenroom_cuda::is_driver_installed() {
+        eprintln!("there is no CUDA driver, so only the rows for the CPU are run");
+        rows.retain(|row| matches!(row.runner, Runner::Cpu(_)));
+    }
+    let needs_gpu = rows.iter().any(|row| matches!(row.runner, Runner::Gpu(_)));
+    let gpu = needs_gpu.then(Gpu::open).transpose()?;
+    gpu.iter().for_each(|gpu| eprintln!("{gpu}"));
+
+    let (mut reports, mut all_well) = (Vec::new(), true);
+    for row in rows {
+        let measured = match row.runner {
+            Runner::Cpu(run) => run(),
+            Runner::Gpu(run) => gpu.as_ref().context("there is no GPU").and_then(run),
+        };
+        match measured.map(|measurement| Report { row, measurement }) {
+            Ok(report) => {
+                all_well &= !arguments.check || report.reached() == Some(true);
+                if arguments.json { reports.push(report.to_json()) } else { println!("{report}") }
+            }
+            Err(error) => {
+                eprintln!("{} failed: {error:#}", row.name);
+                all_well = false;
+            }
+        }
+    }
+    if arguments.json {
+        println!("{:#}", serde_json::Value::Array(reports));
+    }
+    Ok(all_well)
+}

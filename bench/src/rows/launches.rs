@@ -1,0 +1,148 @@
+//! The cost of a call, on kernels that take next to no time.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use greenroom::Param::{In, InOut, Out};
+use greenroom::{Buffer, Device, Grid, Program, Shape};
+
+use super::{Gpu, KERNELS, kernel};
+use crate::measure::{Measurement, compare, time_of, timed};
+
+pub const THREADS: usize = 32;
+const CALLS: usize = 10_000;
+const CHAIN: usize = 100;
+const CHAIN_CALLS: usize = 500;
+
+/// Adds 1 to its argument in place.
+pub fn increment_program() -> Result<Program> {
+    let mut p = Program::builder("increment");
+    let x = p.input(Shape::of::<u32>([THREADS]));
+    // SAFETY: each thread updates its own element.
+    unsafe { p.launch(&kernel("increment", [InOut])?, Grid::new(1, THREADS), (x,)) };
+    p.output(x);
+    Ok(p.build()?)
+}
+
+/// Gives a new buffer that is its argument plus `steps`, by way of that many kernels.
+pub fn chain_program(steps: usize) -> Result<Program> {
+    let (successor, shape) = (kernel("successor", [In, Out])?, Shape::of::<u32>([THREADS])?);
+    let mut p = Program::builder("chain");
+    let mut x = p.input(&shape);
+    for _ in 0..steps {
+        let y = p.temporary(&shape);
+        // SAFETY: each thread reads and writes its own element.
+        unsafe { p.launch(&successor, Grid::new(1, THREADS), (x, y)) };
+        x = y;
+    }
+    p.output(x);
+    Ok(p.build()?)
+}
+
+pub fn check_count(values: &[u32], expected: usize) -> Result<()> {
+    ensure!(values == [expected as u32; THREADS], "expected {expected} everywhere, but got {values:?}");
+    Ok(())
+}
+
+/// Feeds `calls` calls each with the result of the one before, which must come to `total`.
+fn our_round(
+    device: &Device,
+    calls: usize,
+    total: usize,
+    call: impl Fn(Buffer) -> Result<Buffer>,
+) -> Result<Duration> {
+    let x = device.upload(&[0u32; THREADS], [THREADS])?;
+    x.ready().wait()?;
+    let (time, x) = timed(|| {
+        let x = (0..calls).try_fold(x, |x, _| call(x))?;
+        x.ready().wait()?;
+        Ok(x)
+    })?;
+    check_count(&x.to_vec().wait()?, total).map(|()| time)
+}
+
+/// Times `work`, which leaves `total` in the first of two buffers.
+fn driver_round(
+    gpu: &Gpu,
+    total: usize,
+    work: impl FnOnce([u64; 2]) -> Result<Duration>,
+) -> Result<Duration> {
+    let stream = &gpu.driver.stream;
+    let buffers = [stream.alloc_zeros::<u32>(THREADS)?, stream.alloc_zeros(THREADS)?];
+    gpu.driver.synchronize()?;
+    let time = work(buffers.each_ref().map(|buffer| gpu.driver.address(buffer)))?;
+    check_count(&stream.clone_dtoh(&buffers[0])?, total).map(|()| time)
+}
+
+fn in_place(gpu: &Gpu, waits: bool) -> Result<Measurement> {
+    let (step, driver) = (gpu.client.load(increment_program()?)?, &gpu.driver);
+    let call = |x: Buffer| {
+        let [y] = step.execute((x.donate(),))?;
+        if waits {
+            y.ready().wait()?;
+        }
+        Ok(y)
+    };
+    let increment = driver.kernel(KERNELS, "increment")?;
+    let launches = |x| {
+        for _ in 0..CALLS {
+            // SAFETY: the buffer has an element for each thread.
+            unsafe { driver.launch(&increment, THREADS as u32, [x]) }?;
+            if waits {
+                driver.synchronize()?;
+            }
+        }
+        driver.synchronize()
+    };
+    let baseline = || driver_round(gpu, CALLS, |[x, _]| time_of(|| launches(x)));
+    compare(CALLS, || our_round(&gpu.device, CALLS, CALLS, call), baseline)
+}
+
+pub fn execute(gpu: &Gpu) -> Result<Measurement> {
+    in_place(gpu, false)
+}
+
+pub fn execute_wait(gpu: &Gpu) -> Result<Measurement> {
+    in_place(gpu, true)
+}
+
+/// Our side of the rows whose every call reads the last result and gives a new one.
+fn our_chain(gpu: &Gpu, steps: usize, calls: usize) -> Result<impl Fn() -> Result<Duration>> {
+    let chain = gpu.client.load(chain_program(steps)?)?;
+    let call = move |x: Buffer| {
+        let [y] = chain.execute((&x,))?;
+        Ok(y)
+    };
+    Ok(move || our_round(&gpu.device, calls, steps * calls, &call))
+}
+
+/// Launches an even number of kernels that go back and forth between two buffers.
+fn driver_chain(gpu: &Gpu, steps: usize) -> Result<impl Fn([u64; 2]) -> Result<()>> {
+    let successor = gpu.driver.kernel(KERNELS, "successor")?;
+    // SAFETY: both buffers have an element for each thread.
+    let launch = move |arguments| unsafe { gpu.driver.launch(&successor, THREADS as u32, arguments) };
+    Ok(move |[x, y]: [u64; 2]| (0..steps / 2).try_for_each(|_| launch([x, y]).and_then(|()| launch([y, x]))))
+}
+
+pub fn execute_fresh(gpu: &Gpu) -> Result<Measurement> {
+    let chain = driver_chain(gpu, CALLS)?;
+    let launches = |buffers| time_of(|| chain(buffers).and_then(|()| gpu.driver.synchronize()));
+    compare(CALLS, our_chain(gpu, 1, CALLS)?, || driver_round(gpu, CALLS, launches))
+}
+
+/// Our input and output move at each call. The driver's graph never changes.
+pub fn graph_100(gpu: &Gpu) -> Result<Measurement> {
+    let (chain, driver) = (driver_chain(gpu, CHAIN)?, &gpu.driver);
+    let launches = |buffers| {
+        let graph = driver.capture(|| chain(buffers))?;
+        let run = |calls| {
+            // SAFETY: the kernel and the buffers outlive the round.
+            (0..calls).try_for_each(|_| unsafe { graph.launch(driver) }).and_then(|()| driver.synchronize())
+        };
+        // The first launch uploads the graph.
+        run(1)?;
+        time_of(|| run(CHAIN_CALLS))
+    };
+    let baseline = || driver_round(gpu, CHAIN * (CHAIN_CALLS + 1), launches);
+    compare(CHAIN_CALLS, our_chain(gpu, CHAIN, CHAIN_CALLS)?, baseline)
+}

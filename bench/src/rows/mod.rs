@@ -1,0 +1,84 @@
+//! The rows, and the figures that they must reach.
+
+mod cpu;
+mod launches;
+mod loops;
+mod transfers;
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::Result;
+use greenroom::{Client, ClientOptions, Device, Kernel, Module, Param};
+use greenroom_cuda::{CudaBackend, CudaOptions};
+
+use self::Runner::{Cpu, Gpu as OnGpu};
+use self::Target::{PerSecond, Ratio};
+use crate::driver::Driver;
+use crate::measure::Measurement;
+
+const KERNELS: &str = include_str!("../../kernels/common.ptx");
+
+pub struct Row {
+    pub name: &'static str,
+    /// What the times are for one of.
+    pub unit: &'static str,
+    pub must_reach: Target,
+    pub runner: Runner,
+}
+
+pub enum Target {
+    /// At most this much of the baseline's time.
+    Ratio(f64),
+    /// At least this many units a second.
+    PerSecond(f64),
+}
+
+pub enum Runner {
+    Cpu(fn() -> Result<Measurement>),
+    Gpu(fn(&Gpu) -> Result<Measurement>),
+}
+
+const fn row(name: &'static str, unit: &'static str, must_reach: Target, runner: Runner) -> Row {
+    Row { name, unit, must_reach, runner }
+}
+
+pub const ROWS: &[Row] = &[
+    row("execute", "call", Ratio(1.0), OnGpu(launches::execute)),
+    row("execute_fresh", "call", Ratio(1.2), OnGpu(launches::execute_fresh)),
+    row("execute_wait", "call", Ratio(1.1), OnGpu(launches::execute_wait)),
+    row("graph_100", "call", Ratio(1.1), OnGpu(launches::graph_100)),
+    row("while_loop", "iteration", Ratio(1.1), OnGpu(loops::while_loop)),
+    row("sliced_loop", "iteration", Ratio(0.25), OnGpu(loops::sliced_loop)),
+    row("upload", "256 MiB", Ratio(0.33), OnGpu(transfers::upload)),
+    row("download", "256 MiB", Ratio(0.5), OnGpu(transfers::download)),
+    row("download_fresh", "256 MiB", Ratio(0.5), OnGpu(transfers::download_fresh)),
+    row("pinned", "256 MiB", Ratio(1.05), OnGpu(transfers::pinned)),
+    row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
+    row("load_100k", "program", Ratio(12.0), Cpu(cpu::load_100k)),
+];
+
+/// The first GPU, through greenroom and through the plain driver.
+pub struct Gpu {
+    client: Client,
+    device: Device,
+    driver: Driver,
+}
+
+impl Gpu {
+    pub fn open() -> Result<Self> {
+        let client =
+            Client::new(Arc::new(CudaBackend::new(CudaOptions::default())?), ClientOptions::default())?;
+        Ok(Self { device: client.device(0)?, client, driver: Driver::open()? })
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {}", self.device.description().kind, self.client.platform_version())
+    }
+}
+
+fn kernel<const N: usize>(name: &str, params: [Param; N]) -> Result<Kernel> {
+    Ok(Module::from_ptx(KERNELS)?.kernel(name, params)?)
+}
