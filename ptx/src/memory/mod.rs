@@ -42,6 +42,12 @@ impl Memory {
         self.len == 0
     }
 
+    /// Whether every byte is initialised.
+    #[inline]
+    pub fn is_initialised(&self) -> bool {
+        self.shadow.is_full()
+    }
+
     /// Every byte, initialised or not, aligned for any element type.
     #[inline]
     pub fn bytes(&self) -> &[u8] {

@@ -13,13 +13,15 @@ const WORD: usize = 64;
 #[derive(Clone)]
 pub(super) struct Shadow {
     len: usize,
+    /// How many bytes are initialised in all.
+    total: usize,
     counts: SmallVec<[u16; 8]>,
     bits: SmallVec<[u64; 4]>,
 }
 
 impl Shadow {
     pub fn new(len: usize) -> Option<Self> {
-        Some(Self { len, counts: zeroed(len.div_ceil(PAGE))?, bits: zeroed(len.div_ceil(WORD))? })
+        Some(Self { len, total: 0, counts: zeroed(len.div_ceil(PAGE))?, bits: zeroed(len.div_ceil(WORD))? })
     }
 
     #[inline]
@@ -28,16 +30,22 @@ impl Shadow {
     }
 
     #[inline]
-    pub fn page_is_full(&self, page: usize) -> bool {
+    pub fn is_full(&self) -> bool {
+        self.total == self.len
+    }
+
+    #[inline]
+    fn page_is_full(&self, page: usize) -> bool {
         usize::from(self.counts[page]) == self.page_len(page)
     }
 
-    /// A quick test with false negatives: whether the range lies in one or two full pages.
+    /// A quick test with false negatives: whether all of `range` is initialised.
     #[inline]
     pub fn is_surely_set(&self, range: &Range<usize>) -> bool {
-        range.len().wrapping_sub(1) < PAGE
-            && self.page_is_full(range.start / PAGE)
-            && self.page_is_full((range.end - 1) / PAGE)
+        self.is_full()
+            || range.len().wrapping_sub(1) < PAGE
+                && self.page_is_full(range.start / PAGE)
+                && self.page_is_full((range.end - 1) / PAGE)
     }
 
     /// The first byte in `range` whose state is `state`.
@@ -66,7 +74,7 @@ impl Shadow {
                 continue;
             }
             if piece.len() == page_len {
-                self.counts[page] = goal as u16;
+                self.recount(page, goal);
                 continue;
             }
             if count == opposite {
@@ -80,8 +88,14 @@ impl Shadow {
                 let flipped = flips.count_ones() as usize;
                 count = if state { count + flipped } else { count - flipped };
             }
-            self.counts[page] = count as u16;
+            self.recount(page, count);
         }
+    }
+
+    #[inline]
+    fn recount(&mut self, page: usize, count: usize) {
+        self.total = self.total + count - usize::from(self.counts[page]);
+        self.counts[page] = count as u16;
     }
 
     /// The maximal uninitialised runs within `range`, in order.

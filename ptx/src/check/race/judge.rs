@@ -1,0 +1,208 @@
+//! Decides whether one warp's access races with those that memory remembers, and records it.
+
+use super::order::BlockOrder;
+use super::shadow::{BENIGN, FLAGS, Layout, PAGE_BYTES, Page, STRONG, Shadow, Stamp, WRITES};
+use crate::lanes::{LANES, Mask, Row, each, first, has, lanes_where};
+use crate::program::{Program, Scope};
+
+/// The bytes that a warp's lanes touch.
+#[derive(Clone, Copy)]
+pub struct Footprint {
+    /// The generic address of offset 0.
+    pub address: u64,
+    pub offsets: Row,
+    pub lanes: Mask,
+    pub width: u32,
+}
+
+impl Footprint {
+    /// Whether the lanes are consecutive, and so are their bytes.
+    #[inline(always)]
+    pub fn is_dense(&self) -> bool {
+        let (lead, shift) = (first(self.lanes) % LANES, self.width.trailing_zeros());
+        let origin = self.offsets[lead].wrapping_sub((lead as u32) << shift);
+        let in_step = lanes_where(|lane| self.offsets[lane] == origin.wrapping_add((lane as u32) << shift));
+        let run = self.lanes >> lead;
+        self.lanes & !in_step == 0 && run & run.wrapping_add(1) == 0
+    }
+
+    pub fn address_of(&self, lane: usize) -> u64 {
+        self.address + u64::from(self.offsets[lane])
+    }
+}
+
+/// A lane, the address, and the earlier access that it races with.
+pub struct Conflict(pub usize, pub u64, pub Stamp);
+
+pub struct Judge<'a> {
+    pub program: &'a Program,
+    pub layout: Layout,
+    pub order: &'a BlockOrder,
+    pub is_shared: bool,
+    /// The stamp of lane 0.
+    pub stamp: Stamp,
+    /// For each site, the lanes of this warp that have stored there.
+    pub stored: &'a [Mask],
+    /// Whether the access is strong and its result is used.
+    pub observes: bool,
+    /// The lanes that write the value that was there.
+    pub silent: Mask,
+}
+
+/// The quick tests for an access being ordered before a thread's next.
+#[derive(Clone, Copy)]
+struct Horizon {
+    /// The stamps from here on, for `span`, are those under the block's floor.
+    start: Stamp,
+    span: u64,
+    identity: Stamp,
+}
+
+impl Horizon {
+    #[inline(always)]
+    fn covers(self, old: Stamp, new: Stamp) -> bool {
+        (old == 0) | (old.wrapping_sub(self.start) < self.span) | ((old ^ new) & self.identity == 0)
+    }
+}
+
+impl Judge<'_> {
+    #[inline(always)]
+    fn horizon(&self) -> Horizon {
+        let at = |time| self.layout.stamp(self.order.serial, time, 0, 0);
+        // Shared memory's shadow passes from block to block, so earlier blocks mean nothing in it.
+        let start = if self.is_shared { 0 } else { at(0) };
+        Horizon { start, span: at(self.order.floor) - start, identity: self.layout.identity() }
+    }
+
+    #[inline(always)]
+    pub fn record(&self, shadow: &mut Shadow, footprint: &Footprint) -> Result<(), Conflict> {
+        let (horizon, shift) = (self.horizon(), footprint.width.trailing_zeros());
+        let is_plain_write = self.stamp & (WRITES | STRONG) == WRITES;
+        for lane in each(footprint.lanes) {
+            let (address, new) =
+                (footprint.address_of(lane), self.stamp + ((lane as u64) << self.layout.thread));
+            let page = shadow.page(address, shift);
+            let first = (address % PAGE_BYTES) as usize >> page.shift;
+            for granule in first..first + (1 << (shift - page.shift)) {
+                let outcome = if is_plain_write {
+                    self.write(horizon, page, granule, new)
+                } else {
+                    self.share(horizon, page, granule, new)
+                };
+                let within = ((granule - first) as u64) << page.shift;
+                outcome.map_err(|old| Conflict(lane, address + within, old))?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_ordered(&self, horizon: Horizon, old: Stamp, new: Stamp) -> bool {
+        let layout = self.layout;
+        horizon.covers(old, new)
+            || self.order.sees(
+                layout.thread_of(new),
+                layout.block_of(old),
+                layout.thread_of(old),
+                layout.time_of(old),
+            )
+    }
+
+    fn lane_of(&self, stamp: Stamp) -> usize {
+        self.layout.thread_of(stamp) % LANES
+    }
+
+    #[inline(always)]
+    fn write(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
+        let old = page.write.get(granule);
+        let is_concurrent = !self.is_ordered(horizon, old, new);
+        if (is_concurrent || old & BENIGN != 0) && has(self.silent, self.lane_of(new)) {
+            // Many threads store one value. Whoever changes it must come after them all.
+            if is_concurrent {
+                self.keep(horizon, page, granule, old & !FLAGS);
+            }
+            page.write.stamps_mut(page.shift)[granule] = new | BENIGN;
+            return Ok(());
+        }
+        if is_concurrent {
+            return Err(old);
+        }
+        for plane in &mut page.others {
+            if !self.is_ordered(horizon, plane.get(granule), new) {
+                return Err(plane.get(granule));
+            }
+            plane.clear(granule);
+        }
+        page.write.stamps_mut(page.shift)[granule] = new;
+        Ok(())
+    }
+
+    /// A read or a strong access, of which many can go on at once.
+    #[inline(always)]
+    fn share(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
+        let old = page.write.get(granule);
+        if !self.is_ordered(horizon, old, new) {
+            let stored_it_too =
+                old & BENIGN != 0 && has(self.stored[self.layout.site_of(old)], self.lane_of(new));
+            if !stored_it_too || new & WRITES != 0 {
+                return Err(old);
+            }
+        }
+        page.has_strong_writes |= new & WRITES != 0;
+        if page.has_strong_writes {
+            for plane in &mut page.others {
+                let old = plane.get(granule);
+                if (old | new) & WRITES != 0
+                    && !self.may_overlap(old, new)
+                    && !self.is_ordered(horizon, old, new)
+                {
+                    return Err(old);
+                }
+                // Strong writes to one place are in one order, and this thread has seen their result.
+                if self.observes && old & FLAGS == FLAGS {
+                    plane.clear(granule);
+                }
+            }
+        }
+        self.keep(horizon, page, granule, new);
+        Ok(())
+    }
+
+    /// Whether two accesses may go unordered although one writes.
+    #[inline(always)]
+    fn may_overlap(&self, old: Stamp, new: Stamp) -> bool {
+        if old & new & STRONG == 0 {
+            return false;
+        }
+        if self.is_shared {
+            // Volatile data with no fence and no flag counts on threads moving in lockstep.
+            return (old | new) & BENIGN != 0
+                || old & new & WRITES != 0 && has(self.silent, self.lane_of(new));
+        }
+        let is_device_wide = |stamp| {
+            let inst = &self.program.code[self.program.sites[self.layout.site_of(stamp)] as usize];
+            inst.op.access().is_some_and(|access| access.scope == Scope::Device)
+        };
+        self.layout.block_of(old ^ new) == 0 || is_device_wide(old) && is_device_wide(new)
+    }
+
+    /// Remembers `new`. Of the two that were there, it keeps the one likelier to reveal a race:
+    /// of another kind, or else from farther away.
+    #[inline(always)]
+    fn keep(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) {
+        let latest = std::mem::replace(&mut page.others[0].stamps_mut(page.shift)[granule], new);
+        let worth = |old: Stamp| {
+            let kind = (old ^ new) & (WRITES | STRONG);
+            let is_own = (old ^ new) & horizon.identity == 0;
+            let is_moot = horizon.covers(old, new) && (kind == 0 || !is_own);
+            if is_moot {
+                0
+            } else {
+                1 + 64 * kind as u32 + 64 - ((old ^ new) & horizon.identity).leading_zeros()
+            }
+        };
+        if worth(latest) > 0 && worth(latest) > worth(page.others[1].get(granule)) {
+            page.others[1].stamps_mut(page.shift)[granule] = latest;
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Finds data races by happens-before, whichever order the threads ran in.
+
+mod clock;
+mod judge;
+mod order;
+mod shadow;
+
+pub use judge::Footprint;
+pub use order::{BlockOrder, Knowledge};
+
+use crate::address;
+use crate::lanes::{LANES, Mask, each};
+use crate::program::{Access, Order, Pc, Program, Scope};
+use clock::Clock;
+use judge::{Conflict, Judge};
+use rustc_hash::FxHashMap;
+use shadow::{BENIGN, Layout, STRONG, Shadow, Stamp, WRITES};
+
+/// Reads of shared memory that may wait to be recorded.
+const DEFERRED_READS: usize = 4096;
+
+/// The state for one memory: the device's, or a block's.
+#[derive(Default)]
+struct Tracked {
+    shadow: Shadow,
+    /// What strong writes have published, by address.
+    published: FxHashMap<u64, Clock>,
+}
+
+/// The state for one launch.
+#[derive(Default)]
+pub struct DeviceRaces {
+    layout: Layout,
+    memory: Tracked,
+}
+
+/// The state for one block.
+#[derive(Default)]
+pub struct BlockRaces {
+    pub order: BlockOrder,
+    memory: Tracked,
+    /// For each warp and site, the lanes that have stored there.
+    stored: Vec<Mask>,
+    /// Between two barriers, most shared variables are only read. Those reads wait here, and are
+    /// dropped at the next barrier unless something writes to their variable first.
+    deferred: Vec<(Stamp, Footprint)>,
+    /// Sets of shared variables, modulo 64: those in `deferred`, and those written since the barrier.
+    deferred_variables: u64,
+    written_variables: u64,
+}
+
+/// One warp's access to one window or variable.
+#[derive(Clone, Copy)]
+pub struct Touch<'a> {
+    pub program: &'a Program,
+    pub access: &'a Access,
+    pub footprint: &'a Footprint,
+    pub warp: usize,
+    pub is_shared: bool,
+    /// Whether a value is read and used.
+    pub reads: bool,
+    pub writes: bool,
+    /// The lanes that write the value that was there.
+    pub silent: Mask,
+}
+
+pub enum Problem {
+    Race(Race),
+    /// The block has synchronised more often than a stamp can count.
+    OutOfTime,
+}
+
+pub struct Race {
+    pub lane: usize,
+    pub address: u64,
+    /// The other access: its block's serial number, thread and instruction.
+    pub other: (u64, usize, Pc),
+}
+
+impl DeviceRaces {
+    pub fn start(&mut self, sites: usize, threads: u64, blocks: u64) {
+        self.layout = Layout::new(sites, threads, blocks);
+    }
+
+    pub fn finish(&mut self) {
+        self.memory.shadow.clear();
+        self.memory.published = FxHashMap::default();
+    }
+}
+
+impl BlockRaces {
+    /// Forgets the blocks of earlier launches.
+    pub fn reset(&mut self) {
+        self.memory.shadow.clear();
+    }
+
+    pub fn start(&mut self, serial: u64, warps: usize, sites: usize) {
+        self.order.start(serial, warps);
+        self.memory.published.clear();
+        self.stored.clear();
+        self.stored.resize(warps * sites, 0);
+        self.start_phase();
+    }
+
+    pub fn sync_block(&mut self) {
+        self.order.sync_block();
+        self.start_phase();
+    }
+
+    fn start_phase(&mut self) {
+        self.deferred.clear();
+        (self.deferred_variables, self.written_variables) = (0, 0);
+    }
+
+    /// Checks and records an access.
+    #[inline(always)]
+    pub fn touch(&mut self, device: &mut DeviceRaces, touch: &Touch<'_>) -> Result<(), Problem> {
+        let (layout, Touch { access, footprint, warp, .. }) = (device.layout, *touch);
+        if !layout.holds(self.order.serial, self.order.now) {
+            return Err(Problem::OutOfTime);
+        }
+        let stamp = layout.stamp(self.order.serial, self.order.now, warp * LANES, access.site);
+        if touch.is_shared {
+            let variable = 1 << (address::slot_at(footprint.address as u32).map_or(0, |it| it.1) % 64);
+            if touch.writes {
+                self.written_variables |= variable;
+            } else if access.order == Order::Plain
+                && self.written_variables & variable == 0
+                && self.deferred.len() < DEFERRED_READS
+            {
+                self.deferred_variables |= variable;
+                self.deferred.push((stamp, *footprint));
+                return Ok(());
+            }
+        }
+        self.touch_now(device, touch, stamp).map_err(|Conflict(lane, address, old)| {
+            let other =
+                (layout.block_of(old), layout.thread_of(old), touch.program.sites[layout.site_of(old)]);
+            Problem::Race(Race { lane, address, other })
+        })
+    }
+
+    fn touch_now(
+        &mut self,
+        device: &mut DeviceRaces,
+        touch: &Touch<'_>,
+        mut stamp: Stamp,
+    ) -> Result<(), Conflict> {
+        let Touch { program, access, footprint, warp, is_shared, reads, writes, silent } = *touch;
+        let is_strong = access.order != Order::Plain;
+        let publishes =
+            is_strong && writes && (access.order == Order::Release || self.order.has_fenced(warp));
+        if is_strong {
+            let synchronises = access.order != Order::Volatile || access.is_flag || publishes || !is_shared;
+            stamp |= if synchronises { STRONG | BENIGN } else { STRONG };
+            if reads {
+                self.acquire(&device.memory, touch);
+            }
+        }
+        let sites = warp * program.sites.len()..(warp + 1) * program.sites.len();
+        if writes {
+            stamp |= WRITES;
+            self.stored[sites.start + access.site as usize] |= footprint.lanes;
+        }
+
+        let (layout, order, stored) = (device.layout, &self.order, &self.stored[sites]);
+        let observes = reads && stamp & BENIGN != 0;
+        let judge = Judge { program, layout, order, is_shared, stamp, stored, observes, silent };
+        let shadow = if is_shared { &mut self.memory.shadow } else { &mut device.memory.shadow };
+        if self.deferred_variables & self.written_variables != 0 {
+            for (stamp, footprint) in self.deferred.drain(..) {
+                Judge { stamp, observes: false, ..judge }.record(shadow, &footprint)?;
+            }
+            self.deferred_variables = 0;
+        }
+        judge.record(shadow, footprint)?;
+        if publishes {
+            self.publish(&mut device.memory, touch);
+        }
+        Ok(())
+    }
+
+    /// Any strong read acquires: the idioms in CUDA's own guide put no fence after the flag.
+    fn acquire(&mut self, device: &Tracked, touch: &Touch<'_>) {
+        let sources = [Some(&self.memory), (touch.access.scope == Scope::Device).then_some(device)];
+        for source in sources.into_iter().flatten().filter(|it| !it.published.is_empty()) {
+            for lane in each(touch.footprint.lanes) {
+                if let Some(clock) = source.published.get(&touch.footprint.address_of(lane)) {
+                    self.order.acquire(touch.warp, lane, clock);
+                }
+            }
+        }
+    }
+
+    fn publish(&mut self, device: &mut Tracked, touch: &Touch<'_>) {
+        let Touch { access, footprint, warp, .. } = *touch;
+        let own = (access.order == Order::Release).then(|| self.order.snapshot(warp, footprint.lanes, false));
+        let is_device_wide = access.scope == Scope::Device && !touch.is_shared;
+        let audiences = [(Scope::Block, &mut self.memory), (Scope::Device, device)];
+        for (scope, memory) in audiences.into_iter().take(1 + usize::from(is_device_wide)) {
+            for lane in each(footprint.lanes) {
+                let mut clock = self.order.released(warp, lane, scope);
+                own.iter().for_each(|own| clock.join(own));
+                if !clock.is_empty() {
+                    memory.published.entry(footprint.address_of(lane)).or_default().join(&clock);
+                }
+            }
+        }
+    }
+}

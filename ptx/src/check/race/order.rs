@@ -1,0 +1,181 @@
+//! What happens before what, as the threads of one block see it.
+//!
+//! A block has one clock, which ticks whenever any of its threads synchronise. Barriers and
+//! whole-warp instructions only raise a floor under which everything is ordered. Vector clocks
+//! appear with fences and partial barriers.
+
+use super::clock::{Clock, Who};
+use crate::lanes::{LANES, Mask, each, has};
+use crate::program::Scope;
+
+/// What a thread, or every thread of a group, has learned.
+#[derive(Clone, Default)]
+pub struct Knowledge {
+    /// What happens before its next access.
+    acquired: Clock,
+    /// What its next strong write will publish to its own block, and to all.
+    released: [Clock; 2],
+}
+
+impl Knowledge {
+    pub fn join(&mut self, other: &Self) {
+        self.acquired.join(&other.acquired);
+        self.released.iter_mut().zip(&other.released).for_each(|(mine, theirs)| mine.join(theirs));
+    }
+
+    fn release(&mut self, clock: &Clock, scope: Scope) {
+        self.released[..=scope as usize].iter_mut().for_each(|released| released.join(clock));
+    }
+}
+
+#[derive(Default)]
+struct WarpOrder {
+    /// The warp's accesses before this time are ordered before all its lanes.
+    floor: u64,
+    /// For each lane, that time for each other lane. Empty until a part of the warp synchronises.
+    seen: Vec<[u64; LANES]>,
+    common: Knowledge,
+    /// Empty, or what each lane knows besides.
+    lanes: Vec<Knowledge>,
+}
+
+impl WarpOrder {
+    fn lane(&mut self, lane: usize) -> &mut Knowledge {
+        self.lanes.resize(LANES, Knowledge::default());
+        &mut self.lanes[lane]
+    }
+
+    fn pool(&mut self) {
+        self.lanes.drain(..).for_each(|lane| self.common.join(&lane));
+        self.seen.clear();
+    }
+}
+
+#[derive(Default)]
+pub struct BlockOrder {
+    /// Counts blocks from 1, in the order in which they start.
+    pub serial: u64,
+    pub now: u64,
+    /// The block's accesses before this time are ordered before all its threads.
+    pub floor: u64,
+    common: Knowledge,
+    warps: Vec<WarpOrder>,
+}
+
+impl BlockOrder {
+    pub fn start(&mut self, serial: u64, warps: usize) {
+        (self.serial, self.now, self.floor, self.common) = (serial, 0, 0, Knowledge::default());
+        self.warps.clear();
+        self.warps.resize_with(warps, WarpOrder::default);
+    }
+
+    fn tick(&mut self) -> u64 {
+        self.now += 1;
+        self.now
+    }
+
+    pub fn sync_block(&mut self) {
+        self.floor = self.tick();
+        for warp in &mut self.warps {
+            warp.pool();
+            self.common.join(&std::mem::take(&mut warp.common));
+        }
+    }
+
+    /// `is_whole` says that `lanes` are all of the warp that have not exited.
+    pub fn sync_lanes(&mut self, warp: usize, lanes: Mask, is_whole: bool) {
+        let now = self.tick();
+        let warp = &mut self.warps[warp];
+        if is_whole {
+            warp.floor = now;
+            return warp.pool();
+        }
+        warp.seen.resize(LANES, [0; LANES]);
+        let mut seen: [u64; LANES] = std::array::from_fn(|lane| if has(lanes, lane) { now } else { 0 });
+        let mut known = Knowledge::default();
+        for lane in each(lanes) {
+            seen.iter_mut().zip(warp.seen[lane]).for_each(|(ours, theirs)| *ours = theirs.max(*ours));
+            warp.lanes.get(lane).into_iter().for_each(|theirs| known.join(theirs));
+        }
+        for lane in each(lanes) {
+            warp.seen[lane] = seen;
+            warp.lanes.get_mut(lane).into_iter().for_each(|theirs| *theirs = known.clone());
+        }
+    }
+
+    /// What a warp brings to a barrier that only a part of the block joins.
+    pub fn arrive(&mut self, warp: usize) -> Knowledge {
+        self.sync_lanes(warp, !0, true);
+        let mut known = self.warps[warp].common.clone();
+        known.acquired.advance(self.serial, Who::Warp(warp), self.now);
+        known
+    }
+
+    pub fn depart(&mut self, warp: usize, known: &Knowledge) {
+        self.warps[warp].common.join(known);
+    }
+
+    /// Everything that happens before now in `lanes`.
+    pub fn snapshot(&mut self, index: usize, lanes: Mask, is_whole: bool) -> Clock {
+        let (serial, now) = (self.serial, self.tick());
+        let warp = &self.warps[index];
+        let mut clock = self.common.acquired.clone();
+        clock.join(&warp.common.acquired);
+        each(lanes).filter_map(|lane| warp.lanes.get(lane)).for_each(|it| clock.join(&it.acquired));
+        clock.advance(serial, Who::Block, self.floor);
+        clock.advance(serial, Who::Warp(index), if is_whole { now } else { warp.floor });
+        for other in (0..LANES).filter(|_| !is_whole) {
+            let seen = each(lanes).filter_map(|lane| Some(warp.seen.get(lane)?[other])).max();
+            let time = if has(lanes, other) { now } else { seen.unwrap_or(0) };
+            clock.advance(serial, Who::Thread(index * LANES + other), time);
+        }
+        clock
+    }
+
+    pub fn fence(&mut self, warp: usize, lanes: Mask, is_whole: bool, scope: Scope) {
+        let clock = self.snapshot(warp, lanes, is_whole);
+        let warp = &mut self.warps[warp];
+        if is_whole {
+            warp.common.release(&clock, scope);
+        } else {
+            each(lanes).for_each(|lane| warp.lane(lane).release(&clock, scope));
+        }
+    }
+
+    pub fn acquire(&mut self, warp: usize, lane: usize, clock: &Clock) {
+        self.warps[warp].lane(lane).acquired.join(clock);
+    }
+
+    fn knowledge(&self, warp: usize, lane: usize) -> impl Iterator<Item = &Knowledge> {
+        let warp = &self.warps[warp];
+        [&self.common, &warp.common].into_iter().chain(warp.lanes.get(lane))
+    }
+
+    /// Whether any lane of a warp has something to publish.
+    pub fn has_fenced(&self, warp: usize) -> bool {
+        let warp = &self.warps[warp];
+        [&self.common, &warp.common].into_iter().chain(&warp.lanes).any(|it| !it.released[0].is_empty())
+    }
+
+    /// What a strong write by this lane publishes within `scope`.
+    pub fn released(&self, warp: usize, lane: usize, scope: Scope) -> Clock {
+        let mut clock = Clock::default();
+        self.knowledge(warp, lane).for_each(|it| clock.join(&it.released[scope as usize]));
+        clock
+    }
+
+    /// Whether what `other` of block `serial` did at `time` happens before what `thread` does
+    /// now, by more than the block's floor.
+    pub fn sees(&self, thread: usize, serial: u64, other: usize, time: u64) -> bool {
+        let (index, lane) = (thread / LANES, thread % LANES);
+        let warp = &self.warps[index];
+        let seen = || warp.seen.get(lane).map_or(0, |seen| seen[other % LANES]);
+        if serial == self.serial && other / LANES == index && time < warp.floor.max(seen()) {
+            return true;
+        }
+        self.knowledge(index, lane).filter(|it| !it.acquired.is_empty()).any(|it| {
+            let covers = [Who::Block, Who::Warp(other / LANES), Who::Thread(other)];
+            covers.into_iter().any(|who| time < it.acquired.time_of(serial, who))
+        })
+    }
+}

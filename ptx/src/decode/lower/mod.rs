@@ -1,0 +1,286 @@
+//! PTX instructions to [`Inst`]s. Each submodule knows one family of opcodes.
+
+mod atomic;
+mod bits;
+mod compare;
+mod control;
+mod convert;
+mod float;
+mod integer;
+mod matrix;
+mod memory;
+mod modifiers;
+mod names;
+mod operands;
+mod warp;
+
+use super::{Linker, Result};
+use crate::lanes::{LaneFn, Operands, Reg, map1, map2, spread};
+use crate::program::{Flow, Guard, Inst, Op, Pc, Preload};
+use crate::syntax::{Function, Operand, Span, Ty, Variable};
+use crate::{KernelError, limits};
+use modifiers::Modifiers;
+use rustc_hash::FxHashMap;
+use std::collections::HashMap;
+
+/// The two rows of a value. The second of a narrow value is zero.
+type Value = [Reg; 2];
+type Rows = smallvec::SmallVec<[Reg; 4]>;
+
+/// The state of lowering one function.
+struct Lowering<'a, 'l> {
+    linker: &'l mut Linker<'a>,
+    text: &'a str,
+    function: &'a Function,
+    /// Indices of declarations, by scope and name.
+    names: HashMap<(u32, &'a str), usize>,
+    /// By declaration, member of its family, and word.
+    rows: FxHashMap<(usize, u32, u32), Reg>,
+    carry: Reg,
+    /// How many calls of this function are under way besides this one.
+    depth: Reg,
+    code: Vec<Inst>,
+
+    // The instruction at hand.
+    name: Span,
+    modifiers: Modifiers<'a>,
+    operands: &'a [Operand],
+    guard: Option<Guard>,
+    scope: u32,
+    location: Option<u32>,
+}
+
+/// Lowers a function. Branch targets count from its start.
+pub(super) fn function(linker: &mut Linker<'_>, index: usize) -> Result<Vec<Inst>> {
+    let (text, function) = (&linker.ast.text, &linker.ast.functions[index]);
+    let (carry, depth) = (linker.new_row(None), linker.new_row(None));
+    let mut lowering = Lowering {
+        linker,
+        text,
+        function,
+        names: HashMap::new(),
+        rows: FxHashMap::default(),
+        carry,
+        depth,
+        code: Vec::new(),
+        name: function.name,
+        modifiers: Modifiers::default(),
+        operands: &[],
+        guard: None,
+        scope: 0,
+        location: None,
+    };
+    lowering.declare()?;
+    lowering.enter()?;
+
+    let mut starts = Vec::with_capacity(function.body.len() + 1);
+    for instruction in &function.body {
+        let start = lowering.code.len();
+        starts.push(start as Pc);
+        (lowering.name, lowering.operands) = (instruction.name, &instruction.operands);
+        (lowering.scope, lowering.location) = (instruction.scope, instruction.location);
+        lowering.instruction(instruction.guard)?;
+        lowering.code[start].weight = 1;
+    }
+    starts.push(lowering.code.len() as Pc);
+    lowering.guard = None;
+    lowering.leave()?;
+
+    let mut code = lowering.code;
+    linker.instructions += code.len();
+    for target in code.iter_mut().flat_map(|inst| inst.op.targets_mut()) {
+        *target = starts[*target as usize];
+    }
+    Ok(code)
+}
+
+/// How many rows pass these parameters.
+pub(super) fn row_count(params: &[Variable]) -> usize {
+    params.iter().map(|param| param.size.div_ceil(4) as usize).sum()
+}
+
+impl<'a> Lowering<'a, '_> {
+    fn instruction(&mut self, guard: Option<(Span, bool)>) -> Result<()> {
+        self.guard = match guard {
+            Some((name, negated)) => {
+                let [predicate, _] = self.read(&Operand::Name(name, 0), Ty::Pred)?;
+                Some(Guard { predicate, flip: spread(negated) })
+            }
+            None => None,
+        };
+        let opcode;
+        (opcode, self.modifiers) = Modifiers::split(self.name.of(self.text));
+        self.dispatch(opcode)?;
+        if !self.modifiers.is_empty() {
+            return Err(self.unsupported());
+        }
+        self.check_size()
+    }
+
+    fn check_size(&self) -> Result<()> {
+        let (linker, at) = (&*self.linker, self.name);
+        let instructions = (linker.instructions + self.code.len()) as u64;
+        linker.limit(at, instructions, limits::INSTRUCTIONS as u64, "instructions")?;
+        linker.limit(at, linker.rows.len() as u64, limits::REGISTERS as u64, "registers")
+    }
+
+    fn dispatch(&mut self, opcode: &'a str) -> Result<()> {
+        let is_float = self.modifiers.first_type().is_some_and(Ty::is_float);
+        match opcode {
+            "add" | "sub" | "mul" | "mad" | "fma" if is_float => self.float_arithmetic(opcode),
+            "div" | "rcp" | "sqrt" if is_float => self.float_quotient(opcode),
+            "min" | "max" if is_float => self.float_extreme(opcode == "max"),
+            "abs" | "neg" if is_float => self.float_sign(opcode == "abs"),
+            "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" => self.approximation(opcode),
+            "copysign" => self.copysign(),
+            "testp" => self.classify(),
+            "add" | "sub" | "mad" if self.modifiers.has("cc") => self.with_carry(opcode, false),
+            "addc" | "subc" | "madc" => self.with_carry(&opcode[..3], true),
+            "add" | "sub" => self.sum(opcode == "sub"),
+            "mul" | "mad" => self.product(opcode == "mad"),
+            "mul24" | "mad24" => self.product24(opcode == "mad24"),
+            "div" | "rem" => self.quotient(opcode == "rem"),
+            "min" | "max" => self.extreme(opcode == "max"),
+            "abs" | "neg" => self.sign(opcode == "abs"),
+            "sad" => self.absolute_difference(),
+            "dp4a" | "dp2a" => self.dot_product(opcode == "dp2a"),
+            "and" | "or" | "xor" | "not" | "cnot" => self.logic(opcode),
+            "lop3" => self.lookup_logic(),
+            "shl" | "shr" => self.shift(opcode == "shl"),
+            "shf" => self.funnel_shift(),
+            "popc" | "clz" | "bfind" | "brev" => self.scan_bits(opcode),
+            "bfe" | "bfi" => self.bit_field(opcode == "bfi"),
+            "bmsk" | "szext" => self.low_bits(opcode == "bmsk"),
+            "fns" => self.find_nth(),
+            "prmt" => self.permute_bytes(),
+            "setp" => self.set_predicate(),
+            "set" => self.set_value(),
+            "selp" | "slct" => self.select(opcode == "slct"),
+            "cvt" => self.convert(),
+            "mov" => self.mov(),
+            "ld" | "ldu" => self.load(),
+            "st" => self.store(),
+            "cvta" => self.convert_address(),
+            "isspacep" => self.test_space(),
+            "cp" => self.async_copy(),
+            "atom" | "red" => self.atomic(opcode == "atom"),
+            "membar" | "fence" => self.fence(),
+            "mbarrier" => self.memory_barrier(),
+            "bar" | "barrier" => self.barrier(opcode == "bar"),
+            "shfl" => self.shuffle(),
+            "vote" => self.vote(),
+            "match" => self.match_values(),
+            "redux" => self.reduce(),
+            "elect" => self.elect(),
+            "activemask" => self.active_mask(),
+            "ldmatrix" | "stmatrix" | "movmatrix" => self.move_matrix(opcode),
+            "mma" => self.matrix_product(false),
+            "wmma" => self.wmma(),
+            "bra" | "brx" => self.branch(opcode == "brx"),
+            "call" => self.call(),
+            _ => self.simple(opcode),
+        }
+    }
+
+    fn unsupported(&self) -> KernelError {
+        self.linker.unsupported("instruction", self.name)
+    }
+
+    fn invalid(&self, problem: &str) -> KernelError {
+        self.linker.invalid(self.name, format!("`{}` {problem}", self.name.of(self.text)))
+    }
+
+    /// Takes the next type among the modifiers, which must be one that `is_allowed`.
+    fn ty(&mut self, is_allowed: impl Fn(Ty) -> bool) -> Result<Ty> {
+        self.modifiers.take_with(Ty::parse).filter(|&ty| is_allowed(ty)).ok_or_else(|| self.unsupported())
+    }
+
+    fn one_of<T: Copy>(&mut self, choices: &[(&str, T)]) -> Result<T> {
+        self.modifiers.choose(choices).ok_or_else(|| self.unsupported())
+    }
+
+    fn exactly<const N: usize>(&self) -> Result<&'a [Operand; N]> {
+        self.operands.try_into().map_err(|_| self.wrong_count(N))
+    }
+
+    fn wrong_count(&self, wanted: usize) -> KernelError {
+        self.invalid(&format!("takes {wanted} operands, not {}", self.operands.len()))
+    }
+
+    fn emit(&mut self, op: Op, dst: &[Reg], src: &[Reg]) {
+        let operands = Operands { dst: dst.into(), src: src.into() };
+        let (guard, name, location) = (self.guard, self.name, self.location);
+        self.code.push(Inst { op, guard, operands, name, location, weight: 0 });
+    }
+
+    fn compute(&mut self, f: LaneFn, flow: Flow, dst: &[Reg], src: &[Value]) {
+        self.emit(Op::Compute(f, flow), dst, src.as_flattened());
+    }
+
+    /// Computes a 32-bit temporary.
+    fn derive(&mut self, f: LaneFn, flow: Flow, src: &[Value]) -> Value {
+        let row = self.temporary();
+        self.compute(f, flow, &[row], src);
+        self.narrow(row)
+    }
+
+    /// Lowers the usual form: one destination, then sources.
+    fn operation(&mut self, f: LaneFn, flow: Flow, result: Ty, sources: &[Ty]) -> Result<()> {
+        let (dst, src) = self.signature(result, sources)?;
+        self.compute(f, flow, &dst, &src);
+        Ok(())
+    }
+
+    fn signature(&mut self, result: Ty, sources: &[Ty]) -> Result<(Rows, Vec<Value>)> {
+        let operands = self.operands;
+        if operands.len() != 1 + sources.len() {
+            return Err(self.wrong_count(1 + sources.len()));
+        }
+        let src = operands[1..].iter().zip(sources).map(|(operand, &ty)| self.read(operand, ty));
+        let src = src.collect::<Result<_>>()?;
+        Ok((self.write(&operands[0], result)?, src))
+    }
+
+    /// Guards what follows by `guard`, and by `value` lying in `range`.
+    fn guard_also(&mut self, guard: Option<Guard>, value: Value, range: std::ops::Range<u32>) {
+        self.guard = None;
+        let always = (self.constant(0), !0);
+        let (passes, flip) = guard.map_or(always, |it| (self.narrow(it.predicate), it.flip));
+        let test = map2(move |x: u32, passes: u32| spread(range.contains(&x)) & (passes ^ flip));
+        let [predicate, _] = self.derive(test, Flow::Mixes, &[value, passes]);
+        self.guard = Some(Guard { predicate, flip: 0 });
+    }
+
+    /// Copies rows, two at a time.
+    fn copy(&mut self, dst: &[Reg], src: &[Reg]) {
+        for (dst, src) in dst.chunks(2).zip(src.chunks(2)) {
+            if dst.len() == 2 {
+                self.compute(map1(|x: (u32, u32)| x), Flow::Copy, dst, &[[src[0], src[1]]]);
+            } else {
+                let value = self.narrow(src[0]);
+                self.compute(map1(|x: u32| x), Flow::Copy, dst, &[value]);
+            }
+        }
+    }
+
+    fn temporary(&mut self) -> Reg {
+        self.linker.new_row(None)
+    }
+
+    fn temporaries(&mut self, count: u32) -> Rows {
+        (0..count).map(|_| self.temporary()).collect()
+    }
+
+    fn constant(&mut self, bits: u64) -> Value {
+        [bits as u32, (bits >> 32) as u32].map(|word| self.linker.preload(Preload::Constant(word)))
+    }
+
+    fn narrow(&mut self, row: Reg) -> Value {
+        [row, self.linker.preload(Preload::Constant(0))]
+    }
+
+    fn preloaded(&mut self, preload: Preload) -> Value {
+        let row = self.linker.preload(preload);
+        self.narrow(row)
+    }
+}

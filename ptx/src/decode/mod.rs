@@ -1,0 +1,194 @@
+//! A kernel's syntax tree to a [`Program`].
+//!
+//! Each function is lowered to instructions on unlimited virtual rows, simplified, and given
+//! real rows. Then the functions are laid end to end.
+
+mod allocate;
+mod idioms;
+mod lower;
+mod simplify;
+
+use crate::lanes::Reg;
+use crate::program::{Function, Inst, Pc, Preload, Program, Slots};
+use crate::syntax::{Ast, Operand, Space, Span, Symbol};
+use crate::{KernelError, Param, limits};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+type Result<T> = std::result::Result<T, KernelError>;
+
+/// What the functions of one kernel have in common.
+struct Linker<'a> {
+    ast: &'a Ast,
+    kernel: usize,
+    params: Vec<Param>,
+    /// For each virtual row, what it is preloaded with.
+    rows: Vec<Option<Preload>>,
+    preloaded: FxHashMap<Preload, Reg>,
+    slots: Slots,
+    /// The 32-bit address of each variable that has been given a slot.
+    addresses: FxHashMap<SlotOwner, u32>,
+    /// The functions met so far, the kernel first.
+    functions: Vec<usize>,
+    met: FxHashSet<usize>,
+    /// The functions that indirect calls may reach and that have not been met, once known.
+    indirect: Option<Vec<usize>>,
+    instructions: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum SlotOwner {
+    Variable(usize),
+    /// A parameter, by where its name stands.
+    Param(u32),
+    DynamicShared,
+    ReservedShared,
+}
+
+pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
+    let mut linker = Linker {
+        ast,
+        kernel,
+        params: Vec::new(),
+        rows: Vec::new(),
+        preloaded: FxHashMap::default(),
+        slots: Slots::default(),
+        addresses: FxHashMap::default(),
+        functions: vec![kernel],
+        met: FxHashSet::default(),
+        indirect: None,
+        instructions: 0,
+    };
+    if let Some(directive) = ast.functions[kernel].cluster {
+        return Err(linker.unsupported("directive", directive));
+    }
+    linker.lay_out_params()?;
+
+    let mut bodies = Vec::new();
+    while let Some(&function) = linker.functions.get(bodies.len()) {
+        let mut code = lower::function(&mut linker, function)?;
+        let zero = linker.preload(Preload::Constant(0));
+        simplify::simplify(&mut code, &linker.rows, zero);
+        idioms::recognise(&mut code, &linker.rows);
+        bodies.push((function, code));
+    }
+    linker.link(Arc::clone(ast), bodies)
+}
+
+impl Linker<'_> {
+    fn unsupported(&self, kind: &str, name: Span) -> KernelError {
+        KernelError::Unsupported {
+            kernel: self.ast.str(self.ast.functions[self.kernel].name).to_owned(),
+            feature: format!("{kind} `{}`", self.ast.str(name)),
+            line: name.position(&self.ast.text).0,
+        }
+    }
+
+    fn invalid(&self, at: Span, message: impl Into<String>) -> KernelError {
+        at.error(&self.ast.text, message).into()
+    }
+
+    /// Refuses the kernel if `amount` is over `limit`.
+    fn limit(&self, at: Span, amount: u64, limit: u64, what: &str) -> Result<()> {
+        if amount <= limit {
+            return Ok(());
+        }
+        Err(self.invalid(at, format!("the kernel is over the limit of {limit} {what}")))
+    }
+
+    fn lay_out_params(&mut self) -> Result<()> {
+        let mut end = 0u64;
+        for param in &self.ast.functions[self.kernel].params {
+            if param.space != Space::Param {
+                return Err(self.invalid(param.name, "a kernel's parameters must be `.param`"));
+            }
+            let offset = end.next_multiple_of(param.align);
+            end = offset + param.size;
+            self.limit(param.name, end, limits::PARAM_BYTES, "bytes of parameters")?;
+            self.params.push(Param { offset: offset as usize, size: param.size as usize });
+        }
+        Ok(())
+    }
+
+    fn new_row(&mut self, preload: Option<Preload>) -> Reg {
+        self.rows.push(preload);
+        self.rows.len() as Reg - 1
+    }
+
+    fn preload(&mut self, preload: Preload) -> Reg {
+        if let Some(&row) = self.preloaded.get(&preload) {
+            return row;
+        }
+        let row = self.new_row(Some(preload));
+        self.preloaded.insert(preload, row);
+        row
+    }
+
+    fn require(&mut self, function: usize) {
+        if self.met.insert(function) {
+            self.functions.push(function);
+        }
+    }
+
+    /// Links every function that an indirect call with so many rows in and out may reach.
+    fn require_indirect(&mut self, arguments: usize, results: usize) {
+        let ast = self.ast;
+        let candidates = self.indirect.get_or_insert_with(|| addressed_functions(ast));
+        let fits = |&mut index: &mut usize| {
+            let function = &ast.functions[index];
+            (lower::row_count(&function.params), lower::row_count(&function.results)) == (arguments, results)
+        };
+        for function in candidates.extract_if(.., fits).collect::<Vec<_>>() {
+            self.require(function);
+        }
+    }
+
+    fn link(self, ast: Arc<Ast>, mut bodies: Vec<(usize, Vec<Inst>)>) -> Result<Program> {
+        let all = bodies.iter().flat_map(|(_, code)| code);
+        let (mut allocator, preloads) = allocate::Allocator::new(&self.rows, all);
+        let (mut code, mut functions) = (Vec::new(), FxHashMap::default());
+        while let Some((index, mut body)) = bodies.pop() {
+            let entry = code.len() as Pc;
+            let rows = allocator.allocate(&mut body);
+            body.iter_mut().flat_map(|inst| inst.op.targets_mut()).for_each(|pc| *pc += entry);
+            code.append(&mut body);
+            let result_rows = lower::row_count(&ast.functions[index].results);
+            functions.insert(index, Function { entry, rows, result_rows });
+        }
+        let (name, rows) = (ast.functions[self.kernel].name, allocator.rows());
+        self.limit(name, rows as u64, limits::LIVE_REGISTERS as u64, "live registers")?;
+
+        let (mut sites, mut counts) = (Vec::new(), vec![0]);
+        for (pc, inst) in code.iter_mut().enumerate() {
+            counts.push(counts[pc] + inst.weight);
+            if let Some(access) = inst.op.access_mut() {
+                access.site = sites.len() as u32;
+                sites.push(pc as Pc);
+            }
+        }
+        let Self { kernel, params, slots, .. } = self;
+        let entry = functions.remove(&kernel).map_or(0, |function| function.entry);
+        Ok(Program { ast, kernel, code, entry, counts, sites, functions, preloads, rows, params, slots })
+    }
+}
+
+/// The defined functions that the module names other than by calling them.
+fn addressed_functions(ast: &Ast) -> Vec<usize> {
+    let in_data = ast.globals.iter().flat_map(|it| &it.pointers).map(|pointer| pointer.target);
+    let in_code = (ast.functions.iter().flat_map(|function| &function.body))
+        .filter(|instruction| !ast.str(instruction.name).starts_with("call"))
+        .filter_map(|instruction| match instruction.operands.get(1) {
+            Some(&Operand::Name(name, _)) => Some(name),
+            _ => None,
+        });
+    let mut found: Vec<_> = (in_data.chain(in_code))
+        .filter_map(|name| match ast.symbol(name) {
+            Some(Symbol::Function(index)) => Some(index),
+            _ => None,
+        })
+        .filter(|&index| ast.functions[index].is_defined && !ast.functions[index].is_entry)
+        .collect();
+    found.sort_unstable();
+    found.dedup();
+    found
+}

@@ -1,0 +1,85 @@
+//! `cp.async`.
+//!
+//! The destination counts as written from the start of the copy, and as uninitialised until the
+//! thread waits for it. So reading it early is found, whichever thread does.
+
+use super::Result;
+use super::warp::Turn;
+use crate::check::registers::Registers;
+use crate::lanes::{Mask, Reg, Row, each, lanes_where};
+use crate::program::{Access, Pc};
+
+/// An address and 16 bytes. A warp has as many rows beyond its program's.
+pub const SPARE_ROWS: usize = 6;
+/// Past this many, a warp's copies complete unasked.
+const MOST_IN_FLIGHT: usize = 1024;
+
+#[derive(Default)]
+pub struct Copies {
+    in_flight: Vec<Copy>,
+    /// How many groups each lane has committed.
+    committed: Row,
+}
+
+struct Copy {
+    pc: Pc,
+    access: Access,
+    lanes: Mask,
+    group: Row,
+    /// The sources of the store.
+    operands: Registers,
+}
+
+impl Copies {
+    pub fn clear(&mut self) {
+        self.in_flight.clear();
+    }
+
+    pub fn commit(&mut self, lanes: Mask) {
+        each(lanes).for_each(|lane| self.committed[lane] = self.committed[lane].wrapping_add(1));
+    }
+}
+
+impl Turn<'_, '_, '_> {
+    pub fn start_copy(&mut self, access: &Access, src: &[Reg], lanes: Mask) -> Result<()> {
+        if self.warp.copies.in_flight.len() == MOST_IN_FLIGHT {
+            self.finish_copies(None, !0)?;
+        }
+        self.store_rarely(access, src, lanes)?;
+        self.discard(access, src, lanes)?;
+        self.stage(src, lanes);
+        let mut operands = std::mem::take(&mut self.block.staging);
+        operands.rows.truncate(src.len());
+        let copies = &mut self.warp.copies;
+        copies.in_flight.push(Copy {
+            pc: self.pc,
+            access: *access,
+            lanes,
+            group: copies.committed,
+            operands,
+        });
+        Ok(())
+    }
+
+    /// Completes the copies of `lanes` but for their latest `pending` groups, or else all.
+    pub fn finish_copies(&mut self, pending: Option<u32>, lanes: Mask) -> Result<()> {
+        let (mut in_flight, committed, pc) =
+            (std::mem::take(&mut self.warp.copies.in_flight), self.warp.copies.committed, self.pc);
+        for copy in &mut in_flight {
+            let is_due =
+                |lane: usize| pending.is_none_or(|it| committed[lane].wrapping_sub(copy.group[lane]) > it);
+            let due = lanes_where(is_due) & lanes & copy.lanes;
+            if due != 0 {
+                let spare: Vec<Reg> = (self.program.rows as Reg..).take(copy.operands.rows.len()).collect();
+                (0..)
+                    .zip(&spare)
+                    .for_each(|(from, &to)| self.warp.registers.copy_from(to, &copy.operands, from, due));
+                (self.pc, copy.lanes) = (copy.pc, copy.lanes & !due);
+                self.store_rarely(&copy.access, &spare, due)?;
+            }
+        }
+        in_flight.retain(|copy| copy.lanes != 0);
+        (self.warp.copies.in_flight, self.pc) = (in_flight, pc);
+        Ok(())
+    }
+}

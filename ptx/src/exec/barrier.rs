@@ -1,0 +1,211 @@
+//! The sixteen barriers of a block.
+
+use super::block::Common;
+use super::warp::{Turn, Warp};
+use super::{Grid, Result, volume};
+use crate::check::race::Knowledge;
+use crate::lanes::{LANES, Mask, Reg, Row, each, first, spread};
+use crate::program::{Barrier, BarrierMode, Pc};
+use crate::{Fault, FaultKind};
+
+const BARRIERS: usize = 16;
+
+/// The lanes of a warp that wait at a barrier.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub lanes: Mask,
+    /// Those whose predicate holds.
+    ayes: Mask,
+    request: Request,
+    pc: Pc,
+}
+
+/// What must agree among the threads at a barrier.
+#[derive(Clone, Copy, PartialEq)]
+struct Request {
+    number: usize,
+    /// 0 stands for the whole block.
+    threads: u32,
+    barrier: Barrier,
+}
+
+/// The warps that have arrived at one barrier. Sets of warps are masks, like sets of lanes.
+struct Meeting {
+    /// The first warp to arrive, and how.
+    host: (usize, Arrival),
+    arrived: u32,
+    waiting: Mask,
+    voters: u32,
+    ayes: u32,
+    known: Knowledge,
+}
+
+#[derive(Default)]
+pub struct Barriers {
+    meetings: [Option<Meeting>; BARRIERS],
+    /// The barriers that have a meeting.
+    open: Mask,
+    live_warps: u32,
+}
+
+impl Barriers {
+    pub fn start(&mut self, warps: usize) {
+        each(std::mem::take(&mut self.open)).for_each(|number| self.meetings[number] = None);
+        self.live_warps = warps as u32;
+    }
+
+    pub fn all_exited(&self) -> bool {
+        self.live_warps == 0
+    }
+}
+
+impl Turn<'_, '_, '_> {
+    #[inline(always)]
+    pub fn arrive(&mut self, barrier: Barrier, src: &[Reg], lanes: Mask) -> Result<()> {
+        let (registers, lane) = (&self.warp.registers, first(lanes));
+        let (number, mut threads) = (registers[src[0]][lane], registers[src[1]][lane]);
+        let agreed = registers[src[0]].lanes_equal(number) & registers[src[1]].lanes_equal(threads);
+        if lanes & !agreed != 0 || number as usize >= BARRIERS || !threads.is_multiple_of(LANES as u32) {
+            let message = "a warp must name one barrier from 0 to 15, and a multiple of 32 threads";
+            return Err(self.fault(FaultKind::BarrierDivergence, lane, message));
+        }
+        let is_whole_block =
+            u64::from(threads) == volume(self.grid.launch.block).next_multiple_of(LANES as u64);
+        threads &= !spread(is_whole_block);
+        let request = Request { number: number as usize, threads, barrier };
+        let mut arrival = Arrival { lanes, ayes: registers[src[2]].mask() & lanes, request, pc: self.pc };
+        if let Some(earlier) = self.warp.arrival {
+            if earlier.request != request || barrier.aligned && earlier.pc != self.pc {
+                return Err(self.disagreement(lane, self.warp.index, &earlier));
+            }
+            (arrival.lanes, arrival.ayes) = (lanes | earlier.lanes, arrival.ayes | earlier.ayes);
+        }
+        self.warp.arrival = Some(arrival);
+        Ok(())
+    }
+
+    fn disagreement(&self, lane: usize, warp: usize, other: &Arrival) -> Box<Fault> {
+        let mut fault =
+            self.fault(FaultKind::BarrierDivergence, lane, "threads of one block wait at different barriers");
+        fault.other = Some(self.site(warp * LANES + first(other.lanes), other.pc));
+        fault
+    }
+
+    /// Adds this whole warp to its barrier's meeting.
+    fn attend(&mut self, arrival: Arrival) -> Result<()> {
+        let (Request { number, threads, barrier }, index) = (arrival.request, self.warp.index);
+        if let Some(Meeting { host: (host, theirs), .. }) = &self.block.barriers.meetings[number] {
+            // This is `__syncthreads`, which all must reach at one place. Other barriers exist so
+            // that warps which do different things can meet.
+            let is_textual =
+                number == 0 && threads == 0 && barrier.aligned && barrier == theirs.request.barrier;
+            if threads != theirs.request.threads || is_textual && arrival.pc != theirs.pc {
+                self.pc = arrival.pc;
+                return Err(self.disagreement(first(arrival.lanes), *host, theirs));
+            }
+        }
+        let Common { barriers, races, .. } = &mut *self.block;
+        barriers.open |= 1 << number;
+        let meeting = barriers.meetings[number].get_or_insert_with(|| Meeting {
+            host: (index, arrival),
+            arrived: 0,
+            waiting: 0,
+            voters: 0,
+            ayes: 0,
+            known: Knowledge::default(),
+        });
+        meeting.arrived += 1;
+        meeting.voters += arrival.lanes.count_ones();
+        meeting.ayes += arrival.ayes.count_ones();
+        if self.grid.races.is_some() && (threads != 0 || barrier.mode == BarrierMode::Arrive) {
+            meeting.known.join(&races.order.arrive(index));
+        }
+        if barrier.mode == BarrierMode::Arrive {
+            self.warp.arrival = None;
+        } else {
+            meeting.waiting |= 1 << index;
+        }
+        Ok(())
+    }
+}
+
+/// After the turn of warp `index`, opens any barrier that no longer has to wait.
+pub fn settle(grid: &mut Grid<'_, '_>, block: &mut Common, warps: &mut [Warp], index: usize) -> Result<()> {
+    let warp = &mut warps[index];
+    let candidates = match warp.arrival {
+        Some(arrival) if arrival.lanes == warp.alive => {
+            Turn::new(grid, block, warp).attend(arrival)?;
+            1 << arrival.request.number
+        }
+        _ if warp.alive == 0 => {
+            block.barriers.live_warps -= 1;
+            block.barriers.open
+        }
+        _ => 0,
+    };
+    for number in each(candidates) {
+        let live = block.barriers.live_warps;
+        let is_complete = |meeting: &mut Meeting| match meeting.host.1.request.threads {
+            0 => meeting.waiting.count_ones() == live || meeting.arrived as usize == warps.len(),
+            threads => meeting.arrived == threads / LANES as u32,
+        };
+        if let Some(meeting) = block.barriers.meetings[number].take_if(is_complete) {
+            block.barriers.open &= !(1 << number);
+            release(grid, block, warps, meeting)?;
+        }
+    }
+    Ok(())
+}
+
+fn release(
+    grid: &mut Grid<'_, '_>,
+    block: &mut Common,
+    warps: &mut [Warp],
+    mut meeting: Meeting,
+) -> Result<()> {
+    let (host, arrival) = meeting.host;
+    if arrival.request.threads == 0
+        && let Some(&(store, thread)) = block.last_stores.iter().find(|it| grid.has_passed(arrival.pc, it.0))
+    {
+        let turn = Turn { pc: arrival.pc, ..Turn::new(grid, block, &mut warps[host]) };
+        let message = "this thread waits at a barrier that the other has skipped";
+        let mut fault = turn.fault(FaultKind::BarrierDivergence, first(arrival.lanes), message);
+        fault.other = Some(turn.site(thread, store));
+        return Err(fault);
+    }
+    if grid.races.is_some() && meeting.waiting.count_ones() == block.barriers.live_warps {
+        block.races.sync_block();
+    } else if grid.races.is_some() {
+        each(meeting.waiting).for_each(|warp| meeting.known.join(&block.races.order.arrive(warp)));
+        each(meeting.waiting).for_each(|warp| block.races.order.depart(warp, &meeting.known));
+    }
+    for index in each(meeting.waiting) {
+        let warp = &mut warps[index];
+        let result = match warp.arrival.take().map(|it| it.request.barrier.mode) {
+            Some(BarrierMode::Count) => meeting.ayes,
+            Some(BarrierMode::All) => spread(meeting.ayes == meeting.voters),
+            Some(BarrierMode::Any) => spread(meeting.ayes != 0),
+            _ => continue,
+        };
+        for (next, lanes) in warp.pcs.groups(warp.alive) {
+            let dst = grid.program.code[next as usize - 1].operands.dst[0];
+            warp.registers[dst].blend(&Row::splat(result), lanes);
+        }
+    }
+    Ok(())
+}
+
+/// The fault of a block in which every warp waits.
+pub fn deadlock(grid: &mut Grid<'_, '_>, block: &mut Common, warps: &mut [Warp]) -> Box<Fault> {
+    let waiting: Vec<_> = warps.iter().filter_map(|warp| Some((warp.index, warp.arrival?))).collect();
+    let (index, arrival) = waiting[0];
+    let Request { number, threads, .. } = arrival.request;
+    let turn = Turn { pc: arrival.pc, ..Turn::new(grid, block, &mut warps[index]) };
+    match waiting.iter().find(|(_, other)| other.request.number != number) {
+        Some((warp, other)) => turn.disagreement(first(arrival.lanes), *warp, other),
+        None => {
+            let message = format!("barrier {number} waits for {threads} threads, and no more can arrive");
+            turn.fault(FaultKind::Deadlock, first(arrival.lanes), message)
+        }
+    }
+}

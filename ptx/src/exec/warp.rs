@@ -1,0 +1,282 @@
+//! A warp, and the loop that runs its instructions.
+//!
+//! Lanes that have diverged run lowest instruction first, which brings them together again. Lanes
+//! that spin give way, so that those they wait for can go on.
+
+use super::async_copy::{Copies, SPARE_ROWS};
+use super::barrier::Arrival;
+use super::block::Common;
+use super::call::Calls;
+use super::{Grid, Result};
+use crate::FaultKind;
+use crate::check::registers::Registers;
+use crate::lanes::{LANES, Mask, Row, first};
+use crate::program::{Inst, Op, Pc, Program};
+
+/// Backward branches after which lanes give way even though they seem to wait for nothing.
+const TIME_SLICE: u32 = 1 << 14;
+/// What giving way costs the budget, in instructions: about what it costs the host.
+const YIELD_COST: u64 = 32;
+
+#[derive(Default)]
+pub struct Warp {
+    pub index: usize,
+    pub registers: Registers,
+    /// Each lane's next instruction, or the one at which it waits.
+    pub pcs: Row,
+    pub alive: Mask,
+    /// The lanes that wait at a barrier of the block.
+    pub arrival: Option<Arrival>,
+    /// The lanes that wait for others of the warp, and the lanes that each of them named.
+    pub waiting: Mask,
+    pub named: Row,
+    yielded: Mask,
+    /// Whether a poll has changed nothing since the last backward branch.
+    pub is_spinning: bool,
+    back_branches: u32,
+    /// The latest store and its lanes, and the same for the latest lanes to exit after one.
+    pub last_store: (Pc, Mask),
+    pub exited_after: (Pc, Mask),
+    /// By depth of recursion and variable: that variable for every lane.
+    pub locals: super::regions::Locals,
+    pub calls: Calls,
+    pub copies: Copies,
+}
+
+impl Warp {
+    pub fn prepare(&mut self, index: usize, rows: usize) {
+        self.index = index;
+        self.registers.rows.clear();
+        self.registers.reserve(rows + SPARE_ROWS);
+        self.locals.clear();
+    }
+
+    pub fn start(&mut self, entry: Pc, lanes: Mask) {
+        (self.pcs, self.alive, self.arrival) = (Row::splat(entry), lanes, None);
+        (self.waiting, self.yielded, self.is_spinning, self.back_branches) = (0, 0, false, 0);
+        (self.last_store, self.exited_after) = Default::default();
+        self.registers.define_all();
+        self.locals.values_mut().for_each(|memory| memory.mark_initialised(0..memory.len()));
+        self.calls.clear();
+        self.copies.clear();
+    }
+
+    pub fn ready(&self) -> Mask {
+        self.alive & !self.waiting & !self.arrival.as_ref().map_or(0, |it| it.lanes)
+    }
+
+    pub fn thread(&self, lane: usize) -> usize {
+        self.index * LANES + lane
+    }
+
+    #[inline(always)]
+    pub fn jump(&mut self, lanes: Mask, pc: Pc) {
+        self.pcs.blend(&Row::splat(pc), lanes);
+    }
+}
+
+/// One warp's turn to run.
+pub struct Turn<'t, 'a, 'm> {
+    pub program: &'a Program,
+    pub grid: &'t mut Grid<'a, 'm>,
+    pub block: &'t mut Common,
+    pub warp: &'t mut Warp,
+    /// The instruction that a fault is blamed on.
+    pub pc: Pc,
+}
+
+impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
+    pub fn new(grid: &'t mut Grid<'a, 'm>, block: &'t mut Common, warp: &'t mut Warp) -> Self {
+        Self { program: grid.program, grid, block, warp, pc: 0 }
+    }
+
+    /// Runs until every lane has exited, waits or has given way.
+    pub fn run(&mut self) -> Result<()> {
+        #[cfg(target_arch = "x86_64")]
+        if crate::lanes::has_wide_vectors() {
+            #[target_feature(enable = "avx2,fma,bmi2,popcnt")]
+            fn wide(turn: &mut Turn<'_, '_, '_>) -> Result<()> {
+                turn.run_groups()
+            }
+            // SAFETY: the host has these features.
+            return unsafe { wide(self) };
+        }
+        self.run_groups()
+    }
+
+    #[inline(always)]
+    fn run_groups(&mut self) -> Result<()> {
+        loop {
+            let ready = self.warp.ready();
+            let eager = ready & !self.warp.yielded;
+            if eager == 0 {
+                self.warp.yielded = 0;
+                return if ready == 0 && self.warp.waiting != 0 { Err(self.stranded()) } else { Ok(()) };
+            }
+            let pc = self.warp.pcs.least(eager);
+            let group = self.warp.pcs.lanes_equal(pc) & eager;
+            self.run_group(group, pc, self.warp.pcs.least(eager & !group))?;
+        }
+    }
+
+    /// Runs lanes that are together, until they part, wait, or reach other lanes at `stop`.
+    #[inline(always)]
+    fn run_group(&mut self, group: Mask, mut pc: Pc, stop: Pc) -> Result<()> {
+        let (code, mut start) = (&self.program.code[..], pc);
+        while pc < stop {
+            let inst = &code[pc as usize];
+            let lanes =
+                inst.guard.map_or(group, |it| group & (self.warp.registers[it.predicate].mask() ^ it.flip));
+            self.pc = pc;
+            pc += 1;
+            if self.warp.registers.any_undefined() {
+                self.follow_undefined(inst, group, lanes)?;
+            }
+            match &inst.op {
+                _ if lanes == 0 => {}
+                Op::Compute(f, _) => f(&mut self.warp.registers.rows, &inst.operands, lanes),
+                Op::Load(access) => self.load(access, &inst.operands, lanes)?,
+                Op::Store(access) => self.store(access, &inst.operands.src, lanes)?,
+                Op::Collective(collective) if self.is_complete(inst, lanes) => {
+                    self.run_collective(collective, &inst.operands, lanes);
+                }
+                &Op::Branch(target) if lanes == group && target >= pc => {
+                    self.count(start..pc, group);
+                    (start, pc) = (target, target);
+                }
+                &Op::Branch(target) if lanes == group => {
+                    self.count(start..pc, group);
+                    (start, pc) = (target, target);
+                    if self.gives_way(lanes)? {
+                        break;
+                    }
+                }
+                _ => {
+                    self.count(start..pc, group);
+                    self.warp.jump(group, pc);
+                    return self.run_rare(inst, lanes);
+                }
+            }
+        }
+        self.count(start..pc, group);
+        self.warp.jump(group, pc);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn count(&mut self, run: std::ops::Range<Pc>, lanes: Mask) {
+        let counts = &self.program.counts;
+        let instructions = u64::from(counts[run.end as usize] - counts[run.start as usize]);
+        self.grid.executed += instructions;
+        self.grid.stats.thread_instructions += instructions * u64::from(lanes.count_ones());
+    }
+
+    /// Runs an instruction after which lanes are chosen afresh. They already point past it.
+    #[inline(always)]
+    fn run_rare(&mut self, inst: &Inst, lanes: Mask) -> Result<()> {
+        let (dst, src) = (&inst.operands.dst, &inst.operands.src);
+        match &inst.op {
+            &Op::Branch(target) => self.branch(lanes, target)?,
+            Op::Switch(targets) => self.switch(targets, self.warp.registers[src[0]], lanes)?,
+            Op::Exit => self.exit(lanes)?,
+            Op::Barrier(barrier) => self.arrive(*barrier, src, lanes)?,
+            Op::Collective(_) => self.join_collective(src[0], lanes)?,
+            Op::Atomic(access, update) => self.atomic(access, update, &inst.operands, lanes)?,
+            Op::AsyncStore(access) => self.start_copy(access, src, lanes)?,
+            Op::AsyncCommit => self.warp.copies.commit(lanes),
+            Op::AsyncWait(pending) => self.finish_copies(*pending, lanes)?,
+            Op::Fence(scope) if self.grid.races.is_some() => {
+                self.block.races.order.fence(self.warp.index, lanes, lanes == self.warp.alive, *scope);
+            }
+            Op::ActiveMask => self.warp.registers[dst[0]].blend(&Row::splat(lanes), lanes),
+            Op::Clock => {
+                for (&reg, shift) in dst.iter().zip([0, 32]) {
+                    self.warp.registers[reg].blend(&Row::splat((self.grid.now() >> shift) as u32), lanes);
+                }
+            }
+            Op::Sleep => {
+                let time = self.warp.registers[src[0]].greatest(lanes);
+                self.grid.clock = self.grid.clock.wrapping_add(time.into());
+            }
+            Op::Call => self.call(src, lanes)?,
+            Op::Return => self.give_back(src, lanes),
+            Op::Printf => self.printf(&inst.operands, lanes)?,
+            Op::AssertFail => return Err(self.failed_assertion(src, first(lanes))),
+            Op::Trap => return Err(self.fault(FaultKind::Trap, first(lanes), "the kernel executed `trap`")),
+            Op::Compute(..) | Op::Load(_) | Op::Store(_) | Op::Fence(_) | Op::Enter | Op::Nop => {}
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn branch(&mut self, lanes: Mask, target: Pc) -> Result<()> {
+        self.warp.jump(lanes, target);
+        if target <= self.pc { self.gives_way(lanes).map(drop) } else { Ok(()) }
+    }
+
+    fn switch(&mut self, targets: &[Pc], indices: Row, lanes: Mask) -> Result<()> {
+        for (index, lanes) in indices.groups(lanes) {
+            let Some(&target) = targets.get(index as usize) else {
+                let message = format!("index {index} is outside a table of {} targets", targets.len());
+                return Err(self.fault(FaultKind::InvalidTarget, first(lanes), message));
+            };
+            self.branch(lanes, target)?;
+        }
+        Ok(())
+    }
+
+    /// At a backward branch: whether `lanes` should let others run.
+    #[inline(always)]
+    fn gives_way(&mut self, lanes: Mask) -> Result<bool> {
+        self.check_budget(lanes)?;
+        self.warp.back_branches += 1;
+        if !self.warp.is_spinning && self.warp.back_branches < TIME_SLICE {
+            return Ok(false);
+        }
+        self.grid.has_spun |= self.warp.is_spinning;
+        self.grid.has_progressed |= !self.warp.is_spinning;
+        self.grid.deadline = self.grid.deadline.saturating_sub(YIELD_COST);
+        (self.warp.is_spinning, self.warp.back_branches) = (false, 0);
+        self.warp.yielded |= lanes;
+        Ok(true)
+    }
+
+    #[inline(always)]
+    pub fn check_budget(&self, lanes: Mask) -> Result<()> {
+        if self.grid.executed <= self.grid.deadline {
+            return Ok(());
+        }
+        let budget = self.grid.launch.instruction_budget;
+        let message =
+            format!("no block finished within {budget} warp instructions, so the kernel may never end");
+        Err(self.fault(FaultKind::Endless, first(lanes), message))
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, lanes: Mask) -> Result<()> {
+        self.warp.alive &= !lanes;
+        self.grid.has_progressed = true;
+        let (store, stored) = (self.warp.last_store.0, self.warp.last_store.1 & lanes);
+        if stored != 0 {
+            self.warp.exited_after = (store, stored);
+            if self.block.last_stores.iter().all(|&(known, _)| known != store) {
+                self.block.last_stores.push((store, self.warp.thread(first(stored))));
+            }
+        }
+        if self.warp.waiting == 0 { Ok(()) } else { self.release_collectives() }
+    }
+}
+
+impl Grid<'_, '_> {
+    /// Whether a thread that ran `later` has gone by `meeting`, in the kernel's own body, for good.
+    ///
+    /// A GPU stops waiting for a thread that exits, so returning early is sound. Skipping a
+    /// meeting and carrying on with what follows it is not.
+    pub fn has_passed(&mut self, meeting: Pc, later: Pc) -> bool {
+        let program = self.program;
+        let decide = || {
+            meeting >= program.entry && program.reaches(meeting, later) && !program.reaches(later, meeting)
+        };
+        *self.passes.entry((meeting, later)).or_insert_with(decide)
+    }
+}

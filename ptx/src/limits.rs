@@ -1,0 +1,36 @@
+//! What the parser and the interpreter accept. Past a limit, they refuse and name it.
+
+/// Bytes of PTX text in a module.
+pub const TEXT_BYTES: usize = 256 << 20;
+/// Nesting of braces and parentheses.
+pub const NESTING: usize = 128;
+/// Bytes of one variable, and of all of a module's global and constant variables.
+pub const VARIABLE_BYTES: u64 = 2 << 30;
+/// Global and constant variables in a module.
+pub const MODULE_VARIABLES: usize = 1 << 14;
+/// Decoded instructions in a kernel and the functions that it calls.
+pub const INSTRUCTIONS: usize = 1 << 21;
+/// 32-bit registers that a kernel and its functions name, counting those that pass arguments.
+pub const REGISTERS: usize = 1 << 22;
+/// 32-bit registers and distinct constants that a thread holds at one time.
+pub const LIVE_REGISTERS: usize = 1 << 15;
+/// Bytes of a kernel's or a function's parameters.
+pub const PARAM_BYTES: u64 = 32_764;
+/// Bytes of a block's shared memory, static and dynamic.
+pub const SHARED_BYTES: u64 = 256 << 10;
+/// Bytes of a thread's local memory, and of the registers that its recursive calls save.
+pub const LOCAL_BYTES: u64 = 512 << 10;
+/// Shared variables in a kernel, and likewise local variables and addressed parameters.
+pub const KERNEL_VARIABLES: usize = 1023;
+/// Depth of calls.
+pub const CALL_DEPTH: usize = 2048;
+/// Threads in a block.
+pub const BLOCK_THREADS: u64 = 1024;
+/// Multiprocessors of the simulated GPU, as on an H100.
+pub const MULTIPROCESSORS: u32 = 132;
+/// Blocks that run side by side while they wait for each other.
+pub const RESIDENT_BLOCKS: usize = MULTIPROCESSORS as usize * 32;
+/// Host bytes for the registers and memory of the blocks that run side by side.
+pub const RESIDENT_BYTES: u64 = 4 << 30;
+/// Bytes that a launch prints. Later output is dropped, as on a GPU.
+pub const OUTPUT_BYTES: usize = 8 << 20;

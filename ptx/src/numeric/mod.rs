@@ -1,0 +1,6 @@
+//! Arithmetic that the host's instructions do not provide.
+
+pub mod float;
+pub mod matrix;
+pub mod single;
+mod tensor;

@@ -1,0 +1,327 @@
+//! A decoded kernel: what `decode` makes and `exec` runs.
+
+use crate::Param;
+use crate::lanes::{LaneFn, Mask, Operands, Reg, Row};
+use crate::syntax::{Ast, Space, Span};
+use rustc_hash::FxHashMap;
+use std::{ops::Range, sync::Arc};
+
+/// An index into [`Program::code`].
+pub type Pc = u32;
+
+/// A kernel, linked with every function that it may call.
+pub struct Program {
+    pub ast: Arc<Ast>,
+    /// The kernel's index in [`Ast::functions`].
+    pub kernel: usize,
+    /// Callees come before their callers, so that lanes in a call catch up with the rest.
+    pub code: Vec<Inst>,
+    pub entry: Pc,
+    /// For each instruction and the end, how many PTX instructions come before it.
+    pub counts: Vec<u32>,
+    /// The instruction of each [`Access::site`].
+    pub sites: Vec<Pc>,
+    /// By index in [`Ast::functions`].
+    pub functions: FxHashMap<usize, Function>,
+    /// The first rows of a warp, which no instruction writes.
+    pub preloads: Vec<Preload>,
+    pub rows: usize,
+    pub params: Vec<Param>,
+    pub slots: Slots,
+}
+
+pub struct Function {
+    /// Its [`Op::Enter`].
+    pub entry: Pc,
+    /// The rows that a recursive call must save.
+    pub rows: Range<Reg>,
+    pub result_rows: usize,
+}
+
+/// The variables that have 32-bit addresses.
+#[derive(Default)]
+pub struct Slots {
+    pub shared: Vec<Slot>,
+    pub local: Vec<Slot>,
+    /// The parameters whose addresses are taken.
+    pub params: Vec<Slot>,
+}
+
+pub struct Slot {
+    pub name: String,
+    /// `None` for dynamic shared memory.
+    pub size: Option<u64>,
+    /// For a local variable, the distance to its next copy; for a parameter, its offset.
+    pub spacing: u64,
+}
+
+impl Slots {
+    pub fn of(&self, space: Space) -> &[Slot] {
+        match space {
+            Space::Shared => &self.shared,
+            Space::Local => &self.local,
+            _ => &self.params,
+        }
+    }
+
+    /// The size of all the sized variables in `space`.
+    pub fn bytes(&self, space: Space) -> u64 {
+        self.of(space).iter().filter_map(|slot| slot.size).sum()
+    }
+}
+
+/// A value that stays the same while a thread runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Preload {
+    Constant(u32),
+    /// Four bytes of the parameters, at this offset.
+    Param(u32),
+    ThreadIndex(u8),
+    BlockSize(u8),
+    BlockIndex(u8),
+    GridSize(u8),
+    Lane,
+    Warp,
+    Multiprocessor,
+    DynamicSharedBytes,
+    /// The high word of the workspace's address in a cooperative launch, and otherwise 0.
+    Workspace,
+}
+
+pub struct Inst {
+    pub op: Op,
+    pub guard: Option<Guard>,
+    pub operands: Operands,
+    /// The PTX instruction that this is a part of.
+    pub name: Span,
+    pub location: Option<u32>,
+    /// How many PTX instructions this counts as.
+    pub weight: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Guard {
+    pub predicate: Reg,
+    /// All lanes if the guard is negated, and otherwise none.
+    pub flip: Mask,
+}
+
+/// In the comments, `d` are an instruction's destination rows and `s` its source rows. An
+/// address is two rows.
+pub enum Op {
+    Compute(LaneFn, Flow),
+    /// `d` = the words at address `s`.
+    Load(Access),
+    /// `s` = address, words.
+    Store(Access),
+    /// `d` = the old words, if they are wanted. `s` = address, one or two operands.
+    Atomic(Access, Box<Update>),
+    /// Starts the store of a `cp.async`; `s` as for a store.
+    AsyncStore(Access),
+    AsyncCommit,
+    /// Completes all but this many of the latest groups, or else every copy.
+    AsyncWait(Option<u32>),
+    Fence(Scope),
+    /// `s[0]` = the lanes that take part.
+    Collective(Box<Collective>),
+    ActiveMask,
+    /// `s` = the barrier's number, the thread count or 0, and a predicate to reduce into `d`.
+    Barrier(Barrier),
+    /// Reads the clock into two rows.
+    Clock,
+    Sleep,
+    Branch(Pc),
+    /// `s[0]` chooses the target.
+    Switch(Box<[Pc]>),
+    /// `s` = the function's address, arguments. `d` = results.
+    Call,
+    /// Heads a function. A call sets its `d`: the depth of recursion, then the parameters.
+    Enter,
+    /// `s` = results.
+    Return,
+    Exit,
+    Trap,
+    /// `s` = the arguments of `vprintf`.
+    Printf,
+    /// `s` = the arguments of `__assertfail`.
+    AssertFail,
+    Nop,
+}
+
+/// How undefined bits pass through an [`Op::Compute`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// The destination is the first source.
+    Copy,
+    /// The operation only moves bits of its first so many sources, as the others direct.
+    Moves(u8),
+    And,
+    Or,
+    /// Each bit of the result depends on the same bit of each source.
+    Bitwise,
+    /// Each half of the result depends on the same half of each source.
+    Halves,
+    /// The low half of the result depends on the second source, and the high half on the first.
+    Pack,
+    /// Every bit depends on every other.
+    Mixes,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub space: Space,
+    /// In bytes: a power of two.
+    pub width: u32,
+    pub offset: i64,
+    pub order: Order,
+    pub scope: Scope,
+    /// Whether the value read steers a branch, so that the thread may be waiting for another.
+    pub polls: bool,
+    /// Whether this volatile load watches a flag, as opposed to fetching data.
+    pub is_flag: bool,
+    /// Numbers the kernel's accesses densely.
+    pub site: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Plain,
+    Volatile,
+    /// Relaxed or acquiring: the race checker lets every such read acquire.
+    Relaxed,
+    Release,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Block,
+    Device,
+}
+
+/// An atomic operation.
+pub struct Update {
+    /// From the old value, the operands, and whether the memory is shared.
+    pub apply: Box<dyn Fn(u128, u128, u128, bool) -> u128 + Send + Sync>,
+    pub kind: UpdateKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UpdateKind {
+    Exchange,
+    CompareAndSwap,
+    /// A minimum or a maximum.
+    Extreme,
+    Other,
+}
+
+/// From the sources after the mask, and the lanes that take part, to the destinations.
+pub type WarpFn = Box<dyn Fn(&[Row], Mask, &mut [Row]) + Send + Sync>;
+
+/// An operation that lanes wait for each other to do.
+pub enum Collective {
+    Sync,
+    /// `s[1..]` = value, lane operand, clamp and segment mask. `d` = value, whether in range.
+    Shuffle(ShuffleMode),
+    /// Every result depends on every source.
+    Reduce(WarpFn),
+    /// Moves bits between lanes.
+    Permute(WarpFn),
+    /// An operation, and the same on masks of undefined bits.
+    Matrix(WarpFn, WarpFn),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShuffleMode {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Barrier {
+    pub mode: BarrierMode,
+    /// Whether all of a warp must arrive at the same instruction.
+    pub aligned: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BarrierMode {
+    Sync,
+    Arrive,
+    Count,
+    All,
+    Any,
+}
+
+impl Op {
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Load(it) | Self::Store(it) | Self::Atomic(it, _) | Self::AsyncStore(it) => Some(it),
+            _ => None,
+        }
+    }
+
+    pub fn access_mut(&mut self) -> Option<&mut Access> {
+        match self {
+            Self::Load(it) | Self::Store(it) | Self::Atomic(it, _) | Self::AsyncStore(it) => Some(it),
+            _ => None,
+        }
+    }
+
+    pub fn targets(&self) -> &[Pc] {
+        match self {
+            Self::Branch(target) => std::slice::from_ref(target),
+            Self::Switch(targets) => targets,
+            _ => &[],
+        }
+    }
+
+    pub fn targets_mut(&mut self) -> &mut [Pc] {
+        match self {
+            Self::Branch(target) => std::slice::from_mut(target),
+            Self::Switch(targets) => targets,
+            _ => &mut [],
+        }
+    }
+}
+
+impl Inst {
+    /// Every row that the instruction reads, its guard included.
+    pub fn reads(&self) -> impl Iterator<Item = Reg> {
+        self.operands.src.iter().copied().chain(self.guard.map(|guard| guard.predicate))
+    }
+
+    pub fn reads_mut(&mut self) -> impl Iterator<Item = &mut Reg> {
+        self.operands.src.iter_mut().chain(self.guard.as_mut().map(|guard| &mut guard.predicate))
+    }
+
+    pub fn falls_through(&self) -> bool {
+        use Op::*;
+        self.guard.is_some() || !matches!(self.op, Branch(_) | Switch(_) | Return | Exit | Trap | AssertFail)
+    }
+}
+
+impl Program {
+    pub fn name(&self) -> &str {
+        self.ast.str(self.ast.functions[self.kernel].name)
+    }
+
+    pub fn param_bytes(&self) -> usize {
+        self.params.last().map_or(0, |last| last.offset + last.size)
+    }
+
+    /// Whether some path within one function leads from `from` to `to`.
+    pub fn reaches(&self, from: Pc, to: Pc) -> bool {
+        let mut seen = vec![false; self.code.len()];
+        let mut pending = vec![from];
+        while let Some(pc) = pending.pop() {
+            if !std::mem::replace(&mut seen[pc as usize], true) {
+                let inst = &self.code[pc as usize];
+                pending.extend(inst.op.targets());
+                pending.extend(inst.falls_through().then_some(pc + 1));
+            }
+        }
+        seen[to as usize]
+    }
+}

@@ -1,0 +1,304 @@
+//! The parser's cursor, and the top level of a module.
+
+use super::lexer::{Lexer, Token};
+use super::{Ast, Location, Number, Space, Span, Symbol, Variable};
+use crate::{ParseError, limits};
+use std::collections::HashMap;
+
+pub(super) type Result<T> = std::result::Result<T, ParseError>;
+
+pub(super) struct Parser<'a> {
+    pub text: &'a str,
+    pub token: Token,
+    pub span: Span,
+    pub ast: Ast,
+    lexer: Lexer<'a>,
+    depth: usize,
+    global_bytes: u64,
+    /// The latest location at each position, which is what `inlined_at` refers to.
+    latest_location: HashMap<[u32; 3], u32>,
+}
+
+/// Parses a whole module.
+pub fn parse(text: &str) -> Result<Ast> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text).trim_end_matches('\0');
+    if text.len() > limits::TEXT_BYTES {
+        let message = format!("the text is over the limit of {} bytes", limits::TEXT_BYTES);
+        return Err(Span::default().error(text, message));
+    }
+    let mut lexer = Lexer::new(text);
+    let (token, span) = lexer.next()?;
+    let (ast, latest_location) = Default::default();
+    let mut parser = Parser { text, token, span, ast, lexer, depth: 0, global_bytes: 0, latest_location };
+    parser.module()?;
+    Ok(Ast { text: text.to_owned(), ..parser.ast })
+}
+
+impl<'a> Parser<'a> {
+    /// Moves on, and gives the span of the token passed.
+    pub fn advance(&mut self) -> Result<Span> {
+        let passed = self.span;
+        (self.token, self.span) = self.lexer.next()?;
+        Ok(passed)
+    }
+
+    pub fn current(&self) -> &'a str {
+        self.span.of(self.text)
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> ParseError {
+        self.span.error(self.text, message)
+    }
+
+    pub fn expected(&self, what: &str) -> ParseError {
+        if self.token == Token::End {
+            return self.error(format!("expected {what}, but the text ends"));
+        }
+        let found: String = self.current().chars().take(40).collect();
+        self.error(format!("expected {what}, found `{}`", found.escape_debug()))
+    }
+
+    pub fn at(&self, punct: u8) -> bool {
+        self.token == Token::Punct(punct)
+    }
+
+    pub fn eat(&mut self, punct: u8) -> Result<bool> {
+        Ok(self.at(punct) && self.advance().map(|_| true)?)
+    }
+
+    pub fn eat_word(&mut self, word: &str) -> Result<bool> {
+        Ok(self.current() == word && self.advance().map(|_| true)?)
+    }
+
+    pub fn expect(&mut self, punct: u8) -> Result<()> {
+        if self.eat(punct)? { Ok(()) } else { Err(self.expected(&format!("`{}`", punct as char))) }
+    }
+
+    pub fn word(&mut self) -> Result<Span> {
+        if self.token == Token::Word { self.advance() } else { Err(self.expected("a name")) }
+    }
+
+    pub fn small_integer(&mut self) -> Result<u32> {
+        match self.token {
+            Token::Number(Number::Int(value @ 0..=0xffff_ffff)) => self.advance().map(|_| value as u32),
+            _ => Err(self.expected("an integer below 2^32")),
+        }
+    }
+
+    /// The state space that the current token names.
+    pub fn space(&self) -> Option<Space> {
+        Space::parse(self.current().strip_prefix('.')?)
+    }
+
+    /// One or more items, with commas between them.
+    pub fn commas<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(b',')? {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// An opening bracket, any number of items, then `close`.
+    pub fn bracketed<T>(&mut self, close: u8, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.nested(|parser| {
+            parser.advance()?;
+            let items = if parser.at(close) { Vec::new() } else { parser.commas(item)? };
+            parser.expect(close).map(|()| items)
+        })
+    }
+
+    /// Every recursion goes through here, which bounds the host's stack.
+    pub fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth == limits::NESTING {
+            return Err(self.error(format!("nesting is over the limit of {}", limits::NESTING)));
+        }
+        self.depth += 1;
+        let result = inner(self);
+        self.depth -= 1;
+        result
+    }
+
+    /// Passes over a bracketed group whose contents do not matter.
+    pub fn skip_group(&mut self, open: u8, close: u8) -> Result<()> {
+        self.expect(open)?;
+        let mut depth = 1usize;
+        while depth > 0 {
+            if self.token == Token::End {
+                return self.expect(close);
+            }
+            depth = depth + usize::from(self.at(open)) - usize::from(self.at(close));
+            self.advance()?;
+        }
+        Ok(())
+    }
+
+    fn module(&mut self) -> Result<()> {
+        if !self.eat_word(".version")? {
+            return Err(self.expected("`.version`, which starts a PTX module"));
+        }
+        if !matches!(self.token, Token::Number(Number::F64(_))) {
+            return Err(self.expected("a version such as 8.0"));
+        }
+        self.advance()?;
+        let mut aliases = Vec::new();
+        while self.token != Token::End {
+            if self.eat_word(".target")? {
+                self.commas(Self::word)?;
+            } else if self.eat_word(".address_size")? {
+                if !self.eat_word("64")? {
+                    return Err(self.expected("64, the only supported address size"));
+                }
+            } else if self.eat_word(".section")? {
+                self.advance()?;
+                self.skip_group(b'{', b'}')?;
+            } else if self.eat_word(".alias")? {
+                aliases.push((self.word()?, self.expect(b',').and_then(|()| self.word())?));
+                self.expect(b';')?;
+            } else if !self.annotation()? {
+                self.definition()?;
+            }
+        }
+        for (alias, target) in aliases {
+            let symbol = self.known(target)?;
+            self.ast.symbols.insert(alias.of(self.text).to_owned(), symbol);
+        }
+        let mut pointers = self.ast.globals.iter().flat_map(|variable| &variable.pointers);
+        pointers.try_for_each(|pointer| self.known(pointer.target).map(drop))
+    }
+
+    fn known(&self, name: Span) -> Result<Symbol> {
+        let text = name.of(self.text);
+        let symbol = self.ast.symbols.get(text).copied();
+        symbol.ok_or_else(|| name.error(self.text, format!("`{text}` is not declared")))
+    }
+
+    /// `.file` or `.pragma`, which may stand almost anywhere.
+    pub fn annotation(&mut self) -> Result<bool> {
+        if self.eat_word(".pragma")? {
+            self.commas(Self::string)?;
+            self.expect(b';')?;
+        } else if self.eat_word(".file")? {
+            let number = self.small_integer()?;
+            let mut path = self.string()?;
+            if self.token == Token::String {
+                path = format!("{path}/{}", self.string()?);
+            }
+            while self.eat(b',')? {
+                self.integer()?;
+            }
+            self.ast.files.insert(number, path);
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn string(&mut self) -> Result<String> {
+        if self.token != Token::String {
+            return Err(self.expected("a string"));
+        }
+        let quoted = self.advance()?.of(self.text);
+        Ok(quoted[1..quoted.len() - 1].replace("\\\\", "\\").replace("\\\"", "\""))
+    }
+
+    /// What follows `.loc`. Line 0 marks code of no particular line, and gives `None`.
+    pub fn location(&mut self) -> Result<Option<u32>> {
+        let position = self.position()?;
+        let mut inlined_at = None;
+        while self.eat(b',')? {
+            if self.eat_word("inlined_at")? {
+                let call = self.position()?;
+                let known = self.latest_location.get(&call).copied();
+                inlined_at = Some(known.unwrap_or_else(|| self.add_location(call, None)));
+            } else if self.eat_word("function_name")? {
+                self.advance()?;
+                self.offset()?;
+            } else {
+                return Err(self.expected("`function_name` or `inlined_at`"));
+            }
+        }
+        let location = self.add_location(position, inlined_at);
+        Ok((position[1] != 0).then_some(location))
+    }
+
+    fn position(&mut self) -> Result<[u32; 3]> {
+        Ok([self.small_integer()?, self.small_integer()?, self.small_integer()?])
+    }
+
+    fn add_location(&mut self, position: [u32; 3], inlined_at: Option<u32>) -> u32 {
+        let index = self.ast.locations.len() as u32;
+        self.ast.locations.push(Location { position, inlined_at });
+        self.latest_location.insert(position, index);
+        index
+    }
+
+    /// Passes over linkage directives, and says whether one was `.extern`.
+    pub fn linkage(&mut self) -> Result<bool> {
+        let mut is_extern = false;
+        while matches!(self.current(), ".extern" | ".visible" | ".weak" | ".common") {
+            is_extern |= self.advance()?.of(self.text) == ".extern";
+        }
+        Ok(is_extern)
+    }
+
+    fn definition(&mut self) -> Result<()> {
+        let is_extern = self.linkage()?;
+        if matches!(self.current(), ".entry" | ".func") {
+            let function = self.function()?;
+            let name = function.name;
+            let Some(&Symbol::Function(earlier)) = self.ast.symbols.get(name.of(self.text)) else {
+                self.ast.functions.push(function);
+                return self.define(name, Symbol::Function(self.ast.functions.len() - 1));
+            };
+            if !self.ast.functions[earlier].is_defined {
+                self.ast.functions[earlier] = function;
+            } else if function.is_defined {
+                return Err(self.defined_twice(name));
+            }
+            return Ok(());
+        }
+        if matches!(self.space(), None | Some(Space::Reg | Space::Param)) {
+            return Err(self.expected("a function, a variable or a directive"));
+        }
+        for variable in self.variables(is_extern)? {
+            let name = variable.name;
+            let symbol = self.add_variable(variable)?;
+            self.define(name, symbol)?;
+        }
+        Ok(())
+    }
+
+    fn define(&mut self, name: Span, symbol: Symbol) -> Result<()> {
+        let is_extern = |ast: &Ast, symbol| match symbol {
+            Symbol::Global(index) => ast.globals[index].is_extern,
+            Symbol::Scratch(index) => ast.scratch[index].is_extern,
+            Symbol::Function(_) => false,
+        };
+        match self.ast.symbols.get(name.of(self.text)) {
+            Some(_) if is_extern(&self.ast, symbol) => {}
+            Some(&old) if !is_extern(&self.ast, old) => return Err(self.defined_twice(name)),
+            _ => drop(self.ast.symbols.insert(name.of(self.text).to_owned(), symbol)),
+        }
+        Ok(())
+    }
+
+    fn defined_twice(&self, name: Span) -> ParseError {
+        name.error(self.text, format!("`{}` is defined twice", name.of(self.text)))
+    }
+
+    pub fn add_variable(&mut self, variable: Variable) -> Result<Symbol> {
+        if !matches!(variable.space, Space::Global | Space::Const) {
+            self.ast.scratch.push(variable);
+            return Ok(Symbol::Scratch(self.ast.scratch.len() - 1));
+        }
+        self.global_bytes += variable.size;
+        let (count, bytes) = (limits::MODULE_VARIABLES, limits::VARIABLE_BYTES);
+        if self.ast.globals.len() == count || self.global_bytes > bytes {
+            let message = format!("the module is over the limit of {count} variables or {bytes} bytes");
+            return Err(variable.name.error(self.text, message));
+        }
+        self.ast.globals.push(variable);
+        Ok(Symbol::Global(self.ast.globals.len() - 1))
+    }
+}
