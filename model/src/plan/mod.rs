@@ -15,7 +15,7 @@ mod code;
 mod interface;
 mod lower;
 mod number;
-mod order;
+pub(crate) mod order;
 mod rewrite;
 mod tape;
 

@@ -3,8 +3,8 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use crate::ElementType;
-use crate::backend::{ALIGNMENT, Access};
+use crate::backend::Access;
+use crate::{ElementType, ForeignMemory};
 
 /// A sum, modulo 2^64.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -150,10 +150,12 @@ impl Location {
         start..start + self.start.reach() + self.len
     }
 
-    /// A power of two that divides the address in every run.
+    /// A power of two that divides the address in every run, even where an argument is foreign memory.
     pub fn alignment(&self) -> usize {
-        let bits =
-            self.start.ramps().fold(self.start.constant | ALIGNMENT as u64, |bits, ramp| bits | ramp.scale);
+        let bits = self
+            .start
+            .ramps()
+            .fold(self.start.constant | ForeignMemory::ALIGNMENT as u64, |bits, ramp| bits | ramp.scale);
         1 << bits.trailing_zeros()
     }
 

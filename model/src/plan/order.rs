@@ -20,14 +20,14 @@ type Nodes = SmallVec<[u32; 2]>;
 
 /// Bytes of one slot that a node touches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Span {
+pub(crate) struct Span {
     pub writes: bool,
     pub start: Point,
     pub end: Point,
 }
 
 /// Sorts reads before writes, and joins the spans of each kind that meet.
-pub(super) fn merge(spans: &mut Vec<Span>) {
+pub(crate) fn merge(spans: &mut Vec<Span>) {
     spans.sort_unstable();
     spans.dedup_by(|next, kept| {
         let meets = next.writes == kept.writes && next.start <= kept.end;
@@ -57,7 +57,7 @@ struct Ancestry {
 }
 
 #[derive(Default)]
-pub(super) struct Order {
+pub(crate) struct Order {
     /// Each piece reaches to the start of the next.
     pieces: BTreeMap<Point, Piece>,
     nodes: Vec<Ancestry>,

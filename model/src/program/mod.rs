@@ -10,8 +10,10 @@ mod handle;
 mod index;
 pub(crate) mod kernel;
 mod lowering;
+mod print;
 mod slice;
 mod step;
+mod stored;
 pub(crate) mod validate;
 
 use std::collections::{BTreeMap, HashSet};

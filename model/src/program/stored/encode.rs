@@ -1,0 +1,212 @@
+//! From a program to its message. Validation has bounded every index, size and integer.
+
+use std::collections::HashMap;
+
+use super::proto::{self, argument, array, field, index, module, parameter, step, value};
+use crate::backend::{Access, Image};
+use crate::program::{
+    Arg, Array, ArrayInfo, Body, Definition, Extent, Field, Index, Kernel, Launch, Module, Op, Param,
+    Parameter, ScalarInfo, Source, Storage, Value, Window,
+};
+
+pub(super) fn program(definition: &Definition) -> proto::Program {
+    let mut code = Code::default();
+    let steps = definition.body.walk().map(|step| proto::Step {
+        bodies: step.op.bodies().iter().map(body).collect(),
+        op: Some(op(&step.op, &mut code)),
+    });
+    let steps = steps.collect();
+    let parameters = definition.parameters.iter().map(|parameter| match parameter {
+        Parameter::Buffer(array) => parameter::Kind::Array(id(array)),
+        Parameter::Scalar(scalar) => parameter::Kind::Scalar(scalar.index as u32),
+    });
+    let outputs = definition.outputs.iter();
+    proto::Program {
+        name: definition.name.to_string(),
+        modules: code.modules,
+        kernels: code.kernels,
+        arrays: definition.arrays.iter().map(array).collect(),
+        scalars: definition.scalars.iter().map(scalar).collect(),
+        counters: definition.counters.clone(),
+        parameters: parameters.map(|kind| proto::Parameter { kind: Some(kind) }).collect(),
+        outputs: outputs
+            .map(|output| proto::Output { array: id(&output.array), must_alias: output.must_alias })
+            .collect(),
+        body: Some(body(&definition.body)),
+        steps,
+    }
+}
+
+/// Stores each module and kernel once.
+#[derive(Default)]
+struct Code<'a> {
+    modules: Vec<proto::Module>,
+    kernels: Vec<proto::Kernel>,
+    module_indices: HashMap<&'a Module, u32>,
+    kernel_indices: HashMap<&'a Kernel, u32>,
+}
+
+impl<'a> Code<'a> {
+    fn kernel(&mut self, kernel: &'a Kernel) -> u32 {
+        *self.kernel_indices.entry(kernel).or_insert_with(|| {
+            let module = *self.module_indices.entry(kernel.module()).or_insert_with(|| {
+                let code = match kernel.module().image() {
+                    Image::Ptx(text) => module::Code::Ptx(text.into()),
+                    Image::Cubin(image) => module::Code::Cubin(image.into()),
+                };
+                self.modules.push(proto::Module { code: Some(code) });
+                self.modules.len() as u32 - 1
+            });
+            let params = kernel.params().iter().map(|param| match param.access() {
+                Some(access) => role(access),
+                None if *param == Param::Scalar => proto::Role::Scalar.into(),
+                None => proto::Role::ByValue.into(),
+            });
+            self.kernels.push(proto::Kernel { module, name: kernel.name().into(), params: params.collect() });
+            self.kernels.len() as u32 - 1
+        })
+    }
+}
+
+fn id(array: &Array) -> u32 {
+    array.index as u32
+}
+
+fn role(access: Access) -> i32 {
+    match access {
+        Access::Read => proto::Role::In,
+        Access::Write => proto::Role::Out,
+        Access::ReadWrite => proto::Role::InOut,
+    }
+    .into()
+}
+
+fn pointer(array: &Array, access: Access) -> proto::Pointer {
+    proto::Pointer { array: id(array), role: role(access) }
+}
+
+fn integer(number: i128) -> Option<proto::Integer> {
+    Some(proto::Integer { negative: number < 0, magnitude: number.unsigned_abs() as u64 })
+}
+
+fn array(info: &ArrayInfo) -> proto::Array {
+    let storage = match &info.storage {
+        Storage::Input => array::Storage::Input(proto::Empty {}),
+        Storage::Output => array::Storage::Output(proto::Empty {}),
+        Storage::Constant(bytes) => array::Storage::Constant(bytes.to_vec()),
+        Storage::Temporary => array::Storage::Temporary(proto::Empty {}),
+        Storage::View { of, offset } => {
+            array::Storage::View(proto::View { of: id(of), byte_offset: *offset as u64 })
+        }
+        Storage::Window { of } => array::Storage::Window(id(of)),
+    };
+    proto::Array {
+        name: info.name.as_deref().map(Into::into),
+        shape: info.shape.to_string(),
+        storage: Some(storage),
+    }
+}
+
+fn scalar(info: &ScalarInfo) -> proto::Scalar {
+    proto::Scalar {
+        name: info.name.as_deref().map(Into::into),
+        element_type: info.element_type.to_string(),
+        least: info.range.as_ref().and_then(|range| integer(*range.start())),
+        most: info.range.as_ref().and_then(|range| integer(*range.end())),
+    }
+}
+
+fn body(body: &Body) -> proto::Body {
+    proto::Body {
+        temporaries: body.temporaries.iter().map(id).collect(),
+        step_count: body.steps.len() as u32,
+    }
+}
+
+fn op<'a>(op: &'a Op, code: &mut Code<'a>) -> step::Op {
+    match op {
+        Op::Launch(step) => step::Op::Launch(launch(step, code.kernel(&step.kernel))),
+        Op::Copy { from, to } => step::Op::Copy(proto::Copy { from: id(from), to: id(to) }),
+        Op::Fill { array, value: with } => {
+            step::Op::Fill(proto::Fill { array: id(array), value: Some(value(with)) })
+        }
+        Op::Matmul { lhs, rhs, bias, out } => step::Op::Matmul(proto::Matmul {
+            lhs: id(lhs),
+            rhs: id(rhs),
+            bias: bias.as_ref().map(id),
+            out: id(out),
+        }),
+        Op::CustomCall(call) => step::Op::CustomCall(proto::Call {
+            name: call.name.to_string(),
+            arguments: call.arguments.iter().map(|(array, access)| pointer(array, *access)).collect(),
+            attributes: call.attributes.to_vec(),
+        }),
+        Op::Sequence { name, .. } => step::Op::Sequence(name.to_string()),
+        Op::Repeat { count, counter, .. } => {
+            step::Op::Repeat(proto::Repeat { count: Some(index(count)), counter: counter.index as u32 })
+        }
+        Op::While { condition, .. } => step::Op::RepeatWhile(id(condition)),
+        Op::Branch { index: choice, .. } => step::Op::Branch(index(choice)),
+        Op::Sliced { windows, .. } => {
+            let window = |Window { array, offsets }: &Window| proto::Window {
+                array: id(array),
+                offsets: offsets.iter().map(index).collect(),
+            };
+            step::Op::Sliced(proto::Sliced { windows: windows.iter().map(window).collect() })
+        }
+    }
+}
+
+fn launch(launch: &Launch, kernel: u32) -> proto::Launch {
+    let extent = |extent| match extent {
+        Extent::Fixed(size) => proto::Extent { size: size as u32, scalar: None },
+        Extent::Scalar { scalar, divisor } => {
+            proto::Extent { size: divisor, scalar: Some(scalar.index as u32) }
+        }
+    };
+    let member = |member: &Field| proto::Field {
+        kind: Some(match member {
+            Field::Pointer(array, access) => field::Kind::Pointer(pointer(array, *access)),
+            Field::Value(number) => field::Kind::Value(value(number)),
+            Field::Bytes(bytes) => field::Kind::Raw(bytes.clone()),
+        }),
+    };
+    let arguments = launch.args.iter().map(|arg| match arg {
+        Arg::Array(array) => argument::Kind::Array(id(array)),
+        Arg::Null => argument::Kind::Null(proto::Empty {}),
+        Arg::Value(number) => argument::Kind::Value(value(number)),
+        Arg::Struct(members) => {
+            argument::Kind::ByValue(proto::Struct { fields: members.fields.iter().map(member).collect() })
+        }
+    });
+    proto::Launch {
+        kernel,
+        blocks: launch.grid.blocks.0.map(extent).into(),
+        threads: launch.grid.threads.0.map(extent).into(),
+        shared_bytes: launch.grid.shared_bytes,
+        cooperative: launch.grid.cooperative,
+        arguments: arguments.map(|kind| proto::Argument { kind: Some(kind) }).collect(),
+    }
+}
+
+fn value(value: &Value) -> proto::Value {
+    let kind = match *value {
+        Value::Constant(constant) => value::Kind::Constant(proto::Constant {
+            element_type: constant.element_type().to_string(),
+            bits: constant.bits(),
+        }),
+        Value::Size(size) => value::Kind::Size(size),
+        Value::Scalar(scalar) => value::Kind::Scalar(scalar.index as u32),
+        Value::Counter(counter) => value::Kind::Counter(counter.index as u32),
+    };
+    proto::Value { kind: Some(kind) }
+}
+
+fn index(index: &Index) -> proto::Index {
+    let source = index.source.map(|source| match source {
+        Source::Scalar(scalar) => index::Source::Scalar(scalar.index as u32),
+        Source::Counter(counter) => index::Source::Counter(counter.index as u32),
+        Source::Device(array) => index::Source::Array(id(&array)),
+    });
+    proto::Index { start: integer(index.start), stride: integer(index.stride), source }
+}

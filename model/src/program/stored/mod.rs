@@ -1,0 +1,142 @@
+//! The stored form of a program, which `proto/program.proto` specifies.
+
+mod decode;
+mod encode;
+mod proto {
+    #![allow(clippy::all)]
+    include!("generated.rs");
+}
+
+use prost::Message;
+
+use super::Program;
+use crate::error::ensure;
+use crate::{Error, ErrorKind, Result};
+
+const MAGIC: &str = "greenroom program";
+/// The checksum field: its tag and four bytes.
+const TRAILER_BYTES: usize = 5;
+
+impl Program {
+    /// The version of the stored form that is written, and the newest that can be read.
+    pub const FORMAT_VERSION: u32 = 1;
+    /// The most bytes that a stored program may have, which is protobuf's limit.
+    pub const MAX_STORED_BYTES: usize = i32::MAX as usize;
+
+    /// The program with its kernels and constants, as a versioned and checksummed protobuf message.
+    /// Source locations are left out.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let file = seal(encode::program(&self.0).encode_to_vec(), Self::FORMAT_VERSION);
+        within_limit(&file)?;
+        Ok(file)
+    }
+
+    /// Whether `bytes` start as a stored program does.
+    pub fn is_stored(bytes: &[u8]) -> bool {
+        bytes.starts_with(&proto::File { magic: MAGIC.into(), ..Default::default() }.encode_to_vec())
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote, and checks it like a new program. Damage of
+    /// any kind is an error.
+    ///
+    /// # Safety
+    /// The bytes come from a source that is trusted to vouch for their launches and custom calls,
+    /// as [`Builder::launch`](super::Builder::launch) requires.
+    pub unsafe fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_message(&unseal(bytes)?)
+    }
+
+    fn from_message(message: &[u8]) -> Result<Self> {
+        let malformed = |error: Error| error.context("the stored program is malformed");
+        let message =
+            proto::Program::decode(message).map_err(|error| malformed(Error::invalid(error.to_string())))?;
+        Self::checked(decode::program(message).map_err(malformed)?)
+    }
+}
+
+fn within_limit(file: &[u8]) -> Result<()> {
+    let most = Program::MAX_STORED_BYTES;
+    ensure!(file.len() <= most, "a stored program has at most {most} bytes, and this has {}", file.len());
+    Ok(())
+}
+
+fn seal(program: Vec<u8>, version: u32) -> Vec<u8> {
+    let mut bytes = proto::File { magic: MAGIC.into(), version, program, checksum: None }.encode_to_vec();
+    bytes.extend(trailer(&bytes));
+    bytes
+}
+
+fn trailer(covered: &[u8]) -> Vec<u8> {
+    proto::File { checksum: Some(crc32fast::hash(covered)), ..Default::default() }.encode_to_vec()
+}
+
+fn unseal(bytes: &[u8]) -> Result<Vec<u8>> {
+    ensure!(!bytes.is_empty(), "this is not a stored greenroom program: it is empty");
+    ensure!(
+        Program::is_stored(bytes),
+        "this is not a stored greenroom program: it does not start with {MAGIC:?}"
+    );
+    within_limit(bytes)?;
+    let file = proto::File::decode(bytes).ok().filter(|file| file.checksum.is_some());
+    let file = file.ok_or_else(|| Error::invalid("the stored program is truncated or corrupt"))?;
+    if !(1..=Program::FORMAT_VERSION).contains(&file.version) {
+        let (version, newest) = (file.version, Program::FORMAT_VERSION);
+        let message = format!(
+            "the stored program has format version {version}, and the newest that this greenroom reads is {newest}"
+        );
+        return Err(Error::new(ErrorKind::Unimplemented, message));
+    }
+    let (covered, found) = bytes.split_at(bytes.len() - TRAILER_BYTES);
+    ensure!(found == trailer(covered), "the stored program is corrupt: its checksum does not match");
+    Ok(file.program)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::DeviceDescription;
+
+    const VERSION_1: &[u8] = include_bytes!("../../../tests/data/version-1.program");
+
+    #[test]
+    fn a_newer_version_is_named() {
+        let error = unseal(&seal(unseal(VERSION_1).unwrap(), 2)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unimplemented);
+        assert!(error.message().contains("version 2"), "{error}");
+    }
+
+    #[test]
+    fn dangling_indices_and_deep_nesting_are_refused() {
+        let refusal = |edit: &dyn Fn(&mut proto::Program)| {
+            let mut message = proto::Program::decode(&*unseal(VERSION_1).unwrap()).unwrap();
+            edit(&mut message);
+            Program::from_message(&message.encode_to_vec()).unwrap_err().to_string()
+        };
+        assert!(refusal(&|m| m.modules.clear()).contains("no module 0"));
+        assert!(refusal(&|m| m.kernels.clear()).contains("no kernel 0"));
+        assert!(refusal(&|m| m.outputs[0].array = 999).contains("no array 999"));
+        assert!(refusal(&|m| m.counters.clear()).contains("no counter 0"));
+        assert!(refusal(&|m| drop(m.steps.pop())).contains("missing"));
+        let nest = proto::Step {
+            bodies: vec![proto::Body { temporaries: Vec::new(), step_count: 1 }],
+            op: Some(proto::step::Op::Sequence(String::new())),
+        };
+        assert!(refusal(&|m| m.steps = vec![nest.clone(); 100_000]).contains("at most 64 deep"));
+    }
+
+    /// The checksum stops accidents. This is for a writer with a bug, whose checksum is right.
+    #[test]
+    fn any_changed_byte_of_the_message_is_refused_or_gives_a_sound_program() {
+        let message = unseal(VERSION_1).unwrap();
+        let mut refused = 0;
+        for (at, change) in (0..message.len()).flat_map(|at| [1, 4, 0x7f].map(|change| (at, change))) {
+            let mut changed = message.clone();
+            changed[at] ^= change;
+            match Program::from_message(&changed) {
+                Ok(program) => drop((program.to_string(), program.lowering(&DeviceDescription::default()))),
+                Err(_) => refused += 1,
+            }
+        }
+        assert!(refused > message.len());
+    }
+}
