@@ -22,6 +22,8 @@
 //! ```
 
 mod config;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+pub mod io;
 
 pub use config::{Config, Platform, client};
 pub use greenroom_cuda as cuda;

@@ -1,0 +1,137 @@
+//! Runs a program under each seed, compares the results and saves them.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use greenroom::backend::DeviceDescription;
+use greenroom::io::npy::{self, HostArray};
+use greenroom::{Arg, Buffer, Client, Config, Error, ErrorKind, Platform, Program, Result, Scalar, Shape};
+
+use crate::progress::Progress;
+use crate::{Failure, say};
+
+pub enum Input {
+    Array { data: HostArray, shape: Shape, path: PathBuf },
+    Scalar(Scalar),
+}
+
+pub struct Job {
+    program: Program,
+    inputs: Vec<Input>,
+    /// Where each output goes.
+    outputs: Vec<PathBuf>,
+}
+
+/// The device that a job would run on.
+pub fn describe_device(config: &Config) -> Result<DeviceDescription> {
+    let mut config = config.clone();
+    // Nothing runs, so there is nothing to trace, and no cause to warn of the simulator.
+    (config.platform, config.trace) = (Some(config.chosen_platform()), None);
+    Ok(config.client()?.device(0)?.description().clone())
+}
+
+impl Job {
+    /// Refuses outputs that could not be saved, before any time is spent on them.
+    pub fn new(program: Program, inputs: Vec<Input>, outputs: Vec<PathBuf>) -> Result<Self> {
+        let mut seen = HashSet::new();
+        for path in &outputs {
+            let full = std::path::absolute(path).unwrap_or_default();
+            let is_special = path.exists() && !path.is_file();
+            let problem = match full.parent().and_then(|folder| folder.canonicalize().ok()) {
+                _ if path.is_dir() => "it is a folder",
+                None => "its folder does not exist",
+                Some(folder)
+                    if is_special || seen.insert(folder.join(full.file_name().unwrap_or_default())) =>
+                {
+                    continue;
+                }
+                Some(_) => "two outputs name it",
+            };
+            return Err(Error::invalid(format!("cannot write {}: {problem}", path.display())));
+        }
+        Ok(Self { program, inputs, outputs })
+    }
+
+    pub fn run(&self, mut config: Config, seeds: u64) -> Result<(), Failure> {
+        let first_seed = config.sim.seed;
+        let simulated = config.chosen_platform() == Platform::Sim;
+        let progress = Progress::start(seeds);
+        let mut first: Option<Vec<HostArray>> = None;
+        let mut differences = vec![None; self.outputs.len()];
+        for run in 0..seeds {
+            let seed = first_seed.wrapping_add(run);
+            config.sim.seed = seed;
+            let results =
+                self.run_once(config.client()?).map_err(|error| failure(error, simulated.then_some(seed)))?;
+            let expected = first.get_or_insert_with(|| results.clone());
+            for ((known, expected), found) in differences.iter_mut().zip(expected).zip(&results) {
+                *known = known.or_else(|| Some((seed, difference(expected, found)?)));
+            }
+            progress.count_run();
+        }
+        drop(progress);
+
+        let paths = || self.outputs.iter().map(PathBuf::as_path);
+        npy::write_all(first.iter().flatten().zip(paths()))?;
+        for (path, difference) in paths().zip(&differences) {
+            if let Some((seed, (count, index))) = difference {
+                say(&format!(
+                    "warning: {} differs between seeds {first_seed} and {seed}, in {count} of its elements, from index \
+                     {index}: it depends on the order in which threads run. The result of seed {first_seed} was saved",
+                    path.display()
+                ));
+            }
+        }
+        if seeds > 1 && differences.iter().all(Option::is_none) {
+            say(&format!("all {seeds} runs gave the same results"));
+        }
+        Ok(())
+    }
+
+    fn run_once(&self, client: Client) -> Result<Vec<HostArray>> {
+        let results = self.execute(&client);
+        // Shutting down finishes the trace, which is most wanted after a failure.
+        let ended = client.shutdown();
+        results.and_then(|results| ended.map(|()| results))
+    }
+
+    fn execute(&self, client: &Client) -> Result<Vec<HostArray>> {
+        let executable = client.load(self.program.clone())?;
+        let memory = client.device(0)?.memory();
+        let upload = |data: &HostArray, shape, path: &Path| {
+            let buffer = data.upload(&memory, shape).map_err(|error| error.context(path.display()))?;
+            Ok(buffer.named(&path.to_string_lossy()))
+        };
+        let buffers = self.inputs.iter().filter_map(|input| match input {
+            Input::Array { data, shape, path } => Some(upload(data, shape, path)),
+            Input::Scalar(_) => None,
+        });
+        let buffers = buffers.collect::<Result<Vec<Buffer>>>()?;
+        let mut donations = buffers.iter().map(Buffer::donate);
+        let args = self.inputs.iter().filter_map(|input| match input {
+            Input::Array { .. } => donations.next(),
+            Input::Scalar(value) => Some(Arg::from(*value)),
+        });
+        let execution = executable.call(args.collect::<Vec<_>>()).run()?;
+        execution.done.wait()?;
+        execution.outputs.iter().map(HostArray::download).collect()
+    }
+}
+
+/// An error from a backend that did start.
+fn failure(error: Error, seed: Option<u64>) -> Failure {
+    use ErrorKind::{InvalidArgument, ResourceExhausted, Unimplemented};
+    if matches!(error.kind(), InvalidArgument | ResourceExhausted | Unimplemented) {
+        return error.into();
+    }
+    Failure { error, status: 1, seed }
+}
+
+/// How many elements differ and the flat index of the first, if any do.
+fn difference(a: &HostArray, b: &HostArray) -> Option<(usize, usize)> {
+    let width = a.shape().element_type().host_bytes();
+    let (mut a, mut b) = (a.bytes().chunks(width), b.bytes().chunks(width));
+    let mut differing = (0..a.len().max(b.len())).filter(|_| a.next() != b.next());
+    let first = differing.next()?;
+    Some((1 + differing.count(), first))
+}

@@ -1,0 +1,141 @@
+//! The `greenroom` command.
+
+mod argument;
+mod devices;
+mod inspect;
+mod job;
+mod launch;
+mod progress;
+mod run;
+
+use std::error::Error as _;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use greenroom::sim::Finding;
+use greenroom::{Config, Error, ErrorKind, Platform, Result};
+
+const EXIT_CODES: &str = "\
+Exit status:
+  0  all went well
+  1  the simulator made a finding, or the device failed
+  2  the input is bad, or the backend is not available";
+
+/// Runs GPU kernels and stored programs, on CUDA or on a simulator that checks them.
+#[derive(Parser)]
+#[command(name = "greenroom", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the backend's devices
+    Devices(devices::Devices),
+    /// Run one kernel on arrays in .npy files
+    #[command(after_help = [argument::HELP, launch::HELP, EXIT_CODES].join("\n\n"))]
+    Launch(launch::Launch),
+    /// Run a stored program on arrays in .npy files
+    #[command(after_help = [argument::HELP, run::HELP, EXIT_CODES].join("\n\n"))]
+    Run(run::Run),
+    /// Show a stored program, and how the backend would run it
+    Inspect(inspect::Inspect),
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Backend options")]
+struct Options {
+    /// `sim` or `cuda` [default: GREENROOM_BACKEND, or else cuda where a driver is installed]
+    #[arg(long, global = true, value_name = "sim|cuda")]
+    backend: Option<Platform>,
+    /// The simulator's seed, which picks the order of blocks, warps and queues [default: GREENROOM_SEED, or else 0]
+    #[arg(long, global = true, value_name = "N")]
+    seed: Option<u64>,
+    /// Run under this many seeds, counting up from --seed, and compare the results
+    #[arg(long, global = true, value_name = "COUNT", default_value = "1")]
+    seeds: NonZeroU64,
+    /// Write a trace of the last run, which opens in Perfetto [default: GREENROOM_TRACE]
+    #[arg(long, global = true, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
+}
+
+/// An error, with the exit status that it deserves.
+struct Failure {
+    error: Error,
+    status: u8,
+    /// The simulator's seed that led to it.
+    seed: Option<u64>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let on_device = matches!(error.kind(), ErrorKind::Finding | ErrorKind::DeviceFault);
+        Self { error, status: if on_device { 1 } else { 2 }, seed: None }
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(Failure { error, status, seed }) = dispatch(Cli::parse()) else { return ExitCode::SUCCESS };
+    if let Some(finding) = error.find_cause::<Finding>() {
+        say(finding.to_string().trim_end());
+    } else {
+        // Not `Display`, which adds the line of this program that made the call.
+        say(&format!("error: {}", error.message().trim_end()));
+        for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+            say(&format!("caused by: {cause}"));
+        }
+    }
+    if let Some(seed) = seed {
+        say(&format!("to replay it, pass --seed {seed}"));
+    }
+    ExitCode::from(status)
+}
+
+fn dispatch(Cli { command, options }: Cli) -> Result<(), Failure> {
+    let mut config = Config::from_env()?;
+    config.platform = options.backend.or(config.platform);
+    config.sim.seed = options.seed.unwrap_or(config.sim.seed);
+    config.trace = options.trace.or(config.trace);
+    match command {
+        Command::Devices(devices) => Ok(print(&devices.describe(&config)?)?),
+        Command::Inspect(inspect) => Ok(print(&inspect.describe(&config)?)?),
+        Command::Launch(launch) => launch.job(&config)?.run(config, options.seeds.get()),
+        Command::Run(run) => run.job()?.run(config, options.seeds.get()),
+    }
+}
+
+/// Writes a result. A reader that stops early, such as `head`, is no failure.
+fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{}", text.trim_end()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::invalid(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line of diagnostics. There is nowhere to report a failure to do so.
+fn say(text: &str) {
+    _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Reads a file of at most `most` bytes and gives it to `parse`, naming the file in any error.
+fn parse_file<T>(path: &Path, most: usize, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let read = || {
+        let (file, mut bytes) = (File::open(path)?, Vec::new());
+        if file.metadata()?.len() > most as u64 || file.take(most as u64 + 1).read_to_end(&mut bytes)? > most
+        {
+            return Err(io::Error::other(format!("it is over the limit of {most} bytes")));
+        }
+        Ok(bytes)
+    };
+    let bytes = read().map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))?;
+    parse(&bytes).map_err(|error| error.context(path.display()))
+}

@@ -1,0 +1,106 @@
+//! `greenroom run`.
+
+use std::path::{Path, PathBuf};
+
+use greenroom::io::npy::HostArray;
+use greenroom::program::Parameter;
+use greenroom::{Error, Program, Result};
+
+use crate::argument::Argument;
+use crate::job::{Input, Job};
+use crate::parse_file;
+
+pub const HELP: &str = "\
+`in`, `inout` and numbers fill the program's parameters, in order. An `inout` saves the output that
+aliases its input, and each `out` saves the next of the other outputs. `greenroom inspect` lists them.
+A stored program holds device code: run only those that you trust.
+
+Example:
+  greenroom run step.program inout:weights.npy:next.npy in:batch.npy f32:0.1 'out:f32[]:loss.npy'";
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// A file that `Program::to_bytes` wrote
+    program: PathBuf,
+    /// The program's arguments and outputs
+    #[arg(value_name = "ARG")]
+    args: Vec<Argument>,
+}
+
+pub fn read_program(path: &Path) -> Result<Program> {
+    // SAFETY: whoever names the file trusts it, as they do any program that they run.
+    parse_file(path, Program::MAX_STORED_BYTES, |bytes| unsafe { Program::from_bytes(bytes) })
+}
+
+impl Run {
+    pub fn job(self) -> Result<Job> {
+        let program = read_program(&self.program)?;
+        let (results, given): (Vec<_>, Vec<_>) =
+            self.args.into_iter().partition(|arg| matches!(arg, Argument::Out(..)));
+        let wanted = program.parameters().len();
+        if given.len() != wanted {
+            return Err(Error::invalid(format!(
+                "the program takes {wanted} arguments, not {}, besides its outputs",
+                given.len()
+            )));
+        }
+
+        let mut paths = vec![None; program.outputs().len()];
+        let mut inputs = Vec::new();
+        for (position, (&parameter, argument)) in program.parameters().iter().zip(given).enumerate() {
+            let input = input(&program, parameter, argument, &mut paths);
+            inputs.push(input.map_err(|error| error.context(format_args!("argument {position}")))?);
+        }
+
+        let mut results = results.into_iter();
+        for (position, output) in program.outputs().iter().enumerate() {
+            let shape = &program.array(output.array)?.shape;
+            let refusal =
+                |problem: &str| Err(Error::invalid(format!("output {position} is {shape}, {problem}")));
+            if paths[position].is_none() {
+                let Some(Argument::Out(named, path)) = results.next() else {
+                    return refusal("and has no `out:` argument");
+                };
+                if (named.element_type(), named.dims()) != (shape.element_type(), shape.dims()) {
+                    return refusal(&format!("not {named}"));
+                }
+                paths[position] = Some(path);
+            }
+        }
+        if results.len() > 0 {
+            return Err(Error::invalid(format!(
+                "the program has {} outputs, and more were named",
+                paths.len()
+            )));
+        }
+        Job::new(program, inputs, paths.into_iter().flatten().collect())
+    }
+}
+
+fn input(
+    program: &Program,
+    parameter: Parameter,
+    argument: Argument,
+    paths: &mut [Option<PathBuf>],
+) -> Result<Input> {
+    let (array, path) = match (parameter, argument) {
+        (Parameter::Scalar(_), Argument::Scalar(value)) => return Ok(Input::Scalar(value)),
+        (Parameter::Buffer(array), Argument::In(path)) => (array, path),
+        (Parameter::Buffer(array), Argument::InOut(path, result)) => {
+            let output = program.outputs().iter().position(|output| output.array == array);
+            paths[output.ok_or_else(|| Error::invalid("no output aliases it, so pass it with `in:`"))?] =
+                Some(result);
+            (array, path)
+        }
+        (Parameter::Buffer(array), _) => {
+            return Err(Error::invalid(format!("it must be an array of {}", program.array(array)?.shape)));
+        }
+        (Parameter::Scalar(scalar), _) => {
+            return Err(Error::invalid(format!(
+                "it must be a number of type {}",
+                program.scalar(scalar)?.element_type
+            )));
+        }
+    };
+    Ok(Input::Array { data: HostArray::read(&path)?, shape: program.array(array)?.shape.clone(), path })
+}

@@ -1,0 +1,102 @@
+use crate::{Folder, KERNELS};
+
+const SAXPY: &str = "launch k.ptx saxpy --grid 2 --block 2";
+
+fn folder() -> Folder {
+    let folder = Folder::new();
+    folder.save("x.npy", &[1f32, 2.0, 3.0], &[3]);
+    folder.save("y.npy", &[10f32, 20.0, 30.0], &[3]);
+    folder
+}
+
+#[test]
+fn a_kernel_runs_from_any_ordinary_form_of_its_ptx() {
+    let folder = folder();
+    for text in [KERNELS.into(), KERNELS.replace('\n', "\r\n"), format!("\u{feff}{KERNELS}\0")] {
+        folder.write("k.ptx", text);
+        folder.write("z.npy", "old");
+        folder.run(0, &format!("{SAXPY} i32:3 f32:2.0 in:x.npy inout:y.npy:z.npy --trace t.json"));
+        folder.assert_holds("z.npy", &[12f32, 24.0, 36.0], &[3]);
+    }
+    let trace: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(folder.path("t.json")).unwrap()).unwrap();
+    assert!(trace.to_string().contains("saxpy"));
+}
+
+#[test]
+fn cuda_c_is_compiled_or_says_what_to_install() {
+    let folder = folder();
+    folder.write("k.cu", include_str!("data/kernels.cu"));
+    folder.write("bad.cu", "__global__ void f() { oops; }");
+    let line = "launch k.cu saxpy --grid 1 --block 3 i32:3 f32:1 in:x.npy inout:y.npy:y.npy";
+    if greenroom_nvrtc::version().is_err() {
+        return folder.fails(2, line, "needs NVRTC");
+    }
+    folder.run(0, line);
+    folder.assert_holds("y.npy", &[11f32, 22.0, 33.0], &[3]);
+    folder.fails(2, "launch bad.cu f --grid 1 --block 1", "oops");
+}
+
+#[test]
+fn a_finding_is_status_1_and_leaves_outputs_as_they_were() {
+    let folder = folder();
+    folder.fails(1, &format!("{SAXPY} i32:4 f32:2 in:x.npy inout:y.npy:y.npy --seed 7"), "--seed 7");
+    folder.assert_holds("y.npy", &[10f32, 20.0, 30.0], &[3]);
+    folder.fails(1, &format!("{SAXPY} i32:3 f32:2 in:x.npy in:y.npy"), "kernels.cu:5");
+    folder.fails(1, &format!("{SAXPY} i32:3 f32:2 in:x.npy out:f32[3]:z.npy"), "uninitialised");
+}
+
+#[test]
+fn bad_input_is_status_2_and_names_the_cause() {
+    let folder = folder();
+    for (arguments, words) in [
+        ("i32:3", "takes 4 arguments, not 1"),
+        ("f32:3 f32:2 in:x.npy in:y.npy", "argument 0"),
+        ("i32:3 in:x.npy in:x.npy in:y.npy", "argument 1"),
+        ("i32:3 f32:2 in:none.npy in:y.npy", "cannot read none.npy"),
+        ("i32:3 f32:2 in:k.ptx in:y.npy", "not a .npy file"),
+        ("i32:3 f32:2 in:x.npy out:f32[3]", "out:TYPE[DIMS]:FILE"),
+        ("i32:3 f32:2 in:x.npy inout:y.npy:none/z.npy", "folder does not exist"),
+        ("i32:3 f32:2 inout:x.npy:z.npy inout:y.npy:./z.npy", "two outputs"),
+        ("i32:3 f32:2 in:x.npy out:f32[99999999999999]:z.npy", "memory"),
+        ("i32:3 f32:2 in:x.npy in:y.npy --shared 9999999", "shared memory"),
+        ("i32:3 f32:2 in:x.npy in:y.npy --seeds 0", "--seeds"),
+    ] {
+        folder.fails(2, &format!("{SAXPY} {arguments}"), words);
+    }
+    folder.fails(2, "launch k.ptx daxpy --grid 1 --block 1", "it has saxpy");
+    folder.fails(2, "launch k.ptx saxpy --grid 1,1,1,1 --block 1", "one to three");
+    folder.fails(
+        2,
+        "launch k.ptx saxpy --grid 1 --block 2048 i32:0 f32:0 in:x.npy in:y.npy",
+        "limit of 1024",
+    );
+    folder.write("k.ptx", KERNELS.replace("fma.rn.f32", "frob.f32"));
+    folder.fails(2, &format!("{SAXPY} i32:3 f32:2 in:x.npy inout:y.npy:z.npy"), "frob");
+}
+
+#[test]
+fn seeds_show_a_result_that_depends_on_the_order() {
+    let folder = folder();
+    folder.save("zero.npy", &[0], &[]);
+    let report = folder.run(
+        0,
+        "launch k.ptx tickets --grid 8 --block 1 inout:zero.npy:n.npy out:i32[8]:order.npy --seeds 8",
+    );
+    assert!(
+        report.contains("order.npy differs between seeds 0 and") && !report.contains("n.npy differs"),
+        "{report}"
+    );
+    folder.assert_holds("n.npy", &[8], &[]);
+    let report = folder.run(0, &format!("{SAXPY} i32:3 f32:2 in:x.npy inout:y.npy:z.npy --seeds 3"));
+    assert_eq!(report, "all 3 runs gave the same results\n");
+}
+
+#[cfg(unix)]
+#[test]
+fn an_output_that_is_a_link_stays_one() {
+    let folder = folder();
+    std::os::unix::fs::symlink("y.npy", folder.path("link.npy")).unwrap();
+    folder.run(0, &format!("{SAXPY} i32:3 f32:-1 in:x.npy inout:y.npy:link.npy"));
+    folder.assert_holds("y.npy", &[9f32, 18.0, 27.0], &[3]);
+}
