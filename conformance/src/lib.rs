@@ -1,1 +1,13 @@
 //! One suite of behaviour rules for every greenroom backend.
+//!
+//! Each [`Case`] is written once, is named after its rule in `docs/behaviour.md`, and runs on any
+//! [`Target`]. `cargo test` runs them on the simulator under many seeds; the
+//! `greenroom-conformance` binary runs them on any backend.
+
+#[macro_use]
+mod harness;
+mod cases;
+mod kernels;
+
+pub use cases::all as cases;
+pub use harness::{Case, Instance, Outcome, Target};

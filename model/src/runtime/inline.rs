@@ -15,7 +15,7 @@ use crate::sync::per_thread;
 
 /// A device that stays still for this many pauses is held back on purpose, perhaps until this very
 /// thread lets it go. A background thread then takes over.
-const MOST_QUIET_PAUSES: usize = 20_000;
+const MOST_QUIET_PAUSES: usize = 1000;
 
 per_thread! {
     /// The runtimes that this thread is in a turn of.
@@ -33,7 +33,7 @@ impl Runtime {
             // Whoever needs this task's result is driving it, or will.
             (true, Role::Task) => {}
             (true, _) | (_, Role::CustomCall) => self.settle_wanted.store(true, Ordering::SeqCst),
-            (false, _) => self.settle(MOST_QUIET_PAUSES),
+            (false, _) => self.settle_or_hand_off(),
         }
     }
 
@@ -50,12 +50,31 @@ impl Runtime {
     pub(super) fn turn_inline(self: &Arc<Self>) -> bool {
         let advanced = self.drive(|| self.step());
         if !self.is_driven_here() && (self.settle_wanted.load(Ordering::SeqCst) || self.is_orphaned()) {
-            self.settle(MOST_QUIET_PAUSES);
+            self.settle_or_hand_off();
         }
         advanced
     }
 
-    fn settle(self: &Arc<Self>, most_quiet_pauses: usize) {
+    fn settle_or_hand_off(self: &Arc<Self>) {
+        self.settle_wanted.store(true, Ordering::SeqCst);
+        if self.handed_off.load(Ordering::SeqCst)
+            || self.settle(MOST_QUIET_PAUSES)
+            || self.handed_off.swap(true, Ordering::SeqCst)
+        {
+            return;
+        }
+        let runtime = self.clone();
+        self.pollers.push(move || {
+            runtime.settle(usize::MAX);
+            runtime.handed_off.store(false, Ordering::SeqCst);
+            if runtime.settle_wanted.load(Ordering::SeqCst) {
+                runtime.settle_or_hand_off();
+            }
+        });
+    }
+
+    /// Says whether it finished, or else gave up on a device that does not move.
+    fn settle(self: &Arc<Self>, most_quiet_pauses: usize) -> bool {
         let mut quiet = (0, self.host.now());
         loop {
             self.settle_wanted.store(false, Ordering::SeqCst);
@@ -63,8 +82,8 @@ impl Runtime {
                 if self.drive(|| self.step()) {
                     quiet = (0, self.host.now());
                 } else if quiet.0 == most_quiet_pauses {
-                    let runtime = self.clone();
-                    return self.pollers.push(move || runtime.settle(usize::MAX));
+                    self.settle_wanted.store(true, Ordering::SeqCst);
+                    return false;
                 } else {
                     quiet.0 += 1;
                     self.drive(|| self.host.pause(self.host.now().saturating_sub(quiet.1), None));
@@ -75,10 +94,10 @@ impl Runtime {
             if self.tasks.is_running() {
                 self.settle_wanted.store(true, Ordering::SeqCst);
                 if self.tasks.is_running() {
-                    return;
+                    return true;
                 }
             } else if !self.is_busy() && !self.settle_wanted.load(Ordering::SeqCst) {
-                return;
+                return true;
             }
         }
     }

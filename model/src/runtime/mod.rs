@@ -47,6 +47,8 @@ pub(crate) struct Runtime {
     pub process: fork::Process,
     /// With inline progress: whoever stops driving must first run all that can run.
     settle_wanted: AtomicBool,
+    /// With inline progress: a background thread is doing that.
+    handed_off: AtomicBool,
     pollers: Pool,
     tasks: Pool,
     /// One thread, apart from the others, so that callbacks keep their order and hold up nothing else.
@@ -75,6 +77,7 @@ impl Runtime {
             tasks: Pool::new(host.clone(), "greenroom-copy", workers),
             callbacks: Pool::new(host.clone(), "greenroom-call", 1),
             settle_wanted: AtomicBool::new(false),
+            handed_off: AtomicBool::new(false),
             clients: AtomicUsize::new(0),
             custom_calls: Mutex::new(HashMap::new()),
             backend,

@@ -301,9 +301,10 @@ impl Buffer {
         let mut access = HostAccess::begin(&self.handle, mode, Holder::Runtime, origin)?;
         let kind = self.kind;
         Ok(self.device().spawn_with_event(origin, async move {
-            // SAFETY: the range was checked, and the access excludes every other use.
             let write = async {
-                unsafe { data.write_to(access.site(kind, origin).await?.offset_by(offset), mapping) }.await
+                let site = access.site(kind, origin).await?.offset_by(offset);
+                // SAFETY: the range was checked, and the access excludes every other use.
+                unsafe { data.write_to(site, mapping) }.await
             };
             let result = write.await;
             access.finish(result)

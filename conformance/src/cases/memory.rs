@@ -1,0 +1,190 @@
+//! Rules B14 to B16: memory that is bounded and explained.
+
+use greenroom::backend::faults::{Call, Fault, When};
+use greenroom::{MemoryKind, Result};
+
+use crate::harness::Rig;
+use crate::kernels::{read, vector};
+
+cases![
+    b14_an_allocation_waits_for_pending_frees,
+    b14_an_allocation_waits_for_a_download,
+    b14_frees_behind_parked_work_are_not_awaited,
+    b14_a_full_backend_costs_the_caches,
+    b14_retrying_can_be_turned_off,
+    b14_threads_share_a_tight_limit,
+    b15_the_error_explains_the_memory,
+    b16_stats_follow_allocations,
+    b16_the_cache_stays_within_its_budget,
+    u11_a_free_follows_the_users_on_every_queue,
+];
+
+const WORDS: usize = 256;
+const BYTES: usize = 4 * WORDS;
+
+fn room_for(rig: &Rig, buffers: usize) -> Result<Rig> {
+    rig.with_options(|options| options.memory_limit = Some(buffers * BYTES))
+}
+
+fn b14_an_allocation_waits_for_pending_frees(rig: &Rig) -> Result<()> {
+    let rig = room_for(rig, 3)?;
+    let x = rig.ints(&[5; WORDS])?;
+    let [copy] = rig.slow_copy(WORDS)?.execute(&x)?;
+    drop(x);
+    let wide = rig.ints(&[6; 2 * WORDS])?;
+    assert_eq!((read(&copy)?, read(&wide)?), (vec![5; WORDS], vec![6; 2 * WORDS]));
+    Ok(())
+}
+
+fn b14_an_allocation_waits_for_a_download(rig: &Rig) -> Result<()> {
+    const LEN: usize = 3 << 20;
+    let rig = rig.with_options(|options| options.memory_limit = Some(LEN))?;
+    let download = rig.device.upload(&vec![1u8; LEN], [LEN])?.to_vec::<u8>();
+    let second = rig.device.upload(&vec![2u8; LEN], [LEN])?;
+    assert!(download.wait()? == vec![1; LEN] && second.to_vec::<u8>().wait()? == vec![2; LEN]);
+    Ok(())
+}
+
+fn b14_frees_behind_parked_work_are_not_awaited(rig: &Rig) -> Result<()> {
+    let rig = room_for(rig, 2)?;
+    let (promise, gate) = rig.client.promise();
+    let (slow_copy, x) = (rig.slow_copy(WORDS)?, rig.ints(&[5; WORDS])?);
+    let parked = slow_copy.call(&x).after(&gate).run()?;
+    drop(x);
+    assert_error!(rig.ints(&[0]), ResourceExhausted, "1024 live, 1024 pending free");
+    promise.succeed();
+    rig.ints(&[0])?;
+    assert_eq!(read(&parked.outputs[0])?, [5; WORDS]);
+    Ok(())
+}
+
+fn b14_a_full_backend_costs_the_caches(rig: &Rig) -> Result<()> {
+    let increment = rig.increment(1)?;
+    let [x] = increment.execute(rig.ints(&[1])?.donate())?;
+    drop(rig.device.memory().allocate_raw(BYTES)?);
+    assert_eq!((rig.device.graph_stats().cached, rig.device.memory_stats()?.bytes_cached), (1, BYTES));
+
+    rig.faults.inject(Fault::DeviceAllocation, When::Always);
+    assert_error!(rig.device.memory().allocate_raw(2 * BYTES), ResourceExhausted, "0 cached");
+    assert_eq!((rig.device.graph_stats().cached, rig.faults.live_graphs()), (0, 0));
+    rig.faults.clear();
+
+    rig.faults.inject(Fault::DeviceAllocation, When::Next);
+    rig.device.memory().allocate_raw(2 * BYTES)?;
+    let [y] = increment.execute(x.donate())?;
+    assert_eq!(read(&y)?, [3]);
+    Ok(())
+}
+
+fn b14_retrying_can_be_turned_off(rig: &Rig) -> Result<()> {
+    let rig = rig.with_options(|options| {
+        options.memory_limit = Some(2 * BYTES);
+        options.retry_out_of_memory = false;
+    })?;
+    let (slow_copy, x) = (rig.slow_copy(WORDS)?, rig.ints(&[5; WORDS])?);
+    let hold = rig.faults.hold_queues("compute");
+    let [copy] = slow_copy.execute(&x)?;
+    drop(x);
+    assert_error!(rig.ints(&[0]), ResourceExhausted, "1024 pending free");
+    drop(hold);
+    copy.ready().wait()?;
+    rig.ints(&[0])?;
+
+    rig.faults.inject(Fault::DeviceAllocation, When::Next);
+    assert_error!(rig.device.memory().allocate_raw(512), ResourceExhausted);
+    Ok(())
+}
+
+/// Each thread holds at most one buffer, so there is always room, or room on its way.
+fn b14_threads_share_a_tight_limit(rig: &Rig) -> Result<()> {
+    const THREADS: usize = 3;
+    let rig = room_for(rig, THREADS)?;
+    let work = |thread: usize| -> Result<()> {
+        for round in 0..20 {
+            let values = vec![round as i32; 64 * (1 + (thread + round) % 4)];
+            let download = rig.ints(&values)?.to_vec::<i32>();
+            assert_eq!(download.wait()?, values);
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..THREADS).map(|thread| scope.spawn(move || work(thread))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
+}
+
+fn b15_the_error_explains_the_memory(rig: &Rig) -> Result<()> {
+    let rig = room_for(rig, 4)?;
+    let small = rig.ints(&[1])?;
+    let (weights, line) = (rig.ints(&[2; 2 * WORDS])?.named("weights"), line!());
+    let error = assert_error!(
+        rig.ints(&[3; 2 * WORDS]),
+        ResourceExhausted,
+        "2048 bytes requested, 2304 live, 0 pending free, 0 cached, 4096 allowed",
+        format!(
+            "buffers:\n  2048 bytes of device memory, \"weights\", made at {}:{line}\n  4 bytes",
+            file!()
+        ),
+    );
+    assert_eq!(error.location().map(|at| at.file()), Some(file!()));
+    drop(weights);
+    assert_eq!((read(&rig.ints(&[3; 2 * WORDS])?)?[0], read(&small)?[0]), (3, 1));
+
+    let rig = rig.with_options(|options| options.host_memory_limit = Some(BYTES))?;
+    for kind in [MemoryKind::PinnedHost, MemoryKind::UnpinnedHost] {
+        assert_error!(rig.device.memory_space(kind).allocate_raw(BYTES + 1), ResourceExhausted, kind.name());
+    }
+    Ok(())
+}
+
+fn b16_stats_follow_allocations(rig: &Rig) -> Result<()> {
+    let rig = room_for(rig, 100)?;
+    let memory = rig.device.memory();
+    let (a, b) = (memory.uninitialized(&vector(WORDS))?, memory.allocate_raw(3 * BYTES - 1)?);
+    drop(b);
+    let _c = memory.allocate_raw(1)?;
+    let stats = memory.stats()?;
+    assert_eq!(
+        (stats.bytes_in_use, stats.bytes_cached, stats.bytes_pending_free),
+        (BYTES + 256, 3 * BYTES, 0)
+    );
+    assert_eq!((stats.peak_bytes_in_use, stats.largest_allocation), (4 * BYTES, 3 * BYTES));
+    assert_eq!((stats.allocation_count, stats.bytes_limit), (3, 100 * BYTES));
+
+    drop(a);
+    rig.device.release_caches()?;
+    let stats = memory.stats()?;
+    assert_eq!((stats.bytes_in_use, stats.bytes_cached, rig.faults.count(Call::Free)), (256, 0, 2));
+    assert_eq!(rig.client.device(1)?.memory_stats()?.allocation_count, 0);
+    Ok(())
+}
+
+fn b16_the_cache_stays_within_its_budget(rig: &Rig) -> Result<()> {
+    let rig = rig.with_options(|options| options.cache_bytes = 64 * BYTES)?;
+    for size in 1..=48 {
+        read(&rig.ints(&vec![0; size * WORDS])?)?;
+    }
+    // Trimming is in the background, so give it as long as it needs.
+    while rig.device.memory_stats()?.bytes_cached > 64 * BYTES {
+        read(&rig.ints(&[0])?)?;
+    }
+    assert!(rig.faults.count(Call::AllocateDevice) >= 48);
+    Ok(())
+}
+
+fn u11_a_free_follows_the_users_on_every_queue(rig: &Rig) -> Result<()> {
+    let (other, slow_copy) = (rig.device.create_queue("second", 1)?, rig.slow_copy(1)?);
+    let nines = rig.load("nines", |p| {
+        let out = p.new_output(vector(1));
+        p.fill(out, 9);
+        Ok(())
+    })?;
+    for reuse_by_kernel in [false, true] {
+        let [a] = rig.increment(1)?.execute(rig.ints(&[0])?.donate())?;
+        let copy = slow_copy.call(&a).on_queue(&other).run()?;
+        drop(a);
+        let nine = if reuse_by_kernel { nines.call(()).run()?.outputs.remove(0) } else { rig.ints(&[9])? };
+        assert_eq!((read(&nine)?, read(&copy.outputs[0])?), (vec![9], vec![1]));
+    }
+    Ok(())
+}

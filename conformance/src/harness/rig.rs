@@ -1,0 +1,97 @@
+//! What a case is given: a client with a fault injector, checked for leaks afterwards.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use greenroom::backend::Backend;
+use greenroom::backend::faults::Faults;
+use greenroom::{Buffer, Client, ClientOptions, Device, Result};
+
+use super::{Instance, Outcome, Target};
+
+pub(crate) struct Rig {
+    pub client: Client,
+    /// The client's first device.
+    pub device: Device,
+    pub faults: Faults,
+    /// Under the fault injector. Cases that play another library call it directly.
+    pub backend: Arc<dyn Backend>,
+    pub seed: u64,
+    run: Arc<Run>,
+}
+
+/// What the rigs of one run share.
+struct Run {
+    target: Arc<Target>,
+    started: Mutex<Vec<(Client, Faults, Instance)>>,
+    unclean: AtomicBool,
+    skipped: Mutex<Option<String>>,
+}
+
+impl Rig {
+    pub(super) fn new(target: Arc<Target>, seed: u64) -> Result<Self> {
+        let run = Run { target, started: Mutex::default(), unclean: false.into(), skipped: Mutex::default() };
+        Self::start(Arc::new(run), seed, ClientOptions::default())
+    }
+
+    /// A further client, on a backend of its own.
+    pub fn with_options(&self, set: impl FnOnce(&mut ClientOptions)) -> Result<Self> {
+        let mut options = ClientOptions::default();
+        set(&mut options);
+        Self::start(self.run.clone(), self.seed, options)
+    }
+
+    /// A backend that the harness keeps no client on.
+    pub fn spare_backend(&self) -> Result<Instance> {
+        self.run.target.start(self.seed)
+    }
+
+    /// Says that the case loses a device or leaks on purpose, so that the end is not checked.
+    pub fn ends_unclean(&self) {
+        self.run.unclean.store(true, Ordering::Relaxed);
+    }
+
+    /// Ends the case as skipped: `return rig.skip("cubins")`.
+    #[allow(dead_code, reason = "not every platform lacks something")]
+    pub fn skip(&self, missing_capability: &str) -> Result<()> {
+        *self.run.skipped.lock().unwrap() = Some(missing_capability.into());
+        Ok(())
+    }
+
+    /// Whether kernels are interpreted, so that a case should keep them small.
+    pub fn is_simulated(&self) -> bool {
+        self.device.description().capabilities.checks
+    }
+
+    /// A vector of `i32` on the first device.
+    #[track_caller]
+    pub fn ints(&self, values: &[i32]) -> Result<Buffer> {
+        self.device.upload(values, [values.len()])
+    }
+
+    /// Shuts every client down, and asks each backend for its verdict.
+    pub(super) fn finish(self) -> Result<Outcome> {
+        let run = self.run.clone();
+        drop(self);
+        let started = std::mem::take(&mut *run.started.lock().unwrap());
+        started.iter().for_each(|(_, faults, _)| faults.clear());
+        let (mut verdicts, mut ends) = (Vec::new(), Vec::new());
+        for (client, _, instance) in started {
+            ends.push(client.shutdown());
+            verdicts.push(instance.verdict);
+        }
+        if !run.unclean.load(Ordering::Relaxed) {
+            ends.into_iter().collect::<Result<()>>()?;
+            verdicts.iter().try_for_each(|verdict| verdict())?;
+        }
+        Ok(run.skipped.lock().unwrap().take().map_or(Outcome::Passed, Outcome::Skipped))
+    }
+
+    fn start(run: Arc<Run>, seed: u64, options: ClientOptions) -> Result<Self> {
+        let (instance, faults) = (run.target.start(seed)?, Faults::new(seed));
+        let backend = instance.backend.clone();
+        let client = Client::new(faults.wrap(backend.clone()), options)?;
+        run.started.lock().unwrap().push((client.clone(), faults.clone(), instance));
+        Ok(Self { device: client.device(0)?, client, faults, backend, seed, run })
+    }
+}

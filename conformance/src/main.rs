@@ -1,0 +1,136 @@
+//! Runs the conformance suite on any backend.
+
+use std::io::Write;
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+
+use clap::{Args, Parser, Subcommand};
+use greenroom::{Config, Platform, Result};
+use greenroom_conformance::{Case, Outcome, Target, cases};
+
+const SKIPPED_STATUS: u8 = 77;
+
+/// Checks that a greenroom backend obeys the behaviour rules.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Subcommands,
+}
+
+#[derive(Subcommand)]
+enum Subcommands {
+    /// Run the cases. Exits with 1 if one fails, and with 2 if the backend is not available.
+    Suite(Suite),
+}
+
+#[derive(Args)]
+struct Suite {
+    /// Run only the cases whose name contains this, such as `x7_`
+    filter: Option<String>,
+    /// `sim` or `cuda` [default: GREENROOM_BACKEND, or as `greenroom::client` chooses]
+    #[arg(long)]
+    backend: Option<Platform>,
+    /// Print the names of the cases, and run nothing
+    #[arg(long)]
+    list: bool,
+    /// The first seed [default: GREENROOM_SEED, or 0]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// How many seeds to run each case under [default: 8 on the simulator, and 1 on a GPU or with a given seed]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: Option<u64>,
+    /// Run the one case that the filter names in this process, and report by the exit status
+    #[arg(long, hide = true)]
+    child: bool,
+}
+
+fn main() -> ExitCode {
+    let Subcommands::Suite(suite) = Cli::parse().command;
+    suite.run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+/// Not `println!`, which panics when the reader of a pipe has gone.
+fn say(line: &str) {
+    _ = writeln!(std::io::stdout(), "{line}");
+}
+
+impl Suite {
+    fn run(&self) -> Result<ExitCode> {
+        let filter = self.filter.as_deref().unwrap_or_default().to_ascii_lowercase();
+        let chosen =
+            |case: &Case| if self.child { case.name() == filter } else { case.name().contains(&filter) };
+        let chosen: Vec<_> = cases().into_iter().filter(chosen).collect();
+        if chosen.is_empty() {
+            return Err(greenroom::Error::invalid(format!("no case's name contains {filter:?}")));
+        }
+        if self.list {
+            chosen.iter().for_each(|case| say(case.name()));
+            return Ok(ExitCode::SUCCESS);
+        }
+
+        let config = Config::from_env()?;
+        let platform = self.backend.unwrap_or_else(|| config.chosen_platform());
+        let target = Arc::new(Target::of(platform));
+        // Held to the end, so that a driver does not start up again for every case.
+        let instance = target.start(0)?;
+        let device = instance.backend.devices().remove(0);
+        device.destroy_queue(device.create_queue("warm-up", 0)?);
+
+        let replaying = self.seed.is_some() || std::env::var_os("GREENROOM_SEED").is_some();
+        let count = self.seeds.unwrap_or(if platform == Platform::Sim && !replaying { 8 } else { 1 });
+        let first = self.seed.unwrap_or(config.sim.seed);
+        let run = |case: &Case| case.run(&target, (0..count).map(|index| first.wrapping_add(index)));
+        if self.child {
+            return Ok(report_to_parent(run(&chosen[0])));
+        }
+
+        say(&format!("{platform}: {}, {count} seed(s) from {first}", device.description().kind));
+        let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+        for case in &chosen {
+            let outcome =
+                if case.is_isolated() { run_in_child(case, platform, first, count) } else { run(case) };
+            let (tally, verdict) = match outcome {
+                Outcome::Passed => (&mut passed, "ok".into()),
+                Outcome::Skipped(missing) => (&mut skipped, format!("skipped: no {missing}")),
+                Outcome::Failed(reason) => {
+                    (&mut failed, format!("FAILED\n    {}", reason.replace('\n', "\n    ")))
+                }
+            };
+            *tally += 1;
+            say(&format!("{} ... {verdict}", case.name()));
+        }
+        let skipped = if skipped > 0 { format!(", {skipped} skipped") } else { String::new() };
+        say(&format!("{passed} passed, {failed} failed{skipped}"));
+        Ok(ExitCode::from(u8::from(failed > 0)))
+    }
+}
+
+fn report_to_parent(outcome: Outcome) -> ExitCode {
+    let (status, text) = match outcome {
+        Outcome::Passed => (0, String::new()),
+        Outcome::Failed(reason) => (1, reason),
+        Outcome::Skipped(missing) => (SKIPPED_STATUS, missing),
+    };
+    say(&text);
+    ExitCode::from(status)
+}
+
+fn run_in_child(case: &Case, platform: Platform, seed: u64, count: u64) -> Outcome {
+    let options = [format!("--backend={platform}"), format!("--seed={seed}"), format!("--seeds={count}")];
+    let run = |program| Command::new(program).args(["suite", "--child", case.name()]).args(options).output();
+    let output = match std::env::current_exe().and_then(run) {
+        Ok(output) => output,
+        Err(error) => return Outcome::Failed(format!("cannot start a process: {error}")),
+    };
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned());
+    match output.status.code() {
+        Some(0) => Outcome::Passed,
+        Some(code) if code == i32::from(SKIPPED_STATUS) => Outcome::Skipped(stdout),
+        _ => Outcome::Failed(format!("{}\n{stdout}\n{stderr}", output.status)),
+    }
+}
