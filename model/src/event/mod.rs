@@ -232,7 +232,11 @@ impl Device {
         at: Caller,
         body: impl FnOnce(&[Dependency]) -> T,
     ) -> T {
-        let local: Vec<_> = events.into_iter().map(|event| self.import(event, at)).collect();
+        let mut events = events.into_iter().peekable();
+        if events.peek().is_none() {
+            return body(&[]);
+        }
+        let local: Vec<_> = events.map(|event| self.import(event, at)).collect();
         body(&local.iter().filter_map(|event| event.dependency()).collect::<Vec<_>>())
     }
 }

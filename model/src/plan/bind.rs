@@ -71,8 +71,12 @@ impl Patch {
                 std::mem::replace(&mut command.operands[index as usize].region.address, value) != value
             }
             (Field::Parameter { offset, width }, Action::Launch(launch)) => {
-                let new = &value.to_le_bytes()[..width.into()];
-                let old = &mut launch.parameters[offset as usize..][..new.len()];
+                let old = &mut launch.parameters[offset as usize..][..width.into()];
+                // Most are addresses, and a size that the compiler knows spares two calls.
+                if let Ok(old) = <&mut [u8; 8]>::try_from(&mut *old) {
+                    return std::mem::replace(old, value.to_le_bytes()) != value.to_le_bytes();
+                }
+                let new = &value.to_le_bytes()[..old.len()];
                 let differs = old != new;
                 old.copy_from_slice(new);
                 differs
