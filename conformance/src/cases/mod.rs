@@ -8,6 +8,7 @@ mod foreign;
 mod managed;
 mod memory;
 mod process;
+mod programs;
 mod transfers;
 
 use crate::Case;
@@ -24,6 +25,7 @@ pub fn all() -> Vec<Case> {
         execution::CASES,
         donation::CASES,
         process::CASES,
+        &programs::all(),
     ]
     .concat();
     cases.sort_by_key(|case| rule_of(case.name()));

@@ -13,7 +13,7 @@ pub use call::{Call, Execution};
 pub(crate) use loaded::Loaded;
 
 use crate::error::{Caller, at_caller, ensure};
-use crate::program::Program;
+use crate::program::{Lowering, Program};
 use crate::runtime::Runtime;
 use crate::sync::atomic::{AtomicU32, Ordering};
 use crate::{Buffer, Client, Device, GraphStats, Result};
@@ -115,14 +115,20 @@ impl Executable {
         &self.0.program
     }
 
+    /// How the program is run on a device, which loads it if it has not yet.
+    #[track_caller]
+    pub fn lowering(&self, device: &Device) -> Result<&Lowering> {
+        at_caller(|_| {
+            self.check_owns(device)?;
+            Ok(&self.on_device(device)?.steady.plan.lowering)
+        })
+    }
+
     /// What a device's graph cache has done for this executable, in the runs issued so far.
     #[track_caller]
     pub fn graph_stats(&self, device: &Device) -> Result<GraphStats> {
         at_caller(|_| {
-            ensure!(
-                Arc::ptr_eq(&device.runtime, &self.0.runtime),
-                "the device {device} belongs to another client"
-            );
+            self.check_owns(device)?;
             device.check_callable()?;
             let Some(loaded) = self.0.devices[device.index].get() else { return Ok(GraphStats::default()) };
             let graphs = device.state().graphs.lock();
@@ -131,6 +137,14 @@ impl Executable {
                 loaded.warm_up.as_ref().map_or(0, |warm_up| graphs.stats(warm_up.eager.key).eager_commands);
             Ok(stats)
         })
+    }
+
+    fn check_owns(&self, device: &Device) -> Result<()> {
+        ensure!(
+            Arc::ptr_eq(&device.runtime, &self.0.runtime),
+            "the device {device} belongs to another client"
+        );
+        Ok(())
     }
 
     fn loaded_for_run(&self, device: &Device) -> Result<(&Arc<Loaded>, Option<&WarmUp>)> {

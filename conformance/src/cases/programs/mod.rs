@@ -1,0 +1,25 @@
+//! Rules C and S, and the scenarios about graphs.
+
+mod cache;
+mod control;
+mod inspection;
+mod random;
+mod scenarios;
+mod slices;
+mod steps;
+mod tools;
+
+use crate::Case;
+
+pub(super) fn all() -> Vec<Case> {
+    [
+        cache::CASES,
+        steps::CASES,
+        control::CASES,
+        slices::CASES,
+        inspection::CASES,
+        random::CASES,
+        scenarios::CASES,
+    ]
+    .concat()
+}
