@@ -7,6 +7,7 @@
 mod check;
 mod device;
 mod execute;
+mod explore;
 mod finding;
 mod host;
 mod machine;
@@ -15,6 +16,7 @@ mod profile;
 mod schedule;
 mod simulator;
 
+pub use explore::{Explorer, explore};
 pub use finding::{BufferInfo, Finding, FindingKind, Site, SourceLine};
 pub use greenroom_ptx::Checks;
 pub use options::SimOptions;
