@@ -77,10 +77,18 @@ pub fn gradients(client: &Client, corpus: &Corpus) -> Result<String> {
     Ok(format!("{} gradients are within {:.1e} of finite differences", errors.len(), worst(errors)))
 }
 
-/// Checks that a new client trains on one graph, and that its memory is flat after the first tenth.
+/// Checks that the mean loss of the last tenth of the steps is 10% below the unigram entropy.
+pub fn loss(client: &Client, corpus: &Corpus, steps: u32) -> Result<String> {
+    let (losses, entropy) = (losses(client, corpus, steps)?, corpus.unigram_entropy());
+    let last = mean(&losses[losses.len() * 9 / 10..]);
+    verdict(last <= 0.9 * entropy, format!("the loss ends at {last:.4}, and the unigram entropy is {entropy:.4}"))
+}
+
+/// Checks that training builds one graph, and that memory is flat after the first tenth of the steps.
 pub fn steady(client: &Client, corpus: &Corpus, steps: u32) -> Result<String> {
     let mut trainer = Trainer::new(client, corpus)?;
     let (device, mut warm, mut most) = (trainer.device.clone(), 0, 0);
+    let before = device.graph_stats();
     trainer.train(steps, |number, _| {
         let memory = device.memory_stats()?;
         most = most.max(memory.bytes_in_use + memory.bytes_pending_free + memory.bytes_cached);
@@ -89,13 +97,12 @@ pub fn steady(client: &Client, corpus: &Corpus, steps: u32) -> Result<String> {
         }
         Ok(())
     })?;
-    let graphs = device.graph_stats();
+    let after = device.graph_stats();
+    let (builds, launches) = (after.builds - before.builds, after.launches - before.launches);
+    let graphs = format!("{steps} steps: graphs built {builds}, launched {launches}");
     verdict(
-        graphs.builds == 1 && graphs.launches == u64::from(steps) && most <= warm + MEMORY_SLACK,
-        format!(
-            "{steps} steps made {} launches of {} graph, in {warm} bytes of device memory at first and {most} at most",
-            graphs.launches, graphs.builds
-        ),
+        builds == 1 && launches == u64::from(steps) && most <= warm + MEMORY_SLACK,
+        format!("{graphs}; device memory {warm} bytes after warm-up, {most} at most"),
     )
 }
 

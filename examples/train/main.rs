@@ -38,15 +38,17 @@ struct Arguments {
     /// How many batches to train on [default: 400, or 1000 for `--check steady`]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     steps: Option<u32>,
-    /// Run a check instead, and exit with 1 if it fails
-    #[arg(long)]
-    check: Option<Check>,
+    /// Run these checks instead, or all of them, and exit with 1 if one fails
+    #[arg(long, num_args = 0..=1, value_delimiter = ',', default_missing_value = "steady,gradients,loss,agreement")]
+    check: Vec<Check>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Check {
     /// The gradients match finite differences
     Gradients,
+    /// The loss ends at least 10% below the unigram entropy
+    Loss,
     /// One graph is built, and device memory stays flat
     Steady,
     /// Every step's loss matches the simulator's
@@ -68,12 +70,18 @@ fn run(Arguments { text_file, steps, check }: Arguments) -> Result<()> {
         Corpus::new(&text_file.map_or_else(|| Ok(text::decode(DEFAULT_TEXT)), |path| text::read(&path))?);
     let client = greenroom::client()?;
     say(format_args!("backend: {} ({})", client.platform_name(), client.device(0)?.description().kind))?;
-    match check {
-        None => train(&client, &corpus, steps.unwrap_or(STEPS)),
-        Some(Check::Gradients) => say(checks::gradients(&client, &corpus)?),
-        Some(Check::Steady) => say(checks::steady(&client, &corpus, steps.unwrap_or(STEADY_STEPS))?),
-        Some(Check::Agreement) => say(checks::agreement(&client, &corpus, steps.unwrap_or(STEPS))?),
-    }?;
+    let usual_steps = steps.unwrap_or(STEPS);
+    if check.is_empty() {
+        train(&client, &corpus, usual_steps)?;
+    }
+    for check in check {
+        say(match check {
+            Check::Gradients => checks::gradients(&client, &corpus),
+            Check::Loss => checks::loss(&client, &corpus, usual_steps),
+            Check::Steady => checks::steady(&client, &corpus, steps.unwrap_or(STEADY_STEPS)),
+            Check::Agreement => checks::agreement(&client, &corpus, usual_steps),
+        }?)?;
+    }
     client.shutdown()
 }
 

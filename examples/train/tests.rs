@@ -10,7 +10,7 @@ use greenroom::sim::{Finding, FindingKind, Pace, SimOptions, Simulator, explore}
 use greenroom::{Client, ClientOptions, Result};
 
 use crate::corpus::Corpus;
-use crate::trainer::{Trainer, mean};
+use crate::trainer::Trainer;
 use crate::{DEFAULT_TEXT, checks, text};
 
 fn story() -> Corpus {
@@ -26,11 +26,9 @@ fn client_of(
 
 #[test]
 fn the_loss_falls_well_below_the_unigram_entropy() {
-    let corpus = story();
     explore(1, |client| {
-        let losses = checks::losses(client, &corpus, 80)?;
-        assert!(mean(&losses[70..]) < 0.9 * corpus.unigram_entropy(), "{losses:?}");
-        Ok(())
+        assert!(checks::loss(client, &story(), 2).is_err());
+        checks::loss(client, &story(), 80).map(drop)
     });
 }
 

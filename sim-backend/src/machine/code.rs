@@ -53,9 +53,9 @@ impl Code {
 }
 
 impl Machine {
-    pub fn load_module(&mut self, device: usize, module: Module) -> Result<ModuleId> {
+    pub fn load_module(&mut self, device: usize, module: Module) -> ModuleId {
         let (instance, kernels, positions) = (module.instantiate(), Vec::new(), BTreeMap::new());
-        Ok(ModuleId(self.code.modules.insert(device, LoadedModule { module, instance, kernels, positions })))
+        ModuleId(self.code.modules.insert(device, LoadedModule { module, instance, kernels, positions }))
     }
 
     pub fn load_kernel(
