@@ -81,7 +81,10 @@ pub fn gradients(client: &Client, corpus: &Corpus) -> Result<String> {
 pub fn loss(client: &Client, corpus: &Corpus, steps: u32) -> Result<String> {
     let (losses, entropy) = (losses(client, corpus, steps)?, corpus.unigram_entropy());
     let last = mean(&losses[losses.len() * 9 / 10..]);
-    verdict(last <= 0.9 * entropy, format!("the loss ends at {last:.4}, and the unigram entropy is {entropy:.4}"))
+    verdict(
+        last <= 0.9 * entropy,
+        format!("the loss ends at {last:.4}, and the unigram entropy is {entropy:.4}"),
+    )
 }
 
 /// Checks that training builds one graph, and that memory is flat after the first tenth of the steps.

@@ -50,7 +50,10 @@ impl Kernels<'_> {
         match outcome {
             Ok(Ok(stats)) => {
                 print(&stats.output);
-                Ok(stats.thread_instructions)
+                match stats.uninitialised_copy.filter(|_| self.options.strict_copies) {
+                    Some(copy) => Err(self.explain(&copy, operands)),
+                    None => Ok(stats.thread_instructions),
+                }
             }
             Ok(Err(fault)) => {
                 print(&fault.output);

@@ -23,3 +23,7 @@ extern "C" __global__ void require(const int* x, int* y, int expected) {
 extern "C" __global__ void spin(const volatile int* x, int* y, int until) {
     while (x[0] != until) {}
 }
+
+extern "C" __global__ void gather(const int* x, int* y, int start) {
+    y[threadIdx.x] = x[start + threadIdx.x];
+}

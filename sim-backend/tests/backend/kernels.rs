@@ -93,6 +93,20 @@ fn a_finding_names_the_buffer_that_the_kernel_was_given() {
 }
 
 #[test]
+fn copying_an_uninitialised_value_is_a_finding_only_on_request() -> Result<()> {
+    for (strict, start, expected) in [(false, 0, Ok(0)), (true, 1, Ok(1)), (true, 0, Err(ErrorKind::Finding))]
+    {
+        let mut options = SimOptions::default();
+        options.strict_copies = strict;
+        let rig = Rig::new(options);
+        let kernels = Kernels::load(&rig)?;
+        rig.submit(rig.a, command(Action::Discard, &[(part(kernels.x, 0, 4), Access::Write)]))?;
+        assert_eq!(kernels.run("gather", 8, start).map(|y| y[0]).map_err(|error| error.kind()), expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_failed_assert_is_a_device_fault() {
     let finding = twins(|rig, buggy| Kernels::load(rig)?.run("require", 1, buggy.into()).map(drop));
     assert!(finding.message.contains("x[0] == expected"), "{finding}");
