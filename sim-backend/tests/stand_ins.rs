@@ -1,0 +1,51 @@
+//! A stand-in runs inside the simulator, and nothing that it does to the runtime may hang.
+
+use std::sync::Mutex;
+
+use greenroom_model::backend::{Access, CustomCall};
+use greenroom_model::{Client, Program, Result};
+use greenroom_sim::{Explorer, explore};
+
+/// Runs a custom call that does `deed` once, and waits for it.
+fn run_inside(client: &Client, deed: impl FnOnce() + Send + 'static) -> Result<()> {
+    let deed = Mutex::new(Some(deed));
+    let call = CustomCall::new("meddle").stand_in(move |call| {
+        deed.lock().unwrap().take().unwrap()();
+        call.write(0, 0, &[1])
+    });
+    let mut p = Program::builder("meddle");
+    let out = p.new_output("i32[1]");
+    // SAFETY: the call has no GPU implementation, and its stand-in writes only its argument.
+    unsafe {
+        client.register_custom_call(call)?;
+        p.custom_call("meddle", [(out, Access::Write)], &[]);
+    }
+    let [out] = client.load(p.build()?)?.execute(())?;
+    assert_eq!(out.to_vec::<i32>().wait()?, [1]);
+    Ok(())
+}
+
+#[test]
+fn a_stand_in_may_drop_handles() {
+    let mut explorer = Explorer::default();
+    explorer.client.cache_bytes = 0;
+    let test = |client: &Client| {
+        let x = client.device(0)?.upload(&[1], [1])?;
+        x.ready().wait()?;
+        let (promise, event) = client.promise();
+        let parked = client.device(0)?.upload(&[2], [1])?.donate_after(&event)?;
+        run_inside(client, move || drop((x, promise, parked)))
+    };
+    explorer.run(20, test).unwrap();
+}
+
+#[test]
+fn a_stand_in_may_look_at_the_runtime() {
+    explore(20, |client| {
+        let device = client.device(0)?;
+        let ready = device.upload(&[1], [1])?.ready();
+        run_inside(client, move || {
+            let _ = (ready.query(), device.memory_stats(), device.graph_stats());
+        })
+    });
+}
