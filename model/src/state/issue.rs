@@ -1,5 +1,7 @@
 //! The outbox: turning queued ops into backend calls, one thread at a time and in order.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::op::{Kind, Stage};
@@ -7,6 +9,9 @@ use super::{Core, Health, Label, Lane, Mark, Mode, OpId, PerSlot};
 use crate::Result;
 use crate::backend::Region;
 use crate::error::Caller;
+
+/// After this many unhindered ops, a queue is taken to be limited by its submitter.
+const STREAMING_AFTER: u64 = 256;
 
 /// Backend calls to make outside the lock. No other step is handed out until `finish_step`.
 #[must_use]
@@ -110,6 +115,9 @@ impl<J: Send + 'static> Core<J> {
             queue.completed += 1;
             self.retire(op);
         }
+        let queue = &mut self.queues[lane.index()];
+        let keeps_up = queue.pending.len() <= self.slots.limit / 2;
+        queue.unhindered_ops = if keeps_up { queue.unhindered_ops + newly } else { 0 };
         self.advance();
         newly > 0
     }
@@ -158,7 +166,7 @@ impl<J: Send + 'static> Core<J> {
         };
 
         let mut signals = SmallVec::new();
-        if self.tail_deserves_signal(mark.lane) {
+        if self.tail_deserves_signal(mark.lane, op) {
             signals.push(self.signal(mark.lane));
         }
         let mut waits = SmallVec::new();
@@ -172,6 +180,7 @@ impl<J: Send + 'static> Core<J> {
             if self.queues[wait.lane.index()].signalled < wait.seq {
                 signals.push(self.signal(wait.lane));
             }
+            self.queues[wait.lane.index()].unhindered_ops = 0;
             waits.push(wait);
         }
 
@@ -185,14 +194,17 @@ impl<J: Send + 'static> Core<J> {
 
     /// Signals cost a backend call, so the last op of a queue gets one, before another goes behind
     /// it, only if somebody can still ask about it. A chain of donations needs just enough to give
-    /// its slots back in time.
-    fn tail_deserves_signal(&self, lane: Lane) -> bool {
+    /// its slots back in time. So does a long stream of one program that nobody has asked about and
+    /// that the device keeps up with: a late question then waits for a few more of its short runs.
+    fn tail_deserves_signal(&self, lane: Lane, next: OpId) -> bool {
         let queue = &self.queues[lane.index()];
         let Some(tail) = queue.op_at(queue.issued).filter(|_| queue.signalled < queue.issued) else {
             return false;
         };
         let tail = &self.ops[tail.index()];
-        tail.refs > 0
+        let is_streaming = queue.unhindered_ops >= STREAMING_AFTER
+            && matches!((&tail.label, &self.ops[next.index()].label), (Label::Named(a), Label::Named(b)) if Arc::ptr_eq(a, b));
+        (tail.refs > 0 && !is_streaming)
             || !tail.listeners.is_empty()
             || !tail.dependents.is_empty()
             || queue.executions_since_signal >= self.slots.limit.div_ceil(4)

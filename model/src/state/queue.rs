@@ -72,6 +72,8 @@ pub(super) struct Queue {
     /// Somebody who is not polling needs to hear when this completes.
     pub watched: u64,
     pub executions_since_signal: usize,
+    /// The ops that have ended since anybody asked about one here, or the device was seen to fall behind.
+    pub unhindered_ops: u64,
     /// How far this queue has waited for the others.
     pub seen: Marks,
 }
@@ -140,6 +142,7 @@ impl<J: Send + 'static> Core<J> {
     pub(super) fn want(&mut self, mark: Mark) {
         let queue = &mut self.queues[mark.lane.index()];
         queue.wanted = queue.wanted.max(mark.seq);
+        queue.unhindered_ops = 0;
     }
 
     pub(super) fn watch(&mut self, mark: Mark) {
