@@ -41,6 +41,23 @@ impl Context {
         Ok(restore)
     }
 
+    /// As [`Context::enter`] around `body`, with one driver call fewer. `body` returns within
+    /// microseconds, and leaves the context current.
+    #[inline]
+    pub fn briefly<T>(self, body: impl FnOnce() -> T) -> Result<T, Status> {
+        let previous = current()?;
+        if previous == self.raw() {
+            return Ok(body());
+        }
+        // SAFETY: ours is live, and the driver gave us the other as the thread's own.
+        unsafe {
+            call!(cuCtxSetCurrent(self.raw()))?;
+            let value = body();
+            let _ = call!(cuCtxSetCurrent(previous));
+            Ok(value)
+        }
+    }
+
     /// Records or queries an event, which names its own context. Drivers take these calls whatever
     /// is current; for one that does not, the call is repeated inside the context. Graph calls do
     /// not belong here: without a context, a kernel node's update crashes the driver.

@@ -200,14 +200,17 @@ unsafe impl BackendDevice for CudaDevice {
     }
 
     fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
-        self.inside(|session| lock(&*session.graphs.get(graph.0)?).update(session, nodes, changed))
+        self.with(|session| {
+            let graph = session.graphs.get(graph.0)?;
+            session.context.briefly(|| lock(&graph).update(session, nodes, changed))?
+        })
     }
 
     unsafe fn launch_graph(&self, queue: QueueId, graph: GraphId, _origin: Origin<'_>) -> Result<()> {
-        self.inside(|session| {
+        self.with(|session| {
             let (queue, graph) = (session.queues.get(queue.0)?, session.graphs.get(graph.0)?);
             // SAFETY: the queue is held, and the caller vouches for the commands.
-            unsafe { lock(&graph).launch(queue.stream()) }
+            session.context.briefly(|| unsafe { lock(&graph).launch(queue.stream()) })?
         })
     }
 

@@ -57,6 +57,8 @@ impl Graph {
                 return Err(Error::invalid(format!("the graph has no node {index}")));
             };
             let updated = if let Some(Shared(node)) = parts.captured {
+                // A library may take its time, and may change the current context.
+                let _current = session.context.enter()?;
                 let child = self.recorder.capture(session, command)?;
                 // SAFETY: the node is this graph's, and the driver only reads the child.
                 unsafe { call!(cuGraphExecChildGraphNodeSetParams(self.exec.raw(), node, child.raw())) }
