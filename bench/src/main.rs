@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use crate::report::Report;
-use crate::rows::{Gpu, ROWS, Runner};
+use crate::rows::{Gpu, ROWS, Row, Runner};
 
 /// Measures greenroom beside the plain CUDA driver and its peers. Build it with --release.
 #[derive(Parser)]
@@ -48,12 +48,13 @@ fn run(arguments: &Arguments) -> Result<bool> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this build is not optimised, so its times mean little");
     }
-    if filter.is_empty() && !arguments.check && !greenroom_cuda::is_driver_installed() {
+    let on_cpu = |row: &&Row| matches!(row.runner, Runner::Cpu(_));
+    let is_mixed = rows.iter().any(on_cpu) && !rows.iter().all(on_cpu);
+    if is_mixed && !arguments.check && !greenroom_cuda::is_driver_installed() {
         eprintln!("there is no CUDA driver, so only the rows for the CPU are run");
-        rows.retain(|row| matches!(row.runner, Runner::Cpu(_)));
+        rows.retain(on_cpu);
     }
-    let needs_gpu = rows.iter().any(|row| matches!(row.runner, Runner::Gpu(_)));
-    let gpu = needs_gpu.then(Gpu::open).transpose()?;
+    let gpu = (!rows.iter().all(on_cpu)).then(Gpu::open).transpose()?;
     gpu.iter().for_each(|gpu| eprintln!("{gpu}"));
 
     let (mut reports, mut all_well) = (Vec::new(), true);
