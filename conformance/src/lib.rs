@@ -8,6 +8,7 @@
 mod harness;
 mod cases;
 mod kernels;
+pub mod script;
 
 pub use cases::all as cases;
 pub use harness::{Case, Instance, Outcome, Target};

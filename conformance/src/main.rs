@@ -1,12 +1,14 @@
 //! Runs the conformance suite on any backend.
 
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use clap::{Args, Parser, Subcommand};
 use greenroom::{Config, Platform, Result};
-use greenroom_conformance::{Case, Outcome, Target, cases};
+use greenroom_conformance::{Case, Outcome, Target, cases, script};
 
 const SKIPPED_STATUS: u8 = 77;
 
@@ -22,6 +24,30 @@ struct Cli {
 enum Subcommands {
     /// Run the cases. Exits with 1 if one fails, and with 2 if the backend is not available.
     Suite(Suite),
+    /// Play random scripts against the reference model, under limits and faults that each seed draws.
+    Swarm(Swarm),
+}
+
+#[derive(Args)]
+struct Swarm {
+    /// `sim` or `cuda` [default: GREENROOM_BACKEND, or as `greenroom::client` chooses]
+    #[arg(long)]
+    backend: Option<Platform>,
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// How many seeds to play
+    #[arg(long, default_value_t = 1000)]
+    seeds: u64,
+    /// Stop after this long, even if seeds are left
+    #[arg(long)]
+    seconds: Option<u64>,
+    /// How many scripts share each client. With one, a simulator seed replays exactly
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=256))]
+    threads: u16,
+    /// The calls in each script
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
+    steps: u32,
 }
 
 #[derive(Args)]
@@ -46,8 +72,11 @@ struct Suite {
 }
 
 fn main() -> ExitCode {
-    let Subcommands::Suite(suite) = Cli::parse().command;
-    suite.run().unwrap_or_else(|error| {
+    let status = match Cli::parse().command {
+        Subcommands::Suite(suite) => suite.run(),
+        Subcommands::Swarm(swarm) => swarm.run(),
+    };
+    status.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::from(2)
     })
@@ -105,6 +134,29 @@ impl Suite {
         }
         let skipped = if skipped > 0 { format!(", {skipped} skipped") } else { String::new() };
         say(&format!("{passed} passed, {failed} failed{skipped}"));
+        Ok(ExitCode::from(u8::from(failed > 0)))
+    }
+}
+
+impl Swarm {
+    fn run(&self) -> Result<ExitCode> {
+        let target = Target::of(self.backend.unwrap_or(Config::from_env()?.chosen_platform()));
+        let (started, limit) = (Instant::now(), self.seconds.map_or(Duration::MAX, Duration::from_secs));
+        let (mut passed, mut failed) = (0, 0);
+        let seeds = (0..self.seeds).map(|index| self.seed.wrapping_add(index));
+        for seed in seeds.take_while(|_| started.elapsed() < limit) {
+            let instance = target.start(seed)?;
+            let play = || script::swarm(instance, seed, self.threads.into(), self.steps as usize);
+            match catch_unwind(AssertUnwindSafe(play)) {
+                Ok(Ok(())) => passed += 1,
+                outcome => {
+                    failed += 1;
+                    let error = outcome.ok().and_then(Result::err).map(|error| format!(": {error:?}"));
+                    say(&format!("seed {seed} FAILED{}", error.unwrap_or_default()));
+                }
+            }
+        }
+        say(&format!("{passed} passed, {failed} failed"));
         Ok(ExitCode::from(u8::from(failed > 0)))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use greenroom::backend::faults::{Call, Fault, When};
 use greenroom::{Event, EventState, Result};
 
-use crate::harness::{PATIENCE, Rig, Signal, block_on, injected, is_pending};
+use crate::harness::{PATIENCE, Rig, Signal, block_on, injected, is_pending, quiet_panic};
 use crate::kernels::{Steps, read, vector};
 
 cases![
@@ -115,7 +115,7 @@ fn e4_callbacks_run_once_and_survive_panics(rig: &Rig) -> Result<()> {
     let (done, called) = (rig.slow_copy(1)?.call(&rig.ints(&[1])?).run()?.done, Signal::new());
     // First while the event is pending, then after it has resolved, then on one born resolved.
     for event in [&done, &done, &Event::succeeded()] {
-        event.on_ready(|_| panic!("a faulty callback"));
+        event.on_ready(|_| quiet_panic());
         event.on_ready(called.sender());
         assert_eq!(called.next(), Ok(()));
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use greenroom::backend::{Access, BackendDevice, Command, ForeignStream, Heap, Origin, QueueId, Region};
 use greenroom::{Buffer, ForeignMemory, MemoryKind, Result};
 
-use crate::harness::{Rig, Signal, injected, is_pending};
+use crate::harness::{Rig, Signal, injected, is_pending, quiet_panic};
 use crate::kernels::{read, vector};
 
 cases![
@@ -99,7 +99,7 @@ fn b17_on_delete_follows_the_last_use(rig: &Rig) -> Result<()> {
     let (library, deleted) = (Library::new(rig, 4)?, Signal::new());
     library.fill_and_wait(7)?;
     let view = library
-        .view(rig, |memory| memory.on_delete(|| panic!("a faulty callback")).on_delete(deleted.notifier()))?;
+        .view(rig, |memory| memory.on_delete(|| quiet_panic()).on_delete(deleted.notifier()))?;
     drop(library);
     let ((promise, gate), slow_copy) = (rig.client.promise(), rig.slow_copy(4)?);
     let copy = slow_copy.call(&view).after(&gate).run()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use greenroom::backend::faults::{Fault, When};
 use greenroom::{Buffer, Element, ElementType, MemoryKind, MemorySpace, Result, Shape, Upload, bf16, f16};
 
-use crate::harness::{Rig, Signal, injected, is_pending};
+use crate::harness::{Rig, Signal, injected, is_pending, quiet_panic};
 use crate::kernels::{read, vector};
 
 cases![
@@ -336,7 +336,7 @@ fn t9_a_failed_destination_fails_one_download(rig: &Rig) -> Result<()> {
     let lazily = |make: fn() -> Result<Vec<i32>>| x.download_lazily(move |_| ready(make())).wait();
     assert_error!(lazily(|| Err(injected("no room"))), DeadlineExceeded, "no room");
     assert_error!(lazily(|| Ok(vec![0; 3])), InvalidArgument, "has 3");
-    assert_error!(lazily(|| panic!("a faulty destination")), Cancelled, "panicked");
+    assert_error!(lazily(|| quiet_panic()), Cancelled, "panicked");
     let [y] = rig.increment(2)?.execute(x.donate())?;
     assert_eq!(read(&y)?, [2, 3]);
     Ok(())

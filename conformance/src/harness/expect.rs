@@ -33,6 +33,11 @@ pub(crate) fn injected(message: &str) -> Error {
     Error::new(ErrorKind::DeadlineExceeded, message)
 }
 
+/// Panics on purpose, without the message that would make a passing run look broken.
+pub(crate) fn quiet_panic() -> ! {
+    std::panic::resume_unwind(Box::new("a panic on purpose"))
+}
+
 /// Whether an event is still pending after everything that could resolve it has had a moment.
 pub(crate) fn is_pending(event: &Event) -> bool {
     event.wait_timeout(Duration::from_micros(500)).is_none()

@@ -1,0 +1,113 @@
+//! One call of a script. Any bytes decode to steps, so proptest and a fuzzer share one generator.
+
+/// A choice among the handles that exist by then, so that every script is valid and shrinks freely.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pick(u8);
+
+impl Pick {
+    /// Small numbers pick recent handles, which is where the races are.
+    pub(super) fn among(self, count: usize) -> Option<usize> {
+        let reach = if self.0 < 192 { count.min(4) } else { count };
+        (count > 0).then(|| count - 1 - usize::from(self.0) % reach)
+    }
+}
+
+/// A memory space, as a device and one of its spaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub(super) device: usize,
+    pub(super) space: usize,
+}
+
+impl Place {
+    /// Mostly the first device's own memory, where programs can meet each other's buffers.
+    fn decode(byte: u8) -> Self {
+        let (device, space) = match byte % 16 {
+            11 | 12 => (0, 1),
+            13 => (0, 2),
+            14 => (1, 0),
+            15 => (1, 1),
+            _ => (0, 0),
+        };
+        Self { device, space }
+    }
+}
+
+/// A program on vectors of `i32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Function {
+    /// `a + b`, in a new buffer.
+    Add,
+    /// `3a + b`, in place of `a`.
+    Mix,
+    /// `2a + b`, in a new buffer, by way of a temporary.
+    ThroughTemporary,
+}
+
+/// One call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is the public call of that name")]
+pub enum Step {
+    Upload { place: Place, value: u8 },
+    Execute { function: Function, args: [(Pick, bool); 2], after: Option<Pick>, queue: Option<usize> },
+    CopyTo { buffer: Pick, place: Place },
+    WriteBytes { buffer: Pick, value: u8 },
+    Download { buffer: Pick },
+    Clone { buffer: Pick },
+    Drop { buffer: Pick },
+    Delete { buffer: Pick },
+    DonateAfter { buffer: Pick, event: Pick },
+    Ready { buffer: Pick },
+    ExternalReference { buffer: Pick },
+    Release { buffer: Pick },
+    DropReference { reference: Pick },
+    AllocateAfter { place: Place, event: Pick, value: u8 },
+    Promise { succeeds: bool },
+    Resolve { promise: Pick },
+    Join { events: [Pick; 2] },
+    Wait { event: Pick },
+    Collect { download: Pick },
+    ReleaseCaches,
+}
+
+impl Step {
+    /// The bytes that one step is decoded from.
+    pub const BYTES: usize = 5;
+
+    /// The step that these bytes stand for.
+    pub fn decode([kind, a, b, c, flags]: [u8; Self::BYTES]) -> Self {
+        let (buffer, flag) = (Pick(a), |bit: u8| flags >> bit & 1 == 1);
+        match kind % 40 {
+            0..=4 => Self::Upload { place: Place::decode(a), value: b },
+            5..=16 => Self::Execute {
+                function: [Function::Add, Function::Mix, Function::ThroughTemporary][usize::from(kind) % 3],
+                args: [(Pick(a), flag(0)), (Pick(b), flag(1) && flag(2))],
+                after: (flag(3) && flag(4)).then_some(Pick(c)),
+                queue: flag(5).then_some(usize::from(flag(6))),
+            },
+            17..=19 => Self::CopyTo { buffer, place: Place::decode(b) },
+            20 => Self::WriteBytes { buffer, value: b },
+            21..=23 => Self::Download { buffer },
+            24 => Self::Clone { buffer },
+            25 => Self::Drop { buffer },
+            26 => Self::Delete { buffer },
+            27 => Self::DonateAfter { buffer, event: Pick(b) },
+            28 => Self::Ready { buffer },
+            29 if flag(0) => Self::ExternalReference { buffer },
+            29 => Self::Release { buffer },
+            30 => Self::DropReference { reference: Pick(a) },
+            31 => Self::AllocateAfter { place: Place::decode(a), event: Pick(b), value: c },
+            32 => Self::Promise { succeeds: a % 8 != 7 },
+            33 | 34 => Self::Resolve { promise: Pick(a) },
+            35 => Self::Join { events: [Pick(a), Pick(b)] },
+            36 | 37 => Self::Wait { event: Pick(a) },
+            39 if flags % 4 == 0 => Self::ReleaseCaches,
+            _ => Self::Collect { download: Pick(a) },
+        }
+    }
+
+    /// The script that these bytes stand for.
+    pub fn decode_all(bytes: &[u8]) -> Vec<Self> {
+        bytes.as_chunks().0.iter().copied().map(Self::decode).collect()
+    }
+}
