@@ -98,8 +98,8 @@ fn b17_a_view_is_the_foreign_memory(rig: &Rig) -> Result<()> {
 fn b17_on_delete_follows_the_last_use(rig: &Rig) -> Result<()> {
     let (library, deleted) = (Library::new(rig, 4)?, Signal::new());
     library.fill_and_wait(7)?;
-    let view = library
-        .view(rig, |memory| memory.on_delete(|| quiet_panic()).on_delete(deleted.notifier()))?;
+    let view =
+        library.view(rig, |memory| memory.on_delete(|| quiet_panic()).on_delete(deleted.notifier()))?;
     drop(library);
     let ((promise, gate), slow_copy) = (rig.client.promise(), rig.slow_copy(4)?);
     let copy = slow_copy.call(&view).after(&gate).run()?;

@@ -10,6 +10,7 @@ cases![
     b14_an_allocation_waits_for_pending_frees,
     b14_an_allocation_waits_for_a_download,
     b14_frees_behind_parked_work_are_not_awaited,
+    b14_frees_behind_parked_transfers_are_not_awaited,
     b14_a_full_backend_costs_the_caches,
     b14_retrying_can_be_turned_off,
     b14_threads_share_a_tight_limit,
@@ -56,6 +57,19 @@ fn b14_frees_behind_parked_work_are_not_awaited(rig: &Rig) -> Result<()> {
     rig.ints(&[0])?;
     assert_eq!(read(&parked.outputs[0])?, [5; WORDS]);
     Ok(())
+}
+
+fn b14_frees_behind_parked_transfers_are_not_awaited(rig: &Rig) -> Result<()> {
+    let rig = room_for(rig, 3)?;
+    let (promise, gate) = rig.client.promise();
+    let written = rig.ints(&[0; WORDS])?.donate_after(&gate)?.write_bytes(0, [1])?;
+    let behind_write = rig.ints(&[0; WORDS])?.donate_after(&written)?.to_vec::<i32>();
+    let destination = async { gate.await.map(|()| vec![0; BYTES]) };
+    let lazy = rig.ints(&[0; WORDS])?.read_bytes_lazily(0, BYTES, destination);
+    assert_error!(rig.ints(&[0]), ResourceExhausted, "3072 pending free");
+    promise.succeed();
+    behind_write.wait()?;
+    lazy.wait().map(drop)
 }
 
 fn b14_a_full_backend_costs_the_caches(rig: &Rig) -> Result<()> {

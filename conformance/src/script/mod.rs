@@ -69,7 +69,8 @@ struct Stage {
 pub fn play(instance: Instance, conditions: &Conditions, scripts: &[Vec<Step>]) -> Result<()> {
     let faults = Faults::new(conditions.seed);
     let client = Client::new(faults.wrap(instance.backend), conditions.options.clone())?;
-    let stage = Stage::new(&client, !conditions.faults.is_empty() || conditions.options.memory_limit.is_some())?;
+    let stage =
+        Stage::new(&client, !conditions.faults.is_empty() || conditions.options.memory_limit.is_some())?;
     conditions.faults.iter().for_each(|&fault| faults.inject(fault, When::Rate(0.1)));
 
     let play_one = |script: &[Step]| {
@@ -79,7 +80,9 @@ pub fn play(instance: Instance, conditions: &Conditions, scripts: &[Vec<Step>]) 
     };
     match scripts {
         [only] => play_one(only),
-        _ => std::thread::scope(|scope| scripts.iter().for_each(|script| _ = scope.spawn(|| play_one(script)))),
+        _ => {
+            std::thread::scope(|scope| scripts.iter().for_each(|script| _ = scope.spawn(|| play_one(script))))
+        }
     }
     faults.clear();
     drop(stage);

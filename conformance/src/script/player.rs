@@ -44,7 +44,16 @@ fn word(byte: u8) -> i32 {
 impl<'a> Player<'a> {
     pub fn new(stage: &'a Stage) -> Self {
         let (buffers, references, events, downloads, promises) = Default::default();
-        Self { stage, reference: Reference::default(), buffers, references, events, downloads, promises, promises_made: 0 }
+        Self {
+            stage,
+            reference: Reference::default(),
+            buffers,
+            references,
+            events,
+            downloads,
+            promises,
+            promises_made: 0,
+        }
     }
 
     pub fn play(&mut self, step: Step) {
@@ -83,7 +92,8 @@ impl<'a> Player<'a> {
             Step::Execute { function, args, after, queue } => self.execute(function, args, after, queue)?,
             Step::CopyTo { buffer, place } => {
                 let (buffer, id) = picked(&self.buffers, buffer)?;
-                let copy = self.accepted(buffer.copy_to(&self.space(place)), self.reference.check_live(id).err())?;
+                let copy =
+                    self.accepted(buffer.copy_to(&self.space(place)), self.reference.check_live(id).err())?;
                 let (value, fate) = self.reference.read(id);
                 self.buffers.push((copy, self.reference.create(place, value, fate)));
             }
@@ -98,8 +108,10 @@ impl<'a> Player<'a> {
                 self.reference.end(id, "deleted");
             }
             Step::DonateAfter { buffer, event } => {
-                let ((buffer, id), (event, fate)) = (picked(&self.buffers, buffer)?, picked(&self.events, event)?);
-                let heir = self.accepted(buffer.donate_after(&event), self.reference.check_donatable(id).err())?;
+                let ((buffer, id), (event, fate)) =
+                    (picked(&self.buffers, buffer)?, picked(&self.events, event)?);
+                let heir =
+                    self.accepted(buffer.donate_after(&event), self.reference.check_donatable(id).err())?;
                 self.buffers.push((heir, self.reference.donate_after(id, &fate)));
             }
             Step::Ready { buffer } => {
@@ -130,7 +142,8 @@ impl<'a> Player<'a> {
             }
             Step::AllocateAfter { place, event, value } => {
                 let (event, fate) = picked(&self.events, event)?;
-                let buffer = self.accepted(self.space(place).uninitialized_after(&vector(LEN), &event), [])?;
+                let buffer =
+                    self.accepted(self.space(place).uninitialized_after(&vector(LEN), &event), [])?;
                 let buffer = (buffer, self.reference.create(place, 0, fate));
                 self.write(&buffer, value)?;
                 self.buffers.push(buffer);
@@ -156,11 +169,20 @@ impl<'a> Player<'a> {
         Some(())
     }
 
-    fn execute(&mut self, function: Function, args: [(Pick, bool); 2], after: Option<Pick>, queue: Option<usize>) -> Option<()> {
+    fn execute(
+        &mut self,
+        function: Function,
+        args: [(Pick, bool); 2],
+        after: Option<Pick>,
+        queue: Option<usize>,
+    ) -> Option<()> {
         let buffers = [picked(&self.buffers, args[0].0)?, picked(&self.buffers, args[1].0)?];
         let ids = [0, 1].map(|index| (buffers[index].1, args[index].1));
-        let given = [0, 1].map(|index| if args[index].1 { buffers[index].0.donate() } else { (&buffers[index].0).into() });
-        let (event, fate) = after.and_then(|after| picked(&self.events, after)).unwrap_or((Event::succeeded(), Fate::default()));
+        let given = [0, 1]
+            .map(|index| if args[index].1 { buffers[index].0.donate() } else { (&buffers[index].0).into() });
+        let (event, fate) = after
+            .and_then(|after| picked(&self.events, after))
+            .unwrap_or((Event::succeeded(), Fate::default()));
 
         let mut call = self.stage.executables[function as usize].call(given).after(&event);
         if let Some(queue) = queue.filter(|_| buffers[0].0.device().index() == 0) {
@@ -177,7 +199,8 @@ impl<'a> Player<'a> {
     }
 
     fn write(&mut self, (buffer, id): &(Buffer, usize), value: u8) -> Option<()> {
-        let written = self.accepted(buffer.write_bytes(0, [value; 4 * LEN]), self.reference.check_live(*id).err())?;
+        let written =
+            self.accepted(buffer.write_bytes(0, [value; 4 * LEN]), self.reference.check_live(*id).err())?;
         self.events.push((written, self.reference.write(*id, word(value))));
         Some(())
     }
@@ -200,7 +223,8 @@ impl<'a> Player<'a> {
     /// Gives `Some` if the event succeeded.
     fn check_event(&self, event: &Event, fate: &Fate) -> Option<()> {
         if self.promises.iter().any(|(_, number, _)| fate.waits_for.contains(number)) {
-            let early = event.query().filter(|result| !result.as_ref().is_err_and(|error| self.is_excused(error)));
+            let early =
+                event.query().filter(|result| !result.as_ref().is_err_and(|error| self.is_excused(error)));
             assert_eq!(early, None, "it resolved before a promise that it depends on: {fate:?}");
             return None;
         }
@@ -208,7 +232,10 @@ impl<'a> Player<'a> {
             Ok(()) => assert!(fate.poisoned_by.is_empty(), "it succeeded, but is poisoned: {fate:?}"),
             Err(error) => {
                 let is_expected = fate.poisoned_by.iter().any(|&number| error == promise_error(number));
-                assert!(is_expected || self.is_excused(&error), "{error:?}, where the reference has {fate:?}");
+                assert!(
+                    is_expected || self.is_excused(&error),
+                    "{error:?}, where the reference has {fate:?}"
+                );
                 return None;
             }
         }
@@ -226,7 +253,10 @@ impl<'a> Player<'a> {
             Err(error) => {
                 let is_expected = error.kind() == ErrorKind::InvalidArgument
                     && reasons.iter().any(|reason| error.message().contains(reason));
-                assert!(is_expected || self.is_excused(error), "{error:?}, where the reference has {reasons:?}");
+                assert!(
+                    is_expected || self.is_excused(error),
+                    "{error:?}, where the reference has {reasons:?}"
+                );
             }
         }
         result.ok()

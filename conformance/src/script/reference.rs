@@ -18,7 +18,10 @@ pub(super) struct Fate {
 
 impl Fate {
     pub fn of_promise(promise: usize, succeeds: bool) -> Self {
-        Self { waits_for: [promise].into(), poisoned_by: (!succeeds).then_some(promise).into_iter().collect() }
+        Self {
+            waits_for: [promise].into(),
+            poisoned_by: (!succeeds).then_some(promise).into_iter().collect(),
+        }
     }
 
     pub fn and(mut self, other: &Self) -> Self {
@@ -78,7 +81,8 @@ impl Reference {
     /// Every reason that there is to refuse these arguments. Any one of them may be given.
     pub fn execution_refusals(&self, args: [(usize, bool); 2]) -> Vec<Refusal> {
         let places = args.map(|(buffer, _)| self.memory(buffer).place);
-        let check = |(buffer, donated)| if donated { self.check_donatable(buffer) } else { self.check_live(buffer) };
+        let check =
+            |(buffer, donated)| if donated { self.check_donatable(buffer) } else { self.check_live(buffer) };
         let mut reasons: Vec<_> = args.into_iter().filter_map(|arg| check(arg).err()).collect();
         reasons.extend(places.iter().any(|place| place.space != 0).then_some("not device memory"));
         reasons.extend((places[0].device != places[1].device).then_some("the execution is on"));

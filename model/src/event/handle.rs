@@ -95,14 +95,21 @@ impl Drop for Hold {
 
 impl Device {
     /// Runs `body` as a task. The event resolves once `body` has ended and been dropped.
+    ///
+    /// `behind` is the held op that the task stands for, if that can be parked: an allocation must
+    /// not take the task for work that will end by itself.
     pub(crate) fn spawn_with_event(
         &self,
         (label, at): (&'static str, Caller),
+        behind: Option<OpId>,
         body: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Event {
         match Hold::detached(self, Holder::Runtime, Label::Fixed(label), at) {
             Err(forked) => Event::failed(forked),
             Ok((hold, event)) => {
+                if let Some(earlier) = behind {
+                    _ = self.with(|core| core.note_held_behind(hold.op.id, earlier));
+                }
                 self.runtime.spawn(async move {
                     let result = body.await;
                     hold.release(result.map_err(|error| error.at(at)));

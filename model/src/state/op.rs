@@ -195,6 +195,11 @@ impl<J: Send + 'static> Core<J> {
         self.fulfil(promise, Ok(()));
     }
 
+    /// Shows that the holder of `op` is waiting for `earlier`, to whoever asks what is parked.
+    pub fn note_held_behind(&mut self, op: OpId, earlier: OpId) {
+        self.order_after(op, earlier);
+    }
+
     /// Marks a held op as waiting for the user, or no longer so.
     pub fn set_holder(&mut self, op: OpId, holder: Holder) {
         self.ops[op.index()].hold = Some(holder);

@@ -67,6 +67,15 @@ impl HostAccess {
         Ok(Site { device: self.hold.op.device.clone(), kind, address, origin })
     }
 
+    /// Runs `body`, which finishes this access, as a task. The event resolves once that is gone.
+    pub fn spawn<F>(self, origin: (&'static str, Caller), body: impl FnOnce(Self) -> F) -> Event
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let finish = self.hold.op.clone();
+        finish.device.spawn_with_event(origin, Some(finish.id), body(self))
+    }
+
     /// Ends the use. An error poisons the buffer if this was a write.
     pub fn finish(self, result: Result<()>) -> Result<()> {
         self.hold.release(result.clone());
@@ -183,8 +192,9 @@ impl Site {
         if chunks <= 1 {
             return lane().await;
         }
-        let lanes: Vec<_> =
-            (0..chunks.min(most_lanes)).map(|_| self.device.spawn_with_event(self.origin, lane())).collect();
+        let lanes: Vec<_> = (0..chunks.min(most_lanes))
+            .map(|_| self.device.spawn_with_event(self.origin, None, lane()))
+            .collect();
         Event::join(&lanes).await
     }
 

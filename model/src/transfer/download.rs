@@ -92,7 +92,7 @@ impl Buffer {
     #[track_caller]
     pub fn logical_shape(&self) -> Transfer<Shape> {
         let (at, kind, shape) = (Location::caller(), self.kind, self.shape.clone());
-        self.spawn_reader(at, None, move |mut access, output| async move {
+        self.spawn_reader(at, Holder::Runtime, None, move |mut access, output| async move {
             let result = async {
                 let site = access.site(kind, (LABEL, at)).await?;
                 *output.lock() = Some(real_shape(&site, &shape).await?);
@@ -234,7 +234,7 @@ impl Buffer {
             Err(refusal) => return Transfer::refused(refusal.at(at), given),
         };
         let kind = self.kind;
-        self.spawn_reader(at, given, move |mut access, output| async move {
+        self.spawn_reader(at, asker, given, move |mut access, output| async move {
             let result = async {
                 let site = access.site(kind, (LABEL, at)).await?.offset_by(offset);
                 let real = real_shape(&site, &shape).await?;
@@ -242,7 +242,6 @@ impl Buffer {
                 let mut destination = match given {
                     Some(destination) => destination,
                     None => {
-                        access.hold().set_holder(asker);
                         let destination = ask(&real).await?;
                         access.hold().set_holder(Holder::Runtime);
                         destination
@@ -261,15 +260,16 @@ impl Buffer {
     fn spawn_reader<V: Send + 'static, F: Future<Output = Result<()>> + Send + 'static>(
         &self,
         at: Caller,
+        holder: Holder,
         initial: Option<V>,
         body: impl FnOnce(HostAccess, Arc<Mutex<Option<V>>>) -> F,
     ) -> Transfer<V> {
-        let access = match HostAccess::begin(&self.handle, Mode::Read, Holder::Runtime, (LABEL, at)) {
+        let access = match HostAccess::begin(&self.handle, Mode::Read, holder, (LABEL, at)) {
             Ok(access) => access,
             Err(refusal) => return Transfer::refused(refusal.at(at), initial),
         };
         let output = Arc::new(Mutex::new(initial));
-        let done = self.device().spawn_with_event((LABEL, at), body(access, output.clone()));
+        let done = access.spawn((LABEL, at), |access| body(access, output.clone()));
         Transfer::new(done, move |_| output.lock().take())
     }
 }

@@ -147,7 +147,7 @@ impl Target {
         self.site.device.with(|core| core.check_alive())??;
         let mut share = self.admit(offset, offset + len, last)?;
         let site = Site { origin: (LABEL, at), ..self.site.clone() }.offset_by(offset);
-        let done = self.site.device.spawn_with_event((LABEL, at), async move {
+        let done = self.site.device.spawn_with_event((LABEL, at), None, async move {
             // SAFETY: the range was checked and is no other piece's, and the share keeps the hold
             // that excludes every other use.
             let result = unsafe { data.write_to(site, mapping) }.await;

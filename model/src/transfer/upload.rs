@@ -298,9 +298,9 @@ impl Buffer {
         mode: Mode,
         origin: (&'static str, Caller),
     ) -> Result<Event> {
-        let mut access = HostAccess::begin(&self.handle, mode, Holder::Runtime, origin)?;
+        let access = HostAccess::begin(&self.handle, mode, Holder::Runtime, origin)?;
         let kind = self.kind;
-        Ok(self.device().spawn_with_event(origin, async move {
+        Ok(access.spawn(origin, |mut access| async move {
             let write = async {
                 let site = access.site(kind, origin).await?.offset_by(offset);
                 // SAFETY: the range was checked, and the access excludes every other use.

@@ -1,0 +1,228 @@
+//! The shipped locking code under loom, with the simulator checking every backend call.
+//! `scripts/loom` runs it.
+#![cfg(loom)]
+
+mod host;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use greenroom_model::host::{Parker, Progress};
+use greenroom_model::{Buffer, Client, ErrorKind, Executable, Program, Result};
+use host::{Flag, check, spawn};
+
+/// The progress policy of a real GPU.
+const THREADS: Progress = Progress::Background { workers: 1 };
+
+fn one(client: &Client, value: i32) -> Buffer {
+    let buffer = client.device(0).unwrap().upload(&[value], [1]).unwrap();
+    buffer.ready().wait().unwrap();
+    buffer
+}
+
+/// `(x, value) -> (value in place of x, the old x)`
+fn exchange(client: &Client) -> Executable {
+    let mut p = Program::builder("exchange");
+    let (x, value) = (p.input("i32[1]"), p.scalar::<i32>());
+    p.output(x);
+    let old = p.new_output("i32[1]");
+    p.copy(x, old);
+    p.fill(x, value);
+    client.load(p.build().unwrap()).unwrap()
+}
+
+fn read(buffer: &Buffer) -> Result<i32> {
+    Ok(buffer.to_vec().wait()?[0])
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T>, word: &str) {
+    let error = result.unwrap_err();
+    assert!(error.message().contains(word), "{error:?}");
+}
+
+/// Donates `x` on another thread, to be overwritten with `value`.
+fn donor(exchange: &Executable, x: &Buffer, value: i32) -> loom::thread::JoinHandle<Result<[Buffer; 2]>> {
+    let (exchange, x) = (exchange.clone(), x.clone());
+    spawn(move || exchange.execute((x.donate(), value)))
+}
+
+#[track_caller]
+fn assert_exchanged(outputs: Result<[Buffer; 2]>, new: i32, old: i32) {
+    assert_eq!(outputs.unwrap().each_ref().map(read), [Ok(new), Ok(old)]);
+}
+
+#[test]
+fn two_donors_and_a_reader() {
+    check(
+        Progress::Inline,
+        |_| {},
+        |client| {
+            let (exchange, x) = (exchange(client), one(client, 1));
+            let donors = [donor(&exchange, &x, 2), donor(&exchange, &x, 3)];
+            let download = x.to_vec::<i32>();
+            match donors.map(|donor| donor.join().unwrap()) {
+                [won @ Ok(_), lost] => (assert_exchanged(won, 2, 1), assert_refused(lost, "donated")),
+                [lost, won] => (assert_exchanged(won, 3, 1), assert_refused(lost, "donated")),
+            };
+            match download.wait() {
+                Ok(old) => assert_eq!(old, [1]),
+                refused => assert_refused(refused, "donated"),
+            }
+        },
+    );
+}
+
+#[test]
+fn donation_against_delete() {
+    check(
+        Progress::Inline,
+        |_| {},
+        |client| {
+            let (exchange, x) = (exchange(client), one(client, 1));
+            let donor = donor(&exchange, &x, 2);
+            x.delete();
+            match donor.join().unwrap() {
+                won @ Ok(_) => assert_exchanged(won, 2, 1),
+                lost => assert_refused(lost, "deleted"),
+            }
+        },
+    );
+}
+
+#[test]
+fn donation_against_an_external_reference_or_a_release() {
+    fn race(client: &Client, take: fn(&Buffer) -> Result<greenroom_model::RawBuffer>, refusal: &str) {
+        let (exchange, x) = (exchange(client), one(client, 1));
+        let donor = donor(&exchange, &x, 2);
+        match (take(&x), donor.join().unwrap()) {
+            (Ok(raw), lost) => {
+                assert_refused(lost, refusal);
+                assert_eq!(raw.read_bytes(0, 4).wait().unwrap(), [1, 0, 0, 0]);
+            }
+            (lost, won) => _ = (assert_refused(lost, "donated"), assert_exchanged(won, 2, 1)),
+        }
+    }
+    check(Progress::Inline, |_| {}, |client| race(client, Buffer::external_reference, "external reference"));
+    check(Progress::Inline, |_| {}, |client| race(client, |x| Ok(x.release()?.0), "deleted"));
+}
+
+#[test]
+fn a_refused_donation_against_a_reader() {
+    check(
+        Progress::Inline,
+        |options| options.memory_limit = Some(256),
+        |client| {
+            let (exchange, x) = (exchange(client), one(client, 1));
+            let donor = donor(&exchange, &x, 2);
+            assert_eq!(read(&x), Ok(1));
+            assert_eq!(donor.join().unwrap().unwrap_err().kind(), ErrorKind::ResourceExhausted);
+            assert!(!x.is_deleted());
+        },
+    );
+}
+
+#[test]
+fn a_dropped_promise_against_a_waiter() {
+    fn model(client: &Client) {
+        let (exchange, x, (promise, gate)) = (exchange(client), one(client, 1), client.promise());
+        let dropper = spawn(move || drop(promise));
+        let run = exchange.call((x.donate(), 2)).after(&gate).run().unwrap();
+        assert_eq!(run.done.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+        dropper.join().unwrap();
+    }
+    check(Progress::Inline, |_| {}, model);
+}
+
+#[test]
+fn a_waker_against_completion() {
+    struct Raise(Flag);
+    impl Wake for Raise {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    fn model(client: &Client) {
+        let x = client.device(0).unwrap().upload(&[1], [1]).unwrap();
+        let raise = Arc::new(Raise(Flag::default()));
+        let (waker, mut download) = (Waker::from(raise.clone()), pin!(x.to_vec::<i32>()));
+        loop {
+            match download.as_mut().poll(&mut Context::from_waker(&waker)) {
+                Poll::Ready(values) => return assert_eq!(values, Ok(vec![1])),
+                Poll::Pending => raise.0.park(None),
+            }
+        }
+    }
+    check(THREADS, |_| {}, model);
+}
+
+#[test]
+fn two_threads_on_one_graph_and_one_slot() {
+    check(
+        Progress::Inline,
+        |options| options.max_in_flight = 1,
+        |client| {
+            let (exchange, x, y) = (exchange(client), one(client, 1), one(client, 2));
+            let other = donor(&exchange, &x, 3);
+            let mine = exchange.execute((y.donate(), 4));
+            assert_exchanged(other.join().unwrap(), 3, 1);
+            assert_exchanged(mine, 4, 2);
+        },
+    );
+}
+
+#[test]
+fn eviction_against_a_launch() {
+    check(
+        Progress::Inline,
+        |_| {},
+        |client| {
+            let (exchange, x) = (exchange(client), one(client, 1));
+            let [x, _] = exchange.execute((x.donate(), 2)).unwrap();
+            let launcher = donor(&exchange, &x, 3);
+            client.device(0).unwrap().release_caches().unwrap();
+            assert_exchanged(launcher.join().unwrap(), 3, 2);
+        },
+    );
+}
+
+#[test]
+fn a_retry_against_a_free() {
+    check(
+        Progress::Inline,
+        |options| options.memory_limit = Some(512),
+        |client| {
+            let device = client.device(0).unwrap();
+            // Its upload is still pending, so the memory is on its way back and must be waited for.
+            drop(device.upload(&[1], [1]).unwrap());
+            let trimmer = spawn({
+                let device = device.clone();
+                move || device.release_caches().unwrap()
+            });
+            let whole = device.upload(&[2; 128], [128]).unwrap();
+            trimmer.join().unwrap();
+            assert_eq!(read(&whole), Ok(2));
+        },
+    );
+}
+
+#[test]
+fn the_last_handles_against_each_other() {
+    check(
+        THREADS,
+        |_| {},
+        |client| {
+            let x = client.device(0).unwrap().upload(&[1], [1]).unwrap();
+            let (ready, called) = (x.ready(), Arc::new(Flag::default()));
+            let raise = called.clone();
+            ready.on_ready(move |result| {
+                assert_eq!(result, Ok(()));
+                drop(x);
+                raise.unpark();
+            });
+            drop(ready);
+            called.park(None);
+        },
+    );
+}
