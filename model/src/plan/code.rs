@@ -106,3 +106,81 @@ impl Code {
         KernelId(index as u64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+    use crate::ElementType::{I4, I64, U16};
+    use crate::program::Param;
+
+    /// The module's text with a gated copy of each kernel that shifts every integer and pointer, and
+    /// the kernels for which none could be made.
+    fn shift_everything(text: &[u8]) -> (String, Vec<String>) {
+        let (module, mut code, mut refused) = (Module::from_ptx(text).unwrap(), Code::default(), Vec::new());
+        for entry in module.entries() {
+            let kernel = module.kernel(&entry.name, vec![Param::Scalar; entry.parameters.len()]).unwrap();
+            let integers =
+                entry.parameters.iter().filter(|it| it.kind == crate::program::kernel::Kind::Integer);
+            let shift = |(it, element_type): (&Declared, _)| Shift {
+                offset: it.offset,
+                width: it.size as u8,
+                element_type,
+            };
+            let shifts = integers.zip([I64, U16, I4].into_iter().cycle()).map(shift).collect();
+            if code.variant(&kernel, shifts, true, 4096).is_none() {
+                refused.push(entry.name.to_string());
+            }
+        }
+        (code.modules.remove(0).extended.unwrap_or_default(), refused)
+    }
+
+    #[test]
+    fn only_loads_that_are_understood_are_rewritten() {
+        let refuses = |body: &str| {
+            let text = format!(".version 8.0 .entry k(.param .u64 p) {{ {body}\n}}");
+            !shift_everything(text.as_bytes()).1.is_empty()
+        };
+        for body in [
+            "ld.param.u64 %a, [p];",
+            "L: ld.param::entry.b64 %a,[p+0]; // p",
+            "ld.param.s32 %a, [p];",
+            "ret;",
+        ] {
+            assert!(!refuses(body), "{body}");
+        }
+        for body in [
+            "mov.b64 %a, p;",
+            "@!%q ld.param.u64 %a, [p];",
+            "ld.param.u32 %a, [p+4];",
+            "ld.param.v2.u32 {%a, %b}, [p];",
+            "ld.param.u8 %a, [p];",
+            "ld.param.f64 %a, [p];",
+            ".global .u32 calls;",
+        ] {
+            assert!(refuses(body), "{body}");
+        }
+    }
+
+    /// `GREENROOM_PTX_FILES` may list more files to check, as `PATH` lists folders.
+    #[test]
+    #[ignore = "needs ptxas"]
+    fn rewritten_modules_assemble() {
+        let listed = std::env::var_os("GREENROOM_PTX_FILES");
+        let files = listed.iter().flat_map(std::env::split_paths).map(|path| std::fs::read(path).unwrap());
+        for text in [include_bytes!("builtin.ptx").to_vec()].into_iter().chain(files) {
+            let (rewritten, refused) = shift_everything(&text);
+            println!("{} kernels were rewritten, and not {refused:?}", rewritten.matches("__gated").count());
+            let mut ptxas = Command::new("ptxas");
+            let mut ptxas = ptxas
+                .args(["-arch=sm_90", "-O0", "-o", "/dev/null", "-"])
+                .stdin(Stdio::piped())
+                .spawn()
+                .unwrap();
+            ptxas.stdin.take().unwrap().write_all(rewritten.as_bytes()).unwrap();
+            assert!(ptxas.wait().unwrap().success());
+        }
+    }
+}

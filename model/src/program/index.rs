@@ -75,6 +75,8 @@ macro_rules! operators {
         operators!(@one Add add $term, i64, |index, number| Index::from(index).scaled(1, number.into()));
         operators!(@one Sub sub $term, i64, |index, number| Index::from(index).scaled(1, -i128::from(number)));
         operators!(@one Mul mul $term, i64, |index, number| Index::from(index).scaled(number.into(), 0));
+        operators!(@one Add add i64, $term, |number, index| index + number);
+        operators!(@one Mul mul i64, $term, |number, index| index * number);
         operators!(@one Sub sub i64, $term, |number, index| Index::from(index).scaled(-1, number.into()));
     )+};
     (@one $trait:ident $method:ident $left:ty, $right:ty, |$a:ident, $b:ident| $result:expr) => {

@@ -61,3 +61,24 @@ fn a_kernel_is_checked_against_its_signature() {
     assert_eq!(refusal("add", &[In]), "the kernel add takes 3 arguments, not 1");
     assert!(refusal("add", &[In, In, In]).contains("argument 2 of the kernel add is a 32-bit integer"));
 }
+
+#[test]
+fn a_cubin_has_the_signatures_of_its_ptx() {
+    // `PTX`, as `ptxas -arch=sm_90` assembles it.
+    let image = include_bytes!("../data/kernels.cubin");
+    let module = Module::from_cubin(image).unwrap();
+    assert!(
+        module
+            .kernel("add", [In, In, In])
+            .unwrap_err()
+            .message()
+            .contains("argument 2 of the kernel add is a 4-byte")
+    );
+    let job = module.kernel("job", [ByValue, In, Scalar]).unwrap();
+    let mut p = Program::builder("cubin");
+    // SAFETY: the kernel does nothing.
+    unsafe { p.launch(&job, Grid::new(1, 1), (Struct::new().bytes([0; 24]), None, 1f32)) };
+    let refusal = p.build().unwrap().lowering(&Default::default()).unwrap_err();
+    assert!(refusal.message().contains("cannot run a cubin"), "{refusal}");
+    assert!((0..image.len()).all(|len| Module::from_cubin(&image[..len]).is_err()));
+}

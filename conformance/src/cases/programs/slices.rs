@@ -37,6 +37,13 @@ fn s1_writes_land_in_the_window_and_nowhere_else(rig: &Rig) -> Result<()> {
             p.output(x);
             Ok(())
         })?;
+        let decisions = program.lowering(rig.device.description())?.decisions;
+        let rewritten = matches!(way, Way::Kernel | Way::Struct);
+        assert_eq!(
+            decisions[1].strategy,
+            if rewritten { Strategy::OffsetInKernel } else { Strategy::ThroughScratch }
+        );
+
         let row = |at: usize| {
             let mut memory: Vec<_> = (10..19).chain(1..4).collect();
             let given = vec![array(&memory[..9]), array(&[at as i32])];

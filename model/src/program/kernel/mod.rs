@@ -107,7 +107,11 @@ impl Module {
 
     /// The names of the kernels, in the order of the code.
     pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
-        self.0.entries.iter().map(|entry| &*entry.name)
+        self.entries().iter().map(|entry| &*entry.name)
+    }
+
+    pub(crate) fn entries(&self) -> &[Entry] {
+        &self.0.entries
     }
 
     /// The kernel called `name`, with what it does with each of its parameters.
