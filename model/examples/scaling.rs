@@ -1,13 +1,17 @@
 //! Times building and lowering programs of 10,000 and 100,000 steps, in shapes that could be quadratic.
 
+use std::env;
+use std::process::Command;
+
 use greenroom_model::Param::{In, InOut};
 use greenroom_model::backend::DeviceDescription;
-use greenroom_model::{Array, Builder, Grid, Module, Program, Result, Shape};
+use greenroom_model::{Array, Builder, Grid, Module, Program, Shape};
 
 const PTX: &str =
     ".version 7.0 .target sm_70 .address_size 64 .entry step(.param .u64 to, .param .u64 from) { ret; }";
 const ROUNDS: usize = 5;
 
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Launch<'a> = &'a dyn Fn(&mut Builder, Array, Array);
 type Pattern = fn(&mut Builder, usize, Launch<'_>);
 
@@ -64,19 +68,39 @@ fn milliseconds() -> f64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64() * 1e3
 }
 
-fn main() -> Result<()> {
+fn time(pattern: usize, steps: usize) -> Result<f64> {
     let kernel = Module::from_ptx(PTX)?.kernel("step", [InOut, In])?;
     // SAFETY: the kernel does nothing.
     let launch: Launch<'_> = &|p, to, from| unsafe { p.launch(&kernel, Grid::new(1, 1), (to, from)) };
-    for (name, pattern) in PATTERNS {
-        let mut best = [f64::INFINITY; 2];
-        for (size, steps) in [(0, 10_000), (1, 100_000)].repeat(ROUNDS) {
-            let (start, mut p) = (milliseconds(), Program::builder(name));
-            pattern(&mut p, steps, launch);
-            p.build()?.lowering(&DeviceDescription::default())?;
-            best[size] = best[size].min(milliseconds() - start);
-        }
-        println!("{name:36} {:6.1} ms {:6.1} ms  ratio {:.1}", best[0], best[1], best[1] / best[0]);
+    let (start, mut p) = (milliseconds(), Program::builder("scaling"));
+    PATTERNS[pattern].1(&mut p, steps, launch);
+    p.build()?.lowering(&DeviceDescription::default())?;
+    Ok(milliseconds() - start)
+}
+
+/// As a program that loads once meets it: with no memory mapped or cached yet.
+fn time_in_new_process(pattern: usize, steps: usize) -> Result<f64> {
+    let output = Command::new(env::current_exe()?).args([pattern.to_string(), steps.to_string()]).output()?;
+    Ok(String::from_utf8(output.stdout)?.trim().parse()?)
+}
+
+fn summary(measure: impl Fn(usize) -> Result<f64>) -> Result<String> {
+    let mut times = [Vec::new(), Vec::new()];
+    for (size, steps) in [(0, 10_000), (1, 100_000)].repeat(ROUNDS) {
+        times[size].push(measure(steps)?);
+    }
+    let [small, large] = times.map(|mut times| *times.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
+    Ok(format!("{small:5.1} ms, {large:5.1} ms, ratio {:4.1}", large / small))
+}
+
+fn main() -> Result<()> {
+    if let [pattern, steps] = &env::args().skip(1).collect::<Vec<_>>()[..] {
+        println!("{}", time(pattern.parse()?, steps.parse()?)?);
+        return Ok(());
+    }
+    for (pattern, (name, _)) in PATTERNS.iter().enumerate() {
+        let first = summary(|steps| time_in_new_process(pattern, steps))?;
+        println!("{name:34} first: {first}   repeated: {}", summary(|steps| time(pattern, steps))?);
     }
     Ok(())
 }

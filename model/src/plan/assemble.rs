@@ -30,8 +30,12 @@ impl Assembler<'_> {
     /// `nested` is whether the items may run more than once, or after another arm's.
     pub fn stages(&mut self, items: Vec<Item>, nested: bool) -> Vec<Stage> {
         let mut stages = Vec::new();
+        let items = self.without_idle_marks(items, nested);
+        if !items.iter().any(|item| item.needs_host) {
+            return self.section(items, self.graphs).into_iter().collect();
+        }
         let (mut run, mut is_graph) = (Vec::new(), false);
-        for item in self.without_idle_marks(items, nested) {
+        for item in items {
             let steers = item.needs_host && matches!(item.work, Work::While(_) | Work::Branch(_));
             let in_graph = self.graphs && !item.needs_host;
             if steers || in_graph != is_graph {
@@ -143,6 +147,6 @@ impl Assembler<'_> {
 
     fn patch(&self, node: u32, field: Field, number: Number) -> Patch {
         let (slot, constant) = self.resolve(&number);
-        Patch { node, field, slot, constant, terms: number.host.into() }
+        Patch { node, field, slot: slot.map(|slot| slot as u32), constant, terms: number.host }
     }
 }

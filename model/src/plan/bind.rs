@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use thin_vec::ThinVec;
+
 use super::number::HostTerm;
 use super::{Plan, Section};
 use crate::backend::{Action, Node};
@@ -13,9 +15,9 @@ pub(super) struct Patch {
     pub node: u32,
     pub field: Field,
     /// The value is the sum of these three.
-    pub slot: Option<usize>,
+    pub slot: Option<u32>,
     pub constant: u64,
-    pub terms: Box<[HostTerm]>,
+    pub terms: ThinVec<HostTerm>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,19 +39,19 @@ pub(super) enum Field {
 pub(super) struct Patches {
     all: Vec<Patch>,
     /// Pairs of a slot and a patch, sorted.
-    by_slot: Vec<(usize, usize)>,
+    by_slot: Vec<(u32, u32)>,
     /// Where each slot's pairs end.
     slot_ends: Vec<usize>,
 }
 
 impl Patches {
     pub fn new(all: Vec<Patch>) -> Self {
-        let mut by_slot = Vec::new();
-        for (index, patch) in all.iter().enumerate() {
-            let slots = patch.slot.into_iter().chain(patch.terms.iter().map(|term| term.slot));
+        let mut by_slot = Vec::with_capacity(all.len());
+        for (index, patch) in (0..).zip(&all) {
+            let slots = patch.slot.into_iter().chain(patch.terms.iter().map(|term| term.slot as u32));
             by_slot.extend(slots.map(|slot| (slot, index)));
         }
-        by_slot.sort_by_key(|&(slot, _)| slot);
+        by_slot.sort_unstable();
         let ends = by_slot.chunk_by(|a, b| a.0 == b.0).scan(0, |end, pairs| {
             *end += pairs.len();
             Some(*end)
@@ -61,7 +63,7 @@ impl Patches {
 impl Patch {
     /// Whether the node changed.
     fn apply(&self, nodes: &mut [Node], slots: &[u64]) -> bool {
-        let mut value = self.slot.map_or(0, |slot| slots[slot]).wrapping_add(self.constant);
+        let mut value = self.slot.map_or(0, |slot| slots[slot as usize]).wrapping_add(self.constant);
         for term in &self.terms {
             value = value.wrapping_add(term.ramp.at(extend(term.element_type, slots[term.slot])));
         }
@@ -104,11 +106,11 @@ impl Section {
         let mut start = 0;
         for &end in &self.patches.slot_ends {
             let pairs = &self.patches.by_slot[std::mem::replace(&mut start, end)..end];
-            let slot = pairs[0].0;
+            let slot = pairs[0].0 as usize;
             if previous.is_some_and(|previous| previous[slot] == slots[slot]) {
                 continue;
             }
-            for patch in pairs.iter().map(|&(_, patch)| &self.patches.all[patch]) {
+            for patch in pairs.iter().map(|&(_, patch)| &self.patches.all[patch as usize]) {
                 if patch.apply(nodes, slots) && changed.last() != Some(&patch.node) {
                     changed.push(patch.node);
                 }

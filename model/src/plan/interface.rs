@@ -44,13 +44,16 @@ impl Interface {
     }
 
     fn add_parameters(&mut self, program: &Definition) {
-        let written = program.written_in(&program.body);
+        let mut written = vec![false; program.arrays.len()];
+        for step in program.body.walk() {
+            step.op.own_uses(|array, access| written[program.root(array).index] |= access.writes());
+        }
         for (slot, &parameter) in program.parameters.iter().enumerate() {
             match parameter {
                 program::Parameter::Buffer(array) => {
                     let (name, shape) =
                         (program.arrays[array.index].name.clone(), program.arrays[array.index].shape.clone());
-                    let written = written.contains(&array);
+                    let written = written[array.index];
                     self.arrays[array.index] = Location::of(Base::Slot(slot), shape.byte_size());
                     self.parameters.push(Parameter::Buffer(BufferParameter {
                         name,

@@ -3,16 +3,18 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use thin_vec::ThinVec;
+
 use crate::backend::Access;
 use crate::{ElementType, ForeignMemory};
 
-/// A sum, modulo 2^64.
+/// A sum, modulo 2^64. Most have no terms, and a large program has millions, so it is kept small.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Number {
     pub base: Option<Base>,
     pub constant: u64,
-    pub host: Vec<HostTerm>,
-    pub device: Vec<DeviceTerm>,
+    pub host: ThinVec<HostTerm>,
+    pub device: ThinVec<DeviceTerm>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +102,9 @@ impl Number {
 
     pub fn add(&mut self, offset: Self) {
         self.constant = self.constant.wrapping_add(offset.constant);
+        self.host.reserve_exact(offset.host.len());
         self.host.extend(offset.host);
+        self.device.reserve_exact(offset.device.len());
         self.device.extend(offset.device);
     }
 
@@ -140,7 +144,8 @@ impl Location {
 
     /// All that a floating location can cover, as one that does not float.
     pub fn anchored(mut self) -> Self {
-        self.len += self.start.device.drain(..).map(|term| term.ramp.reach()).sum::<usize>();
+        self.len +=
+            std::mem::take(&mut self.start.device).iter().map(|term| term.ramp.reach()).sum::<usize>();
         self
     }
 

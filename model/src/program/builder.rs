@@ -47,7 +47,8 @@ pub struct Builder {
     /// Its `body` is the innermost open one.
     definition: Definition,
     depth: usize,
-    returned: HashSet<Array>,
+    /// The inputs that are outputs too.
+    aliased: HashSet<Array>,
     /// Fill the outputs that cannot be the very array that was asked for.
     final_copies: Vec<Step>,
     error: Option<Error>,
@@ -70,9 +71,9 @@ impl Builder {
     }
 
     pub(super) fn resume(mut definition: Definition) -> Self {
-        let returned = definition.outputs.iter().map(|output| output.array).collect();
+        let aliased = definition.outputs.iter().map(|output| output.array).collect();
         definition.body.steps.clear();
-        Self { definition, depth: 0, returned, final_copies: Vec::new(), error: None }
+        Self { definition, depth: 0, aliased, final_copies: Vec::new(), error: None }
     }
 
     /// Declares the next argument: a buffer. If a step writes it and the caller does not donate
@@ -139,7 +140,7 @@ impl Builder {
     #[track_caller]
     pub fn new_output(&mut self, shape: impl IntoShape) -> Array {
         let array = self.declare(shape.into_shape(), Storage::Output);
-        self.output(array);
+        self.definition.outputs.push(Output { array, must_alias: false });
         array
     }
 
@@ -152,14 +153,13 @@ impl Builder {
         let Some(info) = self.check(self.definition.array(array).cloned()) else { return };
         match info.storage {
             Storage::Temporary => self.definition.arrays[array.index].storage = Storage::Output,
-            Storage::Input | Storage::Output if !self.returned.contains(&array) => {}
+            Storage::Input if self.aliased.insert(array) => {}
             _ => {
                 let from = array;
                 array = self.declare(Ok(info.shape), Storage::Output);
                 self.final_copies.push(located(Op::Copy { from, to: array }));
             }
         }
-        self.returned.insert(array);
         self.definition.outputs.push(Output { array, must_alias: false });
     }
 
@@ -167,7 +167,7 @@ impl Builder {
     /// is refused instead of paying for a copy.
     #[track_caller]
     pub fn output_must_alias(&mut self, input: Array) {
-        self.returned.insert(input);
+        self.aliased.insert(input);
         self.definition.outputs.push(Output { array: input, must_alias: true });
     }
 

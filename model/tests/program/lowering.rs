@@ -117,3 +117,13 @@ fn steps_on_nothing_lower_to_nothing() {
     });
     assert_eq!((lowering.graphs, lowering.commands, lowering.temporary_bytes), (0, 0, 0));
 }
+
+#[test]
+fn decisions_name_their_steps_whichever_arms_are_lowered() {
+    let lowering = lower(|p| {
+        let x = p.input("i32[4]");
+        p.repeat(2, |p, i| p.branch(2 - i, 3, |p, arm| p.sliced(x.row(arm), |p, item| p.fill(item, 0))));
+        p.sliced(x.row(0), |_, _| {});
+    });
+    assert_eq!(lowering.decisions.iter().map(|decision| decision.step).collect::<Vec<_>>(), [0, 1, 4, 6, 8]);
+}

@@ -191,13 +191,19 @@ impl<'a> Lowerer<'a> {
 
     pub(super) fn branch(&mut self, index: &Index, arms: &'a [Body]) -> Result<()> {
         let last = arms.len() - 1;
+        let firsts = arms.iter().scan(self.number() + 1, |next, arm| {
+            let after = arm.steps.iter().fold(*next, |number, _| self.successors[number]);
+            Some(std::mem::replace(next, after))
+        });
+        let firsts: Vec<_> = firsts.collect();
+        let mut write_arm = |lowerer: &mut Self, arm: usize| lowerer.body_from(&arms[arm], firsts[arm]);
         // From -1, which stands for every negative index, to the last arm.
         let mut choice =
             self.clamped(&(*index + 1), if last == 0 { 0 } else { arms.len() as u64 }, 1, false)?;
         choice.constant = choice.constant.wrapping_sub(1);
         if let Some(arm) = choice.as_constant() {
             self.decide(Strategy::ChosenAtLoad);
-            return self.body(&arms[arm.min(last as u64) as usize]);
+            return write_arm(self, arm.min(last as u64) as usize);
         }
         let cell = match &choice.device[..] {
             [term]
@@ -209,7 +215,7 @@ impl<'a> Lowerer<'a> {
             }
             _ => self.store_index(choice)?,
         };
-        self.switch(cell, arms.len(), &mut |lowerer, arm| lowerer.body(&arms[arm]))
+        self.switch(cell, arms.len(), &mut write_arm)
     }
 
     pub(super) fn store_index(&mut self, index: Number) -> Result<Location> {

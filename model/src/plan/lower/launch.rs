@@ -188,7 +188,7 @@ impl Lowerer<'_> {
                     term.at.clone().used(Access::Read, layout.kernel.params().len() + term_reads.len()),
                 );
             }
-            set(offset, width, Number { device: Vec::new(), host: number.host.clone(), ..*number });
+            set(offset, width, Number { device: Default::default(), host: number.host.clone(), ..*number });
         }
         if let (Some(gate), Some(&at)) = (&self.gate, term_offsets.next()) {
             set(at, 8, gate.start.clone());
@@ -198,6 +198,8 @@ impl Lowerer<'_> {
             std::mem::take(&mut operands.uses).into_iter().map(|used| Use { at: used.at.anchored(), ..used });
         let mut uses: Vec<_> = anchored.collect();
         uses.append(&mut term_reads);
+        uses.shrink_to_fit();
+        fields.shrink_to_fit();
         self.command(Action::Launch(launch), fields, uses, &layout.kernel.entry().name);
         Ok(true)
     }

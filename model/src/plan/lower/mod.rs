@@ -8,6 +8,8 @@ mod opaque;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use thin_vec::ThinVec;
+
 use super::Target;
 use super::bind::{Field, ScalarRule};
 use super::code::Code;
@@ -36,13 +38,16 @@ pub(super) struct Lowerer<'a> {
     counters: Vec<CounterValue>,
     /// A byte that launches read first, and do nothing if it is zero. One that cannot takes it away.
     gate: Option<Location>,
-    /// The step that is being lowered.
-    step: Option<&'a Step>,
+    /// The step that is being lowered, with its number.
+    step: Option<(usize, &'a Step)>,
+    /// For each step, the number of the first one after it that is not inside it.
+    successors: Vec<usize>,
     /// The names of the sequences around it.
     path: String,
     /// How many steps have been lowered, counting each unrolled copy.
     visited: usize,
-    decisions: HashMap<*const Step, Vec<Strategy>>,
+    /// By step.
+    decisions: Vec<ThinVec<Strategy>>,
 }
 
 /// `offset`, plus what lies in device memory if the loop is not wholly unrolled.
@@ -61,6 +66,8 @@ impl<'a> Lowerer<'a> {
         scalar_slots: &'a [usize],
         scalar_rules: &'a mut [Option<ScalarRule>],
     ) -> Self {
+        let mut successors = Vec::new();
+        list_successors(&program.body, &mut successors);
         Self {
             program,
             target,
@@ -76,30 +83,32 @@ impl<'a> Lowerer<'a> {
             step: None,
             path: String::new(),
             visited: 0,
-            decisions: HashMap::new(),
+            decisions: vec![ThinVec::new(); successors.len()],
+            successors,
         }
     }
 
     /// Lowers the whole program, and says how.
     pub fn run(&mut self) -> Result<Vec<Decision>> {
-        let steps = || self.program.body.walk().enumerate();
-        let is_current =
-            |lowerer: &Self, step| lowerer.step.is_some_and(|current| std::ptr::eq(current, step));
-        if let Err(error) = self.body(&self.program.body) {
-            let culprit = steps().find(|&(_, step)| is_current(self, step));
-            return Err(culprit
+        if let Err(error) = self.body_from(&self.program.body, 0) {
+            return Err(self
+                .step
                 .into_iter()
                 .fold(error, |error, (number, step)| in_step(error, number, step)));
         }
-        let mut decisions = Vec::new();
-        for (number, step) in steps() {
-            let strategies = self.decisions.get(&std::ptr::from_ref(step)).into_iter().flatten();
-            decisions.extend(strategies.map(|&strategy| Decision { step: number, strategy }));
-        }
-        Ok(decisions)
+        let by_step = self.decisions.iter().enumerate();
+        Ok(by_step
+            .flat_map(|(step, all)| all.iter().map(move |&strategy| Decision { step, strategy }))
+            .collect())
     }
 
+    /// Lowers the only body of the present step.
     fn body(&mut self, body: &'a Body) -> Result<()> {
+        self.body_from(body, self.number() + 1)
+    }
+
+    /// Lowers a body whose first step has this number.
+    fn body_from(&mut self, body: &'a Body, mut number: usize) -> Result<()> {
         for &array in &body.temporaries {
             let checks = self.target.device.capabilities.checks;
             let label = checks.then(|| format!("start of {}", self.program.describe(array)).into());
@@ -107,7 +116,8 @@ impl<'a> Lowerer<'a> {
         }
         let outer = self.step;
         for step in &body.steps {
-            self.step = Some(step);
+            self.step = Some((number, step));
+            number = self.successors[number];
             self.visited += 1;
             self.op(&step.op)?;
             let most = Program::MAX_COMMANDS;
@@ -250,16 +260,30 @@ impl<'a> Lowerer<'a> {
             work,
             uses,
             label,
-            location: self.step.and_then(|step| step.location),
+            location: self.step.and_then(|(_, step)| step.location),
             needs_host,
         });
     }
 
+    fn number(&self) -> usize {
+        self.step.map_or(0, |(number, _)| number)
+    }
+
     fn decide(&mut self, strategy: Strategy) {
-        let known = self.decisions.entry(self.step.map_or(std::ptr::null(), std::ptr::from_ref)).or_default();
+        let number = self.number();
+        let known = &mut self.decisions[number];
         if !known.contains(&strategy) {
             known.push(strategy);
         }
+    }
+}
+
+fn list_successors(body: &Body, successors: &mut Vec<usize>) {
+    for step in &body.steps {
+        let number = successors.len();
+        successors.push(0);
+        step.op.bodies().iter().for_each(|body| list_successors(body, successors));
+        successors[number] = successors.len();
     }
 }
 

@@ -126,8 +126,10 @@ impl Lowerer<'_> {
 
         self.decide(Strategy::Enumerated);
         let ramp = Ramp { start: -first, stride: 1, max: count as u64 - 1, scale: 1 };
-        let cell = self
-            .store_index(Number { device: vec![DeviceTerm { ramp, ..term.clone() }], ..Number::default() })?;
+        let cell = self.store_index(Number {
+            device: [DeviceTerm { ramp, ..term.clone() }].into(),
+            ..Number::default()
+        })?;
         self.switch(cell, count as usize, &mut |lowerer, arm| {
             let mut operands = operands.clone();
             for number in operands.numbers() {

@@ -112,17 +112,19 @@ fn interface(definition: &Definition) -> Result<()> {
         "an input is missing from the parameters"
     );
 
-    let (mut returned, mut new) = (HashSet::new(), 0);
+    let (mut returned, mut new) = (vec![false; definition.arrays.len()], 0);
     for (position, output) in definition.outputs.iter().enumerate() {
         let storage = &definition.array(output.array)?.storage;
-        let array = definition.describe(output.array);
-        ensure!(returned.insert(output.array), "output {position}: {array} is already an output");
+        let array = || definition.describe(output.array);
+        let repeated = std::mem::replace(&mut returned[output.array.index], true);
+        ensure!(!repeated, "output {position}: {} is already an output", array());
         match storage {
             Storage::Input => {}
             Storage::Output if !output.must_alias => new += 1,
             _ => {
                 return Err(Error::invalid(format!(
-                    "output {position} cannot alias {array}: it is no input"
+                    "output {position} cannot alias {}: it is no input",
+                    array()
                 )));
             }
         }
