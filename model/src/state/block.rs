@@ -94,8 +94,10 @@ impl<J: Send + 'static> Core<J> {
     }
 
     pub(super) fn order_after_reads(&mut self, op: OpId, block: BlockId) {
-        let marks = self.blocks[block.index()].marks.clone();
+        // A copy would allocate for memory that has been on three queues.
+        let marks = std::mem::take(&mut self.blocks[block.index()].marks);
         self.order_after_marks(op, &marks);
+        self.blocks[block.index()].marks = marks;
         for index in 0..self.blocks[block.index()].parked_reads.len() {
             self.order_after(op, self.blocks[block.index()].parked_reads[index]);
         }
