@@ -22,6 +22,8 @@
 //! ```
 
 mod config;
+#[cfg(feature = "dlpack")]
+pub mod dlpack;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub mod io;
 

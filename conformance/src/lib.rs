@@ -1,6 +1,6 @@
 //! One suite of behaviour rules for every greenroom backend.
 //!
-//! Each [`Case`] is written once, is named after its rule in `docs/behaviour.md`, and runs on any
+//! Each [`Case`] is written once, is named after the rule or scenario that it checks, and runs on any
 //! [`Target`]. `cargo test` runs them on the simulator under many seeds; the
 //! `greenroom-conformance` binary runs them on any backend.
 

@@ -4,6 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use greenroom::backend::{Access, BackendDevice, Command, ForeignStream, Heap, Origin, QueueId, Region};
+use greenroom::dlpack::Tensor;
 use greenroom::{Buffer, ForeignMemory, MemoryKind, Result};
 
 use crate::harness::{Rig, Signal, injected, is_pending, quiet_panic};
@@ -17,6 +18,7 @@ cases![
     b19_a_reference_never_blocks,
     b19_a_foreign_stream_is_ordered_both_ways,
     b20_a_reference_outlives_delete,
+    b20_dlpack_shares_memory_both_ways,
     b21_release_waits_for_all_uses,
     b22_release_need_not_wait,
     x10_a_reference_forbids_donation,
@@ -190,6 +192,35 @@ fn b20_a_reference_outlives_delete(rig: &Rig) -> Result<()> {
         assert_eq!((second.read_bytes(0, 3).wait()?, space.stats()?.bytes_in_use), (vec![1, 2, 3], 512));
         drop(second);
         assert_eq!(space.stats()?.bytes_in_use, 256);
+    }
+    Ok(())
+}
+
+fn b20_dlpack_shares_memory_both_ways(rig: &Rig) -> Result<()> {
+    let (len, library) = (words(rig), Library::new(rig, 1)?);
+    let increment = rig.increment(len)?;
+    let [ours] = increment.execute(&rig.ints(&vec![0; len])?)?;
+    let region = Region { address: ours.external_reference()?.address()?, len: 4 * len };
+    // SAFETY: the library outlives every use below.
+    let pointer = unsafe { Tensor::for_stream(&ours, library.stream) }?.into_raw();
+    assert_error!(increment.execute::<1>(ours.donate()), InvalidArgument, "external reference");
+    (1..=50).try_for_each(|value| library.submit(&Command::fill(region, value, 4)))?;
+
+    let other = rig.client.device(1)?;
+    // SAFETY: the pointer is handed over once, and the library's writes are all on its stream.
+    let theirs = unsafe {
+        let tensor = Tensor::from_raw(pointer)?;
+        if other.description().ordinal != rig.device.description().ordinal {
+            assert_error!(tensor.to_buffer(&other, None), InvalidArgument, "DLPack device");
+        }
+        tensor.to_buffer(&rig.device, Some(library.stream))?
+    };
+    drop(ours);
+    assert!(theirs.external_reference()?.address()? == region.address && is_all(&theirs, 50)?);
+    drop(theirs);
+    // The deleter runs on the callback thread, and needs the stream.
+    while rig.device.memory_stats()?.bytes_in_use > 0 {
+        std::thread::yield_now();
     }
     Ok(())
 }
