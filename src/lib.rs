@@ -31,3 +31,7 @@ pub use config::{Config, Platform, client};
 pub use greenroom_cuda as cuda;
 pub use greenroom_model::*;
 pub use greenroom_sim as sim;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -8,6 +8,7 @@
 mod harness;
 mod cases;
 mod kernels;
+pub mod layouts;
 pub mod script;
 
 pub use cases::all as cases;

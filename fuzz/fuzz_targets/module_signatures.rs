@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use greenroom_model::backend::{DeviceDescription, Image};
-use greenroom_model::{Grid, Module, Param, Program};
+use greenroom::backend::{DeviceDescription, Image};
+use greenroom::{Grid, Module, Param, Program};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Ok(module) = Module::from_cubin(data).or_else(|_| Module::from_ptx(data)) else { return };

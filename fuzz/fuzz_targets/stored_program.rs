@@ -3,8 +3,8 @@
 
 #![no_main]
 
-use greenroom_model::Program;
-use greenroom_model::backend::DeviceDescription;
+use greenroom::Program;
+use greenroom::backend::DeviceDescription;
 
 fn sealed(message: &[u8]) -> Vec<u8> {
     let mut file = b"\x0a\x11greenroom program\x10\x01\x1a".to_vec();

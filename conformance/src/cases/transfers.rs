@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use greenroom::backend::faults::{Fault, When};
 use greenroom::{Buffer, Element, ElementType, MemoryKind, MemorySpace, Result, Shape, Upload, bf16, f16};
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use crate::harness::{Rig, Signal, injected, is_pending, quiet_panic};
 use crate::kernels::{read, vector};
@@ -22,6 +24,7 @@ cases![
     t6_strides_may_be_negative_or_zero,
     t6_bad_strides_are_refused,
     t7_layouts_convert_across_chunks: once,
+    t7_random_layouts_and_strides_agree_with_a_reference,
     t7_any_nonzero_byte_is_true,
     t8_a_wrong_destination_is_an_error,
     t9_a_lazy_destination_may_come_later,
@@ -285,6 +288,16 @@ fn t7_layouts_convert_across_chunks(rig: &Rig) -> Result<()> {
             assert_eq!(value, data[index % rows * columns + index / rows]);
         }
         assert!(buffer.to_vec::<u8>().wait()? == data);
+    }
+    Ok(())
+}
+
+fn t7_random_layouts_and_strides_agree_with_a_reference(rig: &Rig) -> Result<()> {
+    let (spaces, mut random) = (rig.device.memory_spaces(), ChaCha8Rng::seed_from_u64(rig.seed));
+    for space in spaces.iter().cycle().take(150) {
+        let mut choices = [0; 32];
+        random.fill_bytes(&mut choices);
+        crate::layouts::check(space, &choices);
     }
     Ok(())
 }
