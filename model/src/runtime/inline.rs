@@ -43,6 +43,11 @@ impl Runtime {
         self.tasks.is_busy() || self.has_device_work() || self.tasks.is_busy()
     }
 
+    /// Whether another thread is in the middle of a task or a backend call.
+    pub(super) fn is_in_other_hands(&self) -> bool {
+        self.tasks.is_running() || self.devices.iter().any(|device| device.core.lock().is_issuing())
+    }
+
     pub(super) fn is_driven_here(&self) -> bool {
         DRIVEN.try_with(|driven| driven.borrow().contains(&std::ptr::from_ref(self))).unwrap_or(false)
     }

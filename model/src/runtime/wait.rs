@@ -117,7 +117,8 @@ impl OpRef {
             if parked && !advanced && !worth_polling() {
                 self.sleep(deadline);
             } else {
-                backoff.after_turn(advanced, deadline);
+                // Virtual time hurries towards a deadline, and must not while real work is going on.
+                backoff.after_turn(advanced, deadline.filter(|_| !(inline && runtime.is_in_other_hands())));
             }
         }
     }

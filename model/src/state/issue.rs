@@ -44,6 +44,10 @@ pub(crate) struct Bound {
 }
 
 impl<J: Send + 'static> Core<J> {
+    pub fn is_issuing(&self) -> bool {
+        self.issuing
+    }
+
     pub fn can_step(&self) -> bool {
         let has_work = || !self.outbox.is_empty() || self.queues.iter().any(|queue| queue.owes_signal());
         !self.issuing
