@@ -1,0 +1,160 @@
+//! What a steady loop of executions costs the host, counted in heap allocations.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use greenroom_model::backend::*;
+use greenroom_model::host::{Host, OsHost};
+use greenroom_model::{Buffer, Client, ClientOptions, Executable, Program, Result};
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// A device whose work takes no time and computes nothing, so that only the model is counted.
+struct Instant {
+    description: DeviceDescription,
+    next_address: AtomicU64,
+    signalled: AtomicU64,
+}
+
+struct OneDevice(Arc<Instant>);
+
+impl Backend for OneDevice {
+    fn platform_name(&self) -> &str {
+        "instant"
+    }
+
+    fn platform_version(&self) -> String {
+        String::new()
+    }
+
+    fn host(&self) -> Arc<dyn Host> {
+        Arc::new(OsHost::default())
+    }
+
+    fn devices(&self) -> Vec<Arc<dyn BackendDevice>> {
+        vec![self.0.clone()]
+    }
+}
+
+macro_rules! succeed {
+    ($($($word:ident)+ ($($argument:ty),*) -> $output:ty;)+) => {$(
+        $($word)+(&self, $(_: $argument),*) -> $output {
+            Ok(Default::default())
+        }
+    )+};
+}
+
+// SAFETY: it hands out no pinned memory.
+unsafe impl BackendDevice for Instant {
+    fn description(&self) -> &DeviceDescription {
+        &self.description
+    }
+
+    fn allocate(&self, heap: Heap, bytes: usize) -> Result<u64> {
+        assert_eq!(heap, Heap::Device);
+        Ok(self.next_address.fetch_add(bytes as u64, Relaxed))
+    }
+
+    fn signal(&self, _: QueueId, value: u64) -> Result<()> {
+        self.signalled.store(value, Relaxed);
+        Ok(())
+    }
+
+    fn completed(&self, _: QueueId) -> Result<u64> {
+        Ok(self.signalled.load(Relaxed))
+    }
+
+    fn update_graph(&self, _: GraphId, _: &[Node], _: &[u32]) -> Result<Update> {
+        Ok(Update::Applied)
+    }
+
+    succeed! {
+        fn load_module(Image<'_>) -> Result<ModuleId>;
+        fn load_kernel(ModuleId, &str, &Launch) -> Result<KernelId>;
+        fn prepare_matmul(&Matmul) -> Result<MatmulId>;
+        fn create_queue(&str, u8) -> Result<QueueId>;
+        fn wait(QueueId, QueueId, u64) -> Result<()>;
+        fn synchronize(QueueId) -> Result<()>;
+        fn build_graph(&[Node]) -> Result<GraphId>;
+        fn export_queue(QueueId) -> Result<ForeignStream>;
+        fn request_timestamp(QueueId) -> Result<TimestampId>;
+        fn take_timestamp(TimestampId) -> Result<Option<Duration>>;
+        unsafe fn submit(QueueId, &Command, Origin<'_>) -> Result<()>;
+        unsafe fn launch_graph(QueueId, GraphId, Origin<'_>) -> Result<()>;
+        unsafe fn wait_for_stream(QueueId, ForeignStream) -> Result<()>;
+        unsafe fn make_stream_wait(ForeignStream, QueueId, u64) -> Result<()>;
+    }
+
+    fn destroy_queue(&self, _: QueueId) {}
+    unsafe fn free(&self, _: Heap, _: u64) {}
+    unsafe fn unload_module(&self, _: ModuleId) {}
+    unsafe fn release_matmul(&self, _: MatmulId) {}
+    unsafe fn destroy_graph(&self, _: GraphId) {}
+}
+
+/// The allocations of 10,000 calls after a warm-up. The program takes `(x, scalar)` and gives one buffer.
+fn allocations_of(
+    in_place: bool,
+    call: impl Fn(&Executable, Buffer, i32) -> Result<Buffer>,
+) -> Result<usize> {
+    let mut description = DeviceDescription::default();
+    description.memory_bytes = 1 << 30;
+    let device = Instant { description, next_address: 256.into(), signalled: 0.into() };
+    let client = Client::new(Arc::new(OneDevice(Arc::new(device))), ClientOptions::default())?;
+
+    let mut p = Program::builder("step");
+    let (x, value, scratch) = (p.input("i32[8]"), p.scalar::<i32>(), p.temporary("i32[8]"));
+    let y = if in_place { x } else { p.temporary("i32[8]") };
+    p.fill(scratch, value);
+    p.copy(scratch, y);
+    p.output(y);
+    let step = client.load(p.build()?)?;
+
+    let x = client.device(0)?.memory().uninitialized(&"i32[8]".parse()?)?;
+    let run = |x, calls| (0..calls).try_fold(x, |x, value| call(&step, x, value));
+    let x = run(x, 1000)?;
+    let before = ALLOCATIONS.get();
+    let _x = run(x, 10_000)?;
+    Ok(ALLOCATIONS.get() - before)
+}
+
+#[test]
+fn a_chain_of_donations_allocates_nothing() {
+    assert_eq!(allocations_of(true, |step, x, value| step.execute((x.donate(), value)).map(|[y]| y)), Ok(0));
+}
+
+#[test]
+fn a_chain_of_new_outputs_allocates_nothing() {
+    assert_eq!(allocations_of(false, |step, x, value| step.execute((&x, value)).map(|[y]| y)), Ok(0));
+}
+
+#[test]
+fn waiting_for_each_call_allocates_nothing() {
+    let call = |step: &Executable, x: Buffer, value| {
+        let [y] = step.execute((x.donate(), value))?;
+        y.ready().wait().map(|()| y)
+    };
+    assert_eq!(allocations_of(true, call), Ok(0));
+}
