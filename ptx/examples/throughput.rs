@@ -1,13 +1,12 @@
 //! Prints the interpreter's speed on one core: `cargo run --release -p greenroom-ptx --example throughput`.
 
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/interpreter/harness.rs"]
-mod harness;
-#[path = "../tests/interpreter/workloads.rs"]
-mod workloads;
+#[path = "../tests/support/mod.rs"]
+mod support;
 
 use greenroom_ptx::Checks;
 use std::time::Instant;
+use support::workloads;
 
 /// The median of the values of 15 rounds.
 fn median(mut round: impl FnMut() -> f64) -> f64 {

@@ -18,11 +18,14 @@ pub const WORKSPACE_BYTES: usize = 256;
 /// The high word of the generic address of a 32-bit one.
 pub const WINDOW: u32 = 0x0a00;
 
+pub const DEVICE_START: u64 = 0x7000_0000_0000;
+
 const FUNCTIONS: u64 = 0x0800_0000_0000;
 const FUNCTION_STRIDE: u64 = 16;
 /// The high word of the first module variable. Each has one to itself.
 const VARIABLES: u32 = 0x1000;
 const VARIABLE_START: u64 = 1 << 30;
+const _: () = assert!((VARIABLES as u64 + 2 * limits::MODULE_VARIABLES as u64) << 32 <= DEVICE_START);
 
 const SLOT_BITS: u32 = 20;
 const SLOT_START: u32 = 1 << 18;

@@ -109,7 +109,7 @@ pub enum Region {
     Variable {
         /// Its state space, such as `shared`.
         space: &'static str,
-        /// Its name in the PTX.
+        /// Its name, without any C++ mangling.
         name: String,
     },
     /// Nothing is near the address.
@@ -124,32 +124,24 @@ impl Site {
 }
 
 impl SourceLine {
+    /// Without its folder a header cannot be told from the toolkit's, and counts as one of them.
     fn is_in_toolkit(&self) -> bool {
-        const HEADERS: [&str; 9] = [
-            "sm_",
-            "cuda_",
-            "device_",
-            "__clang_",
-            "math_functions",
-            "vector_functions",
-            "mma.h",
-            "cooperative_groups",
-            "__nv_",
-        ];
+        const PREFIXES: [&str; 7] =
+            ["sm_", "cuda_", "device_", "__clang_", "math_functions", "mma.h", "cooperative_groups"];
         const FOLDERS: [&str; 7] = [
-            "/include/crt/",
-            "/include/cuda/",
-            "/include/cccl/",
-            "/include/cub/",
-            "/cooperative_groups/",
-            "/triton/language/",
-            "/rustlib/",
+            "include/crt",
+            "include/cuda",
+            "include/cccl",
+            "include/cub",
+            "cooperative_groups",
+            "triton/language",
+            "rustlib",
         ];
         let path = self.file.replace('\\', "/");
         let name = path.rsplit('/').next().unwrap_or_default();
-        let is_header = name.ends_with(".h") || name.ends_with(".hpp");
-        is_header && HEADERS.iter().any(|prefix| name.starts_with(prefix))
-            || FOLDERS.iter().any(|folder| path.contains(folder))
+        let is_header = name.ends_with(".h") || name.ends_with(".hpp") || !name.contains('.');
+        is_header && (name == path || PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+            || FOLDERS.iter().any(|folder| path.contains(&format!("/{folder}/")))
     }
 }
 
@@ -188,7 +180,11 @@ impl fmt::Display for Site {
         for (i, line) in self.source.iter().skip_while(|&line| Some(line) != user).enumerate() {
             write!(f, "{} {line}", if i == 0 { " at" } else { ", inlined at" })?;
         }
-        write!(f, " (`{}`, PTX line {})", self.instruction, self.ptx_line)
+        write!(f, " (`{}`", self.instruction)?;
+        if let Some(innermost) = self.source.first().filter(|&line| Some(line) != user) {
+            write!(f, " in {innermost}")?;
+        }
+        write!(f, ", PTX line {})", self.ptx_line)
     }
 }
 

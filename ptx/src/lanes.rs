@@ -55,7 +55,38 @@ impl Row {
     /// The lanes in which this predicate holds.
     #[inline(always)]
     pub fn mask(&self) -> Mask {
-        lanes_where(|lane| (self[lane] as i32) < 0)
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{__m128i, _mm_movemask_epi8, _mm_packs_epi16, _mm_packs_epi32};
+            let [low, high]: [[__m128i; 4]; 2] = bytemuck::cast(self.0);
+            // SAFETY: every x86-64 processor has SSE2.
+            let signs = |[a, b, c, d]: [__m128i; 4]| unsafe {
+                _mm_movemask_epi8(_mm_packs_epi16(_mm_packs_epi32(a, b), _mm_packs_epi32(c, d))) as Mask
+            };
+            signs(low) | signs(high) << 16
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        (0..LANES).fold(0, |lanes, lane| lanes | spread((self[lane] as i32) < 0) & 1 << lane)
+    }
+
+    /// The predicate that holds in `lanes`.
+    #[inline(always)]
+    fn of_mask(lanes: Mask) -> Self {
+        static BY_BYTE: [[u32; 8]; 256] = {
+            let (mut table, mut at) = ([[0; 8]; 256], 0);
+            while at < 256 * 8 {
+                table[at / 8][at % 8] = ((at as u32 / 8) >> (at % 8) & 1).wrapping_neg();
+                at += 1;
+            }
+            table
+        };
+        let [a, b, c, d] = lanes.to_le_bytes();
+        Self(bytemuck::cast([
+            BY_BYTE[a as usize],
+            BY_BYTE[b as usize],
+            BY_BYTE[c as usize],
+            BY_BYTE[d as usize],
+        ]))
     }
 
     /// Takes the values of `new` in `lanes`.
@@ -64,23 +95,25 @@ impl Row {
         if lanes == ALL {
             *self = *new;
         } else {
-            *self = Self::from_fn(|lane| {
-                let taken = spread(has(lanes, lane));
-                new[lane] & taken | self[lane] & !taken
-            });
+            let taken = Self::of_mask(lanes);
+            *self = Self::from_fn(|lane| new[lane] & taken[lane] | self[lane] & !taken[lane]);
         }
     }
 
     /// The least value in `lanes`, or `u32::MAX`.
     #[inline(always)]
     pub fn least(&self, lanes: Mask) -> u32 {
-        (0..LANES).fold(u32::MAX, |least, lane| least.min(self[lane] | spread(!has(lanes, lane))))
+        let (mut least, included) = (u32::MAX, Self::of_mask(lanes));
+        for lane in 0..LANES {
+            least = least.min(self[lane] | !included[lane]);
+        }
+        least
     }
 
     /// The greatest value in `lanes`, or 0.
     #[inline(always)]
     pub fn greatest(&self, lanes: Mask) -> u32 {
-        (0..LANES).fold(0, |most, lane| most.max(self[lane] & spread(has(lanes, lane))))
+        !Self::from_fn(|lane| !self[lane]).least(lanes)
     }
 
     #[inline(always)]
@@ -116,11 +149,11 @@ pub fn first(lanes: Mask) -> usize {
 
 #[inline(always)]
 pub fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
-    let mut lanes = 0;
-    for lane in 0..LANES {
-        lanes |= spread(test(lane)) & 1 << lane;
-    }
-    lanes
+    Row::from_fn(
+        #[inline(always)]
+        |lane| spread(test(lane)),
+    )
+    .mask()
 }
 
 /// The members of a set, in ascending order.
@@ -190,18 +223,41 @@ words! {
 
 /// Whether the host has the vector instructions that the hot loops are also compiled for.
 #[cfg(target_arch = "x86_64")]
-pub fn has_wide_vectors() -> bool {
+static HAS_WIDE_VECTORS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
     is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("bmi1")
         && is_x86_feature_detected!("bmi2")
         && is_x86_feature_detected!("popcnt")
+});
+
+/// Runs `f` with the host's widest vectors. That reaches only what is inlined into it, which is why
+/// hot code says `#[inline(always)]` and prefers plain loops to iterator adaptors.
+#[inline(always)]
+pub fn widely<R>(f: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if *HAS_WIDE_VECTORS {
+        #[target_feature(enable = "avx2,fma,bmi1,bmi2,popcnt")]
+        #[inline(never)]
+        fn wide<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
+        // SAFETY: the host has these features.
+        return unsafe { wide(f) };
+    }
+    narrow(f)
+}
+
+#[inline(never)]
+fn narrow<R>(f: impl FnOnce() -> R) -> R {
+    f()
 }
 
 /// A vectorised operation. It computes all lanes, so `f` must accept any values.
 pub fn map3<A: Word, B: Word, C: Word, R: Word>(f: impl Fn(A, B, C) -> R + Send + Sync + 'static) -> LaneFn {
     #[cfg(target_arch = "x86_64")]
-    if has_wide_vectors() {
-        #[target_feature(enable = "avx2,fma,bmi2,popcnt")]
+    if *HAS_WIDE_VECTORS {
+        #[target_feature(enable = "avx2,fma")]
         fn wide<A: Word, B: Word, C: Word, R: Word>(
             f: impl Fn(A, B, C) -> R + Send + Sync + 'static,
         ) -> LaneFn {

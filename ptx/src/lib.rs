@@ -39,6 +39,7 @@ mod decode;
 mod error;
 mod exec;
 mod fault;
+mod footprint;
 mod lanes;
 mod launch;
 pub mod limits;

@@ -7,7 +7,7 @@ pub const NESTING: usize = 128;
 /// Bytes of one variable, and of all of a module's global and constant variables.
 pub const VARIABLE_BYTES: u64 = 2 << 30;
 /// Global and constant variables in a module.
-pub const MODULE_VARIABLES: usize = 1 << 14;
+pub const MODULE_VARIABLES: usize = 12_000;
 /// Decoded instructions in a kernel and the functions that it calls.
 pub const INSTRUCTIONS: usize = 1 << 21;
 /// 32-bit registers that a kernel and its functions name, counting those that pass arguments.

@@ -51,6 +51,8 @@ pub struct Slot {
     pub name: String,
     /// `None` for dynamic shared memory.
     pub size: Option<u64>,
+    /// Whether a shared variable starts as zeros, as only the part that CUDA reserves does.
+    pub is_zeroed: bool,
     /// For a local variable, the distance to its next copy; for a parameter, its offset.
     pub spacing: u64,
 }

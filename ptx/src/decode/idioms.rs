@@ -12,7 +12,8 @@ pub fn recognise(code: &mut [Inst], preloads: &[Option<Preload>]) {
     if !code.iter().any(is_strong) {
         return;
     }
-    let branches = code.iter().filter(|inst| !inst.op.targets().is_empty());
+    // What a function returns may steer its caller.
+    let branches = code.iter().filter(|inst| !inst.op.targets().is_empty() || matches!(inst.op, Op::Return));
     let steering = contributors(code, branches.flat_map(Inst::reads).collect());
     let swaps = code.iter().filter(|inst| update_kind(inst) == Some(UpdateKind::CompareAndSwap));
     let expected = contributors(code, swaps.map(|inst| inst.operands.src[2]).collect());

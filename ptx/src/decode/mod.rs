@@ -1,10 +1,11 @@
 //! A kernel's syntax tree to a [`Program`].
 //!
-//! Each function is lowered to instructions on unlimited virtual rows, simplified, and given
+//! Each function is lowered to instructions on unlimited virtual rows, reordered, simplified and given
 //! real rows. Then the functions are laid end to end.
 
 mod allocate;
 mod idioms;
+mod layout;
 mod lower;
 mod simplify;
 
@@ -66,7 +67,7 @@ pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
 
     let mut bodies = Vec::new();
     while let Some(&function) = linker.functions.get(bodies.len()) {
-        let mut code = lower::function(&mut linker, function)?;
+        let mut code = layout::lay_out(lower::function(&mut linker, function)?);
         let zero = linker.preload(Preload::Constant(0));
         simplify::simplify(&mut code, &linker.rows, zero);
         idioms::recognise(&mut code, &linker.rows);

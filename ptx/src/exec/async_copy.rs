@@ -45,7 +45,7 @@ impl Turn<'_, '_, '_> {
         if self.warp.copies.in_flight.len() == MOST_IN_FLIGHT {
             self.finish_copies(None, !0)?;
         }
-        self.store_rarely(access, src, lanes)?;
+        self.store(access, src, lanes)?;
         self.discard(access, src, lanes)?;
         self.stage(src, lanes);
         let mut operands = std::mem::take(&mut self.block.staging);
@@ -75,7 +75,7 @@ impl Turn<'_, '_, '_> {
                     .zip(&spare)
                     .for_each(|(from, &to)| self.warp.registers.copy_from(to, &copy.operands, from, due));
                 (self.pc, copy.lanes) = (copy.pc, copy.lanes & !due);
-                self.store_rarely(&copy.access, &spare, due)?;
+                self.store(&copy.access, &spare, due)?;
             }
         }
         in_flight.retain(|copy| copy.lanes != 0);

@@ -173,7 +173,8 @@ fn release(
         fault.other = Some(turn.site(thread, store));
         return Err(fault);
     }
-    if grid.races.is_some() && meeting.waiting.count_ones() == block.barriers.live_warps {
+    let everyone = if arrival.request.threads == 0 { block.barriers.live_warps } else { warps.len() as u32 };
+    if grid.races.is_some() && meeting.waiting.count_ones() == everyone {
         block.races.sync_block();
     } else if grid.races.is_some() {
         each(meeting.waiting).for_each(|warp| meeting.known.join(&block.races.order.arrive(warp)));
@@ -187,7 +188,7 @@ fn release(
             Some(BarrierMode::Any) => spread(meeting.ayes != 0),
             _ => continue,
         };
-        for (next, lanes) in warp.pcs.groups(warp.alive) {
+        for (next, lanes) in warp.paths.groups(warp.alive) {
             let dst = grid.program.code[next as usize - 1].operands.dst[0];
             warp.registers[dst].blend(&Row::splat(result), lanes);
         }

@@ -54,7 +54,9 @@ impl Block {
         let (threads, number) = (volume(grid.launch.block) as usize, grid.order.index(serial));
         let warps = &mut self.warps[..threads.div_ceil(LANES)];
         common.index = coordinates(number, grid.launch.grid);
-        common.shared.iter_mut().for_each(|memory| memory.discard(0..memory.len()));
+        for (memory, slot) in common.shared.iter_mut().zip(&program.slots.shared) {
+            if slot.is_zeroed { memory.fill(0..memory.len(), &[0]) } else { memory.discard(0..memory.len()) }
+        }
         common.barriers.start(warps.len());
         common.last_stores.clear();
         if grid.races.is_some() {
@@ -106,6 +108,10 @@ fn preloaded(preload: Preload, grid: &Grid<'_, '_>, warp: usize) -> Row {
         Preload::Param(offset) => {
             let bytes = launch.params.iter().skip(offset as usize).take(4);
             bytes.rev().fold(0, |word, &byte| word << 8 | u32::from(byte))
+        }
+        Preload::ThreadIndex(axis) if launch.block[usize::from(axis)] == 1 => 0,
+        Preload::ThreadIndex(0) if launch.block[1..] == [1, 1] => {
+            return Row::from_fn(|lane| (warp * LANES + lane) as u32);
         }
         Preload::ThreadIndex(axis) => {
             let [width, height, _] = launch.block;

@@ -77,7 +77,7 @@ impl Turn<'_, '_, '_> {
             self.warp.registers[params(function)[0]].blend(&depths, lanes);
             self.warp.registers.define(params(function)[0], lanes);
             self.unstage(0, &params(function)[1..], lanes);
-            self.warp.jump(lanes, function.entry + 1);
+            self.warp.paths.jump(lanes, function.entry + 1);
         }
         Ok(())
     }
@@ -134,7 +134,7 @@ impl Turn<'_, '_, '_> {
         }
         for (site, lanes) in sites.groups(lanes) {
             self.unstage(0, &self.program.code[site as usize].operands.dst, lanes);
-            self.warp.jump(lanes, site + 1);
+            self.warp.paths.jump(lanes, site + 1);
         }
     }
 }

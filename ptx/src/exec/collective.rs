@@ -8,6 +8,9 @@ use crate::program::{Collective, Inst, Op, Pc, ShuffleMode, WarpFn};
 use crate::{Fault, FaultKind};
 use smallvec::SmallVec;
 
+/// What a matrix product costs the budget, in instructions.
+const MATRIX_COST: u64 = 256;
+
 impl Turn<'_, '_, '_> {
     /// Whether exactly `lanes` are named by each of them: the usual case, in which none waits.
     #[inline(always)]
@@ -25,7 +28,7 @@ impl Turn<'_, '_, '_> {
             return Err(self.fault(FaultKind::WarpMask, lane, message));
         }
         self.warp.named.blend(&masks, lanes);
-        self.warp.jump(lanes, self.pc);
+        self.warp.paths.jump(lanes, self.pc);
         self.warp.waiting |= lanes;
         self.release_collectives()
     }
@@ -36,7 +39,7 @@ impl Turn<'_, '_, '_> {
             if mask & self.warp.alive != lanes {
                 continue;
             }
-            self.pc = self.warp.pcs[first(lanes)];
+            self.pc = self.warp.paths.of(first(lanes));
             let (store, exited) = self.warp.exited_after;
             if mask & exited != 0 && self.grid.has_passed(self.pc, store) {
                 return Err(self.absent(
@@ -58,7 +61,7 @@ impl Turn<'_, '_, '_> {
         let lead = &program.code[self.pc as usize];
         let Op::Collective(collective) = &lead.op else { return Ok(()) };
         let shape = |it: &Inst| (program.ast.str(it.name), it.operands.src.len(), it.operands.dst.len());
-        let parts: SmallVec<[(Pc, Mask); 2]> = self.warp.pcs.groups(lanes).collect();
+        let parts: SmallVec<[(Pc, Mask); 2]> = self.warp.paths.groups(lanes).collect();
         for &(pc, part) in &parts {
             let inst = &program.code[pc as usize];
             if pc != self.pc && shape(inst) != shape(lead) {
@@ -69,7 +72,7 @@ impl Turn<'_, '_, '_> {
         self.apply(collective, &lead.operands, lanes);
         for (pc, part) in parts {
             self.unstage(lead.operands.src.len() - 1, &program.code[pc as usize].operands.dst, part);
-            self.warp.jump(part, pc + 1);
+            self.warp.paths.jump(part, pc + 1);
         }
         Ok(())
     }
@@ -96,7 +99,10 @@ impl Turn<'_, '_, '_> {
             }
             Collective::Reduce(f) => across(staging, sizes, lanes, f, None, true),
             Collective::Permute(f) => across(staging, sizes, lanes, f, Some(f), false),
-            Collective::Matrix(f, on_masks) => across(staging, sizes, lanes, f, Some(on_masks), true),
+            Collective::Matrix(f, on_masks) => {
+                across(staging, sizes, lanes, f, Some(on_masks), true);
+                self.grid.charge(MATRIX_COST);
+            }
         }
     }
 
@@ -106,16 +112,16 @@ impl Turn<'_, '_, '_> {
         let lane = first(warp.waiting);
         let mask = warp.named[lane];
         let absent = first(mask & warp.alive & !(warp.waiting & warp.named.lanes_equal(mask)));
-        self.pc = warp.pcs[lane];
+        self.pc = warp.paths.of(lane);
         if has(warp.waiting, absent) {
             self.absent(
                 lane,
                 absent,
-                warp.pcs[absent],
+                warp.paths.of(absent),
                 &format!("uses the mask {:#010x}", warp.named[absent]),
             )
         } else {
-            self.absent(lane, absent, warp.pcs[absent] - 1, "waits at a barrier instead")
+            self.absent(lane, absent, warp.paths.of(absent) - 1, "waits at a barrier instead")
         }
     }
 

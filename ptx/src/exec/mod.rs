@@ -7,6 +7,7 @@ mod block;
 mod call;
 mod collective;
 mod format;
+mod paths;
 mod printf;
 mod regions;
 mod report;
@@ -128,6 +129,12 @@ fn coordinates(index: u64, sizes: [u32; 3]) -> [u32; 3] {
 }
 
 impl Grid<'_, '_> {
+    /// Counts something slow as more instructions, so that an endless loop of it ends in time.
+    #[inline(always)]
+    fn charge(&mut self, instructions: u64) {
+        self.deadline = self.deadline.saturating_sub(instructions);
+    }
+
     fn now(&self) -> u64 {
         self.clock.wrapping_add(self.executed.wrapping_mul(NANOSECONDS_PER_INSTRUCTION))
     }

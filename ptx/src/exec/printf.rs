@@ -49,8 +49,7 @@ impl Turn<'_, '_, '_> {
         let copy = if let Storage::Local(..) = extent.storage { lane * extent.len as usize } else { 0 };
         let (at, checks) =
             (extent.offset + copy + (address - extent.address) as usize, self.grid.launch.checks);
-        // Printing is work, so an endless loop of it must meet the budget in time.
-        self.grid.deadline = self.grid.deadline.saturating_sub(1);
+        self.grid.charge(1);
         let memory = self.memory(extent.storage);
         if checks.uninitialised && memory.first_uninitialised(at..at + 1).is_some() {
             return Err(self.fault_at(

@@ -2,15 +2,12 @@
 
 use super::Grid;
 use super::warp::Turn;
-use crate::address::{self, SLOT_ROOM, WINDOW, WORKSPACE, WORKSPACE_BYTES};
+use crate::address::{self, DEVICE_START, SLOT_ROOM, WINDOW, WORKSPACE, WORKSPACE_BYTES};
 use crate::lanes::{LANES, join};
 use crate::syntax::Space;
 use crate::{Access, Memory, Place, Region, Window, limits};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-
-/// The addresses that are left to the caller's memories.
-const DEVICE_START: u64 = 0x7000_0000_0000;
 
 /// Which [`Memory`] holds some bytes.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,8 +15,8 @@ pub enum Storage {
     Device(usize),
     Variable(usize),
     Shared(usize),
-    /// By depth of recursion and variable.
-    Local(usize, usize),
+    /// The variable's index, plus `KERNEL_VARIABLES` times the depth of recursion.
+    Local(usize),
     Params,
     Workspace,
 }
@@ -71,7 +68,7 @@ pub fn map(memories: &[(u64, &mut Memory)], windows: &[Window]) -> Result<SmallV
     windows.iter().map(mapping).collect()
 }
 
-pub type Locals = FxHashMap<(usize, usize), Memory>;
+pub type Locals = FxHashMap<usize, Memory>;
 
 #[inline(always)]
 pub fn memory<'s>(
@@ -97,8 +94,11 @@ fn lazy_memory<'s>(storage: Storage, grid: &'s mut Grid<'_, '_>, locals: &'s mut
     };
     match storage {
         Storage::Variable(index) => grid.variables.memory(index),
-        Storage::Local(depth, index) => locals.entry((depth, index)).or_insert_with(|| {
-            starting_with(LANES * grid.program.slots.local[index].size.unwrap_or(0) as usize, &[])
+        Storage::Local(copy) => locals.entry(copy).or_insert_with(|| {
+            starting_with(
+                LANES * grid.program.slots.local[copy % limits::KERNEL_VARIABLES].size.unwrap_or(0) as usize,
+                &[],
+            )
         }),
         Storage::Params => {
             grid.params.get_or_insert_with(|| starting_with(grid.launch.params.len(), grid.launch.params))
@@ -113,7 +113,12 @@ impl Turn<'_, '_, '_> {
     pub fn extent(&self, address: u64, width: u32, writes: bool) -> Option<Extent> {
         let allows = |it: &Extent| it.holds(address, width) && (it.is_writable || !writes);
         if address >= DEVICE_START {
-            return self.grid.windows.iter().map(|it| &it.extent).find(|it| allows(it)).copied();
+            for window in &self.grid.windows {
+                if allows(&window.extent) {
+                    return Some(window.extent);
+                }
+            }
+            return None;
         }
         self.variable_around(address).filter(allows)
     }
@@ -167,7 +172,7 @@ impl Turn<'_, '_, '_> {
             0 => 0,
             most => most.min((at + 32).saturating_sub(start) / slot.spacing),
         };
-        let storage = Storage::Local(depth as usize, index);
+        let storage = Storage::Local(index + limits::KERNEL_VARIABLES * depth as usize);
         Some(Extent { can_race: false, ..extent(start + depth * slot.spacing, len, storage, true) })
     }
 
@@ -204,6 +209,21 @@ impl Turn<'_, '_, '_> {
             (Storage::Workspace, _) | (_, None) => (Space::Global, "grid barrier"),
             (_, Some((space, index))) => (space, self.program.slots.of(space)[index].name.as_str()),
         };
-        Region::Variable { space: space.name(), name: name.to_owned() }
+        Region::Variable { space: space.name(), name: source_name(name).to_owned() }
     }
+}
+
+/// The last identifier of a mangled C++ name, as `tile` in `_ZZ6matmulPfE4tile_0`.
+fn source_name(mangled: &str) -> &str {
+    let undiscriminated =
+        mangled.rsplit_once('_').filter(|(_, digits)| digits.parse::<u8>().is_ok()).map(|it| it.0);
+    let stems = [Some(mangled), undiscriminated, mangled.strip_suffix('E')].into_iter().flatten();
+    let mut candidates =
+        stems.flat_map(|stem| (0..stem.len()).rev().filter_map(|at| stem.split_at_checked(at)));
+    let is_last = |(before, name): &(&str, &str)| {
+        before.starts_with("_Z")
+            && before.ends_with(&name.len().to_string())
+            && !name.starts_with(|it: char| it.is_ascii_digit())
+    };
+    candidates.find(is_last).map_or(mangled, |(_, name)| name)
 }

@@ -59,9 +59,10 @@ impl Turn<'_, '_, '_> {
     }
 
     /// Marks the bits of a load's destinations that will come from uninitialised bytes.
-    pub fn note_uninitialised(&mut self, access: &Access, operands: &Operands, group: &Group) {
+    pub fn note_uninitialised(&mut self, access: &Access, operands: &Operands, group: &Group<'_>) {
         for lane in each(group.footprint.lanes) {
-            let (bytes, address) = (group.bytes_of(lane), self.address(access, &operands.src, lane));
+            let (bytes, address) =
+                (group.footprint.bytes_of(lane), self.address(access, &operands.src, lane));
             let memory = memory(group.storage, self.grid, &mut self.block.shared, &mut self.warp.locals);
             let gaps = memory.uninitialised(bytes.clone()).flatten();
             let missing = gaps.fold(0u32, |missing, at| missing | 1 << (at - bytes.start));
@@ -78,10 +79,10 @@ impl Turn<'_, '_, '_> {
     }
 
     /// For an atomic that computes from what is in memory.
-    pub fn require_initialised(&mut self, access: &Access, src: &[Reg], group: &Group) -> Result<()> {
+    pub fn require_initialised(&mut self, access: &Access, src: &[Reg], group: &Group<'_>) -> Result<()> {
         let memory = self.memory(group.storage);
         match each(group.footprint.lanes)
-            .find(|&lane| memory.first_uninitialised(group.bytes_of(lane)).is_some())
+            .find(|&lane| memory.first_uninitialised(group.footprint.bytes_of(lane)).is_some())
         {
             Some(lane) => {
                 let message = "an atomic operation updates a value that was never set";
@@ -93,9 +94,9 @@ impl Turn<'_, '_, '_> {
 
     /// After a store of `words`: a copy of uninitialised bytes stays so, and a result is a fault.
     #[cold]
-    pub fn store_undefined(&mut self, words: &[Reg], group: &Group) -> Result<()> {
+    pub fn store_undefined(&mut self, words: &[Reg], group: &Group<'_>) -> Result<()> {
         for lane in each(self.warp.registers.undefined_in(words) & group.footprint.lanes) {
-            let (bytes, mut missing, mut cause) = (group.bytes_of(lane), 0, Undefined::default());
+            let (bytes, mut missing, mut cause) = (group.footprint.bytes_of(lane), 0, Undefined::default());
             for (at, byte) in bytes.clone().enumerate() {
                 let undefined = self.warp.registers.undefined(words[at / 4], lane);
                 if let Some(undefined) = undefined.filter(|it| it.bits >> (at % 4 * 8) & 0xff != 0) {

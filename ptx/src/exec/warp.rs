@@ -7,11 +7,12 @@ use super::async_copy::{Copies, SPARE_ROWS};
 use super::barrier::Arrival;
 use super::block::Common;
 use super::call::Calls;
+use super::paths::Paths;
 use super::{Grid, Result};
 use crate::FaultKind;
 use crate::check::registers::Registers;
-use crate::lanes::{LANES, Mask, Row, first};
-use crate::program::{Inst, Op, Pc, Program};
+use crate::lanes::{LANES, Mask, Row, first, widely};
+use crate::program::{Access, Inst, Op, Pc, Program};
 
 /// Backward branches after which lanes give way even though they seem to wait for nothing.
 const TIME_SLICE: u32 = 1 << 14;
@@ -23,7 +24,7 @@ pub struct Warp {
     pub index: usize,
     pub registers: Registers,
     /// Each lane's next instruction, or the one at which it waits.
-    pub pcs: Row,
+    pub paths: Paths,
     pub alive: Mask,
     /// The lanes that wait at a barrier of the block.
     pub arrival: Option<Arrival>,
@@ -31,9 +32,7 @@ pub struct Warp {
     pub waiting: Mask,
     pub named: Row,
     yielded: Mask,
-    /// Whether a poll has changed nothing since the last backward branch.
-    pub is_spinning: bool,
-    back_branches: u32,
+    slice: Slice,
     /// The latest store and its lanes, and the same for the latest lanes to exit after one.
     pub last_store: (Pc, Mask),
     pub exited_after: (Pc, Mask),
@@ -43,7 +42,24 @@ pub struct Warp {
     pub copies: Copies,
 }
 
+/// What lanes have done since they last gave way.
+#[derive(Default)]
+struct Slice {
+    used: u32,
+    /// Whether a strong read has changed nothing, and whether one such steered a branch.
+    may_wait: bool,
+    waits: bool,
+}
+
 impl Warp {
+    /// Notes a strong access that only read.
+    #[inline(always)]
+    pub fn watch(&mut self, access: &Access) {
+        self.slice.used =
+            self.slice.used.saturating_add(if access.polls { TIME_SLICE } else { TIME_SLICE / 64 });
+        self.slice.may_wait = true;
+        self.slice.waits |= access.polls;
+    }
     pub fn prepare(&mut self, index: usize, rows: usize) {
         self.index = index;
         self.registers.rows.clear();
@@ -52,8 +68,9 @@ impl Warp {
     }
 
     pub fn start(&mut self, entry: Pc, lanes: Mask) {
-        (self.pcs, self.alive, self.arrival) = (Row::splat(entry), lanes, None);
-        (self.waiting, self.yielded, self.is_spinning, self.back_branches) = (0, 0, false, 0);
+        self.paths.start(lanes, entry);
+        (self.alive, self.arrival) = (lanes, None);
+        (self.waiting, self.yielded, self.slice) = Default::default();
         (self.last_store, self.exited_after) = Default::default();
         self.registers.define_all();
         self.locals.values_mut().for_each(|memory| memory.mark_initialised(0..memory.len()));
@@ -67,11 +84,6 @@ impl Warp {
 
     pub fn thread(&self, lane: usize) -> usize {
         self.index * LANES + lane
-    }
-
-    #[inline(always)]
-    pub fn jump(&mut self, lanes: Mask, pc: Pc) {
-        self.pcs.blend(&Row::splat(pc), lanes);
     }
 }
 
@@ -92,16 +104,10 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
 
     /// Runs until every lane has exited, waits or has given way.
     pub fn run(&mut self) -> Result<()> {
-        #[cfg(target_arch = "x86_64")]
-        if crate::lanes::has_wide_vectors() {
-            #[target_feature(enable = "avx2,fma,bmi2,popcnt")]
-            fn wide(turn: &mut Turn<'_, '_, '_>) -> Result<()> {
-                turn.run_groups()
-            }
-            // SAFETY: the host has these features.
-            return unsafe { wide(self) };
-        }
-        self.run_groups()
+        widely(
+            #[inline(always)]
+            || self.run_groups(),
+        )
     }
 
     #[inline(always)]
@@ -113,9 +119,8 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
                 self.warp.yielded = 0;
                 return if ready == 0 && self.warp.waiting != 0 { Err(self.stranded()) } else { Ok(()) };
             }
-            let pc = self.warp.pcs.least(eager);
-            let group = self.warp.pcs.lanes_equal(pc) & eager;
-            self.run_group(group, pc, self.warp.pcs.least(eager & !group))?;
+            let (group, pc, stop) = self.warp.paths.hindmost(eager);
+            self.run_group(group, pc, stop)?;
         }
     }
 
@@ -125,8 +130,10 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
         let (code, mut start) = (&self.program.code[..], pc);
         while pc < stop {
             let inst = &code[pc as usize];
-            let lanes =
-                inst.guard.map_or(group, |it| group & (self.warp.registers[it.predicate].mask() ^ it.flip));
+            let lanes = match inst.guard {
+                Some(guard) => group & (self.warp.registers[guard.predicate].mask() ^ guard.flip),
+                None => group,
+            };
             self.pc = pc;
             pc += 1;
             if self.warp.registers.any_undefined() {
@@ -153,13 +160,13 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
                 }
                 _ => {
                     self.count(start..pc, group);
-                    self.warp.jump(group, pc);
+                    self.warp.paths.jump(group, pc);
                     return self.run_rare(inst, lanes);
                 }
             }
         }
         self.count(start..pc, group);
-        self.warp.jump(group, pc);
+        self.warp.paths.jump(group, pc);
         Ok(())
     }
 
@@ -210,7 +217,7 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
 
     #[inline(always)]
     fn branch(&mut self, lanes: Mask, target: Pc) -> Result<()> {
-        self.warp.jump(lanes, target);
+        self.warp.paths.jump(lanes, target);
         if target <= self.pc { self.gives_way(lanes).map(drop) } else { Ok(()) }
     }
 
@@ -229,14 +236,14 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
     #[inline(always)]
     fn gives_way(&mut self, lanes: Mask) -> Result<bool> {
         self.check_budget(lanes)?;
-        self.warp.back_branches += 1;
-        if !self.warp.is_spinning && self.warp.back_branches < TIME_SLICE {
+        if self.warp.slice.used < TIME_SLICE {
+            self.warp.slice.used += 1;
             return Ok(false);
         }
-        self.grid.has_spun |= self.warp.is_spinning;
-        self.grid.has_progressed |= !self.warp.is_spinning;
-        self.grid.deadline = self.grid.deadline.saturating_sub(YIELD_COST);
-        (self.warp.is_spinning, self.warp.back_branches) = (false, 0);
+        let slice = std::mem::take(&mut self.warp.slice);
+        self.grid.has_spun |= slice.may_wait;
+        self.grid.has_progressed |= !slice.waits;
+        self.grid.charge(YIELD_COST);
         self.warp.yielded |= lanes;
         Ok(true)
     }

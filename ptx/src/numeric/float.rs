@@ -90,6 +90,11 @@ impl Format {
         if self == Self::F64 { 0xfff8 << 48 } else { self.sign_bit() - 1 }
     }
 
+    /// An `f64` NaN, made quiet, with as much of its payload as fits.
+    pub fn narrowed_nan(self, bits: u64) -> u64 {
+        self.sign(bits >> 63 != 0) | self.overflow() | (bits | QUIET) << 12 >> (64 - self.fraction_bits)
+    }
+
     /// `bits`, or a zero of the same sign if they are subnormal.
     pub fn flush(self, bits: u64) -> u64 {
         let is_tiny = (bits & (self.sign_bit() - 1)) >> self.fraction_bits == 0;

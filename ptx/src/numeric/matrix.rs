@@ -1,7 +1,7 @@
 //! Matrices that are spread over the registers of a warp, and their products.
 
 use super::float::{Format, Round};
-use super::tensor::{self, Term};
+use super::tensor::Steps;
 use crate::lanes::{LANES, Row, join};
 use crate::syntax::Ty;
 
@@ -68,6 +68,10 @@ impl Fragment {
                 _ => (base + thread, element),
             };
         }
+        if self.role == Role::C && self.shape.m < self.shape.n {
+            // The hardware computes the transpose.
+            return (thread * 2 + element % 2, element / 2 * 8 + group);
+        }
         // Tiles of 8 lines, in which each thread of a group holds one run of elements.
         let (lines, len) = self.extent();
         let run = if self.role == Role::C { 2 } else { (32 / self.ty.bits()).max(1) };
@@ -82,15 +86,16 @@ impl Fragment {
     /// Calls `visit` with the index in the matrix, lane, row and shift of each element.
     fn for_each(self, mut visit: impl FnMut(usize, usize, usize, u32)) {
         let (len, bits) = (self.extent().1, self.ty.bits());
+        let index = |lane, element| {
+            let (line, place) = self.position(lane, element);
+            (line * len + place) as usize
+        };
+        // An index is the sum of a part for the lane and a part for the element.
+        let of_lanes: [usize; LANES] = std::array::from_fn(|lane| index(lane as u32, 0));
         for element in 0..self.elements() {
-            for lane in 0..LANES {
-                let (line, place) = self.position(lane as u32, element);
-                visit(
-                    (line * len + place) as usize,
-                    lane,
-                    (element * bits / 32) as usize,
-                    element * bits % 32,
-                );
+            let (of_element, row) = (index(0, element), (element * bits / 32) as usize);
+            for (lane, of_lane) in of_lanes.iter().enumerate() {
+                visit(of_element + of_lane, lane, row, element * bits % 32);
             }
         }
     }
@@ -115,9 +120,9 @@ impl Fragment {
         });
     }
 
-    fn term(self, bits: u64) -> Term {
-        let format = Format::of(self.ty).unwrap_or(Format::F32);
-        Term::new(format.decode(if self.ty == Ty::Tf32 { bits >> 13 } else { bits }), format)
+    fn value(self, bits: u64) -> f64 {
+        Format::of(self.ty)
+            .map_or(0.0, |format| format.decode(if self.ty == Ty::Tf32 { bits >> 13 } else { bits }))
     }
 }
 
@@ -128,6 +133,8 @@ pub struct Product {
     pub b: Fragment,
     pub c: Fragment,
     pub d: Fragment,
+    /// For floats narrower than `f64`.
+    pub steps: Steps,
     /// For `f64`.
     pub round: Round,
     /// For integers.
@@ -138,64 +145,54 @@ pub struct Product {
 
 impl Product {
     /// Gathers the sources, and scatters `dot` of each line of `a`, line of `b` and element of `c`.
-    fn each_dot<T>(
+    fn each_dot<Line>(
         self,
         src: &[Row],
         dst: &mut [Row],
-        read: impl Fn(Fragment, u64) -> T,
-        dot: impl Fn(&[T], &[T], u64) -> u64,
+        read: impl Fn(Fragment, &[u64]) -> Line,
+        dot: impl Fn(&Line, &Line, u64) -> u64,
     ) {
         let (a, rest) = src.split_at(self.a.rows() as usize);
         let (b, c) = rest.split_at(self.b.rows() as usize);
-        let lines =
-            |it: Fragment, rows| it.gather(rows).into_iter().map(|bits| read(it, bits)).collect::<Vec<T>>();
-        let (a, b, mut c) = (lines(self.a, a), lines(self.b, b), self.c.gather(c));
         let [m, n, k] = [self.a.shape.m, self.a.shape.n, self.a.shape.k].map(|it| it as usize);
+        let lines =
+            |it: Fragment, rows| it.gather(rows).chunks(k).map(|line| read(it, line)).collect::<Vec<_>>();
+        let (a, b, mut c) = (lines(self.a, a), lines(self.b, b), self.c.gather(c));
         for (line, results) in c.chunks_mut(n).enumerate() {
-            for (result, b) in results.iter_mut().zip(b.chunks(k).skip(line / m * n)) {
-                *result = dot(&a[line * k..][..k], b, *result);
+            for (result, b) in results.iter_mut().zip(&b[line / m * n..]) {
+                *result = dot(&a[line], b, *result);
             }
         }
         self.d.scatter(&c, dst);
     }
 
     pub fn multiply(self, src: &[Row], dst: &mut [Row]) {
-        match Format::of(self.d.ty) {
-            None => self.each_dot(
-                src,
-                dst,
-                |it, bits| it.ty.value(bits) as i64,
-                |a, b, c| {
-                    let terms = a.iter().zip(b).map(|(a, b)| if self.differs { a ^ b } else { a * b });
-                    let sum = i128::from(terms.sum::<i64>()) + Ty::S32.value(c);
-                    (if self.saturates { Ty::S32.saturate(sum) } else { sum }) as u64
-                },
-            ),
-            Some(Format::F64) => self.each_dot(
-                src,
-                dst,
-                |_, bits| f64::from_bits(bits),
-                |a, b, c| {
-                    a.iter()
-                        .zip(b)
-                        .fold(c, |sum, (&a, &b)| Format::F64.fma(a, b, f64::from_bits(sum), self.round))
-                },
-            ),
-            Some(format) => {
-                self.each_dot(src, dst, Fragment::term, |a, b, c| tensor::dot(a, b, self.c.term(c), format))
+        let integers = |it: Fragment, line: &[u64]| {
+            line.iter().map(|&bits| it.ty.value(bits) as i32).collect::<Vec<_>>()
+        };
+        let floats = |it: Fragment, line: &[u64]| line.iter().map(|&bits| it.value(bits)).collect::<Vec<_>>();
+        match (Format::of(self.a.ty), Format::of(self.d.ty)) {
+            (_, Some(Format::F64)) => self.each_dot(src, dst, floats, |a, b, c| {
+                a.iter()
+                    .zip(b)
+                    .fold(c, |sum, (&a, &b)| Format::F64.fma(a, b, f64::from_bits(sum), self.round))
+            }),
+            (Some(factors), Some(format)) => {
+                let split = |it, line: &[u64]| self.steps.split(&floats(it, line), factors);
+                self.each_dot(src, dst, split, |a, b, c| self.steps.dot(a, b, self.c.value(c), format));
             }
+            _ => self.each_dot(src, dst, integers, |a, b, c| {
+                let terms =
+                    a.iter().zip(b).map(|(&a, &b)| if self.differs { a ^ b } else { a.wrapping_mul(b) });
+                let sum = i128::from(terms.fold(0, i32::wrapping_add)) + Ty::S32.value(c);
+                (if self.saturates { Ty::S32.saturate(sum) } else { sum }) as u64
+            }),
         }
     }
 
     /// Marks each result to which an undefined bit contributes.
     pub fn spread_undefined(self, src: &[Row], dst: &mut [Row]) {
-        self.each_dot(
-            src,
-            dst,
-            |_, bits| bits != 0,
-            |a, b, c| {
-                if c != 0 || a.contains(&true) || b.contains(&true) { !0 } else { 0 }
-            },
-        );
+        let is_undefined = |_, line: &[u64]| line.iter().any(|&bits| bits != 0);
+        self.each_dot(src, dst, is_undefined, |&a, &b, c| if a || b || c != 0 { !0 } else { 0 });
     }
 }

@@ -3,4 +3,4 @@
 pub mod float;
 pub mod matrix;
 pub mod single;
-mod tensor;
+pub mod tensor;

@@ -30,6 +30,15 @@ impl Flush {
     pub fn output(self, x: f32) -> f32 {
         canonical(self.input(x))
     }
+
+    /// The result of `scaled(1)`, where `scaled(s)` rounds `s` times an exact value. A GPU also
+    /// flushes what reaches the least normal value only by the coarser rounding of subnormals.
+    #[inline(always)]
+    pub fn rounded(self, scaled: impl Fn(f32) -> f32) -> f32 {
+        let result = scaled(1.0);
+        let is_tiny = self.below != 0 && scaled(2.0).abs() < 2.0 * f32::MIN_POSITIVE;
+        self.output(if is_tiny { 0f32.copysign(result) } else { result })
+    }
 }
 
 /// `2^x`, to far within the last place, and the same on every host.

@@ -2,34 +2,9 @@
 
 use super::order::BlockOrder;
 use super::shadow::{BENIGN, FLAGS, Layout, PAGE_BYTES, Page, STRONG, Shadow, Stamp, WRITES};
-use crate::lanes::{LANES, Mask, Row, each, first, has, lanes_where};
+use crate::footprint::Footprint;
+use crate::lanes::{LANES, Mask, each, first, has, widely};
 use crate::program::{Program, Scope};
-
-/// The bytes that a warp's lanes touch.
-#[derive(Clone, Copy)]
-pub struct Footprint {
-    /// The generic address of offset 0.
-    pub address: u64,
-    pub offsets: Row,
-    pub lanes: Mask,
-    pub width: u32,
-}
-
-impl Footprint {
-    /// Whether the lanes are consecutive, and so are their bytes.
-    #[inline(always)]
-    pub fn is_dense(&self) -> bool {
-        let (lead, shift) = (first(self.lanes) % LANES, self.width.trailing_zeros());
-        let origin = self.offsets[lead].wrapping_sub((lead as u32) << shift);
-        let in_step = lanes_where(|lane| self.offsets[lane] == origin.wrapping_add((lane as u32) << shift));
-        let run = self.lanes >> lead;
-        self.lanes & !in_step == 0 && run & run.wrapping_add(1) == 0
-    }
-
-    pub fn address_of(&self, lane: usize) -> u64 {
-        self.address + u64::from(self.offsets[lane])
-    }
-}
 
 /// A lane, the address, and the earlier access that it races with.
 pub struct Conflict(pub usize, pub u64, pub Stamp);
@@ -75,7 +50,51 @@ impl Judge<'_> {
     }
 
     #[inline(always)]
-    pub fn record(&self, shadow: &mut Shadow, footprint: &Footprint) -> Result<(), Conflict> {
+    pub fn record(&self, shadow: &mut Shadow, footprint: &Footprint<'_>) -> Result<(), Conflict> {
+        widely(
+            #[inline(always)]
+            || if self.record_run(shadow, footprint) { Ok(()) } else { self.record_lanes(shadow, footprint) },
+        )
+    }
+
+    /// The usual case, with vector instructions: a plain access to consecutive granules whose
+    /// earlier accesses are all over the horizon. Gives `false`, having recorded nothing, otherwise.
+    #[inline(always)]
+    fn record_run(&self, shadow: &mut Shadow, footprint: &Footprint<'_>) -> bool {
+        if self.stamp & STRONG != 0 || !footprint.is_dense() {
+            return false;
+        }
+        let (lead, shift) = (first(footprint.lanes) % LANES, footprint.width.trailing_zeros());
+        let (address, horizon) = (footprint.address_of(lead), self.horizon());
+        let page = shadow.page(address, shift);
+        let start = (address % PAGE_BYTES) as usize >> shift;
+        let run = start..start + footprint.lanes.count_ones() as usize;
+        if page.shift != shift || page.has_strong || run.end << shift > PAGE_BYTES as usize {
+            return false;
+        }
+        let step = 1 << self.layout.thread;
+        let lead_stamp = self.stamp + lead as u64 * step;
+        let is_write = self.stamp & WRITES != 0;
+        let mut is_clear = true;
+        for plane in &[&page.write, &page.others[0], &page.others[1]][..2 + usize::from(is_write)] {
+            let mut new = lead_stamp;
+            for &old in plane.run(run.clone()) {
+                is_clear &= horizon.covers(old, new) & (old & BENIGN == 0);
+                new += step;
+            }
+        }
+        if is_clear {
+            let (plane, mut new) = (if is_write { &mut page.write } else { &mut page.others[0] }, lead_stamp);
+            for stamp in &mut plane.stamps_mut(shift)[run] {
+                *stamp = new;
+                new += step;
+            }
+        }
+        is_clear
+    }
+
+    #[inline(always)]
+    fn record_lanes(&self, shadow: &mut Shadow, footprint: &Footprint<'_>) -> Result<(), Conflict> {
         let (horizon, shift) = (self.horizon(), footprint.width.trailing_zeros());
         let is_plain_write = self.stamp & (WRITES | STRONG) == WRITES;
         for lane in each(footprint.lanes) {
@@ -148,8 +167,8 @@ impl Judge<'_> {
                 return Err(old);
             }
         }
-        page.has_strong_writes |= new & WRITES != 0;
-        if page.has_strong_writes {
+        page.has_strong |= new & STRONG != 0;
+        if page.has_strong {
             for plane in &mut page.others {
                 let old = plane.get(granule);
                 if (old | new) & WRITES != 0

@@ -5,11 +5,10 @@ mod judge;
 mod order;
 mod shadow;
 
-pub use judge::Footprint;
 pub use order::{BlockOrder, Knowledge};
 
-use crate::address;
-use crate::lanes::{LANES, Mask, each};
+use crate::footprint::Footprint;
+use crate::lanes::{LANES, Mask, Row, each};
 use crate::program::{Access, Order, Pc, Program, Scope};
 use clock::Clock;
 use judge::{Conflict, Judge};
@@ -43,7 +42,9 @@ pub struct BlockRaces {
     stored: Vec<Mask>,
     /// Between two barriers, most shared variables are only read. Those reads wait here, and are
     /// dropped at the next barrier unless something writes to their variable first.
-    deferred: Vec<(Stamp, Footprint)>,
+    deferred: Vec<(Stamp, Footprint<'static>)>,
+    /// Their offsets.
+    deferred_offsets: Vec<Row>,
     /// Sets of shared variables, modulo 64: those in `deferred`, and those written since the barrier.
     deferred_variables: u64,
     written_variables: u64,
@@ -54,9 +55,10 @@ pub struct BlockRaces {
 pub struct Touch<'a> {
     pub program: &'a Program,
     pub access: &'a Access,
-    pub footprint: &'a Footprint,
+    pub footprint: Footprint<'a>,
     pub warp: usize,
-    pub is_shared: bool,
+    /// The index of the variable, if it is shared.
+    pub shared: Option<usize>,
     /// Whether a value is read and used.
     pub reads: bool,
     pub writes: bool,
@@ -109,6 +111,7 @@ impl BlockRaces {
 
     fn start_phase(&mut self) {
         self.deferred.clear();
+        self.deferred_offsets.clear();
         (self.deferred_variables, self.written_variables) = (0, 0);
     }
 
@@ -120,8 +123,8 @@ impl BlockRaces {
             return Err(Problem::OutOfTime);
         }
         let stamp = layout.stamp(self.order.serial, self.order.now, warp * LANES, access.site);
-        if touch.is_shared {
-            let variable = 1 << (address::slot_at(footprint.address as u32).map_or(0, |it| it.1) % 64);
+        if let Some(variable) = touch.shared {
+            let variable = 1 << (variable % 64);
             if touch.writes {
                 self.written_variables |= variable;
             } else if access.order == Order::Plain
@@ -129,7 +132,8 @@ impl BlockRaces {
                 && self.deferred.len() < DEFERRED_READS
             {
                 self.deferred_variables |= variable;
-                self.deferred.push((stamp, *footprint));
+                self.deferred.push((stamp, Footprint { offsets: &Row::ZERO, ..footprint }));
+                self.deferred_offsets.extend_from_slice(std::slice::from_ref(footprint.offsets));
                 return Ok(());
             }
         }
@@ -146,7 +150,8 @@ impl BlockRaces {
         touch: &Touch<'_>,
         mut stamp: Stamp,
     ) -> Result<(), Conflict> {
-        let Touch { program, access, footprint, warp, is_shared, reads, writes, silent } = *touch;
+        let Touch { program, access, footprint, warp, shared, reads, writes, silent } = *touch;
+        let is_shared = shared.is_some();
         let is_strong = access.order != Order::Plain;
         let publishes =
             is_strong && writes && (access.order == Order::Release || self.order.has_fenced(warp));
@@ -168,12 +173,14 @@ impl BlockRaces {
         let judge = Judge { program, layout, order, is_shared, stamp, stored, observes, silent };
         let shadow = if is_shared { &mut self.memory.shadow } else { &mut device.memory.shadow };
         if self.deferred_variables & self.written_variables != 0 {
-            for (stamp, footprint) in self.deferred.drain(..) {
-                Judge { stamp, observes: false, ..judge }.record(shadow, &footprint)?;
+            for ((stamp, footprint), offsets) in self.deferred.drain(..).zip(&self.deferred_offsets) {
+                Judge { stamp, observes: false, ..judge }
+                    .record(shadow, &Footprint { offsets, ..footprint })?;
             }
+            self.deferred_offsets.clear();
             self.deferred_variables = 0;
         }
-        judge.record(shadow, footprint)?;
+        judge.record(shadow, &footprint)?;
         if publishes {
             self.publish(&mut device.memory, touch);
         }
@@ -195,7 +202,7 @@ impl BlockRaces {
     fn publish(&mut self, device: &mut Tracked, touch: &Touch<'_>) {
         let Touch { access, footprint, warp, .. } = *touch;
         let own = (access.order == Order::Release).then(|| self.order.snapshot(warp, footprint.lanes, false));
-        let is_device_wide = access.scope == Scope::Device && !touch.is_shared;
+        let is_device_wide = access.scope == Scope::Device && touch.shared.is_none();
         let audiences = [(Scope::Block, &mut self.memory), (Scope::Device, device)];
         for (scope, memory) in audiences.into_iter().take(1 + usize::from(is_device_wide)) {
             for lane in each(footprint.lanes) {

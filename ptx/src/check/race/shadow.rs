@@ -90,6 +90,12 @@ impl Plane {
         self.0.get_mut(granule).into_iter().for_each(|stamp| *stamp = 0);
     }
 
+    /// The stamps of some granules, or none if the plane is unused.
+    #[inline(always)]
+    pub fn run(&self, granules: std::ops::Range<usize>) -> &[Stamp] {
+        self.0.get(granules).unwrap_or_default()
+    }
+
     #[inline(always)]
     pub fn stamps_mut(&mut self, shift: u32) -> &mut [Stamp] {
         if self.0.is_empty() {
@@ -105,9 +111,9 @@ pub struct Page {
     pub shift: u32,
     /// The last plain write.
     pub write: Plane,
-    /// Of the reads and strong accesses since, the latest, and the one most worth keeping.
+    /// Of the reads and strong accesses, the latest, and the one most worth keeping.
     pub others: [Plane; 2],
-    pub has_strong_writes: bool,
+    pub has_strong: bool,
 }
 
 impl Page {
@@ -165,7 +171,7 @@ impl Shadow {
             self.pages.resize_with(self.pages.len().max(next + 1), Page::default);
             let page = &mut self.pages[next];
             page.planes().for_each(Vec::clear);
-            (page.shift, page.has_strong_writes) = (shift, false);
+            (page.shift, page.has_strong) = (shift, false);
             next
         })
     }

@@ -22,9 +22,9 @@ struct Conversion {
 }
 
 impl Conversion {
-    /// `.ftz` concerns `f32` alone.
+    /// `.ftz` concerns `f32` alone, and a GPU ignores it when converting to `f16`.
     fn clamps_for(self, format: Format) -> Clamps {
-        Clamps { flushes: self.clamps.flushes && format == Format::F32, ..self.clamps }
+        Clamps { flushes: self.clamps.flushes && format == Format::F32 && self.to != Ty::F16, ..self.clamps }
     }
 
     fn element(self, bits: u64) -> u64 {
@@ -41,10 +41,21 @@ impl Conversion {
             let nan = if self.to.bits() == 64 || from == Format::F64 { 1 << (self.to.bits() - 1) } else { 0 };
             return if value.is_nan() { self.to.value(nan) } else { self.to.saturate(value as i128) } as u64;
         };
+        if self.round == Round::NearestAway && !value.is_finite() {
+            // A GPU does this rounding with integer instructions, which mangle NaN.
+            return (bits >> 13).wrapping_sub(self.stays_finite.into()) << 13;
+        }
         if self.stays_finite {
             value = value.clamp(-format.greatest(), format.greatest());
         }
-        let result = self.clamps_for(format).output(format, format.encode(value, round));
+        let clamps = self.clamps_for(format);
+        let result = clamps.output(
+            format,
+            match from {
+                Format::F64 if value.is_nan() => format.narrowed_nan(bits),
+                _ => clamps.rounded(format, |scale| format.encode(value * scale, round)),
+            },
+        );
         if format == Format::TF32 { result << 13 } else { result }
     }
 

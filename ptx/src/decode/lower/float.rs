@@ -52,6 +52,14 @@ impl Clamps {
         }
     }
 
+    /// [`Flush::rounded`] for any format.
+    pub fn rounded(self, format: Format, scaled: impl Fn(f64) -> u64) -> u64 {
+        let (result, least) = (scaled(1.0), 1 << format.fraction_bits);
+        let magnitude = |bits: u64| bits & !format.sign_bit();
+        let is_tiny = self.flushes && magnitude(result) == least && magnitude(scaled(2.0)) < 2 * least;
+        if is_tiny { result - least } else { result }
+    }
+
     /// An operation on up to three values of `ty`, or on each half of pairs.
     fn around(self, ty: Ty, f: impl Fn(Format, [f64; 3]) -> u64 + Send + Sync + 'static) -> LaneFn {
         let format = Format::of(ty).unwrap_or(Format::F32);
@@ -105,13 +113,13 @@ fn fused(ty: Ty, round: Round, clamps: Clamps) -> LaneFn {
         (Ty::Bf16, Round::NearestEven) if is_plain => {
             half_fma(|x| f32::from_bits(x << 16), single::to_bf16, mask)
         }
-        (Ty::F32, Round::NearestEven) if !clamps.saturates => {
-            map3(move |a, b, c| flush.output(flush.input(a).mul_add(flush.input(b), flush.input(c))))
-        }
-        (Ty::F32, Round::Down) if !clamps.saturates => map3(move |a, b, c| {
-            flush.output(single::fma_down(flush.input(a), flush.input(b), flush.input(c)))
+        (Ty::F32, Round::NearestEven) if !clamps.saturates => map3(move |a, b, c| {
+            flush.rounded(|scale| (flush.input(a) * scale).mul_add(flush.input(b), flush.input(c) * scale))
         }),
-        _ => clamps.around(ty, move |format, [a, b, c]| format.fma(a, b, c, round)),
+        (Ty::F32, Round::Down) if is_plain => map3(|a, b, c| canonical(single::fma_down(a, b, c))),
+        _ => clamps.around(ty, move |format, [a, b, c]| {
+            clamps.rounded(format, |scale| format.fma(a * scale, b, c * scale, round))
+        }),
     }
 }
 
@@ -171,14 +179,18 @@ impl Lowering<'_, '_> {
                 let huge = if is_approximate { power_of_two(126) as f32 } else { f32::INFINITY };
                 map2(move |a, b: f32| {
                     let b = if b.abs() > huge { b * f32::INFINITY } else { flush.input(b) };
-                    flush.output(flush.input(a) / b)
+                    flush.rounded(|scale| flush.input(a) * scale / b)
                 })
             }
             "rcp" if is_native => map1(move |a| flush.output(1.0 / flush.input(a))),
             "sqrt" if is_native => map1(move |a| flush.output(flush.input(a).sqrt())),
             "rcp" if is_approximate => coarse(f64::recip),
-            "div" => clamps.around(ty, move |format, [a, b, _]| format.div(a, b, round)),
-            "rcp" => clamps.around(ty, move |format, [a, ..]| format.div(1.0, a, round)),
+            "div" => clamps.around(ty, move |format, [a, b, _]| {
+                clamps.rounded(format, |scale| format.div(a * scale, b, round))
+            }),
+            "rcp" => clamps.around(ty, move |format, [a, ..]| {
+                clamps.rounded(format, |scale| format.div(scale, a, round))
+            }),
             _ => clamps.around(ty, move |format, [a, ..]| format.sqrt(a, round)),
         };
         self.operation(f, Flow::Mixes, ty, &[ty; 2][usize::from(opcode != "div")..])

@@ -213,6 +213,21 @@ impl Lowering<'_, '_> {
         self.operation(on_values(ty, |[a, b, c]| (a - b).abs() + c), Flow::Mixes, ty, &[ty; 3])
     }
 
+    /// The only video instructions that compilers still emit.
+    pub(super) fn packed_difference(&mut self, of_halves: bool) -> Result<()> {
+        for _ in 0..3 {
+            self.ty(|ty| ty == Ty::U32)?;
+        }
+        let (part, sums) = (if of_halves { Ty::U16 } else { Ty::U8 }, self.modifiers.take("add"));
+        let f = scalar(move |[a, b, c, _]| {
+            (0..32).step_by(part.bits() as usize).fold(if sums { c } else { 0 }, |result, shift| {
+                let difference = (a >> shift & part.mask()).abs_diff(b >> shift & part.mask());
+                result + (difference << if sums { 0 } else { shift })
+            })
+        });
+        self.operation(f, Flow::Mixes, Ty::B32, &[Ty::B32; 3])
+    }
+
     pub(super) fn dot_product(&mut self, of_halves: bool) -> Result<()> {
         let skipped = if of_halves { self.one_of(&[("lo", 0), ("hi", 16)])? } else { 0 };
         let mut is_signed = || self.ty(|ty| matches!(ty, Ty::U32 | Ty::S32)).map(Ty::is_signed);

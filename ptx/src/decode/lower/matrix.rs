@@ -5,6 +5,7 @@ use super::{Lowering, Result, Rows};
 use crate::lanes::{ALL, Reg, Row, map1, scalar};
 use crate::numeric::float::Round;
 use crate::numeric::matrix::{Fragment, Product, Role, Shape};
+use crate::numeric::tensor::Steps;
 use crate::program::{Access, Collective, Flow, Op, Preload};
 use crate::syntax::{Number, Operand, Ty};
 
@@ -120,7 +121,11 @@ impl Lowering<'_, '_> {
                     && (quads.is_some() || shape.k >= 4 && shape.k * ty.bits() >= 128)
             }
         };
-        if !fits || ty.bits() > 64 || fragment.rows() > 16 {
+        if !fits
+            || shape.m < shape.n && (shape.m, shape.n) != (8, 32)
+            || ty.bits() > 64
+            || fragment.rows() > 16
+        {
             return Err(self.unsupported());
         }
         if is_wmma && ty == Ty::F16 && role != Role::C {
@@ -156,7 +161,13 @@ impl Lowering<'_, '_> {
         let saturates = d.ty == Ty::S32 && self.modifiers.take("satfinite");
         let differs =
             a.ty == Ty::B1 && self.modifiers.take("popc") && self.one_of(&[("xor", true), ("and", false)])?;
-        let product = Product { a, b, c, d, round, saturates, differs };
+        let steps = match a.ty {
+            _ if has_quads => Steps::Scalar,
+            Ty::E4m3 | Ty::E5m2 => Steps::Interleaved,
+            Ty::Tf32 if is_wmma => Steps::Of(4),
+            _ => Steps::Of(16),
+        };
+        let product = Product { a, b, c, d, steps, round, saturates, differs };
 
         let [result, sources @ ..] = self.exactly::<4>()?;
         let (dst, mut src) = (self.fragment_rows(result, d, true)?, Rows::new());

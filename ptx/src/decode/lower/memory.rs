@@ -191,9 +191,7 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub(super) fn async_copy(&mut self) -> Result<()> {
-        if !self.modifiers.take("async") || self.modifiers.has("bulk") {
-            return Err(self.unsupported());
-        }
+        self.one_of(&[("async", ())])?;
         let op = if self.modifiers.take("commit_group") {
             Op::AsyncCommit
         } else if self.modifiers.take("wait_all") {
@@ -236,8 +234,11 @@ impl<'a> Lowering<'a, '_> {
     /// Loads only as many bytes as `limit` says, and makes the rest of `words` zero.
     fn load_prefix(&mut self, load: Access, from: Value, limit: &Operand, words: &[u32]) -> Result<()> {
         let (width, guard) = (load.width, self.guard);
-        let len = match self.read(limit, Ty::Pred) {
-            Ok(ignored) if !matches!(limit, Operand::Number(_)) => {
+        let names_predicate =
+            |name| matches!(self.find(name), Some(Named::Register(it)) if it.ty == Ty::Pred);
+        let len = match *limit {
+            Operand::Name(name, _) | Operand::Not(name) if names_predicate(name) => {
+                let ignored = self.read(limit, Ty::Pred)?;
                 self.derive(map1(move |ignored: u32| !ignored & width), Flow::Mixes, &[ignored])
             }
             _ => self.read(limit, Ty::U32)?,

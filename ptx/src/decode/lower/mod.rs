@@ -110,6 +110,9 @@ impl<'a> Lowering<'a, '_> {
         };
         let opcode;
         (opcode, self.modifiers) = Modifiers::split(self.name.of(self.text));
+        if self.modifiers.is_foreign() {
+            return Err(self.unsupported());
+        }
         self.dispatch(opcode)?;
         if !self.modifiers.is_empty() {
             return Err(self.unsupported());
@@ -142,6 +145,7 @@ impl<'a> Lowering<'a, '_> {
             "div" | "rem" => self.quotient(opcode == "rem"),
             "min" | "max" => self.extreme(opcode == "max"),
             "abs" | "neg" => self.sign(opcode == "abs"),
+            "vabsdiff2" | "vabsdiff4" => self.packed_difference(opcode == "vabsdiff2"),
             "sad" => self.absolute_difference(),
             "dp4a" | "dp2a" => self.dot_product(opcode == "dp2a"),
             "and" | "or" | "xor" | "not" | "cnot" => self.logic(opcode),

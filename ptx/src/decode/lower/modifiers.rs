@@ -20,6 +20,14 @@ impl<'a> Modifiers<'a> {
         self.0.is_empty()
     }
 
+    /// Whether one belongs to an unsupported feature that also changes the operands.
+    pub fn is_foreign(&self) -> bool {
+        let is_foreign = |name: &&str| {
+            name.ends_with("cluster") || name.ends_with("_tx") || matches!(*name, "bulk" | "rs")
+        };
+        self.0.iter().any(is_foreign)
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.contains(&name)
     }

@@ -217,7 +217,12 @@ impl<'a> Lowering<'a, '_> {
             Space::Local => (&mut slots.local, limits::LOCAL_BYTES),
             _ => (&mut slots.params, limits::PARAM_BYTES),
         };
-        list.push(Slot { name: name.to_owned(), size, spacing });
+        list.push(Slot {
+            name: name.to_owned(),
+            size,
+            is_zeroed: owner == SlotOwner::ReservedShared,
+            spacing,
+        });
         let (count, bytes, kind) = (list.len(), slots.bytes(space), space.name());
         self.linker.limit(self.name, bytes, limit, &format!("bytes of {kind} memory"))?;
         let most = limits::KERNEL_VARIABLES as u64;

@@ -1,6 +1,6 @@
 //! The launches on which throughput is measured, with their right answers.
 
-use crate::harness::{Call, in_out, input, output, scalar};
+use super::harness::{Call, in_out, input, output, scalar};
 use greenroom_ptx::Module;
 
 /// A launch, the argument that holds its result, and what that is after one run.

@@ -1,0 +1,84 @@
+//! The gallery's kernels, as its sources declare them.
+
+use super::harness::{Call, in_out, input, output};
+use greenroom_ptx::Module;
+
+/// The length of each of the three buffers.
+pub const LEN: usize = 4096;
+pub const DYNAMIC_SHARED_BYTES: u32 = 1024;
+
+macro_rules! files {
+    ($($name:literal),*) => {
+        [$((
+            concat!($name, ".cu"),
+            include_str!(concat!("../kernels/gallery/", $name, ".cu")),
+            include_str!(concat!("../kernels/gallery/", $name, ".ptx")),
+        )),*]
+    };
+}
+
+#[derive(Clone)]
+pub struct Exhibit {
+    pub kernel: String,
+    pub file: &'static str,
+    pub ptx: &'static str,
+    pub module: Module,
+    pub blocks: u32,
+    pub threads: u32,
+    /// For a buggy kernel: the kind of its fault, and the line marked as its cause.
+    pub bug: Option<(&'static str, u32)>,
+}
+
+pub fn exhibits() -> Vec<Exhibit> {
+    let mut exhibits = Vec::new();
+    for (file, source, ptx) in files!("memory", "races", "meetings", "idioms", "language") {
+        let module = Module::parse(ptx).unwrap_or_else(|error| panic!("{file}: {error}"));
+        for (index, line) in source.lines().enumerate() {
+            let Some(("TWINS" | "SOUND", rest)) = line.split_once('(') else { continue };
+            let fields: Vec<_> = rest.trim_end_matches(") {").split(", ").collect();
+            let [name, kind @ .., blocks, threads] = &fields[..] else { panic!("{file}: {line}") };
+            let (blocks, threads) = (blocks.parse().unwrap(), threads.parse().unwrap());
+            let sound = Exhibit {
+                kernel: format!("{name}_ok"),
+                file,
+                ptx,
+                module: module.clone(),
+                blocks,
+                threads,
+                bug: None,
+            };
+            if let [kind] = kind {
+                let marked =
+                    index + 1 + source.lines().skip(index).position(|it| it.ends_with("// FOUND")).unwrap();
+                exhibits.push(Exhibit {
+                    kernel: format!("{name}_bug"),
+                    bug: Some((kind, marked as u32)),
+                    ..sound.clone()
+                });
+            }
+            exhibits.push(sound);
+        }
+    }
+    exhibits
+}
+
+pub fn input_values() -> Vec<i32> {
+    (0..LEN as i32).map(|i| i * 37 % 101).collect()
+}
+
+impl Exhibit {
+    pub fn call(&self, seed: u64) -> Call {
+        let args = [input(&input_values()), output::<i32>(LEN), in_out(&[0; LEN])];
+        let mut call = Call::new(&self.module, &self.kernel, self.blocks, self.threads, args);
+        (call.config.seed, call.config.cooperative) = (seed, true);
+        (call.config.dynamic_shared_bytes, call.config.instruction_budget) = (DYNAMIC_SHARED_BYTES, 1 << 21);
+        call
+    }
+
+    /// The bytes of the two buffers that the kernel writes.
+    pub fn results(&self, seed: u64) -> Vec<u8> {
+        let mut call = self.call(seed);
+        call.run();
+        [call.values::<u8>(1), call.values(2)].concat()
+    }
+}
