@@ -20,7 +20,7 @@ pub struct Launch<'a> {
     /// The optional checks.
     pub checks: Checks,
     /// How many warp instructions may run with no block finishing before the kernel counts as
-    /// endless. It need not grow with the grid. Spins, atomics and matrix products count extra.
+    /// endless. It need not grow with the grid. Spins, atomics, calls and matrix products count extra.
     pub instruction_budget: u64,
 }
 

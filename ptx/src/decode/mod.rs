@@ -11,12 +11,15 @@ mod simplify;
 
 use crate::lanes::Reg;
 use crate::program::{Function, Inst, Pc, Preload, Program, Slots};
-use crate::syntax::{Ast, Operand, Space, Span, Symbol};
+use crate::syntax::{self, Ast, Operand, Space, Span, Symbol, Variable};
 use crate::{KernelError, Param, limits};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 type Result<T> = std::result::Result<T, KernelError>;
+
+/// How many rows pass a function's arguments, and its results.
+type Signature = (usize, usize);
 
 /// What the functions of one kernel have in common.
 struct Linker<'a> {
@@ -32,8 +35,8 @@ struct Linker<'a> {
     /// The functions met so far, the kernel first.
     functions: Vec<usize>,
     met: FxHashSet<usize>,
-    /// The functions that indirect calls may reach and that have not been met, once known.
-    indirect: Option<Vec<usize>>,
+    /// Once known, the functions that indirect calls may reach and that have not been met.
+    indirect: Option<FxHashMap<Signature, Vec<usize>>>,
     instructions: usize,
 }
 
@@ -131,15 +134,10 @@ impl Linker<'_> {
         }
     }
 
-    /// Links every function that an indirect call with so many rows in and out may reach.
-    fn require_indirect(&mut self, arguments: usize, results: usize) {
-        let ast = self.ast;
-        let candidates = self.indirect.get_or_insert_with(|| addressed_functions(ast));
-        let fits = |&mut index: &mut usize| {
-            let function = &ast.functions[index];
-            (lower::row_count(&function.params), lower::row_count(&function.results)) == (arguments, results)
-        };
-        for function in candidates.extract_if(.., fits).collect::<Vec<_>>() {
+    /// Links every function that an indirect call may reach.
+    fn require_indirect(&mut self, signature: Signature) {
+        let candidates = self.indirect.get_or_insert_with(|| addressed_functions(self.ast));
+        for function in candidates.remove(&signature).unwrap_or_default() {
             self.require(function);
         }
     }
@@ -153,7 +151,7 @@ impl Linker<'_> {
             let rows = allocator.allocate(&mut body);
             body.iter_mut().flat_map(|inst| inst.op.targets_mut()).for_each(|pc| *pc += entry);
             code.append(&mut body);
-            let result_rows = lower::row_count(&ast.functions[index].results);
+            let result_rows = signature(&ast.functions[index]).1;
             functions.insert(index, Function { entry, rows, result_rows });
         }
         let (name, rows) = (ast.functions[self.kernel].name, allocator.rows());
@@ -174,7 +172,7 @@ impl Linker<'_> {
 }
 
 /// The defined functions that the module names other than by calling them.
-fn addressed_functions(ast: &Ast) -> Vec<usize> {
+fn addressed_functions(ast: &Ast) -> FxHashMap<Signature, Vec<usize>> {
     let in_data = ast.globals.iter().flat_map(|it| &it.pointers).map(|pointer| pointer.target);
     let in_code = (ast.functions.iter().flat_map(|function| &function.body))
         .filter(|instruction| !ast.str(instruction.name).starts_with("call"))
@@ -182,14 +180,20 @@ fn addressed_functions(ast: &Ast) -> Vec<usize> {
             Some(&Operand::Name(name, _)) => Some(name),
             _ => None,
         });
-    let mut found: Vec<_> = (in_data.chain(in_code))
-        .filter_map(|name| match ast.symbol(name) {
-            Some(Symbol::Function(index)) => Some(index),
-            _ => None,
-        })
-        .filter(|&index| ast.functions[index].is_defined && !ast.functions[index].is_entry)
-        .collect();
-    found.sort_unstable();
-    found.dedup();
+    let (mut found, mut seen) = (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
+    for symbol in in_data.chain(in_code).filter_map(|name| ast.symbol(name)) {
+        if let Symbol::Function(index) = symbol
+            && let function @ syntax::Function { is_defined: true, is_entry: false, .. } =
+                &ast.functions[index]
+            && seen.insert(index)
+        {
+            found.entry(signature(function)).or_default().push(index);
+        }
+    }
     found
+}
+
+fn signature(function: &syntax::Function) -> Signature {
+    let rows = |values: &[Variable]| values.iter().map(|it| it.size.div_ceil(4) as usize).sum();
+    (rows(&function.params), rows(&function.results))
 }

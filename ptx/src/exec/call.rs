@@ -7,6 +7,7 @@ use super::warp::Turn;
 use crate::check::registers::Registers;
 use crate::lanes::{LANES, Mask, Reg, Row, each, first, join};
 use crate::program::{Function, Pc};
+use crate::syntax::Space;
 use crate::{FaultKind, address, limits};
 
 #[derive(Default)]
@@ -57,6 +58,7 @@ impl Turn<'_, '_, '_> {
 
     pub fn call(&mut self, src: &[Reg], lanes: Mask) -> Result<()> {
         self.check_budget(lanes)?;
+        self.grid.charge(src.len() as u64);
         self.stage(&src[2..], lanes);
         let (program, low, high) = (self.program, self.warp.registers[src[0]], self.warp.registers[src[1]]);
         let results = program.code[self.pc as usize].operands.dst.len();
@@ -89,9 +91,16 @@ impl Turn<'_, '_, '_> {
         let mut depths = Row::ZERO;
         for lane in each(lanes) {
             let frames = &mut calls.frames[lane];
-            if frames.len() == limits::CALL_DEPTH
-                || u64::from(calls.tops[lane] + size) * 4 > limits::LOCAL_BYTES
-            {
+            depths[lane] = frames.iter().rfind(|it| it.function == index).map_or(0, |it| it.depth + 1);
+            frames.push(Frame { call: self.pc, function: index, depth: depths[lane] });
+            let mut bytes = u64::from(calls.tops[lane] + size) * 4;
+            if depths[lane] > calls.deepest {
+                let locals = self.program.slots.bytes(Space::Local);
+                (calls.deepest, bytes) = (depths[lane], bytes.max(locals * u64::from(depths[lane] + 1)));
+                // The budget also bounds how much of the host's memory stacks can take.
+                self.grid.charge((4 * u64::from(size) + locals) * 8);
+            }
+            if frames.len() > limits::CALL_DEPTH || bytes > limits::LOCAL_BYTES {
                 let message = format!(
                     "the stack is over the limit of {} calls or {} bytes",
                     limits::CALL_DEPTH,
@@ -99,10 +108,7 @@ impl Turn<'_, '_, '_> {
                 );
                 return Err(self.fault(FaultKind::Limit, lane, message));
             }
-            depths[lane] = frames.iter().rfind(|it| it.function == index).map_or(0, |it| it.depth + 1);
-            frames.push(Frame { call: self.pc, function: index, depth: depths[lane] });
         }
-        calls.deepest = calls.deepest.max(depths.greatest(lanes));
         for (top, lanes) in calls.tops.groups(lanes & !depths.lanes_equal(0)) {
             calls.saved.reserve((top + size) as usize);
             for (to, from) in (top..).zip(function.rows.clone()) {

@@ -167,7 +167,7 @@ impl Turn<'_, '_, '_> {
             });
         }
         // Each recursive call has its own copy.
-        let most = (SLOT_ROOM.min(limits::LOCAL_BYTES) / slot.spacing).saturating_sub(1);
+        let most = (SLOT_ROOM / slot.spacing).saturating_sub(1);
         let depth = match most.min(self.warp.calls.deepest.into()) {
             0 => 0,
             most => most.min((at + 32).saturating_sub(start) / slot.spacing),

@@ -86,8 +86,8 @@ impl Steps {
 #[inline(always)]
 fn step(a: &Factors, b: &Factors, c: f64, format: Format) -> u64 {
     let (mut products, mut top) = ([0.0; STEP], exponent(c, format).max(LEAST_ALIGNMENT));
-    for k in 0..STEP {
-        products[k] = a.values[k] * b.values[k];
+    for (k, product) in products.iter_mut().enumerate() {
+        *product = a.values[k] * b.values[k];
         top = top.max(a.exponents[k] + b.exponents[k]);
     }
     // Infinity and NaN have a great exponent, and pass through. All else is summed exactly.

@@ -128,7 +128,7 @@ impl Type {
         let value = match self.kind {
             Kind::Count => bits % 70,
             Kind::Angle => ((bits as i32 as f32 / i32::MAX as f32) * std::f32::consts::TAU).to_bits().into(),
-            _ if style % 8 == 0 => bits,
+            _ if style.is_multiple_of(8) => bits,
             Kind::Integer if style % 8 == 1 => style as u64 / 8,
             Kind::Integer => (bits as i64 >> (64 - self.bits) >> (choice % u64::from(self.bits))) as u64,
             Kind::Float(fraction_bits) => {

@@ -1,8 +1,9 @@
 //! Branches, calls, block barriers, and instructions with nothing to compute.
 
 use super::names::Named;
-use super::{Lowering, Result, Rows, row_count};
+use super::{Lowering, Result, Rows};
 use crate::address;
+use crate::decode::signature;
 use crate::program::{Barrier, BarrierMode, Collective, Op};
 use crate::syntax::{Operand, Span, Symbol, Ty};
 
@@ -97,8 +98,8 @@ impl<'a> Lowering<'a, '_> {
             }
             Some(index) => {
                 let function = &self.linker.ast.functions[index];
-                let wanted = (row_count(&function.params), row_count(&function.results));
-                if function.is_entry || wanted != (src.len(), dst.len()) {
+
+                if function.is_entry || signature(function) != (src.len(), dst.len()) {
                     return Err(self.misused(name, "a function with these parameters and results"));
                 }
                 self.linker.require(index);
@@ -107,7 +108,7 @@ impl<'a> Lowering<'a, '_> {
                 )
             }
             None => {
-                self.linker.require_indirect(src.len(), dst.len());
+                self.linker.require_indirect((src.len(), dst.len()));
                 self.read(target, Ty::U64)?
             }
         };

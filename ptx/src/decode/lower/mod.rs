@@ -17,7 +17,7 @@ mod warp;
 use super::{Linker, Result};
 use crate::lanes::{LaneFn, Operands, Reg, map1, map2, spread};
 use crate::program::{Flow, Guard, Inst, Op, Pc, Preload};
-use crate::syntax::{Function, Operand, Span, Ty, Variable};
+use crate::syntax::{Function, Operand, Span, Ty};
 use crate::{KernelError, limits};
 use modifiers::Modifiers;
 use rustc_hash::FxHashMap;
@@ -92,11 +92,6 @@ pub(super) fn function(linker: &mut Linker<'_>, index: usize) -> Result<Vec<Inst
         *target = starts[*target as usize];
     }
     Ok(code)
-}
-
-/// How many rows pass these parameters.
-pub(super) fn row_count(params: &[Variable]) -> usize {
-    params.iter().map(|param| param.size.div_ceil(4) as usize).sum()
 }
 
 impl<'a> Lowering<'a, '_> {
