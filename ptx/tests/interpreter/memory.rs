@@ -10,7 +10,7 @@ fn random_operations_agree_with_a_flag_for_each_byte() {
     for len in [0, 1, 63, 64, 300, 4096, 4097, 13_000] {
         let (mut memory, mut model) = (Memory::new(len), vec![(0u8, false); len]);
         for step in 0..400u32 {
-            let size = rng.random_range(0..=len) >> rng.random_range(0..4) * 3;
+            let size = rng.random_range(0..=len) >> (rng.random_range(0..4) * 3);
             let (start, to) = (rng.random_range(0..=len - size), rng.random_range(0..=len - size));
             let (range, pattern) = (start..start + size, [step as u8, 1, 2]);
             match rng.random_range(0..5) {

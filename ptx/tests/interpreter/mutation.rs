@@ -93,7 +93,7 @@ fn stage(text: &str, seed: u64) -> usize {
     let Ok(module) = Module::parse(text) else { return 0 };
     let Some(Ok(kernel)) = module.kernel_names().last().map(|name| module.kernel(name)) else { return 1 };
     let args = kernel.params().iter().enumerate().map(|(index, param)| match (param.size, index) {
-        (8, 0) if seed % 4 == 0 => Arg::Buffer(Access::Read, Memory::new(1 << 14)),
+        (8, 0) if seed.is_multiple_of(4) => Arg::Buffer(Access::Read, Memory::new(1 << 14)),
         (8, _) => in_out(&(0..4096).map(|it| it * 37 % 101 * u32::from(index == 0)).collect::<Vec<_>>()),
         (size, _) => Arg::Scalar(vec![1; size]),
     });
