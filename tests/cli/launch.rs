@@ -76,17 +76,14 @@ fn bad_input_is_status_2_and_names_the_cause() {
 }
 
 #[test]
-fn seeds_show_a_result_that_depends_on_the_order() {
+fn a_result_that_differs_between_seeds_is_a_finding() {
     let folder = folder();
     folder.save("zero.npy", &[0], &[]);
-    let report = folder.run(
-        0,
-        "launch k.ptx tickets --grid 8 --block 1 inout:zero.npy:n.npy out:i32[8]:order.npy --seeds 8",
-    );
-    assert!(
-        report.contains("order.npy differs between seeds 0 and") && !report.contains("n.npy differs"),
-        "{report}"
-    );
+    let tickets = "launch k.ptx tickets --grid 8 --block 1 inout:zero.npy:n.npy out:i32[8]:order.npy";
+    folder.fails(1, &format!("{tickets} --seeds 8"), "order.npy differs between seeds 0 and");
+    let report = folder.run(1, &format!("{tickets} --seeds 8"));
+    assert!(report.contains("floating-point atomicAdd") && !report.contains("n.npy differs"), "{report}");
+    folder.run(0, tickets);
     folder.assert_holds("n.npy", &[8], &[]);
     let report = folder.run(0, &format!("{SAXPY} i32:3 f32:2 in:x.npy inout:y.npy:z.npy --seeds 3"));
     assert_eq!(report, "all 3 runs gave the same results\n");

@@ -57,35 +57,46 @@ impl Job {
         let simulated = config.chosen_platform() == Platform::Sim;
         let progress = Progress::start(seeds);
         let mut first: Option<Vec<HostArray>> = None;
-        let mut differences = vec![None; self.outputs.len()];
         for run in 0..seeds {
             let seed = first_seed.wrapping_add(run);
             config.sim.seed = seed;
             let results =
                 self.run_once(config.client()?).map_err(|error| failure(error, simulated.then_some(seed)))?;
-            let expected = first.get_or_insert_with(|| results.clone());
-            for ((known, expected), found) in differences.iter_mut().zip(expected).zip(&results) {
-                *known = known.or_else(|| Some((seed, difference(expected, found)?)));
+            match &first {
+                None => first = Some(results),
+                Some(first) if simulated => {
+                    self.compare(first, &results, format!("seeds {first_seed} and {seed}"))?
+                }
+                Some(first) => self.compare(first, &results, format!("runs 1 and {}", run + 1))?,
             }
             progress.count_run();
         }
         drop(progress);
 
-        let paths = || self.outputs.iter().map(PathBuf::as_path);
-        npy::write_all(first.iter().flatten().zip(paths()))?;
-        for (path, difference) in paths().zip(&differences) {
-            if let Some((seed, (count, index))) = difference {
-                say(&format!(
-                    "warning: {} differs between seeds {first_seed} and {seed}, in {count} of its elements, from index \
-                     {index}: it depends on the order in which threads run. The result of seed {first_seed} was saved",
-                    path.display()
-                ));
-            }
-        }
-        if seeds > 1 && differences.iter().all(Option::is_none) {
+        npy::write_all(first.iter().flatten().zip(self.outputs.iter().map(PathBuf::as_path)))?;
+        if seeds > 1 {
             say(&format!("all {seeds} runs gave the same results"));
         }
         Ok(())
+    }
+
+    /// Results that differ between two runs, which `runs` names, are a finding.
+    fn compare(&self, first: &[HostArray], later: &[HostArray], runs: String) -> Result<()> {
+        let lines = self.outputs.iter().zip(first.iter().zip(later)).filter_map(|(path, (first, later))| {
+            let (count, index) = difference(first, later)?;
+            let path = path.display();
+            Some(format!("{path} differs between {runs}, in {count} of its elements, from index {index}\n"))
+        });
+        let lines: String = lines.collect();
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let advice = "Atomics are the usual cause: a floating-point atomicAdd rounds differently in each order.\n\
+                      Nothing was saved. To save the result of one order, leave out --seeds";
+        Err(Error::new(
+            ErrorKind::Finding,
+            format!("the result depends on the order in which threads run\n{lines}{advice}"),
+        ))
     }
 
     fn run_once(&self, client: Client) -> Result<Vec<HostArray>> {

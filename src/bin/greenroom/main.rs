@@ -22,7 +22,7 @@ use greenroom::{Config, Error, ErrorKind, Platform, Result};
 const EXIT_CODES: &str = "\
 Exit status:
   0  all went well
-  1  the simulator made a finding, or the device failed
+  1  the simulator made a finding, results differ between seeds, or the device failed
   2  the input is bad, or the backend is not available";
 
 /// Runs GPU kernels and stored programs, on CUDA or on a simulator that checks them.
