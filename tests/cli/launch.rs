@@ -89,11 +89,36 @@ fn a_result_that_differs_between_seeds_is_a_finding() {
     assert_eq!(report, "all 3 runs gave the same results\n");
 }
 
+#[test]
+fn an_output_that_cannot_be_saved_is_refused_before_the_run() {
+    let folder = folder();
+    folder.write("kept.npy", "kept");
+    let mut permissions = std::fs::metadata(folder.path("kept.npy")).unwrap().permissions();
+    permissions.set_readonly(true);
+    std::fs::set_permissions(folder.path("kept.npy"), permissions).unwrap();
+    for (output, words) in [
+        ("kept.npy", "it is read-only"),
+        (".", "it is a folder"),
+        ("new/", "it names a folder"),
+        (&"long".repeat(100), "cannot write"),
+        ("z.npy --trace z.npy", "two outputs"),
+    ] {
+        // The run would end in a finding.
+        folder.fails(2, &format!("{SAXPY} i32:4 f32:2 in:x.npy inout:y.npy:{output}"), words);
+    }
+}
+
 #[cfg(unix)]
 #[test]
 fn an_output_that_is_a_link_stays_one() {
     let folder = folder();
-    std::os::unix::fs::symlink("y.npy", folder.path("link.npy")).unwrap();
-    folder.run(0, &format!("{SAXPY} i32:3 f32:-1 in:x.npy inout:y.npy:link.npy"));
+    for (target, link) in [("y.npy", "link.npy"), ("new.npy", "dangling.npy"), ("cycle.npy", "cycle.npy")] {
+        std::os::unix::fs::symlink(target, folder.path(link)).unwrap();
+    }
+    let saxpy = format!("{SAXPY} i32:3 f32:-1");
+    folder.run(0, &format!("{saxpy} inout:x.npy:dangling.npy inout:y.npy:link.npy"));
     folder.assert_holds("y.npy", &[9f32, 18.0, 27.0], &[3]);
+    folder.assert_holds("new.npy", &[1f32, 2.0, 3.0], &[3]);
+    folder.fails(2, &format!("{saxpy} inout:x.npy:y.npy inout:y.npy:link.npy"), "two outputs");
+    folder.fails(2, &format!("{saxpy} in:x.npy inout:y.npy:cycle.npy"), "cannot write cycle.npy");
 }

@@ -1,6 +1,5 @@
 //! Runs a program under each seed, compares the results and saves them.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use greenroom::backend::DeviceDescription;
@@ -31,28 +30,12 @@ pub fn describe_device(config: &Config) -> Result<DeviceDescription> {
 }
 
 impl Job {
-    /// Refuses outputs that could not be saved, before any time is spent on them.
-    pub fn new(program: Program, inputs: Vec<Input>, outputs: Vec<PathBuf>) -> Result<Self> {
-        let mut seen = HashSet::new();
-        for path in &outputs {
-            let full = std::path::absolute(path).unwrap_or_default();
-            let is_special = path.exists() && !path.is_file();
-            let problem = match full.parent().and_then(|folder| folder.canonicalize().ok()) {
-                _ if path.is_dir() => "it is a folder",
-                None => "its folder does not exist",
-                Some(folder)
-                    if is_special || seen.insert(folder.join(full.file_name().unwrap_or_default())) =>
-                {
-                    continue;
-                }
-                Some(_) => "two outputs name it",
-            };
-            return Err(Error::invalid(format!("cannot write {}: {problem}", path.display())));
-        }
-        Ok(Self { program, inputs, outputs })
+    pub fn new(program: Program, inputs: Vec<Input>, outputs: Vec<PathBuf>) -> Self {
+        Self { program, inputs, outputs }
     }
 
     pub fn run(&self, mut config: Config, seeds: u64) -> Result<(), Failure> {
+        npy::check_writable(self.outputs.iter().chain(&config.trace).map(PathBuf::as_path))?;
         let first_seed = config.sim.seed;
         let simulated = config.chosen_platform() == Platform::Sim;
         let progress = Progress::start(seeds);

@@ -84,7 +84,7 @@ impl Launch {
         }
         // SAFETY: whoever names the kernel and its arguments vouches for them, as for any program that they run.
         unsafe { p.launch(&kernel, Grid::new(self.grid, self.block).shared_memory(self.shared), args) };
-        Job::new(p.build()?, inputs, outputs)
+        Ok(Job::new(p.build()?, inputs, outputs))
     }
 }
 

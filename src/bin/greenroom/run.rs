@@ -73,7 +73,7 @@ impl Run {
                 paths.len()
             )));
         }
-        Job::new(program, inputs, paths.into_iter().flatten().collect())
+        Ok(Job::new(program, inputs, paths.into_iter().flatten().collect()))
     }
 }
 

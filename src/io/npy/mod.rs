@@ -12,6 +12,7 @@ use std::io::{BufReader, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use self::output::Batch;
 use super::{invalid, with_file};
 use crate::{Buffer, Device, Element, ElementType, MemorySpace, Result, Shape, bf16, f16};
 
@@ -30,11 +31,17 @@ pub fn save(buffer: &Buffer, path: impl AsRef<Path>) -> Result<()> {
 
 /// Writes each array to its file. No file is replaced until all have been written in full.
 pub fn write_all<'a>(files: impl IntoIterator<Item = (&'a HostArray, &'a Path)>) -> Result<()> {
-    let mut finished = Vec::new();
+    let (mut batch, mut finished) = (Batch::default(), Vec::new());
     for (array, path) in files {
-        finished.push((path, with_file("write", path, || output::stage(path, |file| array.write_to(file)))?));
+        finished.push((path, with_file("write", path, || batch.stage(path, |file| array.write_to(file)))?));
     }
     finished.into_iter().try_for_each(|(path, staged)| with_file("write", path, || staged.commit()))
+}
+
+/// Refuses the paths that [`write_all`] would, before time is spent on their contents. It changes no file.
+pub fn check_writable<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let mut batch = Batch::default();
+    paths.into_iter().try_for_each(|path| with_file("write", path, || batch.reserve(path).map(drop)))
 }
 
 /// An array in host memory. Cheap to clone.
