@@ -24,6 +24,35 @@ fn a_kernel_runs_from_any_ordinary_form_of_its_ptx() {
 }
 
 #[test]
+fn a_cpp_kernel_is_found_by_the_name_in_its_source() {
+    let folder = folder();
+    // Each is told from the others by its number of parameters.
+    let symbols =
+        ["_Z4norm4Pair", "_ZN3ops4normEv", "_ZN3ops2v25scaleIfEEvv", "_ZL4copyv", "_Z3addf", "_Z3addi"];
+    let entries = symbols.iter().enumerate().map(|(index, symbol)| {
+        let parameters: Vec<_> = (0..=index).map(|n| format!(".param .u32 p{n}")).collect();
+        format!(".entry {symbol}({}) {{ ret; }}\n", parameters.join(", "))
+    });
+    folder.write(
+        "k.ptx",
+        format!(".version 7.0 .target sm_70 .address_size 64\n{}", String::from_iter(entries)),
+    );
+    for (name, words) in [
+        ("norm", "takes 1 arguments"),
+        ("ops::norm", "takes 2 arguments"),
+        ("scale", "takes 3 arguments"),
+        ("ops::v2::scale", "takes 3 arguments"),
+        ("copy", "takes 4 arguments"),
+        ("_Z3addi", "takes 6 arguments"),
+        ("add", "name one of _Z3addf, _Z3addi"),
+        ("Pair", "no kernel"),
+        ("ops", "no kernel"),
+    ] {
+        folder.fails(2, &format!("launch k.ptx {name} --grid 1 --block 1"), words);
+    }
+}
+
+#[test]
 fn cuda_c_is_compiled_or_says_what_to_install() {
     let folder = folder();
     folder.write("k.cu", include_str!("data/kernels.cu"));

@@ -21,7 +21,7 @@ Example:
 pub struct Launch {
     /// PTX, CUDA C (a .cu file, which needs NVRTC) or a cubin
     file: PathBuf,
-    /// The kernel's name
+    /// The kernel's name, as in the source or mangled
     kernel: String,
     /// The number of blocks
     #[arg(long, value_name = "X[,Y,Z]", value_parser = sizes)]
@@ -57,7 +57,7 @@ impl Launch {
             Argument::InOut(..) => Param::InOut,
             Argument::Scalar(_) => Param::Scalar,
         });
-        let kernel = module.kernel(entry_name(&module, &self.kernel), params)?;
+        let kernel = module.kernel(entry_name(&module, &self.kernel)?, params)?;
 
         let mut p = Program::builder(&self.kernel);
         let (mut args, mut inputs, mut outputs) = (Vec::<Arg>::new(), Vec::new(), Vec::new());
@@ -104,10 +104,37 @@ fn read_module(path: &Path, config: &Config) -> Result<Module> {
     Module::from_ptx(compiled.ptx)
 }
 
-/// `name`, or the mangled name of the only C++ kernel that is called that.
-fn entry_name<'a>(module: &'a Module, name: &'a str) -> &'a str {
-    let mangled = format!("_Z{}{name}", name.len());
-    let candidates: Vec<_> =
-        module.kernel_names().filter(|entry| *entry == name || entry.starts_with(&mangled)).collect();
-    if let [only] = candidates[..] { only } else { name }
+/// The entry called `name`, or else the only C++ kernel whose qualified name ends with it.
+fn entry_name<'a>(module: &'a Module, name: &'a str) -> Result<&'a str> {
+    let wanted: Vec<_> = name.split("::").collect();
+    let matching = |test: &dyn Fn(&str) -> bool| module.kernel_names().filter(|entry| test(entry)).collect();
+    let by_preference: [Vec<_>; 3] = [
+        matching(&|entry| entry == name),
+        matching(&|entry| qualified_name(entry) == wanted),
+        matching(&|entry| qualified_name(entry).ends_with(&wanted)),
+    ];
+    match by_preference.iter().find(|entries| !entries.is_empty()).map(Vec::as_slice) {
+        // The module's own error lists what it has.
+        None => Ok(name),
+        Some([only]) => Ok(only),
+        Some(several) => Err(Error::invalid(format!(
+            "several kernels are called {name}; name one of {}",
+            several.join(", ")
+        ))),
+    }
+}
+
+/// The namespaces and the name in an Itanium-mangled symbol. Any other symbol has none.
+fn qualified_name(symbol: &str) -> Vec<&str> {
+    let Some(rest) = symbol.strip_prefix("_Z") else { return Vec::new() };
+    let (mut rest, most) = rest.strip_prefix('N').map_or((rest, 1), |nested| (nested, usize::MAX));
+    let part = || {
+        // `L` marks internal linkage.
+        let text = rest.strip_prefix('L').unwrap_or(rest);
+        let (length, text) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+        let (part, after) = text.split_at_checked(length.parse().ok()?)?;
+        rest = after;
+        Some(part)
+    };
+    std::iter::from_fn(part).take(most).collect()
 }
