@@ -86,8 +86,10 @@ impl Tape {
         }
     }
 
-    pub fn open(&mut self) {
-        self.levels.push(Level { start: self.position, ..Level::default() });
+    /// Starts a body of the loop or branch whose first body began at the position `start`. The
+    /// temporaries that it borrows live from there, since they begin before any arm runs.
+    pub fn open(&mut self, start: usize) {
+        self.levels.push(Level { start, ..Level::default() });
     }
 
     /// Ends the present level, and returns its commands.

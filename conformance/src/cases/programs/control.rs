@@ -16,6 +16,7 @@ cases![
     c16_a_device_count_is_read_once,
     c17_one_arm_runs_and_the_last_takes_the_rest,
     c17_a_bool_picks_between_two_arms,
+    c17_a_later_arm_s_temporary_spares_an_earlier_arm_s,
     c18_nested_control_flow_is_one_launch,
     c18_uncapturable_calls_are_driven_from_the_host,
 ];
@@ -126,6 +127,25 @@ fn c17_one_arm_runs_and_the_last_takes_the_rest(rig: &Rig) -> Result<()> {
         [2, 1 << 32, i64::MIN].map(|n| (vec![array(&[n])], taken(n))),
     )?;
     [-1, 2].into_iter().try_for_each(|n| modes.check(&branching(&|_| n.into())?, [(vec![], taken(n))]))
+}
+
+fn c17_a_later_arm_s_temporary_spares_an_earlier_arm_s(rig: &Rig) -> Result<()> {
+    let program = build(|p| {
+        let (index, result) = (p.input("i32[]"), p.new_output("i32[]"));
+        // The first arm is the last use of one, and the last arm is the first use of the other.
+        let (old, new) = (p.temporary("i32[]"), p.temporary("i32[]"));
+        p.fill(old, 10);
+        p.branch(index, 3, |p, arm| match arm {
+            0 => p.copy(old, result),
+            1 => p.fill(result, 11),
+            _ => {
+                p.fill(new, 12);
+                p.copy(new, result);
+            }
+        });
+        Ok(())
+    })?;
+    Modes::new(rig)?.check(&program, [0, 1, 2].map(|index| (vec![array(&[index])], vec![10 + index])))
 }
 
 fn c17_a_bool_picks_between_two_arms(rig: &Rig) -> Result<()> {

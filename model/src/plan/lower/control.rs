@@ -101,7 +101,7 @@ impl<'a> Lowerer<'a> {
         pass: u64,
         most: u64,
     ) -> Result<()> {
-        self.tape.open();
+        self.tape.open(self.tape.position);
         self.iterations(counter, body, 0..pass, Some((state.part(0, 8), most - pass)))?;
         self.step_loop(&BUILTINS.loop_advance, state, Number::constant(pass), pass)?;
         self.close_loop(state.part(LOOP_FLAG_OFFSET, 1));
@@ -124,7 +124,7 @@ impl<'a> Lowerer<'a> {
         if !is_flag {
             test(self, &flag)?;
         }
-        self.tape.open();
+        self.tape.open(self.tape.position);
         self.body(body)?;
         if self.target.graphs && self.target.conditional_nodes {
             self.gated_iterations(body, &test)?;
@@ -231,9 +231,9 @@ impl<'a> Lowerer<'a> {
         count: usize,
         write_arm: &mut dyn FnMut(&mut Self, usize) -> Result<()>,
     ) -> Result<()> {
-        let mut arms = Vec::new();
+        let (mut arms, start) = (Vec::new(), self.tape.position);
         for arm in 0..count {
-            self.tape.open();
+            self.tape.open(start);
             write_arm(self, arm)?;
             arms.push(self.tape.close());
         }
