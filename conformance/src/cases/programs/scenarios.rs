@@ -150,9 +150,11 @@ fn u8_another_thread_s_drop_stays_out_of_a_recording(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// `tests/host_memory.rs` runs this again, to watch the memory of the host.
 fn u15_many_shapes_keep_the_cache_bounded(rig: &Rig) -> Result<()> {
     const SHAPES: usize = 10_000;
-    let rig = rig.with_options(|options| options.graph_budget = 8)?;
+    // The cache of freed memory is small enough for the warm-up to fill it.
+    let rig = rig.with_options(|options| (options.graph_budget, options.cache_bytes) = (8, 256 << 10))?;
     let (mut recent, mut warm_bytes) = (VecDeque::new(), 0);
     for index in 0..SHAPES {
         // A permutation, so that the warm-up meets shapes of every size.
