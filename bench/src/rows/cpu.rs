@@ -1,4 +1,4 @@
-//! The rows that need no GPU.
+//! The simulator's speed.
 
 use std::sync::Arc;
 
@@ -7,9 +7,9 @@ use greenroom::sim::{SimOptions, Simulator};
 use greenroom::{Client, ClientOptions};
 
 use super::launches::{THREADS, chain_program, check_count, increment_program};
-use crate::measure::{Measurement, alone, compare, time_of, timed};
+use crate::measure::{Measurement, alone, time_of};
 
-fn simulated() -> Result<Client> {
+pub fn simulated() -> Result<Client> {
     Ok(Client::new(Arc::new(Simulator::new(SimOptions::default())?), ClientOptions::default())?)
 }
 
@@ -29,23 +29,4 @@ pub fn sim_ops() -> Result<Measurement> {
     let measurement = alone(CYCLES * CALLS_IN_A_CYCLE, || time_of(|| (0..CYCLES).try_for_each(cycle)))?;
     let note = format!("{:.0} a second", 1e6 / measurement.ours);
     Ok(measurement.noting(note))
-}
-
-/// Building and loading 100,000 steps, over the same for 10,000.
-pub fn load_100k() -> Result<Measurement> {
-    let client = simulated()?;
-    let zeros = client.device(0)?.upload(&[0u32; THREADS], [THREADS])?;
-    let side = |steps: usize| {
-        let (client, zeros, mut is_checked) = (&client, &zeros, false);
-        move || {
-            let (time, chain) = timed(|| Ok(client.load(chain_program(steps)?)?))?;
-            // Every round builds the same program, so running the first is enough.
-            if !std::mem::replace(&mut is_checked, true) {
-                let [y] = chain.execute((zeros,))?;
-                check_count(&y.to_vec().wait()?, steps)?;
-            }
-            Ok(time)
-        }
-    };
-    Ok(compare(1, side(100_000), side(10_000))?.noting("against 10,000 steps".into()))
 }

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod launches;
+mod loading;
 mod loops;
 mod transfers;
 
@@ -55,7 +56,13 @@ pub const ROWS: &[Row] = &[
     row("download_fresh", "256 MiB", Ratio(0.5), OnGpu(transfers::download_fresh)),
     row("pinned", "256 MiB", Ratio(1.05), OnGpu(transfers::pinned)),
     row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
-    row("load_100k", "program", Ratio(12.0), Cpu(cpu::load_100k)),
+    row("load_100k", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::chain, 100_000))),
+    row("load_in_place", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::in_place, 100_000))),
+    row("load_outputs", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::outputs, 100_000))),
+    row("load_live", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::live, 100_000))),
+    // To check each read of the whole against each row's write takes the simulator quadratic time.
+    row("load_slices", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::slices, 1000))),
+    row("load_offsets", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::offsets, 100_000))),
 ];
 
 /// The first GPU, through greenroom and through the plain driver.
