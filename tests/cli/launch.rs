@@ -73,6 +73,8 @@ fn a_finding_is_status_1_and_leaves_outputs_as_they_were() {
     folder.assert_holds("y.npy", &[10f32, 20.0, 30.0], &[3]);
     folder.fails(1, &format!("{SAXPY} i32:3 f32:2 in:x.npy in:y.npy"), "kernels.cu:5");
     folder.fails(1, &format!("{SAXPY} i32:3 f32:2 in:x.npy out:f32[3]:z.npy"), "uninitialised");
+    let report = folder.run(1, &format!("{SAXPY} i32:4 f32:2 in:x.npy inout:y.npy:y.npy"));
+    assert!(!report.contains(".rs") && report.matches("replay").count() == 1, "{report}");
 }
 
 #[test]

@@ -82,8 +82,12 @@ impl Launch {
                 outputs.push(path);
             }
         }
+        let grid = Grid::new(self.grid, self.block).shared_memory(self.shared);
         // SAFETY: whoever names the kernel and its arguments vouches for them, as for any program that they run.
-        unsafe { p.launch(&kernel, Grid::new(self.grid, self.block).shared_memory(self.shared), args) };
+        let mut step = p.record(|p| unsafe { p.launch(&kernel, grid, args) });
+        // This line is none of the user's.
+        step.location = None;
+        p.add(step);
         Ok(Job::new(p.build()?, inputs, outputs))
     }
 }

@@ -84,7 +84,7 @@ impl From<Error> for Failure {
 fn main() -> ExitCode {
     let Err(Failure { error, status, seed }) = dispatch(Cli::parse()) else { return ExitCode::SUCCESS };
     if let Some(finding) = error.find_cause::<Finding>() {
-        say(finding.to_string().trim_end());
+        say(for_the_user(finding.clone()).to_string().trim_end());
     } else {
         // Not `Display`, which adds the line of this program that made the call.
         say(&format!("error: {}", error.message().trim_end()));
@@ -96,6 +96,17 @@ fn main() -> ExitCode {
         say(&format!("to replay it, pass --seed {seed}"));
     }
     ExitCode::from(status)
+}
+
+/// Leaves out the lines of this command's own source, and the way to replay a library's run.
+fn for_the_user(mut finding: Finding) -> Finding {
+    let own_folder = Path::new(file!()).parent();
+    let creation = finding.buffer.iter_mut().flat_map(|buffer| &mut buffer.created);
+    for site in finding.sites.iter_mut().chain(creation) {
+        site.source.take_if(|source| Path::new(&source.file).parent() == own_folder);
+    }
+    finding.seed = None;
+    finding
 }
 
 fn dispatch(Cli { command, options }: Cli) -> Result<(), Failure> {
