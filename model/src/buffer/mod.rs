@@ -14,6 +14,7 @@ pub use raw::RawBuffer;
 
 use crate::error::at_caller;
 use crate::event::OpRef;
+use crate::host::Point;
 use crate::{Arg, Client, Device, Event, MemoryKind, MemorySpace, Result, Shape};
 
 /// An array in one memory space, whose contents may still be on their way.
@@ -80,6 +81,7 @@ impl Buffer {
     #[track_caller]
     pub fn delete(&self) {
         let at = Location::caller();
+        self.device().runtime.reach(Point::Call(at));
         _ = self.device().with(|core| core.delete(self.handle.id, at));
     }
 
@@ -105,6 +107,7 @@ impl Buffer {
     pub fn donate_after(&self, event: &Event) -> Result<Buffer> {
         let device = self.device();
         at_caller(|at| {
+            device.runtime.reach(Point::Call(at));
             let donate = |after: &[_]| device.with(|core| core.donate_after(self.handle.id, after, at))?;
             let heir = device.with_dependencies([event], at, donate)?;
             Ok(self.with_handle(BufferRef::adopt(device, heir)))

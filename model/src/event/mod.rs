@@ -14,6 +14,7 @@ pub(crate) use handle::{Hold, OpRef};
 pub use promise::Promise;
 
 use crate::error::Caller;
+use crate::host::Point;
 use crate::role::{self, Role};
 use crate::runtime::run_callback;
 use crate::state::{Dependency, Holder, Label, Listener, ListenerKey};
@@ -128,6 +129,7 @@ impl Event {
         if role::current() != Role::Caller {
             return op.query().or_else(|| Some(Err(refuse_wait(op).at(at))));
         }
+        op.device.runtime.reach(Point::Call(at));
         // A deadline beyond the clock's range is no deadline.
         op.block_until(timeout.and_then(|timeout| op.device.runtime.host.now().checked_add(timeout)))
     }
@@ -178,6 +180,7 @@ impl Future for Event {
             (result, replaced)
         })?;
         if result.is_none() {
+            op.note_wait();
             op.device.runtime.expect_progress();
         }
         result.map_or(Poll::Pending, Poll::Ready)

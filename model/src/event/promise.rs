@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Hold;
 use crate::error::Caller;
+use crate::host::Point;
 use crate::state::{Holder, Label};
 use crate::{Device, Error, Event, Result};
 
@@ -20,6 +21,7 @@ pub struct Promise {
 
 impl Promise {
     pub(crate) fn new(device: &Device, label: Label, location: Caller) -> (Self, Event) {
+        device.runtime.reach(Point::Call(location));
         let (hold, event) = match Hold::detached(device, Holder::Outside, label, location) {
             Ok((hold, event)) => {
                 (Some(hold.if_dropped("a promise was dropped without being resolved")), event)

@@ -9,6 +9,7 @@ use super::{Args, Executable, Loaded, host_driven};
 use crate::buffer::BufferRef;
 use crate::error::{Caller, at_caller, ensure};
 use crate::event::OpRef;
+use crate::host::Point;
 use crate::plan::{BufferParameter, Parameter, Plan};
 use crate::role::{self, Role};
 use crate::runtime::Job;
@@ -96,6 +97,7 @@ impl<'a> Call<'a> {
     pub(super) fn start(&self, output_count: Option<usize>, at: Caller) -> Result<Started<'a>> {
         let device = self.choose_device()?;
         device.check_callable()?;
+        device.runtime.reach(Point::Call(at));
         let (program, warm_up) = self.executable.loaded_for_run(&device)?;
         let plan = &program.plan;
         let _span = tracing::trace_span!("execute", program = &*plan.name).entered();

@@ -4,6 +4,7 @@
 
 mod os;
 
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,33 @@ pub trait Host: Send + Sync + 'static {
 
     /// Who notices that work has finished.
     fn progress(&self) -> Progress;
+
+    /// Whether this host decides which thread runs, and so wants to hear of each [`Point`]. A
+    /// client asks once.
+    fn is_scheduled(&self) -> bool {
+        false
+    }
+
+    /// Tells a scheduled host where the calling thread is.
+    fn reach(&self, _point: Point) {}
+}
+
+/// A place in the runtime that matters to a host that schedules threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Point {
+    /// The thread holds no lock, and is about to use shared state or has just woken another
+    /// thread. One comes before each public call takes effect, and on both sides of backend calls.
+    Switch,
+    /// The thread is in a call that the user made here.
+    Call(&'static Location<'static>),
+    /// The thread is about to wait for an event, named as in a [`PendingEvent`](crate::PendingEvent).
+    Wait {
+        /// The device that keeps the event.
+        device: usize,
+        /// Its number on that device.
+        id: u64,
+    },
 }
 
 /// Puts one thread to sleep until another wakes it.

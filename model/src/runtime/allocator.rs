@@ -8,6 +8,7 @@ use super::{Device, DeviceState};
 use crate::backend::{ALIGNMENT, Heap};
 use crate::buffer::BufferRef;
 use crate::event::OpRef;
+use crate::host::Point;
 use crate::state::{Allocation, Lane, NewBuffer, Reclaim, Reservation};
 use crate::{Error, ErrorKind, Event, LiveBuffer, MemoryKind, Result};
 
@@ -25,6 +26,7 @@ impl Device {
     /// A buffer whose memory is idle, or at most in use on `lane`. It may wait for pending frees.
     pub(crate) fn allocate(&self, new: NewBuffer<'_>, lane: Option<Lane>) -> Result<BufferRef> {
         self.check_callable()?;
+        self.runtime.reach(Point::Call(new.location));
         loop {
             match self.try_allocate(new, lane)? {
                 Attempt::Allocated(buffer) => return Ok(buffer),

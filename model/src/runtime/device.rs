@@ -8,7 +8,7 @@ use super::modules::Modules;
 use super::staging::Staging;
 use super::{Core, Runtime, run_callback};
 use crate::backend::{BackendDevice, QueueId};
-use crate::host::Progress;
+use crate::host::{Point, Progress};
 use crate::role::{self, Role};
 use crate::state::{Effect, Lane, Listener, Settings};
 use crate::sync::{Mutex, MutexGuard};
@@ -88,7 +88,7 @@ impl Device {
     /// `change` must not drop a handle or any value of the user's: both could need this lock.
     pub(crate) fn with<T>(&self, change: impl FnOnce(&mut Core) -> T) -> Result<T> {
         self.runtime.process.check()?;
-        let mut core = self.state().core.lock();
+        let mut core = self.lock();
         let value = change(&mut core);
         self.unlock(core);
         Ok(value)
@@ -98,7 +98,7 @@ impl Device {
     pub(crate) fn submit<T>(&self, change: impl FnOnce(&mut Core) -> T) -> Result<T> {
         self.runtime.process.check()?;
         let state = self.state();
-        let mut core = state.core.lock();
+        let mut core = self.lock();
         let value = change(&mut core);
         let may_issue = core.can_step() && role::current() != Role::CustomCall;
         let mut steps_left =
@@ -109,8 +109,9 @@ impl Device {
         {
             steps_left -= 1;
             drop(core);
+            self.runtime.reach(Point::Switch);
             let outcome = self.perform(step);
-            core = state.core.lock();
+            core = self.lock();
             let job = outcome.report_to(&mut core);
             // A job may hold the last handle to a program, so it is dropped outside the lock.
             if !core.can_step() {
@@ -120,7 +121,7 @@ impl Device {
             }
             drop(core);
             drop(job);
-            core = state.core.lock();
+            core = self.lock();
         }
         self.unlock(core);
         Ok(value)
@@ -129,7 +130,7 @@ impl Device {
     /// Polls the queues that have a signal outstanding, and says whether anything came of it.
     pub(crate) fn poll_queues(&self) -> bool {
         let state = self.state();
-        let (lanes, mut advanced) = (state.core.lock().lanes_to_poll(), false);
+        let (lanes, mut advanced) = (self.lock().lanes_to_poll(), false);
         for (lane, known) in lanes {
             let Some(&queue) = state.queues[lane.index()].get() else { continue };
             advanced |= match state.backend.completed(queue) {
@@ -139,6 +140,11 @@ impl Device {
             };
         }
         advanced
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Core> {
+        self.runtime.reach(Point::Switch);
+        self.state().core.lock()
     }
 
     fn unlock(&self, mut core: MutexGuard<'_, Core>) {
@@ -171,5 +177,6 @@ impl Device {
         if expected {
             self.runtime.expect_progress();
         }
+        self.runtime.reach(Point::Switch);
     }
 }

@@ -26,7 +26,7 @@ use pool::Pool;
 pub(crate) use staging::{CHUNK_BYTES, Chunk, Direction, Staging};
 
 use crate::backend::{Backend, CustomCall};
-use crate::host::{Host, Progress};
+use crate::host::{Host, Point, Progress};
 use crate::role::{self, Role};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -45,6 +45,8 @@ pub(crate) struct Runtime {
     pub clients: AtomicUsize,
     pub progress: Progress,
     pub process: fork::Process,
+    /// Whether the host wants to hear of each [`Point`].
+    pub is_scheduled: bool,
     /// With inline progress: whoever stops driving must first run all that can run.
     settle_wanted: AtomicBool,
     /// With inline progress: a background thread is doing that.
@@ -76,6 +78,7 @@ impl Runtime {
             pollers: Pool::new(host.clone(), "greenroom-poll", devices.len()),
             tasks: Pool::new(host.clone(), "greenroom-copy", workers),
             callbacks: Pool::new(host.clone(), "greenroom-call", 1),
+            is_scheduled: host.is_scheduled(),
             settle_wanted: AtomicBool::new(false),
             handed_off: AtomicBool::new(false),
             clients: AtomicUsize::new(0),
@@ -91,6 +94,15 @@ impl Runtime {
 
     pub fn devices(self: &Arc<Self>) -> impl Iterator<Item = Device> {
         (0..self.devices.len()).map(|index| Device::new(self.clone(), index))
+    }
+
+    /// Tells a scheduled host where this thread is, which must be under no lock. A custom call runs
+    /// under the backend's.
+    #[inline]
+    pub fn reach(&self, point: Point) {
+        if self.is_scheduled && role::current() != Role::CustomCall {
+            self.host.reach(point);
+        }
     }
 
     /// Runs the user's code on the callback thread.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Core, Device};
 use crate::Result;
 use crate::event::OpRef;
-use crate::host::{Parker, Progress};
+use crate::host::{Parker, Point, Progress};
 use crate::state::{Listener, Mark, Status};
 
 /// How long a waiter polls for parked work before it leaves that to a background thread.
@@ -110,6 +110,7 @@ impl OpRef {
             if expired {
                 continue;
             }
+            self.note_wait();
             let mut worth_polling = || match inline {
                 true => runtime.is_busy(),
                 false => backoff.waited() < POLL_PARKED_FOR && device.with(|core| core.is_busy()) == Ok(true),
@@ -130,6 +131,15 @@ impl OpRef {
         let ask = || device.submit(|core| core.signal_after(self.id));
         // The first answer comes before the issuing that it sets off, so ask again before pausing.
         device.poll_until(|| ask()?.map_or_else(ask, |signal| Ok(Some(signal))))?
+    }
+
+    /// Tells a scheduled host what this thread is about to wait for.
+    pub(crate) fn note_wait(&self) {
+        let device = &self.device;
+        if device.runtime.is_scheduled {
+            let id = device.state().core.lock().serial(self.id);
+            device.runtime.reach(Point::Wait { device: device.index, id });
+        }
     }
 
     fn sleep(&self, deadline: Option<Duration>) {

@@ -226,6 +226,10 @@ impl<J: Send + 'static> Core<J> {
         self.ops[op.index()].stage == Stage::AwaitingSlot
     }
 
+    pub fn serial(&self, op: OpId) -> u64 {
+        self.ops[op.index()].serial
+    }
+
     pub fn describe(&self, op: OpId) -> (Label, Caller) {
         (self.ops[op.index()].label.clone(), self.ops[op.index()].location)
     }

@@ -9,6 +9,7 @@ use crate::backend::{Access, Origin, Region};
 use crate::buffer::BufferRef;
 use crate::error::Caller;
 use crate::event::{Hold, OpRef};
+use crate::host::Point;
 use crate::host::Progress;
 use crate::runtime::{CHUNK_BYTES, Chunk, Direction, Job};
 use crate::state::{Holder, HostOps, Lane, Mode, PerSlot};
@@ -28,6 +29,7 @@ impl HostAccess {
         (label, at): (&'static str, Caller),
     ) -> Result<Self> {
         buffer.device.check_callable()?;
+        buffer.device.runtime.reach(Point::Call(at));
         let ops = buffer.device.submit(|core| core.host_op(buffer.id, mode, holder, label, at))??;
         Ok(Self::adopt(&buffer.device, &ops))
     }

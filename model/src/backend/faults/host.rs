@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::rules::Rules;
 use crate::Result;
-use crate::host::{Host, Parker, Progress};
+use crate::host::{Host, Parker, Point, Progress};
 use crate::sync::Mutex;
 
 pub(super) struct FaultyHost {
@@ -34,5 +34,13 @@ impl Host for FaultyHost {
 
     fn progress(&self) -> Progress {
         self.inner.progress()
+    }
+
+    fn is_scheduled(&self) -> bool {
+        self.inner.is_scheduled()
+    }
+
+    fn reach(&self, point: Point) {
+        self.inner.reach(point);
     }
 }
