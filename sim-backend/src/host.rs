@@ -1,7 +1,7 @@
 //! Virtual time, and the host that runs the devices while the runtime waits.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use greenroom_model::host::{Host, OsHost, Parker, Progress};
 use crate::SimOptions;
 use crate::machine::SharedMachine;
 
-const SHORTEST_PAUSE: Duration = Duration::from_micros(1);
+pub(crate) const SHORTEST_PAUSE: Duration = Duration::from_micros(1);
 /// Once idle devices have been polled for this long with no deadline, only another thread can end
 /// the wait, and virtual time keeps pace with real sleep.
 const SPIN_FOR: Duration = Duration::from_millis(50);
@@ -31,8 +31,13 @@ impl VirtualTime {
     }
 }
 
-fn nanos(duration: Duration) -> u64 {
+pub(crate) fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// Locks without poisoning: a test may panic anywhere, and its run must still end.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(crate) struct SimHost {
@@ -109,7 +114,7 @@ impl Parker for VirtualParker {
     fn park(&self, deadline: Option<Duration>) {
         let now = Duration::from_nanos(self.time.now());
         let sleep = deadline.map_or(Duration::MAX, |end| end.saturating_sub(now).min(self.longest_sleep));
-        let woken = self.woken.lock().unwrap_or_else(PoisonError::into_inner);
+        let woken = lock(&self.woken);
         let waited = self.signal.wait_timeout_while(woken, sleep, |woken| !*woken);
         let (mut woken, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if let (false, Some(deadline)) = (std::mem::take(&mut *woken), deadline) {
@@ -118,7 +123,7 @@ impl Parker for VirtualParker {
     }
 
     fn unpark(&self) {
-        *self.woken.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        *lock(&self.woken) = true;
         self.signal.notify_one();
     }
 }

@@ -3,6 +3,8 @@
 //! A [`Simulator`] holds real bytes and runs real PTX. It obeys only the queues, waits and graph
 //! edges that it is given, in an order that its seed picks. Its checkers know nothing of the
 //! runtime: they see the backend calls alone, and report a bug as a [`Finding`].
+//!
+//! [`explore`] runs a test under many schedules of the devices and of the host's threads.
 
 mod check;
 mod device;
@@ -15,11 +17,13 @@ mod options;
 mod profile;
 mod schedule;
 mod simulator;
+mod threads;
 
-pub use explore::{Explorer, explore};
+pub use explore::{Bounds, Coverage, Explorer, explore, faults, simulator};
 pub use finding::{BufferInfo, Finding, FindingKind, Site, SourceLine};
 pub use greenroom_ptx::Checks;
 pub use options::SimOptions;
 pub use profile::GpuProfile;
 pub use schedule::{Chooser, Pace};
 pub use simulator::Simulator;
+pub use threads::{JoinHandle, Scope, block_on, choose, now, scope, sleep, spawn, spawn_task, yield_now};

@@ -16,7 +16,7 @@ use crate::{Chooser, Finding, SimOptions, profile};
 #[derive(Clone)]
 pub struct Simulator {
     machine: SharedMachine,
-    host: Arc<SimHost>,
+    host: Arc<dyn Host>,
     devices: Arc<[Arc<dyn BackendDevice>]>,
 }
 
@@ -32,10 +32,14 @@ impl Simulator {
         options.validate()?;
         let time = VirtualTime::default();
         let machine = SharedMachine::new(Machine::new(options.clone(), chooser, time.clone()));
+        Ok(Self::on(machine.clone(), Arc::new(SimHost::new(machine, time, &options)), &options))
+    }
+
+    pub(crate) fn on(machine: SharedMachine, host: Arc<dyn Host>, options: &SimOptions) -> Self {
         let device =
-            |ordinal| Arc::new(SimDevice::new(machine.clone(), profile::describe(&options, ordinal))) as _;
+            |ordinal| Arc::new(SimDevice::new(machine.clone(), profile::describe(options, ordinal))) as _;
         let devices = (0..options.devices).map(device).collect();
-        Ok(Self { host: Arc::new(SimHost::new(machine.clone(), time, &options)), machine, devices })
+        Self { machine, host, devices }
     }
 
     /// What has been found so far, in order. Each finding has stopped its device.

@@ -1,27 +1,25 @@
 //! The simulator's own memory does not grow with history.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+use std::sync::atomic::{AtomicIsize, Ordering};
 
 use greenroom_model::Program;
 use greenroom_sim::explore;
 
-thread_local! {
-    static HELD: Cell<isize> = const { Cell::new(0) };
-}
+static HELD: AtomicIsize = AtomicIsize::new(0);
 
 struct Counting;
 
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HELD.set(HELD.get() + layout.size() as isize);
+        HELD.fetch_add(layout.size() as isize, Ordering::Relaxed);
         // SAFETY: the caller keeps the same contract.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HELD.set(HELD.get() - layout.size() as isize);
+        HELD.fetch_sub(layout.size() as isize, Ordering::Relaxed);
         // SAFETY: the caller keeps the same contract.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -43,10 +41,10 @@ fn a_steady_loop_holds_steady_memory() {
             let [y] = duplicate.execute(&device.upload(&[round as u8; 4096], [4096])?)?;
             assert_eq!(y.read_bytes(round, 1).wait()?, [round as u8]);
             if round == WARM_UP {
-                warm = HELD.get();
+                warm = HELD.load(Ordering::Relaxed);
             }
         }
-        let growth = HELD.get() - warm;
+        let growth = HELD.load(Ordering::Relaxed) - warm;
         assert!(growth < 4 * ROUNDS as isize, "{growth} bytes more after {ROUNDS} rounds");
         Ok(())
     });

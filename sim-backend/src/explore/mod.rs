@@ -1,16 +1,27 @@
 //! Running one test under many schedules.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+mod diagnose;
+mod report;
+mod run;
+mod search;
 
-use greenroom_model::{Client, ClientOptions, Error, ErrorKind, Result};
+use std::fmt::{self, Debug};
+use std::time::Duration;
 
+use greenroom_model::{Client, ClientOptions, Error, Result};
+
+use self::run::{Purpose, Trial};
+pub use self::run::{faults, simulator};
+use self::search::Search;
 use crate::options::seed_from_env;
-use crate::{SimOptions, Simulator};
+use crate::threads::{Plan, Schedule};
+use crate::{Chooser, SimOptions};
 
 /// Runs `test` once for each of `seeds` seeds, each time with a new client on a new simulator.
 ///
-/// After each run the client is shut down and checked for leaks. With `GREENROOM_SEED` set, only
+/// The seed schedules the devices, the runtime's own threads, and those from [`spawn`](crate::spawn),
+/// [`scope`](crate::scope) and [`spawn_task`](crate::spawn_task). Every run must return the same
+/// value. After each, the client is shut down and checked for leaks. With `GREENROOM_SEED` set, only
 /// that seed runs. [`Explorer`] takes options, and gives a failure instead of panicking.
 ///
 /// ```
@@ -22,53 +33,124 @@ use crate::{SimOptions, Simulator};
 /// ```
 ///
 /// # Panics
-/// At the first error, panic, finding or leak, with a report that names the seed.
+/// At the first error, panic or finding, with a shrunk schedule and the command that replays it.
 #[track_caller]
-pub fn explore(seeds: u64, test: impl FnMut(&Client) -> Result<()>) {
-    let explorer = SimOptions::from_env().map(|simulator| Explorer { simulator, ..Explorer::default() });
-    if let Err(error) = explorer.and_then(|explorer| explorer.run(seeds, test)) {
+pub fn explore<T: PartialEq + Debug>(seeds: u64, test: impl FnMut(&Client) -> Result<T>) {
+    let explorer = |options| Explorer { simulator: SimOptions { seed: 0, ..options }, ..Explorer::default() };
+    if let Err(error) = SimOptions::from_env().and_then(|options| explorer(options).run(seeds, test)) {
         panic!("{error:#}");
     }
 }
 
 /// The settings of an exploration.
-#[derive(Clone, Debug, Default)]
+///
+/// Its methods give the first failure. The message says how to replay it, and the
+/// [`Finding`](crate::Finding), if there is one, is its cause.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Explorer {
-    /// The simulator of every run. Its seed is the first one tried.
+    /// The simulator of every run. Its seed is the first one tried, and its `progress` and
+    /// `longest_sleep` are not used.
     pub simulator: SimOptions,
-    /// The client of every run.
+    /// The client of every run. Events are always tracked.
     pub client: ClientOptions,
+    /// How long, in real time, a thread that is not scheduled may take to end a wait before that
+    /// counts as a deadlock. Two seconds by default.
+    pub patience: Duration,
+    /// The most runs spent on shrinking a failure, which also stops after ten seconds. 200 by default.
+    pub shrink_runs: usize,
+}
+
+impl Default for Explorer {
+    fn default() -> Self {
+        let (simulator, client) = Default::default();
+        Self { simulator, client, patience: Duration::from_secs(2), shrink_runs: 200 }
+    }
+}
+
+/// How far an exhaustive search goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bounds {
+    /// The most times that one run takes the turn from a thread that could go on.
+    pub preemptions: usize,
+    /// The search gives up after this many runs: 10,000 by default.
+    pub runs: u64,
+}
+
+impl Bounds {
+    /// Schedules with up to this many preemptions. One or two find most bugs.
+    pub fn preemptions(preemptions: usize) -> Self {
+        Self { preemptions, runs: 10_000 }
+    }
+}
+
+/// What an exhaustive search covered without a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "the search may have stopped before it finished"]
+#[non_exhaustive]
+pub struct Coverage {
+    /// The schedules that ran.
+    pub runs: u64,
+    /// Whether those were all that the bound on preemptions allows. It is false too if a run did
+    /// not follow its schedule, as when a thread blocks outside greenroom.
+    pub finished: bool,
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict =
+            if self.finished { "which is all within the bound" } else { "and others were not tried" };
+        write!(f, "{} schedule(s) passed, {verdict}", self.runs)
+    }
 }
 
 impl Explorer {
-    /// As [`explore`], but gives the first failure. Its message says how to replay it, and the
-    /// [`Finding`](crate::Finding), if there is one, is its cause.
-    pub fn run(&self, seeds: u64, mut test: impl FnMut(&Client) -> Result<()>) -> Result<()> {
+    /// As [`explore`].
+    pub fn run<T: PartialEq + Debug>(
+        &self,
+        seeds: u64,
+        test: impl FnMut(&Client) -> Result<T>,
+    ) -> Result<()> {
         if seeds == 0 {
             return Err(Error::invalid("an exploration needs at least one seed"));
         }
-        let (first, count) = seed_from_env()?.map_or((self.simulator.seed, seeds), |only| (only, 1));
-        (0..count)
-            .map(|offset| first.wrapping_add(offset))
-            .try_for_each(|seed| self.run_seed(seed, &mut test).map_err(|error| error.context(replay(seed))))
+        let (mut search, first) = (Search::new(self, test), self.simulator.seed);
+        match (seed_from_env()?, schedule_from_env()?) {
+            (None, None) => {
+                (0..seeds).try_for_each(|offset| search.check(Trial::drawn(first.wrapping_add(offset))))
+            }
+            (seed, None) => search.replay(Trial::drawn(first), Trial::drawn(seed.unwrap_or(first))),
+            (seed, Some(schedule)) => {
+                search.replay(Trial::drawn(first), Trial::written(seed.unwrap_or(first), schedule))
+            }
+        }
     }
 
-    fn run_seed(&self, seed: u64, test: &mut impl FnMut(&Client) -> Result<()>) -> Result<()> {
-        let simulator = Simulator::new(SimOptions { seed, ..self.simulator.clone() })?;
-        let client = Client::new(Arc::new(simulator.clone()), self.client.clone())?;
-        // The panic hook has printed a panic's message by now.
-        let outcome = catch_unwind(AssertUnwindSafe(|| test(&client)))
-            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the test panicked")));
-        let outcome = outcome.and_then(|()| client.shutdown());
-        // A finding comes first, because any other failure probably follows from it.
-        match simulator.findings().into_iter().next() {
-            Some(finding) => Err(finding.into()),
-            None => outcome.and_then(|()| simulator.finish()),
-        }
+    /// Runs `test` under every schedule of its threads and the runtime's within `bounds`, and with
+    /// every value of each [`choose`](crate::choose). The devices follow the one seed.
+    pub fn exhaust<T: PartialEq + Debug>(
+        &self,
+        bounds: Bounds,
+        test: impl FnMut(&Client) -> Result<T>,
+    ) -> Result<Coverage> {
+        let (mut search, seed) = (Search::new(self, test), seed_from_env()?.unwrap_or(self.simulator.seed));
+        let Some(schedule) = schedule_from_env()? else { return search.exhaust(seed, bounds) };
+        search.replay(Trial::written(seed, Schedule::default()), Trial::written(seed, schedule))?;
+        Ok(Coverage { runs: 1, finished: false })
+    }
+
+    /// Runs `test` once, with a fuzzer's bytes making every choice. Even bytes schedule the threads,
+    /// and odd ones the devices.
+    pub fn run_bytes<T>(&self, bytes: &[u8], test: impl FnOnce(&Client) -> Result<T>) -> Result<T> {
+        let half = |first| Chooser::from_bytes(Vec::from_iter(bytes.iter().copied().skip(first).step_by(2)));
+        let trial = Trial { seed: self.simulator.seed, devices: half(1), plan: Plan::drawn(half(0)) };
+        self.run_once(trial, Purpose::Search, test).outcome
     }
 }
 
-fn replay(seed: u64) -> String {
-    format!("seed {seed} failed (replay it with GREENROOM_SEED={seed})")
+fn schedule_from_env() -> Result<Option<Schedule>> {
+    let text = std::env::var_os("GREENROOM_SCHEDULE").filter(|text| !text.is_empty());
+    let schedule = text.map(|text| text.to_string_lossy().parse::<Schedule>());
+    schedule.transpose().map_err(|error| error.context("GREENROOM_SCHEDULE"))
 }

@@ -25,7 +25,7 @@ pub struct Finding {
     pub buffer: Option<BufferInfo>,
     /// Further facts.
     pub notes: Vec<String>,
-    /// The device that it stopped. A leak stops none.
+    /// The device that it stopped. A finding about the host, such as a leak, stops none.
     pub device: Option<usize>,
     /// The seed that replays it, unless a fuzzer's bytes made the choices.
     pub seed: Option<u64>,
@@ -116,6 +116,8 @@ kinds! {
     Endless = "endless",
     /// Something was never released.
     Leak = "leak",
+    /// A test gave different results under two schedules.
+    ScheduleDependent = "schedule-dependent",
     /// A call, a launch or a jump that is not valid.
     InvalidOperation = "invalid-operation",
     /// A kernel went past a limit of the simulator, such as the depth of calls.
@@ -143,6 +145,10 @@ impl Finding {
     pub(crate) fn about(mut self: Box<Self>, buffer: impl Into<Option<BufferInfo>>) -> Box<Self> {
         self.buffer = buffer.into();
         self
+    }
+
+    pub(crate) fn replayed_by(self: Box<Self>, seed: Option<u64>) -> Self {
+        Self { seed, ..*self }
     }
 
     pub(crate) fn note(mut self: Box<Self>, note: impl Into<String>) -> Box<Self> {

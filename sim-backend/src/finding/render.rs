@@ -47,6 +47,7 @@ impl FindingKind {
             Self::ReadOnly => "declare the argument as written, or leave it unchanged",
             Self::Uninitialised => "write or fill the memory before it is read",
             Self::BarrierDivergence => "let every thread of the block reach the same barrier",
+            Self::ScheduleDependent => "order the calls that the result depends on, or return what does not",
             _ => return None,
         })
     }

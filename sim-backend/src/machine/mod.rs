@@ -13,7 +13,7 @@ mod run;
 mod submit;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use greenroom_model::backend::Matmul;
 use greenroom_model::{Error, Result};
@@ -27,7 +27,7 @@ pub(crate) use self::memory::{AddressSpace, Borrowed};
 use self::objects::Objects;
 use self::queue::Queue;
 use crate::check::Clock;
-use crate::host::VirtualTime;
+use crate::host::{VirtualTime, lock};
 use crate::schedule::Scheduler;
 use crate::{Chooser, Finding, FindingKind, SimOptions};
 
@@ -64,7 +64,11 @@ impl SharedMachine {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Machine> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        matches!(self.0.try_lock(), Err(TryLockError::WouldBlock))
     }
 }
 

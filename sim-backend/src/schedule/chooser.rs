@@ -16,7 +16,13 @@ enum Source {
 impl Chooser {
     /// Choices that depend on `seed` alone, on any machine.
     pub fn from_seed(seed: u64) -> Self {
+        Self::from_stream(seed, 0)
+    }
+
+    /// One of a seed's independent sequences of choices.
+    pub(crate) fn from_stream(seed: u64, stream: u8) -> Self {
         let mut key = [0; 32];
+        key[8] = stream;
         key[..8].copy_from_slice(&seed.to_le_bytes());
         Self(Source::Seed(seed, Box::new(ChaCha8Rng::from_seed(key))))
     }

@@ -1,12 +1,25 @@
 //! Exploring seeds through a client.
 
+mod findings;
+mod search;
+mod threads;
+
 use std::process::Command;
 
-use greenroom_model::{Client, Error, Program, Result};
+use greenroom_model::{Client, Error, Event, Program, Result};
 use greenroom_sim::{Explorer, Finding, FindingKind, explore};
 
 fn failure(test: impl FnMut(&Client) -> Result<()>) -> Error {
     Explorer::default().run(10, test).unwrap_err()
+}
+
+/// Two threads race to donate one buffer, and exactly one wins.
+fn first_donor_wins(client: &Client) -> Result<bool> {
+    let x = client.device(0)?.memory().uninitialized(&"i32[1]".parse()?)?;
+    let donate = || x.donate_after(&Event::succeeded()).is_ok();
+    let won = greenroom_sim::scope(|scope| [scope.spawn(donate), scope.spawn(donate)].map(|it| it.join()));
+    assert_ne!(won[0], won[1]);
+    Ok(won[0])
 }
 
 #[test]
@@ -39,7 +52,7 @@ fn a_panic_names_its_seed() {
 fn a_forgotten_buffer_fails_the_run() {
     let error =
         failure(|client| client.device(0)?.upload(&[1], [1]).map(|x| std::mem::forget(x.named("lost"))));
-    assert!(error.message().contains("\"lost\""), "{error}");
+    assert!(format!("{error:#}").contains("\"lost\""), "{error}");
 }
 
 #[test]

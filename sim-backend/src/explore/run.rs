@@ -1,0 +1,183 @@
+//! One run of a test, from a new simulator to the check for leaks.
+
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+use greenroom_model::backend::faults::Faults;
+use greenroom_model::{Client, Error, ErrorKind, Result};
+
+use super::{Explorer, diagnose};
+use crate::host::{VirtualTime, lock};
+use crate::machine::{Machine, SharedMachine};
+use crate::threads::{Member, Plan, Record, Schedule, ScheduledHost, Settings, Thread, Threads};
+use crate::{Chooser, Simulator};
+
+/// The runs under way, for their threads to find.
+static STAGES: Mutex<Vec<Stage>> = Mutex::new(Vec::new());
+
+#[derive(Clone)]
+struct Stage {
+    threads: Arc<Threads>,
+    simulator: Simulator,
+    faults: Faults,
+}
+
+/// The fault injector of the present run. Rates are drawn from the run's seed, and all faults end
+/// when the test does.
+///
+/// ```
+/// use greenroom_model::backend::faults::{Fault, When};
+///
+/// greenroom_sim::explore(5, |client| {
+///     greenroom_sim::faults().inject(Fault::Transfer, When::Next);
+///     assert!(client.device(0)?.upload(&[1], [1])?.ready().wait().is_err());
+///     Ok(())
+/// });
+/// ```
+///
+/// # Panics
+/// On a thread that no exploration schedules.
+#[track_caller]
+pub fn faults() -> Faults {
+    stage("faults").faults
+}
+
+/// The simulator of the present run, for a test that plays another library on the same devices.
+///
+/// # Panics
+/// On a thread that no exploration schedules.
+#[track_caller]
+pub fn simulator() -> Simulator {
+    stage("simulator").simulator
+}
+
+#[track_caller]
+fn stage(call: &str) -> Stage {
+    let find =
+        |me: Member| lock(&STAGES).iter().find(|stage| Arc::ptr_eq(&stage.threads, &me.threads)).cloned();
+    let Some(stage) = Member::current().and_then(find) else {
+        panic!("`{call}` must be called inside `explore`, on a thread that it schedules");
+    };
+    stage
+}
+
+/// All that decides a run.
+#[derive(Clone)]
+pub(super) struct Trial {
+    pub seed: u64,
+    pub devices: Chooser,
+    pub plan: Plan,
+}
+
+impl Trial {
+    /// The threads have a stream of their own, so that their schedule can change by itself.
+    pub fn drawn(seed: u64) -> Self {
+        Self { seed, devices: Chooser::from_seed(seed), plan: Plan::drawn(Chooser::from_stream(seed, 1)) }
+    }
+
+    pub fn written(seed: u64, schedule: Schedule) -> Self {
+        Self { seed, devices: Chooser::from_seed(seed), plan: Plan::Written(schedule) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Search,
+    /// Its decisions are kept.
+    Enumerate,
+    /// Its decisions are kept, its panics print nothing, and it waits for no stranger.
+    Shrink,
+}
+
+pub(super) struct Run<T> {
+    pub outcome: Result<T>,
+    pub record: Record,
+}
+
+impl Explorer {
+    pub(super) fn run_once<T>(
+        &self,
+        trial: Trial,
+        purpose: Purpose,
+        test: impl FnOnce(&Client) -> Result<T>,
+    ) -> Run<T> {
+        let seed = trial.devices.seed();
+        let (stage, client) = match self.set_up(trial, purpose) {
+            Ok(both) => both,
+            Err(error) => return Run { outcome: Err(error), record: Record::default() },
+        };
+        // A deadlock is looked into through this, for as long as there is a client.
+        let witness = Mutex::new(Some(client.clone()));
+        let diagnose = |threads: &[Thread]| {
+            let events = lock(&witness).as_ref().and_then(|client| client.pending_events().ok());
+            diagnose::deadlock(threads, &events.unwrap_or_default()).replayed_by(seed).into()
+        };
+        let mut value = None;
+        let main = |me: &Member| {
+            value = me.attempt(|| test(&client));
+            while me.catch(|| me.outlive_others()).is_err() {}
+            stage.faults.clear();
+            if !stage.threads.has_failed() {
+                me.attempt(|| shut_down(&client, seed));
+            }
+            let witness = lock(&witness).take();
+            drop((witness, client));
+        };
+
+        lock(&STAGES).push(stage.clone());
+        let mut record = stage.threads.run(main, diagnose);
+        lock(&STAGES).retain(|other| !Arc::ptr_eq(&other.threads, &stage.threads));
+
+        // A device's finding comes first, because any other failure probably follows from it.
+        let failure =
+            stage.simulator.findings().into_iter().next().map(Error::from).or(record.failure.take());
+        let outcome = failure.map_or_else(|| stage.simulator.finish(), Err);
+        Run { outcome: outcome.map(|()| value.expect("a test that did not fail gave a value")), record }
+    }
+
+    fn set_up(&self, trial: Trial, purpose: Purpose) -> Result<(Stage, Client)> {
+        self.simulator.validate()?;
+        let is_quiet = purpose == Purpose::Shrink;
+        if is_quiet {
+            silence_quiet_runs();
+        }
+        let patience = if is_quiet { Duration::ZERO } else { self.patience };
+        let settings =
+            Settings { plan: trial.plan, patience, keeps_decisions: purpose != Purpose::Search, is_quiet };
+        let time = VirtualTime::default();
+        let machine = SharedMachine::new(Machine::new(self.simulator.clone(), trial.devices, time.clone()));
+        let threads = Threads::new(machine.clone(), time, settings);
+        let simulator = Simulator::on(machine, Arc::new(ScheduledHost(threads.clone())), &self.simulator);
+
+        let faults = Faults::new(trial.seed);
+        let mut options = self.client.clone();
+        options.track_events = true;
+        let client = Client::new(faults.wrap(Arc::new(simulator.clone())), options)?;
+        Ok((Stage { threads, simulator, faults }, client))
+    }
+}
+
+fn shut_down(client: &Client, seed: Option<u64>) -> Result<()> {
+    let result = client.clone().shutdown();
+    let spaces = client.devices().into_iter().flat_map(|device| device.memory_spaces());
+    let live: Vec<_> = spaces.flat_map(|space| space.live_buffers()).collect();
+    match result {
+        _ if !live.is_empty() => Err(diagnose::leak(&live).replayed_by(seed).into()),
+        // Only the test itself can have lost a simulated device.
+        Err(error) if error.kind() == ErrorKind::Unavailable => Ok(()),
+        result => result,
+    }
+}
+
+/// Shrinking repeats a panic many times, and only the first is worth printing.
+fn silence_quiet_runs() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        let previous = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |info| {
+            if !Member::current().is_some_and(|member| member.is_quiet()) {
+                previous(info);
+            }
+        }));
+    });
+}

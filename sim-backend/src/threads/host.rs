@@ -1,0 +1,138 @@
+//! The scheduled threads as the runtime's host.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use greenroom_model::Result;
+use greenroom_model::host::{Host, OsHost, Parker, Point, Progress};
+
+use super::state::Phase;
+use super::{Awaited, Threads, Wake};
+use crate::host::{SHORTEST_PAUSE, nanos};
+
+/// Two are enough for copies to overtake each other.
+const WORKERS: usize = 2;
+/// A loop that has polled idle devices for this long, with no deadline, sleeps until there is news.
+const HOPELESS: Duration = Duration::from_secs(3600);
+const STRANGERS_PAUSE: Duration = Duration::from_micros(200);
+
+pub(crate) struct ScheduledHost(pub Arc<Threads>);
+
+impl Host for ScheduledHost {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.0.time.now())
+    }
+
+    fn spawn(&self, name: &str, body: Box<dyn FnOnce() + Send>) -> Result<()> {
+        let member = self.0.add(|id| format!("thread {id} ({name})"), false);
+        let started = member.clone();
+        OsHost::default().spawn(name, Box::new(move || started.run(body))).inspect_err(|_| member.cancel())
+    }
+
+    fn parker(&self) -> Arc<dyn Parker> {
+        Arc::new(ScheduledParker { threads: self.0.clone(), woken: AtomicBool::new(false) })
+    }
+
+    fn pause(&self, waited: Duration, deadline: Option<Duration>) {
+        let (threads, limit) = (&self.0, deadline.map_or(u64::MAX, nanos));
+        let reached = threads.machine.lock().run_to_signal();
+        if let Some(time) = reached {
+            threads.time.advance_to(time.min(limit));
+            threads.lock().wake(Wake::News);
+            return self.reach(Point::Switch);
+        }
+        // With idle devices the poller sleeps, so it starves nobody. Its sleeps double, so that a
+        // long timeout passes in few of them.
+        let after = |pause| threads.time.now().saturating_add(nanos(pause)).min(limit);
+        match threads.member() {
+            Some(member) => {
+                let is_hopeless = waited > HOPELESS && deadline.is_none();
+                let until = (!is_hopeless).then(|| after(waited.max(SHORTEST_PAUSE)));
+                member.sleep(member.enter(), until, Wake::News);
+            }
+            None => threads.sleep_as_stranger(Some(after(STRANGERS_PAUSE.max(waited / 8))), || false),
+        }
+    }
+
+    fn progress(&self) -> Progress {
+        Progress::Background { workers: WORKERS }
+    }
+
+    fn is_scheduled(&self) -> bool {
+        true
+    }
+
+    fn reach(&self, point: Point) {
+        let Some(member) = self.0.member() else {
+            let mut state = self.0.admit_stranger();
+            state.wake(Wake::News);
+            return self.0.release(state);
+        };
+        match point {
+            Point::Call(at) => member.note(|thread| thread.at = Some(at)),
+            Point::Wait { device, id } => member.note(|me| me.note_awaited(Awaited::Event { device, id })),
+            _ => member.switch(false),
+        }
+    }
+}
+
+impl Threads {
+    /// Sleeps in real time, though no longer than the run's patience before a deadline is reached.
+    fn sleep_as_stranger(&self, until: Option<u64>, is_woken: impl Fn() -> bool) {
+        let left = |until: u64| Duration::from_nanos(until.saturating_sub(self.time.now()));
+        let sleep = until.map_or(Duration::MAX, |until| left(until).min(self.patience));
+        let has_ended = |phase| matches!(phase, Phase::Unwinding | Phase::Over);
+        let (state, slept) = (self.strangers)
+            .wait_timeout_while(self.admit_stranger(), sleep, |state| !is_woken() && !has_ended(state.phase))
+            .unwrap_or_else(PoisonError::into_inner);
+        let phase = state.phase;
+        drop(state);
+        assert!(!has_ended(phase) || std::thread::panicking(), "this client's exploration has ended");
+        if let Some(until) = until.filter(|_| slept.timed_out()) {
+            self.time.advance_to(until);
+        }
+    }
+}
+
+struct ScheduledParker {
+    threads: Arc<Threads>,
+    woken: AtomicBool,
+}
+
+impl ScheduledParker {
+    fn wake(&self) -> Wake {
+        Wake::Parker(std::ptr::from_ref(self).addr())
+    }
+
+    fn is_woken(&self) -> bool {
+        self.woken.load(Ordering::SeqCst)
+    }
+}
+
+impl Parker for ScheduledParker {
+    fn park(&self, deadline: Option<Duration>) {
+        let until = deadline.map(nanos);
+        match self.threads.member() {
+            Some(member) => {
+                let state = member.enter();
+                if !self.is_woken() {
+                    member.sleep(state, until, self.wake());
+                }
+            }
+            None => self.threads.sleep_as_stranger(until, || self.is_woken()),
+        }
+        self.woken.store(false, Ordering::SeqCst);
+    }
+
+    fn unpark(&self) {
+        let is_member = self.threads.member().is_some();
+        let mut state = if is_member { self.threads.lock() } else { self.threads.admit_stranger() };
+        self.woken.store(true, Ordering::SeqCst);
+        state.wake(self.wake());
+        if state.has_strangers {
+            self.threads.strangers.notify_all();
+        }
+        self.threads.release(state);
+    }
+}

@@ -1,0 +1,265 @@
+//! Real threads that run one at a time, in an order that a plan picks.
+//!
+//! A thread keeps the turn until a switch point. The runtime has one before each use of a device's
+//! lock, and so around every public call and every backend call, but never under a lock.
+
+mod host;
+mod plan;
+mod spawn;
+mod state;
+mod watchdog;
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use greenroom_model::{Error, ErrorKind, Result};
+
+pub(crate) use self::host::ScheduledHost;
+pub(crate) use self::plan::{Decision, Occasion, Plan, Schedule};
+pub use self::spawn::{JoinHandle, Scope, block_on, choose, now, scope, sleep, spawn, spawn_task, yield_now};
+pub(crate) use self::state::{Awaited, Record, Status, Thread, Wake};
+use self::state::{Phase, State};
+use crate::host::{VirtualTime, lock};
+use crate::machine::SharedMachine;
+
+/// Threads are numbered in order of creation, from the test's own.
+pub(crate) type ThreadId = usize;
+pub(crate) type Caller = &'static Location<'static>;
+type Guard<'a> = MutexGuard<'a, State>;
+
+thread_local! {
+    static CURRENT: RefCell<Option<Member>> = const { RefCell::new(None) };
+}
+
+/// What a thread unwinds with when its run cannot go on.
+struct Doom;
+
+/// How the threads of a run are treated.
+pub(crate) struct Settings {
+    pub plan: Plan,
+    /// The real time that threads beyond the scheduler's reach are given to act.
+    pub patience: Duration,
+    pub keeps_decisions: bool,
+    /// Whether panics print nothing.
+    pub is_quiet: bool,
+}
+
+/// The threads of one run.
+pub(crate) struct Threads {
+    state: Mutex<State>,
+    /// What threads that are not scheduled sleep on.
+    strangers: Condvar,
+    machine: SharedMachine,
+    time: VirtualTime,
+    patience: Duration,
+    is_quiet: bool,
+}
+
+/// One of them.
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub threads: Arc<Threads>,
+    id: ThreadId,
+}
+
+impl Threads {
+    pub fn new(machine: SharedMachine, time: VirtualTime, settings: Settings) -> Arc<Self> {
+        let Settings { plan, patience, keeps_decisions, is_quiet } = settings;
+        let state = Mutex::new(State::new(plan, time.clone(), keeps_decisions));
+        Arc::new(Self { state, strangers: Condvar::new(), machine, time, patience, is_quiet })
+    }
+
+    /// Runs `main` on this thread as the first of the run, and then lets the others finish.
+    /// `diagnose` describes a deadlock, and is called while no thread runs.
+    pub fn run(
+        self: &Arc<Self>,
+        main: impl FnOnce(&Member),
+        diagnose: impl Fn(&[Thread]) -> Error + Send,
+    ) -> Record {
+        let member = self.add(|_| "main".into(), true);
+        std::thread::scope(|scope| {
+            let watchdog = scope.spawn(move || self.watch(diagnose));
+            member.as_current(|| {
+                _ = member.catch(|| main(&member));
+                while member.catch(|| member.sleep(member.enter(), None, Wake::Silence)).is_err() {}
+            });
+            let mut state = self.lock();
+            state.phase = Phase::Over;
+            state.threads.iter().for_each(|thread| thread.turn.notify_one());
+            self.strangers.notify_all();
+            watchdog.thread().unpark();
+            std::mem::take(&mut state.record)
+        })
+    }
+
+    /// Fails the run, unless it has failed already.
+    fn fail(&self, error: Error) {
+        self.lock().record.failure.get_or_insert(error);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.lock().record.failure.is_some()
+    }
+
+    /// A new thread, which somebody must [`Member::run`].
+    fn add(self: &Arc<Self>, name: impl FnOnce(ThreadId) -> String, is_users: bool) -> Member {
+        let mut state = self.lock();
+        let id = state.add(name, is_users);
+        self.release(state);
+        Member { threads: self.clone(), id }
+    }
+
+    fn lock(&self) -> Guard<'_> {
+        lock(&self.state)
+    }
+
+    /// Unlocks, and wakes whoever should have the turn.
+    fn release(&self, mut state: Guard<'_>) {
+        state.fill_vacancy();
+        let holder = state.holder.map(|id| state.thread(id)).filter(|thread| !thread.watched);
+        let turn = holder.map(|thread| thread.turn.clone());
+        drop(state);
+        turn.inspect(|turn| turn.notify_one());
+    }
+
+    /// The calling thread, if it is one of these.
+    fn member(self: &Arc<Self>) -> Option<Member> {
+        Member::current().filter(|member| Arc::ptr_eq(&member.threads, self))
+    }
+
+    /// Takes note of a thread that is not scheduled, which then runs beside the others.
+    fn admit_stranger(&self) -> Guard<'_> {
+        let mut state = self.lock();
+        state.activity += 1;
+        state.has_strangers = true;
+        state.record.escape.get_or_insert_with(|| "a thread that is not scheduled used the client".into());
+        state
+    }
+}
+
+impl Member {
+    pub fn current() -> Option<Self> {
+        CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.threads.is_quiet
+    }
+
+    /// Runs `body`. If it panics, the run fails.
+    pub fn catch<T>(&self, body: impl FnOnce() -> T) -> std::thread::Result<T> {
+        catch_unwind(AssertUnwindSafe(body)).inspect_err(|payload| {
+            if !payload.is::<Doom>() {
+                let name = self.threads.lock().thread(self.id).name.clone();
+                let message = format!("{name} panicked: {}", panic_text(&**payload));
+                self.threads.fail(Error::new(ErrorKind::Internal, message));
+            }
+        })
+    }
+
+    /// Runs `body`. If it panics or gives an error, the run fails.
+    pub fn attempt<T>(&self, body: impl FnOnce() -> Result<T>) -> Option<T> {
+        self.catch(body).ok()?.map_err(|error| self.threads.fail(error)).ok()
+    }
+
+    /// Waits until the user's other threads have ended.
+    pub fn outlive_others(&self) {
+        loop {
+            let mut state = self.enter();
+            let other = state.threads.iter().find(|thread| thread.is_users && thread.id != self.id);
+            let Some(other) = other.map(|thread| thread.id) else { return };
+            let me = state.thread(self.id);
+            (me.at, me.awaits) = (None, vec![Awaited::Thread(other)]);
+            self.sleep(state, None, Wake::Exit);
+        }
+    }
+
+    /// Is this thread from its first turn to its end.
+    fn run(self, body: impl FnOnce()) {
+        self.as_current(|| drop(self.catch(body)));
+        let mut state = self.enter();
+        state.remove(self.id);
+        self.threads.release(state);
+    }
+
+    /// Takes back a thread that could not be started.
+    fn cancel(&self) {
+        let mut state = self.threads.lock();
+        state.holder.take_if(|holder| *holder == self.id);
+        state.threads.retain(|thread| thread.id != self.id);
+        self.threads.release(state);
+    }
+
+    fn as_current(&self, body: impl FnOnce()) {
+        let outer = CURRENT.replace(Some(self.clone()));
+        let stat = watchdog::own_stat();
+        let mut state = self.threads.lock();
+        state.thread(self.id).stat = stat;
+        drop(self.await_turn(state));
+        body();
+        CURRENT.set(outer);
+    }
+
+    /// Locks the state as the holder of the turn, which a thread that was set aside must win back.
+    fn enter(&self) -> Guard<'_> {
+        let mut state = self.threads.lock();
+        state.activity += 1;
+        if state.holder == Some(self.id) {
+            return state;
+        }
+        state.thread(self.id).status = Status::Ready;
+        self.await_turn(state)
+    }
+
+    fn await_turn<'a>(&'a self, mut state: Guard<'a>) -> Guard<'a> {
+        if state.holder != Some(self.id) {
+            let me = state.thread(self.id);
+            me.watched = false;
+            let turn = me.turn.clone();
+            self.threads.release(state);
+            let must_wait = |state: &mut State| state.holder != Some(self.id) && state.phase != Phase::Over;
+            state = turn.wait_while(self.threads.lock(), must_wait).unwrap_or_else(PoisonError::into_inner);
+        }
+        state.thread(self.id).watched = true;
+        state
+    }
+
+    fn switch(&self, gives_way: bool) {
+        let mut state = self.enter();
+        if state.phase != Phase::Over {
+            state.offer_turn(self.id, gives_way);
+            drop(self.await_turn(state));
+        }
+    }
+
+    /// Sleeps. This is the one place where a thread is made to unwind, since the runtime holds
+    /// nothing half done while it waits.
+    fn sleep<'a>(&'a self, mut state: Guard<'a>, until: Option<u64>, on: Wake) {
+        if state.phase != Phase::Over {
+            state.sleep(self.id, until, on);
+            state = self.await_turn(state);
+        }
+        let is_over = state.phase == Phase::Over;
+        let me = state.thread(self.id);
+        me.awaits.clear();
+        if std::mem::take(&mut me.doomed) || is_over {
+            if std::thread::panicking() && !is_over {
+                watchdog::give_up(&state, "a destructor waits for ever");
+            }
+            drop(state);
+            resume_unwind(Box::new(Doom));
+        }
+    }
+
+    fn note(&self, change: impl FnOnce(&mut Thread)) {
+        change(self.threads.lock().thread(self.id));
+    }
+}
+
+fn panic_text(payload: &(dyn Any + Send)) -> &str {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

@@ -1,0 +1,131 @@
+//! The one thread that looks at real time, for what the scheduler cannot see.
+//!
+//! A thread that blocks on a lock or a channel of its own would keep the turn for ever, so the
+//! watchdog takes it away. That is always safe, because the runtime is made for real threads, but
+//! the run may then not replay.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use greenroom_model::Error;
+
+use super::state::{Phase, State};
+use super::{Guard, Status, Thread, ThreadId, Threads};
+use crate::host::nanos;
+
+const TICK: Duration = Duration::from_millis(2);
+/// A thread is blocked once the operating system has had it asleep for this many ticks running.
+const BLOCKED_TICKS: u32 = 10;
+/// A thread that is busy outside the simulator for this long may be spinning on memory.
+const LONGEST_SILENT_TURN: Duration = Duration::from_secs(2);
+/// A thread that is known to be outside gets this many times the run's patience.
+const OUTSIDERS_FACTOR: u32 = 30;
+
+impl Threads {
+    pub(super) fn watch(&self, diagnose: impl Fn(&[Thread]) -> Error) {
+        let (mut seen, mut quiet_since, mut blocked_ticks) = (0, Instant::now(), 0);
+        loop {
+            std::thread::park_timeout(TICK);
+            let is_simulating = self.machine.is_locked();
+            let mut state = self.lock();
+            if state.phase == Phase::Over {
+                return;
+            }
+            if std::mem::replace(&mut seen, state.activity) != seen || is_simulating {
+                (quiet_since, blocked_ticks) = (Instant::now(), 0);
+            }
+            let Some(id) = state.holder else {
+                self.tend_vacancy(state, &mut quiet_since, &diagnose);
+                continue;
+            };
+            let may_spin = quiet_since.elapsed() > LONGEST_SILENT_TURN && state.is_turn_wanted();
+            let holder = state.thread(id);
+            if !holder.watched || quiet_since.elapsed() < TICK {
+                continue;
+            }
+            let stat = holder.stat.clone();
+            drop(state);
+            blocked_ticks = if stat.is_some_and(|stat| is_asleep(&stat)) { blocked_ticks + 1 } else { 0 };
+            if blocked_ticks >= BLOCKED_TICKS || may_spin {
+                self.take_turn_from(id, seen);
+                (quiet_since, blocked_ticks) = (Instant::now(), 0);
+            }
+        }
+    }
+
+    fn take_turn_from(&self, id: ThreadId, activity: u64) {
+        let mut state = self.lock();
+        if state.activity == activity && state.phase != Phase::Over {
+            state.set_aside(id);
+            self.release(state);
+        }
+    }
+
+    /// Nobody can run: lets time pass, and in the end calls it a deadlock.
+    fn tend_vacancy(
+        &self,
+        state: Guard<'_>,
+        quiet_since: &mut Instant,
+        diagnose: impl Fn(&[Thread]) -> Error,
+    ) {
+        let quiet = quiet_since.elapsed();
+        if let Some(timer) = state.next_timer() {
+            let paced = self.time.now().saturating_add(nanos(TICK));
+            self.time.advance_to(if quiet >= self.patience { timer } else { paced });
+            return self.release(state);
+        }
+        let patience = match (state.has_outsider(), &state.record.failure) {
+            (true, _) => self.patience.saturating_mul(OUTSIDERS_FACTOR).max(LONGEST_SILENT_TURN),
+            (false, None) => self.patience,
+            (false, Some(_)) => Duration::ZERO,
+        };
+        if quiet >= patience {
+            self.break_deadlock(state, diagnose);
+            *quiet_since = Instant::now();
+        }
+    }
+
+    /// Fails the run, and makes the user's sleeping threads unwind.
+    fn break_deadlock(&self, mut state: Guard<'_>, diagnose: impl Fn(&[Thread]) -> Error) {
+        if state.phase == Phase::Unwinding && state.has_outsider() {
+            give_up(&state, "a thread is blocked outside greenroom");
+        }
+        state.phase = Phase::Frozen;
+        let (threads, escape) = (state.threads.clone(), state.record.escape.clone());
+        let had_strangers = state.has_strangers;
+        drop(state);
+        self.fail(diagnose(&threads));
+
+        let mut state = self.lock();
+        // The diagnosis calls the runtime from this thread, which is no escape.
+        (state.record.escape, state.has_strangers) = (escape, had_strangers);
+        state.phase = Phase::Unwinding;
+        for thread in state.threads.iter_mut().filter(|thread| thread.is_users) {
+            if thread.status != Status::Outside {
+                (thread.status, thread.doomed) = (Status::Ready, true);
+            }
+        }
+        self.strangers.notify_all();
+        self.release(state);
+    }
+}
+
+/// Ends the process, which is all that can be done about a thread that will never return.
+pub(super) fn give_up(state: &State, why: &str) -> ! {
+    let failure = state.record.failure.as_ref().map(|error| format!("{error:#}\n")).unwrap_or_default();
+    // Not `eprintln!`, which a test harness would capture and never show.
+    _ = writeln!(std::io::stderr(), "{failure}error: the exploration cannot end, because {why}");
+    std::process::exit(101)
+}
+
+/// The calling thread's status file, on systems that have one.
+pub(super) fn own_stat() -> Option<PathBuf> {
+    std::fs::read_link("/proc/thread-self").ok().map(|task| Path::new("/proc").join(task).join("stat"))
+}
+
+fn is_asleep(stat: &Path) -> bool {
+    // The state follows the thread's name, which may hold any bytes.
+    let state = |line: Vec<u8>| line.rsplit(|&byte| byte == b')').next()?.get(1).copied();
+    std::fs::read(stat).ok().and_then(state) == Some(b'S')
+}
