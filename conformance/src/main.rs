@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, Parser, Subcommand};
 use greenroom::{Config, Platform, Result};
-use greenroom_conformance::{Case, Outcome, Target, cases, script};
+use greenroom_conformance::script::Play;
+use greenroom_conformance::{Case, Outcome, Target, cases};
 
 const SKIPPED_STATUS: u8 = 77;
 
@@ -36,18 +37,24 @@ struct Swarm {
     /// The first seed
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// How many seeds to play
+    /// How many seeds to play. With GREENROOM_SEED set, only that one is played
     #[arg(long, default_value_t = 1000)]
     seeds: u64,
     /// Stop after this long, even if seeds are left
     #[arg(long)]
     seconds: Option<u64>,
-    /// How many scripts share each client. With one, a simulator seed replays exactly
+    /// How many scripts share each client
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=256))]
     threads: u16,
     /// The calls in each script
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     steps: u32,
+    /// Let the operating system schedule the threads on the simulator too, so that seeds do not replay
+    #[arg(long)]
+    unscheduled: bool,
+    /// Print a summary of each seed's run
+    #[arg(long)]
+    verbose: bool,
 }
 
 #[derive(Args)]
@@ -140,15 +147,27 @@ impl Suite {
 
 impl Swarm {
     fn run(&self) -> Result<ExitCode> {
-        let target = Target::of(self.backend.unwrap_or(Config::from_env()?.chosen_platform()));
+        let config = Config::from_env()?;
+        let platform = self.backend.unwrap_or_else(|| config.chosen_platform());
+        let target = (platform != Platform::Sim || self.unscheduled).then(|| Target::of(platform));
+        let replaying = std::env::var_os("GREENROOM_SEED").is_some_and(|seed| !seed.is_empty());
+        let (first, count) = if replaying { (config.sim.seed, 1) } else { (self.seed, self.seeds) };
+
         let (started, limit) = (Instant::now(), self.seconds.map_or(Duration::MAX, Duration::from_secs));
         let (mut passed, mut failed) = (0, 0);
-        let seeds = (0..self.seeds).map(|index| self.seed.wrapping_add(index));
-        for seed in seeds.take_while(|_| started.elapsed() < limit) {
-            let instance = target.start(seed)?;
-            let play = || script::swarm(instance, seed, self.threads.into(), self.steps as usize);
-            match catch_unwind(AssertUnwindSafe(play)) {
-                Ok(Ok(())) => passed += 1,
+        for seed in
+            (0..count).map(|index| first.wrapping_add(index)).take_while(|_| started.elapsed() < limit)
+        {
+            let play = Play::drawn(seed, self.threads.into(), self.steps as usize);
+            let instance = target.as_ref().map(|target| target.start(seed)).transpose()?;
+            let run = || instance.map_or_else(|| play.scheduled(seed), |instance| play.on(instance));
+            match catch_unwind(AssertUnwindSafe(run)) {
+                Ok(Ok(summary)) => {
+                    passed += 1;
+                    if self.verbose {
+                        say(&format!("seed {seed}: {summary:?}"));
+                    }
+                }
                 outcome => {
                     failed += 1;
                     let error = outcome.ok().and_then(Result::err).map(|error| format!(": {error:?}"));

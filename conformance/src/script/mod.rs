@@ -4,16 +4,24 @@
 //! promises that it depends on, and every other must resolve. Under faults a call may also fail,
 //! but never give a wrong value. Afterwards all memory must have come back.
 
+mod contest;
+mod gate;
 mod player;
 mod reference;
 mod step;
 
-use greenroom::backend::faults::{Fault, Faults, When};
-use greenroom::{Client, ClientOptions, Device, Executable, Program, Queue, Result};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use greenroom::backend::faults::{Call, Fault, Faults, When};
+use greenroom::sim::{self, Explorer};
+use greenroom::{Buffer, Client, ClientOptions, Device, Executable, Program, Queue, Result};
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
-pub use step::{Function, Pick, Place, Step};
+pub use step::{Function, Move, Pick, Place, Step};
 
+use self::contest::Contest;
 use crate::Instance;
 use crate::kernels::{Steps, vector};
 
@@ -61,33 +69,94 @@ struct Stage {
     queues: [Queue; 2],
     /// In the order of [`Function`].
     executables: [Executable; 3],
+    ones: Buffer,
+    contest: Mutex<Option<Arc<Contest>>>,
+    overlaps: AtomicU64,
     may_fail: bool,
 }
 
-/// Plays scripts on one client, each on a thread of its own if there are several. It panics where
-/// the client and the reference disagree.
-pub fn play(instance: Instance, conditions: &Conditions, scripts: &[Vec<Step>]) -> Result<()> {
-    let faults = Faults::new(conditions.seed);
-    let client = Client::new(faults.wrap(instance.backend), conditions.options.clone())?;
-    let stage =
-        Stage::new(&client, !conditions.faults.is_empty() || conditions.options.memory_limit.is_some())?;
-    conditions.faults.iter().for_each(|&fault| faults.inject(fault, When::Rate(0.1)));
+/// Figures that differ between almost any two schedules.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The calls on the shared buffer that began while another thread was in one.
+    pub overlaps: u64,
+    /// The allocations, transfers, signals, waits and polls that the backend was asked for.
+    pub calls: [u64; 5],
+    /// The host's time at the end.
+    pub end: Duration,
+}
 
-    let play_one = |script: &[Step]| {
-        let mut player = player::Player::new(&stage);
-        script.iter().for_each(|&step| player.play(step));
-        player.finish();
-    };
-    match scripts {
-        [only] => play_one(only),
-        _ => {
-            std::thread::scope(|scope| scripts.iter().for_each(|script| _ = scope.spawn(|| play_one(script))))
-        }
+/// Scripts that share one client, each on a thread of its own if there are several.
+#[derive(Clone, Debug)]
+pub struct Play {
+    /// What they run under.
+    pub conditions: Conditions,
+    /// Each thread's calls.
+    pub scripts: Vec<Vec<Step>>,
+}
+
+impl Play {
+    /// `threads` scripts of `len` steps, under conditions that the seed draws too.
+    pub fn drawn(seed: u64, threads: usize, len: usize) -> Self {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let conditions = Conditions::decode(random.next_u32());
+        let mut script = || {
+            let mut bytes = vec![0; len * Step::BYTES];
+            random.fill_bytes(&mut bytes);
+            Step::decode_all(&bytes)
+        };
+        Self { conditions, scripts: (0..threads).map(|_| script()).collect() }
     }
-    faults.clear();
-    drop(stage);
-    client.shutdown()?;
-    (instance.verdict)()
+
+    /// Plays on any backend, with the operating system's threads. It panics where the client and
+    /// the reference disagree.
+    pub fn on(&self, instance: Instance) -> Result<Summary> {
+        let faults = Faults::new(self.conditions.seed);
+        let client = Client::new(faults.wrap(instance.backend), self.conditions.options.clone())?;
+        let summary = self.perform(&client, &faults)?;
+        client.shutdown()?;
+        (instance.verdict)().map(|()| summary)
+    }
+
+    /// Plays on the simulator, with the seed scheduling every thread.
+    pub fn scheduled(&self, seed: u64) -> Result<Summary> {
+        let mut summary = Summary::default();
+        let test = |client: &Client| self.perform(client, &sim::faults()).map(|given| summary = given);
+        self.explorer(seed).run(1, test).map(|()| summary)
+    }
+
+    /// Plays on the simulator, with a fuzzer's bytes scheduling every thread.
+    pub fn scheduled_by(&self, bytes: &[u8]) -> Result<Summary> {
+        self.explorer(self.conditions.seed).run_bytes(bytes, |client| self.perform(client, &sim::faults()))
+    }
+
+    fn explorer(&self, seed: u64) -> Explorer {
+        let mut explorer = Explorer::default();
+        (explorer.simulator.seed, explorer.simulator.devices) = (seed, 2);
+        explorer.client = self.conditions.options.clone();
+        explorer
+    }
+
+    fn perform(&self, client: &Client, faults: &Faults) -> Result<Summary> {
+        let Conditions { options, faults: kinds, .. } = &self.conditions;
+        let mut stage = Stage::new(client, !kinds.is_empty() || options.memory_limit.is_some())?;
+        kinds.iter().for_each(|&fault| faults.inject(fault, When::Rate(0.1)));
+
+        let play_one = |script: &[Step]| {
+            let mut player = player::Player::new(&stage);
+            script.iter().for_each(|&step| player.play(step));
+            player.finish();
+        };
+        match &self.scripts[..] {
+            [only] => play_one(only),
+            all => sim::scope(|scope| all.iter().for_each(|script| _ = scope.spawn(|| play_one(script)))),
+        }
+        faults.clear();
+        let counted = [Call::AllocateDevice, Call::Transfer, Call::Signal, Call::Wait, Call::Poll];
+        let calls = counted.map(|call| faults.count(call));
+        Ok(Summary { overlaps: *stage.overlaps.get_mut(), calls, end: sim::now() })
+    }
 }
 
 impl Stage {
@@ -109,31 +178,17 @@ impl Stage {
             client.load(p.build()?)
         };
         let devices = client.devices();
+        let ones = devices[0].upload(&[1; LEN], [LEN])?;
+        ones.ready().wait()?;
         Ok(Self {
             client: client.clone(),
             queues: [devices[0].create_queue("first", 0)?, devices[0].create_queue("second", 1)?],
             executables: [load(Function::Add)?, load(Function::Mix)?, load(Function::ThroughTemporary)?],
             devices,
+            ones,
+            contest: Mutex::default(),
+            overlaps: AtomicU64::new(0),
             may_fail,
         })
     }
-}
-
-/// The script of `len` steps that a seed stands for.
-fn from_seed(seed: u64, len: usize) -> Vec<Step> {
-    let mut bytes = vec![0; len * Step::BYTES];
-    random(seed).fill_bytes(&mut bytes);
-    Step::decode_all(&bytes)
-}
-
-/// Plays `threads` scripts of `len` steps under conditions that the seed draws too.
-pub fn swarm(instance: Instance, seed: u64, threads: usize, len: usize) -> Result<()> {
-    let mut random = random(seed);
-    let conditions = Conditions::decode(random.next_u32());
-    let scripts: Vec<_> = (0..threads).map(|_| from_seed(random.next_u64(), len)).collect();
-    play(instance, &conditions, &scripts)
-}
-
-fn random(seed: u64) -> ChaCha8Rng {
-    ChaCha8Rng::seed_from_u64(seed)
 }

@@ -1,9 +1,14 @@
 //! Making a script's calls on a client and on the reference, and comparing the two.
 
-use greenroom::{Buffer, Error, ErrorKind, Event, MemorySpace, Promise, RawBuffer, Result, Transfer};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use greenroom::{Buffer, Error, ErrorKind, Event, MemorySpace, RawBuffer, Result, Transfer};
+
+use super::contest::Contest;
+use super::gate::{Gate, Latch};
 use super::reference::{Fate, Reference, Refusal};
-use super::step::{Function, Pick, Place, Step};
+use super::step::{Function, Move, Pick, Place, Step};
 use super::{LEN, Stage};
 use crate::harness::PATIENCE;
 use crate::kernels::vector;
@@ -19,9 +24,9 @@ pub(super) struct Player<'a> {
     references: Vec<(RawBuffer, usize)>,
     events: Vec<(Event, Fate)>,
     downloads: Vec<(Transfer<Vec<i32>>, i32, Fate)>,
-    /// The unresolved ones, each with its number and whether it will succeed.
-    promises: Vec<(Promise, usize, bool)>,
-    promises_made: usize,
+    /// Those that are still shut.
+    gates: Vec<Gate>,
+    gates_made: usize,
 }
 
 fn picked<T: Clone>(items: &[T], pick: Pick) -> Option<T> {
@@ -32,10 +37,6 @@ fn taken<T>(items: &mut Vec<T>, pick: Pick) -> Option<T> {
     pick.among(items.len()).map(|index| items.remove(index))
 }
 
-fn promise_error(number: usize) -> Error {
-    Error::new(ErrorKind::DeadlineExceeded, format!("promise {number}"))
-}
-
 /// Every word of a buffer has one value, whose bytes are all `byte` to begin with.
 fn word(byte: u8) -> i32 {
     i32::from_le_bytes([byte; 4])
@@ -43,7 +44,7 @@ fn word(byte: u8) -> i32 {
 
 impl<'a> Player<'a> {
     pub fn new(stage: &'a Stage) -> Self {
-        let (buffers, references, events, downloads, promises) = Default::default();
+        let (buffers, references, events, downloads, gates) = Default::default();
         Self {
             stage,
             reference: Reference::default(),
@@ -51,8 +52,8 @@ impl<'a> Player<'a> {
             references,
             events,
             downloads,
-            promises,
-            promises_made: 0,
+            gates,
+            gates_made: 0,
         }
     }
 
@@ -73,9 +74,7 @@ impl<'a> Player<'a> {
     /// Resolves every promise, and checks everything that is left.
     pub fn finish(mut self) {
         std::mem::take(&mut self.buffers).into_iter().for_each(|buffer| _ = self.download(buffer));
-        while let Some(promise) = self.promises.pop() {
-            resolve(promise);
-        }
+        self.gates.drain(..).rev().for_each(Gate::open);
         while !self.downloads.is_empty() {
             self.collect(0);
         }
@@ -150,11 +149,10 @@ impl<'a> Player<'a> {
             }
             Step::Promise { succeeds } => {
                 let (promise, event) = self.stage.client.promise();
-                self.promises_made += 1;
-                self.promises.push((promise, self.promises_made, succeeds));
-                self.events.push((event, Fate::of_promise(self.promises_made, succeeds)));
+                let fate = self.add_gate(Latch::Promise(promise), succeeds);
+                self.events.push((event, fate));
             }
-            Step::Resolve { promise } => resolve(taken(&mut self.promises, promise)?),
+            Step::Resolve { promise } => taken(&mut self.gates, promise)?.open(),
             Step::Join { events: [a, b] } => {
                 let (a, b) = (picked(&self.events, a)?, picked(&self.events, b)?);
                 self.events.push((Event::join([&a.0, &b.0]), a.1.and(&b.1)));
@@ -165,6 +163,84 @@ impl<'a> Player<'a> {
             }
             Step::Collect { download } => self.collect(download.among(self.downloads.len())?),
             Step::ReleaseCaches => self.accepted(self.stage.devices[0].release_caches(), [])?,
+            Step::OnReady { event, uploads } => self.relay(picked(&self.events, event)?, uploads),
+            Step::TransferManager { place, value, in_chunks, succeeds } => {
+                let (manager, mut buffers) =
+                    self.accepted(self.space(place).transfer_manager(&[vector(LEN)]), [])?;
+                let latch = if in_chunks {
+                    manager.write_chunk(0, 4, [value; 4 * (LEN - 1)]).expect("the chunk fits");
+                    Latch::LastChunk(manager, value)
+                } else {
+                    Latch::Array(manager, word(value))
+                };
+                let fate = self.add_gate(latch, succeeds);
+                self.buffers.push((buffers.remove(0), self.reference.create(place, word(value), fate)));
+            }
+            Step::Race { how, next_value } => {
+                self.race(how);
+                self.renew_contest(next_value?)?;
+            }
+        }
+        Some(())
+    }
+
+    fn add_gate(&mut self, latch: Latch, succeeds: bool) -> Fate {
+        self.gates_made += 1;
+        self.gates.push(Gate { number: self.gates_made, succeeds, latch });
+        Fate::of_promise(self.gates_made, succeeds)
+    }
+
+    /// Passes an event's result on through a callback, which may submit work on the way.
+    fn relay(&mut self, (event, fate): (Event, Fate), uploads: bool) {
+        let ((promise, relayed), device) = (self.stage.client.promise(), self.stage.devices[0].clone());
+        event.on_ready(move |result| {
+            match result.and_then(|()| uploads.then(|| device.upload(&[0; LEN], [LEN])).transpose()) {
+                Ok(Some(buffer)) => promise.follow(&buffer.ready()),
+                other => promise.resolve(other.map(drop)),
+            }
+        });
+        self.events.push((relayed, fate));
+    }
+
+    /// Whatever a thread gets from the shared buffer becomes its own, and is checked like the rest.
+    fn race(&mut self, how: Move) -> Option<()> {
+        let contest = self.stage.contest.lock().unwrap().clone()?;
+        self.stage.overlaps.fetch_add(contest.is_in_use().into(), Ordering::Relaxed);
+        let (value, stage) = (contest.value, self.stage);
+        let run = |function: Function, x: greenroom::Arg<'_>| {
+            stage.executables[function as usize].execute([x, (&stage.ones).into()]).map(|[result]| result)
+        };
+        let (result, place, value) = match how {
+            Move::Donate => (
+                contest.donate(|x| run(Function::Mix, x.donate())),
+                Place::FIRST,
+                value.wrapping_mul(3).wrapping_add(1),
+            ),
+            Move::DonateAfter => {
+                (contest.donate(|x| x.donate_after(&stage.ones.ready())), Place::FIRST, value)
+            }
+            Move::Read => {
+                (contest.read(|x| run(Function::Add, x.into())), Place::FIRST, value.wrapping_add(1))
+            }
+            Move::CopyTo(place) => (contest.read(|x| x.copy_to(&self.space(place))), place, value),
+            Move::Delete => {
+                contest.delete();
+                return Some(());
+            }
+        };
+        let buffer = self.accepted(result?, [])?;
+        self.buffers.push((buffer, self.reference.create(place, value, Fate::default())));
+        Some(())
+    }
+
+    /// Replaces the shared buffer, if it has ended.
+    fn renew_contest(&self, value: u8) -> Option<()> {
+        let current = self.stage.contest.lock().unwrap().clone();
+        if current.is_none_or(|contest| contest.has_ended()) {
+            let buffer = self.accepted(self.space(Place::FIRST).upload(&[word(value); LEN], [LEN]), [])?;
+            // The old one is dropped outside the lock, since that is a call on the client.
+            let _old =
+                self.stage.contest.lock().unwrap().replace(Arc::new(Contest::new(buffer, word(value))));
         }
         Some(())
     }
@@ -222,7 +298,7 @@ impl<'a> Player<'a> {
 
     /// Gives `Some` if the event succeeded.
     fn check_event(&self, event: &Event, fate: &Fate) -> Option<()> {
-        if self.promises.iter().any(|(_, number, _)| fate.waits_for.contains(number)) {
+        if self.gates.iter().any(|gate| fate.waits_for.contains(&gate.number)) {
             let early =
                 event.query().filter(|result| !result.as_ref().is_err_and(|error| self.is_excused(error)));
             assert_eq!(early, None, "it resolved before a promise that it depends on: {fate:?}");
@@ -231,7 +307,7 @@ impl<'a> Player<'a> {
         match event.wait_timeout(PATIENCE).expect("it depends on no open promise, and never resolved") {
             Ok(()) => assert!(fate.poisoned_by.is_empty(), "it succeeded, but is poisoned: {fate:?}"),
             Err(error) => {
-                let is_expected = fate.poisoned_by.iter().any(|&number| error == promise_error(number));
+                let is_expected = fate.poisoned_by.iter().any(|&number| error == Gate::error(number));
                 assert!(
                     is_expected || self.is_excused(&error),
                     "{error:?}, where the reference has {fate:?}"
@@ -269,8 +345,4 @@ impl<'a> Player<'a> {
     fn space(&self, place: Place) -> MemorySpace {
         self.stage.devices[place.device].memory_spaces().remove(place.space)
     }
-}
-
-fn resolve((promise, number, succeeds): (Promise, usize, bool)) {
-    promise.resolve(if succeeds { Ok(()) } else { Err(promise_error(number)) });
 }

@@ -20,6 +20,9 @@ pub struct Place {
 }
 
 impl Place {
+    /// The first device's own memory.
+    pub(super) const FIRST: Self = Self { device: 0, space: 0 };
+
     /// Mostly the first device's own memory, where programs can meet each other's buffers.
     fn decode(byte: u8) -> Self {
         let (device, space) = match byte % 16 {
@@ -44,9 +47,24 @@ pub enum Function {
     ThroughTemporary,
 }
 
+/// What a thread does to a buffer that all threads share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    /// Donates it to an execution.
+    Donate,
+    /// Donates it with a control dependency.
+    DonateAfter,
+    /// Passes it to an execution that only reads it.
+    Read,
+    /// Copies it to another memory space.
+    CopyTo(Place),
+    /// Deletes it.
+    Delete,
+}
+
 /// One call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is the public call of that name")]
+#[expect(missing_docs, reason = "each is the public call of that name, or a `Move`")]
 pub enum Step {
     Upload { place: Place, value: u8 },
     Execute { function: Function, args: [(Pick, bool); 2], after: Option<Pick>, queue: Option<usize> },
@@ -68,6 +86,9 @@ pub enum Step {
     Wait { event: Pick },
     Collect { download: Pick },
     ReleaseCaches,
+    OnReady { event: Pick, uploads: bool },
+    TransferManager { place: Place, value: u8, in_chunks: bool, succeeds: bool },
+    Race { how: Move, next_value: Option<u8> },
 }
 
 impl Step {
@@ -77,7 +98,7 @@ impl Step {
     /// The step that these bytes stand for.
     pub fn decode([kind, a, b, c, flags]: [u8; Self::BYTES]) -> Self {
         let (buffer, flag) = (Pick(a), |bit: u8| flags >> bit & 1 == 1);
-        match kind % 40 {
+        match kind % 52 {
             0..=4 => Self::Upload { place: Place::decode(a), value: b },
             5..=16 => Self::Execute {
                 function: [Function::Add, Function::Mix, Function::ThroughTemporary][usize::from(kind) % 3],
@@ -102,6 +123,24 @@ impl Step {
             35 => Self::Join { events: [Pick(a), Pick(b)] },
             36 | 37 => Self::Wait { event: Pick(a) },
             39 if flags % 4 == 0 => Self::ReleaseCaches,
+            40 | 41 => Self::OnReady { event: Pick(a), uploads: flag(0) },
+            42 => Self::TransferManager {
+                place: Place::decode(a),
+                value: b,
+                in_chunks: flag(0),
+                succeeds: c % 8 != 7,
+            },
+            43 => Self::Resolve { promise: Pick(a) },
+            44.. => Self::Race {
+                how: match a % 8 {
+                    0..=2 => Move::Donate,
+                    3 => Move::DonateAfter,
+                    4 | 5 => Move::Read,
+                    6 => Move::CopyTo(Place::decode(b)),
+                    _ => Move::Delete,
+                },
+                next_value: (flags % 4 != 3).then_some(c),
+            },
             _ => Self::Collect { download: Pick(a) },
         }
     }
