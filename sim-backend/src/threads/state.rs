@@ -189,10 +189,11 @@ impl State {
 
     /// Takes the turn from a thread that will not reach a switch point by itself.
     pub fn set_aside(&mut self, id: ThreadId) {
-        let thread = self.thread(id);
-        thread.status = Status::Outside;
-        let escape = format!("{} blocked or spun outside greenroom", thread.name);
-        self.record.escape.get_or_insert(escape);
+        self.thread(id).status = Status::Outside;
+        // If nothing can happen meanwhile, the run still replays.
+        if self.is_turn_wanted() {
+            self.note_outsider();
+        }
         self.vacate(id);
     }
 
@@ -292,6 +293,14 @@ impl State {
     fn give_turn(&mut self, id: ThreadId) {
         if self.holder.replace(id) != Some(id) {
             self.points_in_turn = 0;
+            self.note_outsider();
+        }
+    }
+
+    fn note_outsider(&mut self) {
+        if let Some(outsider) = self.threads.iter().find(|thread| thread.status == Status::Outside) {
+            let escape = || format!("{} blocked or spun outside greenroom", outsider.name);
+            self.record.escape.get_or_insert_with(escape);
         }
     }
 }

@@ -15,6 +15,8 @@ use super::{Guard, Status, Thread, ThreadId, Threads};
 use crate::host::nanos;
 
 const TICK: Duration = Duration::from_millis(2);
+/// Once a run cannot replay, a wrong guess costs nothing, so the watchdog is quicker to act.
+const ESCAPED_TICK: Duration = Duration::from_micros(50);
 /// A thread is blocked once the operating system has had it asleep for this many ticks running.
 const BLOCKED_TICKS: u32 = 10;
 /// A thread that is busy outside the simulator for this long may be spinning on memory.
@@ -25,29 +27,34 @@ const OUTSIDERS_FACTOR: u32 = 30;
 impl Threads {
     pub(super) fn watch(&self, diagnose: impl Fn(&[Thread]) -> Error) {
         let (mut seen, mut quiet_since, mut blocked_ticks) = (0, Instant::now(), 0);
+        let mut tick = TICK;
         loop {
-            std::thread::park_timeout(TICK);
+            let before = Instant::now();
+            std::thread::park_timeout(tick);
             let is_simulating = self.machine.is_locked();
             let mut state = self.lock();
             if state.phase == Phase::Over {
                 return;
             }
+            let has_escaped = state.record.escape.is_some();
+            tick = if has_escaped { ESCAPED_TICK.max(quiet_since.elapsed() / 8).min(TICK) } else { TICK };
             if std::mem::replace(&mut seen, state.activity) != seen || is_simulating {
                 (quiet_since, blocked_ticks) = (Instant::now(), 0);
             }
             let Some(id) = state.holder else {
-                self.tend_vacancy(state, &mut quiet_since, &diagnose);
+                self.tend_vacancy(state, before.elapsed().min(TICK), &mut quiet_since, &diagnose);
                 continue;
             };
             let may_spin = quiet_since.elapsed() > LONGEST_SILENT_TURN && state.is_turn_wanted();
             let holder = state.thread(id);
-            if !holder.watched || quiet_since.elapsed() < TICK {
+            if !holder.watched || quiet_since.elapsed() < tick {
                 continue;
             }
             let stat = holder.stat.clone();
             drop(state);
             blocked_ticks = if stat.is_some_and(|stat| is_asleep(&stat)) { blocked_ticks + 1 } else { 0 };
-            if blocked_ticks >= BLOCKED_TICKS || may_spin {
+            let enough = if has_escaped { 1 } else { BLOCKED_TICKS };
+            if blocked_ticks >= enough || may_spin {
                 self.take_turn_from(id, seen);
                 (quiet_since, blocked_ticks) = (Instant::now(), 0);
             }
@@ -66,12 +73,13 @@ impl Threads {
     fn tend_vacancy(
         &self,
         state: Guard<'_>,
+        slept: Duration,
         quiet_since: &mut Instant,
         diagnose: impl Fn(&[Thread]) -> Error,
     ) {
         let quiet = quiet_since.elapsed();
         if let Some(timer) = state.next_timer() {
-            let paced = self.time.now().saturating_add(nanos(TICK));
+            let paced = self.time.now().saturating_add(nanos(slept));
             self.time.advance_to(if quiet >= self.patience { timer } else { paced });
             return self.release(state);
         }

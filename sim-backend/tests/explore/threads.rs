@@ -1,8 +1,10 @@
 //! Scheduled threads, tasks and time.
 
 use std::collections::BTreeSet;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use greenroom_model::backend::faults::{Fault, When};
@@ -104,6 +106,32 @@ fn channels_and_locks_of_the_standard_library_work() {
         };
         sim::scope(|scope| _ = [scope.spawn(add), scope.spawn(add)]);
         assert_eq!(total.into_inner().unwrap(), 4);
+        Ok(())
+    });
+}
+
+#[test]
+fn another_executor_works() {
+    struct Unpark(std::thread::Thread);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+
+    explore(2, |client| {
+        let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
+        for round in 0..50 {
+            let mut download = client.device(0)?.upload(&[round], [1])?.to_vec::<i32>();
+            let values = loop {
+                match Pin::new(&mut download).poll(&mut Context::from_waker(&waker)) {
+                    Poll::Ready(values) => break values?,
+                    Poll::Pending => std::thread::park(),
+                }
+            };
+            assert_eq!(values, [round]);
+        }
         Ok(())
     });
 }
