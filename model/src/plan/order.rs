@@ -80,8 +80,14 @@ impl Order {
             }
         }
         self.note_ancestry(node, conflicts);
+        let mut joined = false;
         for (span, exclusive) in spans.iter().zip(exclusive) {
-            self.record(node, span, exclusive);
+            // An earlier span of this node may have joined the pieces at either end.
+            if joined {
+                self.split(span.start);
+                self.split(span.end);
+            }
+            joined |= self.record(node, span, exclusive);
         }
         edges
     }
@@ -90,12 +96,13 @@ impl Order {
     fn conflicts(&mut self, span: &Span, found: &mut Nodes) -> bool {
         self.split(span.start);
         self.split(span.end);
-        let pieces = || self.pieces.range(span.start..span.end).map(|(_, piece)| piece);
+        let pieces = self.pieces.range(span.start..span.end).map(|(_, piece)| piece);
         let exclusive = span.writes
-            || pieces()
+            || pieces
+                .clone()
                 .enumerate()
                 .any(|(index, piece)| index >= MAX_PIECES || piece.readers.len() >= MAX_READERS);
-        for piece in pieces() {
+        for piece in pieces {
             found.extend(piece.writer);
             if exclusive {
                 found.extend_from_slice(&piece.readers);
@@ -124,19 +131,24 @@ impl Order {
         self.nodes.push(Ancestry { recent, conflicts, chain, ends_chain: true });
     }
 
-    fn record(&mut self, node: u32, span: &Span, exclusive: bool) {
-        // An earlier span of this node may have joined the pieces at either end.
-        self.split(span.start);
-        self.split(span.end);
-        if exclusive {
+    /// Notes the access in the pieces of `span`, and says whether that joined any of them.
+    fn record(&mut self, node: u32, span: &Span, exclusive: bool) -> bool {
+        let mut pieces = self.pieces.range_mut(span.start..span.end).map(|(_, piece)| piece);
+        if !exclusive {
+            for piece in pieces {
+                piece.readers.retain(|reader| *reader != node && !precedes(&self.nodes, *reader, node));
+                piece.readers.push(node);
+            }
+            return false;
+        }
+        if let Some(first) = pieces.next() {
+            *first = Piece { writer: Some(node), readers: Nodes::new() };
+        }
+        let joins = pieces.next().is_some();
+        if joins {
             self.pieces.extract_if(span.start..span.end, |&start, _| start != span.start).for_each(drop);
-            self.pieces.insert(span.start, Piece { writer: Some(node), readers: Nodes::new() });
-            return;
         }
-        for (_, piece) in self.pieces.range_mut(span.start..span.end) {
-            piece.readers.retain(|reader| *reader != node && !precedes(&self.nodes, *reader, node));
-            piece.readers.push(node);
-        }
+        joins
     }
 }
 
