@@ -1,7 +1,7 @@
 //! Prints the interpreter's speed on one core: `cargo run --release -p greenroom-ptx --example throughput`.
 
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/support/mod.rs"]
+#[path = "../../tests/support/mod.rs"]
 mod support;
 
 use greenroom_ptx::Checks;
@@ -16,9 +16,11 @@ fn median(mut round: impl FnMut() -> f64) -> f64 {
 }
 
 fn main() {
-    println!("million thread instructions a second\n{:8} {:>9} {:>9}", "", "no races", "races");
+    println!("million thread instructions a second");
+    println!("{:8} {:>9} {:>9}", "", "no races", "races");
     for (mut call, result, expected) in workloads::workloads(1 << 19, 128) {
-        call.run();
+        let threads: u32 = call.config.grid.iter().chain(&call.config.block).product();
+        let per_thread = call.run().thread_instructions as f64 / f64::from(threads);
         assert_eq!(call.values::<f32>(result), expected);
         let rates = [Checks::NO_RACES, Checks::ALL].map(|checks| {
             call.config.checks = checks;
@@ -27,7 +29,8 @@ fn main() {
                 call.run().thread_instructions as f64 / start.elapsed().as_secs_f64() / 1e6
             })
         });
-        println!("{:8} {:9.0} {:9.0}", call.kernel.name(), rates[0], rates[1]);
+        let (name, [without, with]) = (call.kernel.name(), rates);
+        println!("{name:8} {without:9.0} {with:9.0}   {:.2} million threads/s with races", with / per_thread);
     }
 
     let [(mut saxpy, ..), ..] = workloads::workloads(1, 16);
