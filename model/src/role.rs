@@ -12,7 +12,7 @@ pub(crate) enum Role {
     Caller,
     /// A callback, waker or destructor: it may submit work, but not wait for an event.
     Callback,
-    /// One of the runtime's tasks, which may hold the user's futures. Its rules are a callback's.
+    /// One of the runtime's tasks. Its rules are a callback's.
     Task,
     /// Inside a backend call, which submitting or waiting would re-enter.
     CustomCall,

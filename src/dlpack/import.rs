@@ -95,6 +95,9 @@ impl Tensor {
     #[track_caller]
     pub unsafe fn to_buffer(&self, device: &Device, stream: Option<ForeignStream>) -> Result<Buffer> {
         if matches!(self.device.0, DLDeviceType::CPU | DLDeviceType::CUDAHOST) {
+            if stream.is_some() && self.device.0 == DLDeviceType::CUDAHOST {
+                return Err(unsupported("a pinned tensor cannot follow a stream; synchronize that first"));
+            }
             return self.to_host_buffer(device);
         }
         if self.device != device_code(device) {

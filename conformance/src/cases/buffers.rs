@@ -1,19 +1,27 @@
 //! Rules B1 to B13 and B23: what a buffer is, and how one begins and ends.
 
+use std::fmt;
 use std::mem::forget;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
 
+use greenroom::backend::faults::Faults;
 use greenroom::{Buffer, Client, ClientOptions, ElementType, Event, MemoryKind, Result, Shape};
 
-use crate::harness::{Rig, injected, is_pending};
+use crate::harness::{Rig, injected, is_pending, quiet_panic};
 use crate::kernels::{Steps, read, vector};
 
 cases![
     b1_clones_share_one_state,
     b2_a_pending_buffer_describes_itself,
+    b2_asking_for_the_client_never_waits,
     b3_delete_never_blocks_and_repeats,
     b4_work_accepted_before_a_delete_is_right,
     b5_use_after_the_end_names_how_and_where,
     b6_forgetting_any_handle_is_sound,
+    b6_panics_in_the_user_s_values_harm_nothing,
+    b6_an_error_may_own_a_buffer,
     b6_handles_outlive_their_client,
     b7_each_device_has_three_spaces,
     b8_sizes_are_known_in_advance,
@@ -60,6 +68,18 @@ fn b2_a_pending_buffer_describes_itself(rig: &Rig) -> Result<()> {
         assert!(buffer.is_deleted() && buffer.shape() == &shape);
     }
     Ok(())
+}
+
+fn b2_asking_for_the_client_never_waits(rig: &Rig) -> Result<()> {
+    let faults = Faults::default();
+    let device =
+        Client::new(faults.wrap(rig.spare_backend()?.backend), ClientOptions::default())?.device(0)?;
+    let hold = faults.hold_queues("");
+    let x = device.upload(&[1], [1])?;
+    assert_eq!(x.client().platform_name(), rig.client.platform_name());
+    drop(hold);
+    drop(x);
+    device.client().shutdown()
 }
 
 fn b3_delete_never_blocks_and_repeats(rig: &Rig) -> Result<()> {
@@ -135,6 +155,63 @@ fn b6_forgetting_any_handle_is_sound(rig: &Rig) -> Result<()> {
     assert_eq!(read(&sum)?, [2, 4]);
     assert!(other.to_vec::<u8>().wait()? == vec![9; 5 << 20]);
     leaky.device.synchronize()
+}
+
+fn b6_panics_in_the_user_s_values_harm_nothing(rig: &Rig) -> Result<()> {
+    struct Bomb(Vec<u8>);
+    impl AsRef<[u8]> for Bomb {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    impl Wake for Bomb {
+        fn wake(self: Arc<Self>) {}
+    }
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            quiet_panic()
+        }
+    }
+    struct Elusive;
+    impl AsMut<[u8]> for Elusive {
+        fn as_mut(&mut self) -> &mut [u8] {
+            quiet_panic()
+        }
+    }
+
+    let x = rig.device.memory().upload_as(&Shape::of::<u8>([1 << 16])?).borrow(Bomb(vec![1; 1 << 16]))?;
+    x.write_bytes(0, Bomb(vec![2]))?.wait()?;
+    assert_error!(x.download_lazily(|_| async { Ok(Elusive) }).wait().map(drop), Cancelled, "panicked");
+
+    // The event keeps the only handle to the waker, so waking it drops the bomb.
+    let (promise, mut event) = rig.client.promise();
+    assert!(
+        Pin::new(&mut event)
+            .poll(&mut Context::from_waker(&Waker::from(Arc::new(Bomb(Vec::new())))))
+            .is_pending()
+    );
+    let gated = x.donate_after(&event)?;
+    promise.succeed();
+    assert_eq!(gated.read_bytes(0, 2).wait()?, [2, 1]);
+    Ok(())
+}
+
+fn b6_an_error_may_own_a_buffer(rig: &Rig) -> Result<()> {
+    #[derive(Debug)]
+    struct Culprit(Buffer);
+    impl fmt::Display for Culprit {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "{:?}", self.0)
+        }
+    }
+    impl std::error::Error for Culprit {}
+    let blame = || Result::<_>::Ok(injected("bad data").caused_by(Culprit(rig.ints(&[1])?)));
+
+    let (promise, _) = rig.client.promise();
+    promise.fail(blame()?);
+    drop(rig.device.memory().poisoned(&vector(1), blame()?)?);
+    assert_eq!(rig.device.memory_stats()?.bytes_in_use, 0);
+    Ok(())
 }
 
 fn b6_handles_outlive_their_client(rig: &Rig) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use greenroom::backend::faults::{Call, Fault, When};
-use greenroom::{Event, EventState, Result};
+use greenroom::{Event, EventState, Promise, Result};
 
 use crate::harness::{PATIENCE, Rig, Signal, block_on, injected, is_pending, quiet_panic};
 use crate::kernels::{Steps, read, vector};
@@ -16,11 +16,13 @@ cases![
     e2_querying_is_enough_and_dropping_cancels_nothing,
     e3_a_timeout_is_not_a_failure,
     e4_callbacks_run_once_and_survive_panics,
+    e4_a_late_callback_is_not_run_by_its_caller,
     e4_a_slow_callback_holds_up_no_work,
     e5_callbacks_may_do_all_but_wait,
     e6_a_promise_takes_any_outcome,
     e6_long_chains_of_promises_resolve: once,
     e7_a_dropped_promise_cancels,
+    e7_a_promise_may_be_dropped_with_a_transfer_s_data,
     e8_a_join_gives_the_first_error_by_index,
     e9_ready_means_contents_and_dependencies,
     e10_failure_flows_to_dependents_only,
@@ -123,6 +125,19 @@ fn e4_callbacks_run_once_and_survive_panics(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+fn e4_a_late_callback_is_not_run_by_its_caller(rig: &Rig) -> Result<()> {
+    let (x, deleted, called) = (rig.ints(&[1])?, rig.ints(&[1])?, Signal::new());
+    x.ready().wait()?;
+    deleted.delete();
+    let refused = deleted.to_vec::<i32>().done().clone();
+    for event in [x.ready(), deleted.ready(), refused, Event::join([&Event::succeeded(), &x.ready()])] {
+        let send = called.sender();
+        event.on_ready(move |_| send(std::thread::current().id()));
+        assert_ne!(called.next(), std::thread::current().id());
+    }
+    Ok(())
+}
+
 fn e4_a_slow_callback_holds_up_no_work(rig: &Rig) -> Result<()> {
     let ((release, released), entered) = (mpsc::channel::<()>(), Signal::new());
     let (enter, increment) = (entered.notifier(), rig.increment(1)?);
@@ -178,11 +193,15 @@ fn e6_a_promise_takes_any_outcome(rig: &Rig) -> Result<()> {
 }
 
 fn e6_long_chains_of_promises_resolve(rig: &Rig) -> Result<()> {
-    let (first, mut last) = rig.client.promise();
+    let (mut first, mut last) = rig.client.promise();
     for _ in 0..100_000 {
         let (promise, event) = rig.client.promise();
         promise.follow(&last);
         last = event;
+    }
+    for _ in 0..20_000 {
+        let (earlier, event) = rig.client.promise();
+        std::mem::replace(&mut first, earlier).follow(&Event::join([&event]));
     }
     first.fail(injected("from far away"));
     assert_error!(last.wait(), DeadlineExceeded, "from far away");
@@ -195,6 +214,20 @@ fn e7_a_dropped_promise_cancels(rig: &Rig) -> Result<()> {
     drop(promise);
     assert_error!(event.wait(), Cancelled, "dropped", format!("{}:{line}", file!()));
     assert_error!(read(&parked.outputs[0]), Cancelled);
+    Ok(())
+}
+
+fn e7_a_promise_may_be_dropped_with_a_transfer_s_data(rig: &Rig) -> Result<()> {
+    struct Data([u8; 1], #[expect(dead_code, reason = "it is here to be dropped")] Promise);
+    impl AsRef<[u8]> for Data {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    let ((promise, released), called) = (rig.client.promise(), Signal::new());
+    rig.increment(1)?.call(&rig.ints(&[1])?).after(&released).run()?.done.on_ready(called.sender());
+    rig.ints(&[1])?.write_bytes(0, Data([2], promise))?;
+    assert_error!(called.next(), Cancelled);
     Ok(())
 }
 

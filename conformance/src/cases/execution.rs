@@ -14,6 +14,7 @@ cases![
     x14_control_dependencies_come_first,
     x15_a_further_call_waits_for_a_slot,
     x15_calls_from_callbacks_and_promises_are_parked,
+    x15_runs_that_the_host_steers_take_slots_too,
     x16_runs_never_share_temporaries,
     u17_an_impossible_launch_is_an_error,
 ];
@@ -167,6 +168,27 @@ fn x15_calls_from_callbacks_and_promises_are_parked(rig: &Rig) -> Result<()> {
     finished.next()?;
     assert_eq!((read(&from_callback[4].outputs[0])?, rig.faults.count(Call::LaunchGraph)), (vec![1], 10));
     Ok(())
+}
+
+fn x15_runs_that_the_host_steers_take_slots_too(rig: &Rig) -> Result<()> {
+    let rig = rig.with_options(|options| {
+        options.max_in_flight = 2;
+        options.conditional_nodes = false;
+    })?;
+    let count_down = rig.load("count down", |p| {
+        let x = p.new_output(vector(1));
+        p.fill(x, 1);
+        p.repeat_while(x, |p| p.fill(x, 0));
+        Ok(())
+    })?;
+    let hold = rig.faults.hold_queues("compute");
+    let runs: Vec<_> = (0..6).map(|_| count_down.call(()).run()).collect::<Result<_>>()?;
+    while rig.faults.count(Call::LaunchGraph) < 2 {
+        assert!(is_pending(&runs[0].done));
+    }
+    assert!(is_pending(&runs[5].done) && rig.faults.count(Call::LaunchGraph) == 2);
+    drop(hold);
+    runs.iter().try_for_each(|run| read(&run.outputs[0]).map(|values| assert_eq!(values, [0])))
 }
 
 fn x16_runs_never_share_temporaries(rig: &Rig) -> Result<()> {

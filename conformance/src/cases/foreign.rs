@@ -12,6 +12,7 @@ use crate::kernels::{read, vector};
 
 cases![
     b17_a_view_is_the_foreign_memory,
+    b17_host_memory_can_be_viewed_too,
     b17_on_delete_follows_the_last_use,
     b18_bad_addresses_are_refused,
     b18_a_view_follows_its_stream,
@@ -97,6 +98,21 @@ fn b17_a_view_is_the_foreign_memory(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+fn b17_host_memory_can_be_viewed_too(rig: &Rig) -> Result<()> {
+    for kind in [MemoryKind::PinnedHost, MemoryKind::UnpinnedHost] {
+        // Another owner of our own memory stands in for the other library.
+        let space = rig.device.memory_space(kind);
+        let theirs = space.upload(&[1, 2], [2])?.release_and_wait()?;
+        let memory = ForeignMemory::new(theirs.address()?, vector(2)).owned_by(theirs.clone());
+        // SAFETY: the view keeps the memory, and the other owner reads it only after the write.
+        let view = unsafe { space.view(memory) }?;
+        assert_eq!(read(&view.copy_to(&rig.device.memory())?)?, [1, 2]);
+        view.write_bytes(4, [9])?.wait()?;
+        assert_eq!(theirs.read_bytes(4, 1).wait()?, [9]);
+    }
+    Ok(())
+}
+
 fn b17_on_delete_follows_the_last_use(rig: &Rig) -> Result<()> {
     let (library, deleted) = (Library::new(rig, 4)?, Signal::new());
     library.fill_and_wait(7)?;
@@ -145,12 +161,19 @@ fn b19_a_reference_never_blocks(rig: &Rig) -> Result<()> {
     let parked = increment.call(rig.ints(&[1])?.donate()).after(&gate).run()?.outputs.remove(0);
     let reference = parked.external_reference()?;
     assert!(reference.address()? != 0 && reference.byte_size() == 4 && is_pending(&reference.ready()));
+    let (library, in_callback, lent) = (Library::new(rig, 1)?, reference.clone(), Signal::new());
+    let (stream, send) = (library.stream, lent.sender());
+    // SAFETY: the stream is live until the result has come.
+    rig.ints(&[0])?
+        .ready()
+        .on_ready(move |_| send(unsafe { in_callback.lend_to_stream(stream, Access::Read) }));
+    assert_error!(lent.next(), FailedPrecondition, "callback");
     promise.succeed();
     reference.ready().wait()?;
     assert_eq!(reference.read_bytes(0, 4).wait()?, [2, 0, 0, 0]);
 
     let poisoned = increment.call(&parked).after(&greenroom::Event::failed(injected("no input"))).run()?;
-    let (library, reference) = (Library::new(rig, 1)?, poisoned.outputs[0].external_reference()?);
+    let reference = poisoned.outputs[0].external_reference()?;
     // SAFETY: the stream is live.
     let lent = unsafe { reference.lend_to_stream(library.stream, Access::Read) };
     assert_error!(lent, DeadlineExceeded, "no input");

@@ -46,7 +46,8 @@ fn t15_a_failure_poisons_one_buffer(rig: &Rig) -> Result<()> {
     let (manager, buffers) = rig.device.memory().transfer_manager(&[vector(2), vector(2), vector(2)])?;
     rig.faults.inject(Fault::Transfer, When::Next);
     assert_error!(manager.write_chunk(0, 0, [1; 4])?.wait(), DeviceFault);
-    manager.write_last_chunk(0, 4, [1; 4])?.wait()?;
+    assert_error!(buffers[0].ready().wait(), DeviceFault);
+    assert_error!(manager.write_last_chunk(0, 4, [1; 4])?.wait(), DeviceFault);
     manager.write_chunk(1, 0, [1; 4])?;
     manager.fail(1, injected("the file is truncated"))?;
     manager.write_array(2, [5, 6])?;

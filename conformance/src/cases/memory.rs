@@ -9,14 +9,17 @@ use crate::kernels::{read, vector};
 cases![
     b14_an_allocation_waits_for_pending_frees,
     b14_an_allocation_waits_for_a_download,
+    b14_an_allocation_waits_for_copies_and_other_devices,
     b14_frees_behind_parked_work_are_not_awaited,
     b14_frees_behind_parked_transfers_are_not_awaited,
     b14_a_full_backend_costs_the_caches,
+    b14_staging_memory_costs_the_pinned_cache,
     b14_retrying_can_be_turned_off,
     b14_threads_share_a_tight_limit,
     b15_the_error_explains_the_memory,
     b16_stats_follow_allocations,
     b16_the_cache_stays_within_its_budget,
+    b16_work_that_nobody_waits_for_is_retired,
     u11_a_free_follows_the_users_on_every_queue,
 ];
 
@@ -43,6 +46,23 @@ fn b14_an_allocation_waits_for_a_download(rig: &Rig) -> Result<()> {
     let download = rig.device.upload(&vec![1u8; LEN], [LEN])?.to_vec::<u8>();
     let second = rig.device.upload(&vec![2u8; LEN], [LEN])?;
     assert!(download.wait()? == vec![1; LEN] && second.to_vec::<u8>().wait()? == vec![2; LEN]);
+    Ok(())
+}
+
+fn b14_an_allocation_waits_for_copies_and_other_devices(rig: &Rig) -> Result<()> {
+    let rig = room_for(rig, 1)?;
+    let on_host = rig.device.memory_space(MemoryKind::UnpinnedHost).upload(&[1; WORDS], [WORDS])?;
+    let (increment, other) = (rig.increment(WORDS)?, rig.client.device(1)?);
+    for _ in 0..3 {
+        on_host.copy_to(&rig.device.memory())?;
+
+        let (manager, _) = rig.device.memory().transfer_manager(&[vector(WORDS)])?;
+        manager.write_array(0, vec![2; WORDS])?;
+
+        let elsewhere = increment.call(other.upload(&[3; WORDS], [WORDS])?.donate()).run()?.done;
+        increment.call(rig.ints(&[4; WORDS])?.donate()).after(&elsewhere).run()?;
+    }
+    assert_eq!(read(&rig.ints(&[5; WORDS])?)?, [5; WORDS]);
     Ok(())
 }
 
@@ -87,6 +107,14 @@ fn b14_a_full_backend_costs_the_caches(rig: &Rig) -> Result<()> {
     rig.device.memory().allocate_raw(2 * BYTES)?;
     let [y] = increment.execute(x.donate())?;
     assert_eq!(read(&y)?, [3]);
+    Ok(())
+}
+
+fn b14_staging_memory_costs_the_pinned_cache(rig: &Rig) -> Result<()> {
+    let pinned = rig.device.memory_space(MemoryKind::PinnedHost);
+    drop(pinned.allocate_raw(BYTES)?);
+    rig.faults.inject(Fault::PinnedAllocation, When::Next);
+    assert_eq!((read(&rig.ints(&[1])?)?, pinned.stats()?.bytes_cached), (vec![1], 0));
     Ok(())
 }
 
@@ -183,6 +211,20 @@ fn b16_the_cache_stays_within_its_budget(rig: &Rig) -> Result<()> {
         read(&rig.ints(&[0])?)?;
     }
     assert!(rig.faults.count(Call::AllocateDevice) >= 48);
+    Ok(())
+}
+
+fn b16_work_that_nobody_waits_for_is_retired(rig: &Rig) -> Result<()> {
+    let rig = rig.with_options(|options| options.track_events = true)?;
+    let x = rig.ints(&[1])?;
+    for _ in 0..1000 {
+        x.copy_to(&rig.device.memory())?;
+    }
+    // Only the counter is watched, because any call on the client might poll.
+    while rig.faults.count(Call::Signal) < 2 {
+        std::thread::yield_now();
+    }
+    while rig.client.pending_events()?.len() > 256 {}
     Ok(())
 }
 

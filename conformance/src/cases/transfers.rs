@@ -1,7 +1,7 @@
 //! Rules T1 to T12: uploads, downloads and copies.
 
 use std::future::ready;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use greenroom::backend::faults::{Fault, When};
 use greenroom::{Buffer, Element, ElementType, MemoryKind, MemorySpace, Result, Shape, Upload, bf16, f16};
@@ -21,6 +21,7 @@ cases![
     t3_borrowed_data_is_kept_until_done,
     t4_zero_copy_where_it_is_possible,
     t5_done_fires_once_in_every_mode,
+    t5_done_follows_the_release_even_on_refusal,
     t6_strides_may_be_negative_or_zero,
     t6_bad_strides_are_refused,
     t7_layouts_convert_across_chunks: once,
@@ -29,6 +30,7 @@ cases![
     t8_a_wrong_destination_is_an_error,
     t9_a_lazy_destination_may_come_later,
     t9_a_failed_destination_fails_one_download,
+    t9_a_lazy_destination_may_use_the_client,
     t10_raw_ranges_move_unconverted,
     t11_a_raw_write_keeps_its_place,
     t12_copies_go_anywhere,
@@ -109,7 +111,11 @@ fn t1_large_transfers_round_trip_in_bounded_staging(rig: &Rig) -> Result<()> {
 }
 
 fn t1_transfers_pass_kernels_and_parked_work(rig: &Rig) -> Result<()> {
-    let rig = rig.with_options(|options| options.staging_bytes = 6 << 20)?;
+    pass_blocked_work(rig)?;
+    pass_blocked_work(&rig.with_options(|options| options.staging_bytes = 6 << 20)?)
+}
+
+fn pass_blocked_work(rig: &Rig) -> Result<()> {
     let ((promise, gate), increment) = (rig.client.promise(), rig.increment(1)?);
     let parked = increment.call(rig.ints(&[1])?.donate()).after(&gate).run()?.outputs.remove(0);
     let holds = [rig.faults.hold_queues("compute"), rig.faults.hold_queues("copy out")];
@@ -120,6 +126,8 @@ fn t1_transfers_pass_kernels_and_parked_work(rig: &Rig) -> Result<()> {
         let data = noise(len, 1);
         assert!(rig.device.upload(&data, [len])?.to_vec::<u8>().wait()? == data);
     }
+    let queue = rig.device.create_queue("unrelated", 0)?;
+    assert_eq!(read(&increment.call(&rig.ints(&[20])?).on_queue(&queue).run()?.outputs[0])?, [21]);
     drop(holds);
     promise.succeed();
     for (index, download) in blocked.into_iter().enumerate() {
@@ -230,6 +238,30 @@ fn t5_done_fires_once_in_every_mode(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+fn t5_done_follows_the_release_even_on_refusal(rig: &Rig) -> Result<()> {
+    /// Lingers in its destructor, to give a premature notification time to arrive.
+    struct Data(Arc<Mutex<Signal<()>>>);
+    impl AsRef<[u8]> for Data {
+        fn as_ref(&self) -> &[u8] {
+            &[]
+        }
+    }
+    impl Drop for Data {
+        fn drop(&mut self) {
+            // A notification that is taken here is missed below.
+            self.0.lock().unwrap().is_quiet();
+        }
+    }
+    let done = Arc::new(Mutex::new(Signal::new()));
+    for start in [Upload::borrow, Upload::share] {
+        let upload =
+            rig.device.memory().upload_as(&Shape::of::<u8>([1])?).on_done(done.lock().unwrap().notifier());
+        assert_error!(start(upload, Data(done.clone())), InvalidArgument);
+        done.lock().unwrap().next();
+    }
+    Ok(())
+}
+
 fn t6_strides_may_be_negative_or_zero(rig: &Rig) -> Result<()> {
     let (shape, host) = (Shape::of::<i16>([2, 3])?, [0i16, 1, 2, 3, 4, 5, 6, 7]);
     for (origin, strides, expected) in [
@@ -310,6 +342,8 @@ fn t7_any_nonzero_byte_is_true(rig: &Rig) -> Result<()> {
 }
 
 fn t8_a_wrong_destination_is_an_error(rig: &Rig) -> Result<()> {
+    let huge = rig.device.memory().poisoned(&vector(1 << 58), injected("no data"))?;
+    assert_error!(read(&huge), DeadlineExceeded, "no data");
     for space in rig.device.memory_spaces() {
         let x = space.upload(&[1, 2, 3], [3])?;
         assert_error!(x.to_vec::<u32>().wait(), InvalidArgument, "as i32, not as u32");
@@ -353,6 +387,23 @@ fn t9_a_failed_destination_fails_one_download(rig: &Rig) -> Result<()> {
     let [y] = rig.increment(2)?.execute(x.donate())?;
     assert_eq!(read(&y)?, [2, 3]);
     Ok(())
+}
+
+fn t9_a_lazy_destination_may_use_the_client(rig: &Rig) -> Result<()> {
+    let rig = rig.with_options(|options| options.staging_bytes = 6 << 20)?;
+    let x = rig.ints(&[7])?;
+    let download = || {
+        let device = rig.device.clone();
+        x.download_lazily(move |_| {
+            let uploads = (0..2).map(|_| device.upload(&vec![0u8; 1 << 20], [1 << 20]).map(drop));
+            ready(uploads.collect::<Result<()>>().map(|()| [0]))
+        })
+    };
+    let large = rig.device.memory().upload_as(&Shape::of::<u8>([LARGE])?).borrow(vec![1u8; LARGE])?;
+    for download in [download(), download(), download()] {
+        assert_eq!(download.wait()?, [7]);
+    }
+    large.ready().wait()
 }
 
 fn t10_raw_ranges_move_unconverted(rig: &Rig) -> Result<()> {
@@ -437,9 +488,10 @@ fn u9_a_host_write_waits_for_the_upload(rig: &Rig) -> Result<()> {
     let on_device = pinned.copy_to(&rig.device.memory())?;
     pinned.write_bytes(4 * 9_999, [2])?;
     assert_eq!(read(&pinned)?.iter().sum::<i32>(), 10_001);
+    let again = pinned.copy_to(&rig.device.memory())?;
     drop(pinned);
     let _would_reuse = rig.device.memory_space(MemoryKind::PinnedHost).upload(&[3; 10_000], [10_000])?;
-    assert_eq!(read(&on_device)?.iter().sum::<i32>(), 10_000);
+    assert_eq!([read(&on_device)?.iter().sum::<i32>(), read(&again)?.iter().sum()], [10_000, 10_001]);
     Ok(())
 }
 

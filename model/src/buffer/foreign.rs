@@ -1,4 +1,4 @@
-//! Views of device memory that another library owns.
+//! Views of memory that another library owns.
 
 use std::fmt;
 
@@ -9,9 +9,9 @@ use crate::event::OpRef;
 use crate::runtime::Job;
 use crate::state::{Backing, Lane, Mode, NewBuffer};
 use crate::transfer::OnDrop;
-use crate::{Buffer, Device, MemoryKind, Result, Shape};
+use crate::{Buffer, Device, MemorySpace, Result, Shape};
 
-/// Device memory that another library owns, described for [`Device::view`].
+/// Memory that another library owns, described for [`MemorySpace::view`].
 #[must_use]
 pub struct ForeignMemory {
     address: u64,
@@ -25,7 +25,7 @@ impl ForeignMemory {
     /// The least alignment of a view, in bytes: kernels and libraries load 16 at a time.
     pub const ALIGNMENT: usize = 16;
 
-    /// An array of `shape` at a device address.
+    /// An array of `shape` at a device address, or a host pointer.
     pub fn new(address: u64, shape: Shape) -> Self {
         Self { address, shape, read_only: false, stream: None, on_delete: Vec::new() }
     }
@@ -62,16 +62,32 @@ impl fmt::Debug for ForeignMemory {
 }
 
 impl Device {
-    /// A buffer on another library's device memory, without a copy.
+    /// [`MemorySpace::view`], in the device's own memory.
     ///
     /// # Safety
-    /// The memory belongs to this device and holds the whole shape. Until the on-delete callback,
+    /// As for that method.
+    #[track_caller]
+    pub unsafe fn view(&self, memory: ForeignMemory) -> Result<Buffer> {
+        // SAFETY: the caller's promise.
+        unsafe { self.memory().view(memory) }
+    }
+}
+
+impl MemorySpace {
+    /// A buffer on another library's memory, without a copy.
+    ///
+    /// # Safety
+    /// The memory is of this space's kind and device, and holds the whole shape; host memory is
+    /// initialised.
+    ///
+    /// Until the on-delete callback,
     /// it stays allocated and every conflicting use outside greenroom is ordered against ours. A
     /// stream, if one is given, is live.
     #[track_caller]
     pub unsafe fn view(&self, memory: ForeignMemory) -> Result<Buffer> {
         let ForeignMemory { address, shape, read_only, stream, on_delete } = memory;
         let owner: Vec<_> = on_delete.into_iter().map(OnDrop::new).collect();
+        let (device, kind) = (self.device(), self.kind());
         at_caller(|at| {
             let (len, alignment) = (shape.byte_size(), ForeignMemory::ALIGNMENT);
             ensure!(address != 0 || len == 0, "a view of {shape} has a null address");
@@ -83,26 +99,28 @@ impl Device {
                 address.checked_add(len as u64).is_some(),
                 "{shape} at {address:#x} overflows the address space"
             );
-            self.with(|core| core.check_alive())??;
+            device.with(|core| core.check_alive())??;
             if let Some(stream) = stream {
                 // SAFETY: the caller vouches for the stream.
-                unsafe { self.await_stream(stream, at) }?;
+                unsafe { device.await_stream(stream, at) }?;
             }
 
-            let new = NewBuffer { kind: MemoryKind::Device, len, name: None, location: at };
-            let id = self
+            let new = NewBuffer { kind, len, name: None, location: at };
+            let id = device
                 .with(|core| core.new_buffer(new, Backing::Foreign(Box::new(owner)), address, read_only))?;
-            let handle = BufferRef::adopt(self, id);
+            let handle = BufferRef::adopt(device, id);
             if stream.is_some() {
                 let work = (Lane::FOREIGN, Job::Nothing);
-                let op =
-                    self.submit(|core| core.device_op(work, &[(0, id, Mode::Write)], &[], ("view", at)))??;
-                drop(OpRef::adopt(self, op));
+                let op = device
+                    .submit(|core| core.device_op(work, &[(0, id, Mode::Write)], &[], ("view", at)))??;
+                drop(OpRef::adopt(device, op));
             }
-            Ok(Buffer { handle, shape, kind: MemoryKind::Device })
+            Ok(Buffer { handle, shape, kind })
         })
     }
+}
 
+impl Device {
     /// Makes later ops on the foreign lane wait for the work that is now on `stream`.
     ///
     /// # Safety
@@ -110,7 +128,7 @@ impl Device {
     pub(super) unsafe fn await_stream(&self, stream: ForeignStream, at: Caller) -> Result<()> {
         self.check_callable()?;
         let work = (Lane::FOREIGN, Job::AwaitStream(stream));
-        let op = self.submit(|core| core.untracked_op(work, None, &[], ("wait for a stream", at)))?;
+        let op = self.submit(|core| core.untracked_op(work, false, None, &[], ("wait for a stream", at)))?;
         // The stream need only live until this call returns.
         OpRef::adopt(self, op).await_signal().map(drop)
     }

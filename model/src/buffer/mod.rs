@@ -90,9 +90,9 @@ impl Buffer {
     pub fn ready(&self) -> Event {
         let device = self.device();
         match at_caller(|at| device.with(|core| core.ready(self.handle.id, at))?) {
-            Ok(None) => Event::succeeded(),
+            Ok(None) => device.resolved(Ok(())),
             Ok(Some(op)) => OpRef::adopt(device, op).into(),
-            Err(refusal) => Event::failed(refusal),
+            Err(refusal) => device.resolved(Err(refusal)),
         }
     }
 

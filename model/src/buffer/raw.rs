@@ -7,8 +7,8 @@ use crate::backend::{Access, ForeignStream};
 use crate::error::{Caller, at_caller, ensure};
 use crate::event::OpRef;
 use crate::runtime::Job;
-use crate::state::{Lane, Mode};
-use crate::{Buffer, Error, ErrorKind, Event, MemoryKind, MemorySpace, Result, Shape, Transfer};
+use crate::state::{Lane, Mode, Status};
+use crate::{Buffer, Error, ErrorKind, Event, MemoryKind, MemorySpace, Result, Shape, Transfer, role};
 
 /// One owner's share of some memory: a raw allocation, or an external reference to a buffer's.
 ///
@@ -65,7 +65,7 @@ impl RawBuffer {
     pub fn idle(&self) -> Event {
         let device = self.bytes.device();
         let idle = at_caller(|at| device.with(|core| core.idle(self.bytes.handle.id, at))?);
-        idle.map_or_else(Event::failed, |op| OpRef::adopt(device, op).into())
+        idle.map_or_else(|refusal| device.resolved(Err(refusal)), |op| OpRef::adopt(device, op).into())
     }
 
     /// See [`Buffer::read_bytes`].
@@ -101,7 +101,7 @@ impl RawBuffer {
 
     /// Makes later work on another library's stream wait until it may have `access` to this memory.
     ///
-    /// It blocks only while that depends on parked work, and fails if the buffer is known to be
+    /// It blocks only while that depends on parked work, which a callback is refused. It fails if the buffer is known to be
     /// poisoned. Follow the foreign work with [`RawBuffer::return_from_stream`].
     ///
     /// # Safety
@@ -115,6 +115,9 @@ impl RawBuffer {
             // A use that conflicts like `access`, without counting as the memory's last write.
             let mode = if access.writes() { Mode::Exclude } else { Mode::Read };
             let op = self.mark_foreign_use(mode, ("lend to a stream", at))?;
+            if !matches!(device.with(|core| core.attend(op.id))?, Status::Queued | Status::Resolved(_)) {
+                role::check_may_block("lend_to_stream")?;
+            }
             let Some(mark) = op.await_signal()? else { return Ok(()) };
             // SAFETY: the caller vouches for the stream, and the signal has been given.
             unsafe { device.state().backend.make_stream_wait(stream, device.queue_id(mark.lane)?, mark.seq) }

@@ -42,7 +42,7 @@ impl Device {
 
     /// The client that it belongs to.
     pub fn client(&self) -> Client {
-        Client::on(&self.runtime)
+        Client::on(&self.runtime, false)
     }
 
     /// Its own memory, which programs run on.

@@ -23,22 +23,24 @@ use crate::{Device, Error, ErrorKind, Event, LiveBuffer, MemoryKind, PendingEven
 /// The runtime over one backend's devices. Cheap to clone.
 ///
 /// A client and its handles may be dropped in any order. Dropping the last clone waits for the
-/// work that is on the devices, so that a program can end cleanly; [`Client::shutdown`] also
-/// reports what went wrong.
+/// work that is on the devices' queues, so that a program can end cleanly; [`Client::shutdown`] also
+/// waits for chunked transfers and callbacks, and reports what went wrong.
 pub struct Client {
     pub(crate) runtime: Arc<Runtime>,
+    /// False for one that a handle gave out: asking a buffer for its client must never block.
+    is_original: bool,
 }
 
 impl Client {
     /// A client on any backend.
     #[track_caller]
     pub fn new(backend: Arc<dyn Backend>, options: ClientOptions) -> Result<Self> {
-        at_caller(|_| Ok(Self::on(&Runtime::new(backend, options)?)))
+        at_caller(|_| Ok(Self::on(&Runtime::new(backend, options)?, true)))
     }
 
-    pub(crate) fn on(runtime: &Arc<Runtime>) -> Self {
-        runtime.clients.fetch_add(1, Ordering::SeqCst);
-        Self { runtime: runtime.clone() }
+    pub(crate) fn on(runtime: &Arc<Runtime>, is_original: bool) -> Self {
+        runtime.clients.fetch_add(is_original.into(), Ordering::SeqCst);
+        Self { runtime: runtime.clone(), is_original }
     }
 
     /// The backend's short name, such as `cuda` or `sim`.
@@ -166,13 +168,13 @@ impl Client {
 
 impl Clone for Client {
     fn clone(&self) -> Self {
-        Self::on(&self.runtime)
+        Self::on(&self.runtime, self.is_original)
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let was_last = self.runtime.clients.fetch_sub(1, Ordering::SeqCst) == 1;
+        let was_last = self.is_original && self.runtime.clients.fetch_sub(1, Ordering::SeqCst) == 1;
         if !was_last || !self.runtime.process.is_current() || std::thread::panicking() {
             return;
         }

@@ -15,6 +15,12 @@ impl OpRef {
         Self { device: device.clone(), id }
     }
 
+    /// Who holds back an op that stands in for this one where its dependencies cannot be seen.
+    pub fn holder_behind(&self) -> Holder {
+        let may_be_stuck = self.device.with(|core| core.may_await_outside(self.id)).unwrap_or(true);
+        if may_be_stuck { Holder::Outside } else { Holder::Runtime }
+    }
+
     /// The result, as far as it is known without looking at the device.
     pub fn result(&self) -> Option<Result<()>> {
         self.device.with(|core| core.result(self.id)).unwrap_or_else(|forked| Some(Err(forked)))

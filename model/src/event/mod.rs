@@ -17,7 +17,7 @@ use crate::error::Caller;
 use crate::host::Point;
 use crate::role::{self, Role};
 use crate::runtime::run_callback;
-use crate::state::{Dependency, Holder, Label, Listener, ListenerKey};
+use crate::state::{Dependency, Label, Listener, ListenerKey};
 use crate::{Device, Error, ErrorKind, Result};
 
 /// The outcome of some work: it resolves once, to success or an error.
@@ -32,19 +32,20 @@ pub struct Event {
 
 #[derive(Clone)]
 enum Source {
-    Resolved(Result<()>),
+    /// With the device whose client runs its callbacks, if it came from one.
+    Resolved(Result<()>, Option<Device>),
     Op(OpRef),
 }
 
 impl Event {
     /// An event that has succeeded.
     pub fn succeeded() -> Self {
-        Self::from_source(Source::Resolved(Ok(())))
+        Self::from_source(Source::Resolved(Ok(()), None))
     }
 
     /// An event that has failed.
     pub fn failed(error: Error) -> Self {
-        Self::from_source(Source::Resolved(Err(error)))
+        Self::from_source(Source::Resolved(Err(error), None))
     }
 
     /// An event that resolves after all of `events`, with the error of the first in the list that
@@ -54,8 +55,12 @@ impl Event {
         let at = Location::caller();
         let events: Vec<_> = events.into_iter().collect();
         let Some(OpRef { device, .. }) = events.iter().find_map(|event| event.op()) else {
-            let first_failed = events.into_iter().find(|event| event.dependency().is_some());
-            return first_failed.map_or_else(Self::succeeded, Self::clone);
+            let result = events.iter().filter_map(|event| event.query()).collect();
+            let device = events.iter().find_map(|event| match &event.source {
+                Source::Resolved(_, device) => device.clone(),
+                Source::Op(_) => None,
+            });
+            return Self::from_source(Source::Resolved(result, device));
         };
         let joined = device.with_dependencies(events, at, |inputs| device.with(|core| core.join(inputs, at)));
         joined.map_or_else(Self::failed, |op| OpRef::adopt(device, op).into())
@@ -64,7 +69,7 @@ impl Event {
     /// The result, if there is one yet. It never blocks.
     pub fn query(&self) -> Option<Result<()>> {
         match &self.source {
-            Source::Resolved(result) => Some(result.clone()),
+            Source::Resolved(result, _) => Some(result.clone()),
             Source::Op(op) => op.query(),
         }
     }
@@ -87,11 +92,15 @@ impl Event {
     /// Calls `callback` once, with the result.
     ///
     /// A client's callbacks run one at a time, on a thread of their own. They may submit work and
-    /// drop buffers, but not wait for events; a panic in one affects nothing else. An event that
-    /// was born resolved belongs to no client, and calls back before this returns.
+    /// drop buffers, but not wait for events; a panic in one affects nothing else. Only
+    /// [`Event::succeeded`] and [`Event::failed`] belong to no client, and call back before this returns.
     pub fn on_ready(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
         let op = match &self.source {
-            Source::Resolved(result) => return run_callback(|| callback(result.clone())),
+            Source::Resolved(result, None) => return run_callback(|| callback(result.clone())),
+            Source::Resolved(result, Some(device)) => {
+                let result = result.clone();
+                return device.runtime.call_back(|| callback(result));
+            }
             Source::Op(op) => op,
         };
         if let Err(forked) = op.device.runtime.process.check() {
@@ -105,7 +114,7 @@ impl Event {
     pub(crate) fn op(&self) -> Option<&OpRef> {
         match &self.source {
             Source::Op(op) => Some(op),
-            Source::Resolved(_) => None,
+            Source::Resolved(..) => None,
         }
     }
 
@@ -113,7 +122,7 @@ impl Event {
     pub(crate) fn dependency(&self) -> Option<Dependency> {
         match &self.source {
             Source::Op(op) => Some(Dependency::Op(op.id)),
-            Source::Resolved(result) => result.clone().err().map(Dependency::Failed),
+            Source::Resolved(result, _) => result.clone().err().map(Dependency::Failed),
         }
     }
 
@@ -123,13 +132,14 @@ impl Event {
 
     pub(crate) fn wait_at_most(&self, timeout: Option<Duration>, at: Caller) -> Option<Result<()>> {
         let op = match &self.source {
-            Source::Resolved(result) => return Some(result.clone()),
+            Source::Resolved(result, _) => return Some(result.clone()),
             Source::Op(op) => op,
         };
         if role::current() != Role::Caller {
             return op.query().or_else(|| Some(Err(refuse_wait(op).at(at))));
         }
         op.device.runtime.reach(Point::Call(at));
+        let _span = tracing::trace_span!("wait").entered();
         // A deadline beyond the clock's range is no deadline.
         op.block_until(timeout.and_then(|timeout| op.device.runtime.host.now().checked_add(timeout)))
     }
@@ -168,7 +178,7 @@ impl Future for Event {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { source, listening } = self.get_mut();
         let op = match source {
-            Source::Resolved(result) => return Poll::Ready(result.clone()),
+            Source::Resolved(result, _) => return Poll::Ready(result.clone()),
             Source::Op(op) => op,
         };
         // Wakers are the user's code, so they are cloned and dropped outside the lock.
@@ -199,7 +209,7 @@ impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Not `query`: printing must not change a simulated schedule.
         let result = match &self.source {
-            Source::Resolved(result) => Some(result.clone()),
+            Source::Resolved(result, _) => Some(result.clone()),
             Source::Op(op) => op.result(),
         };
         match result {
@@ -210,15 +220,20 @@ impl fmt::Debug for Event {
 }
 
 impl Device {
+    /// An event of this device that has already resolved.
+    pub(crate) fn resolved(&self, result: Result<()>) -> Event {
+        Event::from_source(Source::Resolved(result, Some(self.clone())))
+    }
+
     /// An event that this device's state machine can depend on, with the outcome of `event`.
     /// Another device's event arrives through the host, so that no two devices are locked at once.
     pub(crate) fn import<'a>(&self, event: &'a Event, at: Caller) -> Cow<'a, Event> {
         let Some(op) = event.op().filter(|op| op.device != *self) else { return Cow::Borrowed(event) };
         if let Some(result) = op.result() {
-            return Cow::Owned(Event::from_source(Source::Resolved(result)));
+            return Cow::Owned(self.resolved(result));
         }
         let label = Label::Fixed("event of another device");
-        Cow::Owned(Hold::detached(self, Holder::Outside, label, at).map_or_else(
+        Cow::Owned(Hold::detached(self, op.holder_behind(), label, at).map_or_else(
             Event::failed,
             |(hold, local)| {
                 let event = event.clone();

@@ -49,6 +49,9 @@ impl Promise {
     }
 
     /// Gives the event the outcome of `other`, whenever that comes.
+    ///
+    /// If `other` waits for this very promise, by a short path on one device, the event fails.
+    /// Any other such cycle stays pending.
     pub fn follow(self, other: &Event) {
         if let Some(hold) = self.hold {
             let other = hold.op.device.import(other, self.location);

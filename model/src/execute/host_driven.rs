@@ -98,8 +98,11 @@ impl Driver {
     }
 
     fn submit(&mut self, job: Job, values: &[u64]) -> Result<()> {
+        let takes_slot = matches!(job, Job::Run { .. });
         let (after, origin) = (self.last.dependency(), ("step of a host-driven run", self.location));
-        let op = self.device.submit(|core| core.untracked_op((self.lane, job), after, values, origin))?;
+        let op = self
+            .device
+            .submit(|core| core.untracked_op((self.lane, job), takes_slot, after, values, origin))?;
         self.last = OpRef::adopt(&self.device, op).into();
         Ok(())
     }

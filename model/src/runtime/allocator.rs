@@ -5,7 +5,7 @@ use std::alloc::Layout;
 use std::time::Duration;
 
 use super::{Device, DeviceState};
-use crate::backend::{ALIGNMENT, Heap};
+use crate::backend::Heap;
 use crate::buffer::BufferRef;
 use crate::event::OpRef;
 use crate::host::Point;
@@ -18,8 +18,12 @@ enum Attempt {
     Await(OpRef),
 }
 
+/// The system's allocator clears every page by hand for any greater alignment.
+const HOST_ALIGNMENT: usize = 16;
+
 fn host_layout(bytes: usize) -> Result<Layout> {
-    Layout::from_size_align(bytes, ALIGNMENT).map_err(|_| Error::invalid(format!("{bytes} bytes overflow")))
+    Layout::from_size_align(bytes, HOST_ALIGNMENT)
+        .map_err(|_| Error::invalid(format!("{bytes} bytes overflow")))
 }
 
 impl Device {
@@ -30,7 +34,10 @@ impl Device {
         loop {
             match self.try_allocate(new, lane)? {
                 Attempt::Allocated(buffer) => return Ok(buffer),
-                Attempt::Await(op) => _ = op.block_until(None),
+                Attempt::Await(op) => {
+                    let _span = tracing::debug_span!("await_memory", bytes = new.len).entered();
+                    op.block_until(None);
+                }
             }
         }
     }

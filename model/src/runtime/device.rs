@@ -65,6 +65,18 @@ impl DeviceState {
     }
 }
 
+/// Dropped only if a backend or a log subscriber panics in a step. Nobody knows what was issued, so
+/// the device is lost; without this, every later wait would hang.
+struct Unwinding<'a>(&'a Device);
+
+impl Drop for Unwinding<'_> {
+    fn drop(&mut self) {
+        let fault = Error::new(ErrorKind::Internal, "a panic interrupted a call to the backend");
+        let mut core = self.0.state().core.lock();
+        core.finish_step(Err(fault), None);
+    }
+}
+
 impl Device {
     pub(crate) fn new(runtime: Arc<Runtime>, index: usize) -> Self {
         Self { runtime, index }
@@ -109,9 +121,11 @@ impl Device {
         {
             steps_left -= 1;
             drop(core);
+            let unwinding = Unwinding(self);
             self.runtime.reach(Point::Switch);
             let outcome = self.perform(step);
             core = self.lock();
+            std::mem::forget(unwinding);
             let job = outcome.report_to(&mut core);
             // A job may hold the last handle to a program, so it is dropped outside the lock.
             if !core.can_step() {
@@ -169,7 +183,7 @@ impl Device {
                 Effect::Notify(Listener::Callback(callback), result) => {
                     self.runtime.call_back(|| callback(result))
                 }
-                Effect::Discard(value) => drop(value),
+                Effect::Discard(value) => run_callback(|| drop(value)),
                 Effect::Expect => expected = true,
                 Effect::Trim(kind) => self.runtime.spawn(self.clone().trim_cache(kind)),
             }

@@ -9,10 +9,10 @@ use std::task::{Poll, Waker};
 
 use super::Device;
 use super::fork::Process;
-use crate::Result;
 use crate::backend::{Access, Heap, Operand, Origin, Region};
 use crate::state::Lane;
 use crate::sync::Mutex;
+use crate::{ErrorKind, MemoryKind, Result};
 
 /// Large enough to reach the link's speed, and small enough to stay in a core's cache when filled.
 pub(crate) const CHUNK_BYTES: usize = 2 << 20;
@@ -135,7 +135,14 @@ impl Device {
 
     fn back(&self, mut chunk: Chunk) -> Result<Chunk> {
         if chunk.address == 0 {
-            let allocated = self.state().backend.allocate(Heap::PinnedHost, chunk.pool.chunk_bytes);
+            let allocate = || self.state().backend.allocate(Heap::PinnedHost, chunk.pool.chunk_bytes);
+            let allocated = allocate().or_else(|error| {
+                if error.kind() != ErrorKind::ResourceExhausted || !self.runtime.options.retry_out_of_memory {
+                    return Err(error);
+                }
+                self.free_cached(MemoryKind::PinnedHost);
+                allocate()
+            });
             chunk.address = allocated.map_err(|error| error.context("while allocating staging memory"))?;
             chunk.pool.state.lock().allocated.push(chunk.address);
         }

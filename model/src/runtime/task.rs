@@ -13,6 +13,8 @@ type Body = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 struct Task {
     runtime: Weak<Runtime>,
+    /// [`Role::Task`], or [`Role::Callback`] for the user's future.
+    role: Role,
     state: Mutex<State>,
 }
 
@@ -27,8 +29,17 @@ enum State {
 impl Runtime {
     /// Starts a task. If it panics it is dropped, which fails the ops that it held.
     pub fn spawn(self: &Arc<Self>, body: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_in(Role::Task, Box::pin(body));
+    }
+
+    /// Starts a task on the callback thread.
+    pub fn spawn_as_callback(self: &Arc<Self>, body: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_in(Role::Callback, Box::pin(body));
+    }
+
+    fn spawn_in(self: &Arc<Self>, role: Role, body: Body) {
         let state = Mutex::new(State::Taken { woken: false });
-        Arc::new(Task { runtime: Arc::downgrade(self), state }).schedule(self, Box::pin(body));
+        Arc::new(Task { runtime: Arc::downgrade(self), role, state }).schedule(self, body);
         if self.is_orphaned() {
             self.expect_progress();
         }
@@ -37,8 +48,9 @@ impl Runtime {
 
 impl Task {
     fn schedule(self: Arc<Self>, runtime: &Runtime, body: Body) {
-        runtime.tasks.push(move || {
-            if let Err(error) = role::run_user_code(Role::Task, || self.poll(body)) {
+        let pool = if self.role == Role::Task { &runtime.tasks } else { &runtime.callbacks };
+        pool.push(move || {
+            if let Err(error) = role::run_user_code(self.role, || self.poll(body)) {
                 tracing::error!(%error);
             }
         });

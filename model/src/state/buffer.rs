@@ -5,8 +5,8 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::block::{Block, BlockId};
-use super::op::Kind;
-use super::{Backing, Core, Dependency, Effect, Holder, Label, Lane, Marks, MemoryKind, Mode, OpId};
+use super::op::{Kind, Stage};
+use super::{Backing, Core, Dependency, Effect, Holder, Label, Lane, Mark, Marks, MemoryKind, Mode, OpId};
 use crate::error::{Caller, ensure};
 use crate::{Error, Result};
 
@@ -129,9 +129,19 @@ impl<J: Send + 'static> Core<J> {
         Ok(self.blocks[self.live(buffer)?.block.index()].read_only)
     }
 
-    /// Whether the buffer's contents are complete, or known to be poisoned.
-    pub fn is_settled(&self, buffer: BufferId) -> Result<bool> {
-        Ok(self.readiness(self.live(buffer)?).all(|op| self.result(op).is_some()))
+    /// A queue on which a download of the buffer would wait for no kernel but its own producer.
+    pub fn lane_to_download(&self, buffer: BufferId) -> Result<Option<Lane>> {
+        let mut unready = self.readiness(self.live(buffer)?).filter(|&op| self.result(op).is_none());
+        let Some(producer) = unready.next() else { return Ok(Some(Lane::DOWNLOAD)) };
+        let (Stage::Queued(own), None) = (self.ops[producer.index()].stage, unready.next()) else {
+            return Ok(None);
+        };
+        if own.lane == Lane::UPLOAD {
+            return Ok(Some(Lane::DOWNLOAD));
+        }
+        let is_no_later =
+            |mark: Mark| self.is_complete(mark) || (mark.lane == own.lane && mark.seq <= own.seq);
+        Ok(self.queues[Lane::COPY_OUT.index()].awaited.iter().all(is_no_later).then_some(Lane::COPY_OUT))
     }
 
     /// An op that succeeds when the buffer's contents are complete, unless they always were.

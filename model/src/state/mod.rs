@@ -137,6 +137,8 @@ impl<J: Send + 'static> Core<J> {
         if matches!(self.health, Health::Good) {
             self.health =
                 Health::Failing(fault.context(format_args!("device {} is lost for good", self.index)));
+        } else {
+            self.discard_error(Some(fault));
         }
     }
 
@@ -152,6 +154,11 @@ impl<J: Send + 'static> Core<J> {
     pub fn keep_watching(&mut self) -> bool {
         self.watched = self.needs_polling();
         self.watched
+    }
+
+    /// An error's cause is the user's value, and so is its destructor.
+    fn discard_error(&mut self, error: Option<Error>) {
+        self.effects.extend(error.map(|error| Effect::Discard(Box::new(error))));
     }
 
     fn needs_polling(&self) -> bool {

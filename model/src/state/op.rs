@@ -10,6 +10,10 @@ use super::{Core, Effect, Health, Lane, Listener, Mark, Marks, PerSlot};
 use crate::error::Caller;
 use crate::{Error, Result};
 
+const POLL_EVERY: usize = 256;
+/// The search for a cycle runs under the lock, so it is bounded.
+const MOST_OPS_IN_A_CYCLE: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct OpId(pub(super) u32);
 
@@ -89,6 +93,8 @@ pub(super) struct Op<J> {
     pub hold: Option<Holder>,
     /// Whether its submitter is polling until it gets a slot.
     pub attended: bool,
+    /// Whether it was ever parked behind an op that might never resolve.
+    pub behind_outside: bool,
     pub error: Option<Error>,
     /// The ops whose failure fails this one. The first failed one gives the error.
     pub needs: SmallVec<[OpId; 4]>,
@@ -143,15 +149,16 @@ impl<J: Send + 'static> Core<J> {
         op
     }
 
-    /// A device op on addresses that its submitter keeps valid and ordered.
+    /// A device op on addresses that its submitter keeps valid and ordered. An `execution` takes a slot.
     pub fn untracked_op(
         &mut self,
         (lane, job): (Lane, J),
+        execution: bool,
         after: Option<Dependency>,
         values: &[u64],
         (label, at): (&'static str, Caller),
     ) -> OpId {
-        let op = self.new_op(Kind::Device { lane, execution: false }, Label::Fixed(label), at);
+        let op = self.new_op(Kind::Device { lane, execution }, Label::Fixed(label), at);
         after.iter().for_each(|earlier| self.need(op, earlier));
         self.ops[op.index()].job = Some(job);
         self.ops[op.index()].values = values.into();
@@ -176,6 +183,7 @@ impl<J: Send + 'static> Core<J> {
         if held.stage == Stage::Resolved {
             // The device was lost meanwhile, and the holder was still using the memory.
             self.release_uses(op);
+            self.discard_error(result.err());
         } else {
             held.error = result.err();
             self.unblock(op);
@@ -222,6 +230,12 @@ impl<J: Send + 'static> Core<J> {
         (self.ops[op.index()].stage == Stage::Resolved).then(|| self.outcome(op))
     }
 
+    /// If not, the op will resolve with no help from the user.
+    pub fn may_await_outside(&self, op: OpId) -> bool {
+        let op = &self.ops[op.index()];
+        op.stage == Stage::Parked && (op.behind_outside || op.hold == Some(Holder::Outside))
+    }
+
     pub fn awaits_slot(&self, op: OpId) -> bool {
         self.ops[op.index()].stage == Stage::AwaitingSlot
     }
@@ -266,7 +280,9 @@ impl<J: Send + 'static> Core<J> {
         // A count that forgotten handles have saturated stays so.
         released.refs -= u32::from(released.refs != u32::MAX);
         if released.refs == 0 && released.stage == Stage::Resolved {
+            let error = released.error.take();
             self.ops.remove(op.index());
+            self.discard_error(error);
         }
     }
 
@@ -280,6 +296,7 @@ impl<J: Send + 'static> Core<J> {
             blockers: 1,
             hold: None,
             attended: false,
+            behind_outside: false,
             error: None,
             needs: SmallVec::new(),
             dependents: SmallVec::new(),
@@ -343,6 +360,7 @@ impl<J: Send + 'static> Core<J> {
             Stage::Parked | Stage::AwaitingSlot => {}
         }
         self.retain_op(op);
+        self.ops[op.index()].behind_outside |= self.may_await_outside(earlier);
         self.ops[op.index()].blockers += 1;
         self.ops[earlier.index()].dependents.push(op);
     }
@@ -390,7 +408,8 @@ impl<J: Send + 'static> Core<J> {
     pub(super) fn take_needed_error(&mut self, op: OpId) {
         let needs = std::mem::take(&mut self.ops[op.index()].needs);
         if let Some(error) = needs.iter().find_map(|need| self.ops[need.index()].error.clone()) {
-            self.ops[op.index()].error = Some(error);
+            let own = self.ops[op.index()].error.replace(error);
+            self.discard_error(own);
         }
         needs.into_iter().for_each(|need| self.release_op(need));
     }
@@ -454,7 +473,16 @@ impl<J: Send + 'static> Core<J> {
         for used in &queued.uses {
             self.blocks[used.block.index()].marks.advance(mark);
         }
-        if !queued.listeners.is_empty() {
+        for wait in queued.waits.iter().filter(|wait| wait.lane != lane) {
+            queue.awaited.advance(wait);
+        }
+        // Ops are retired only by a poll, and a caller that never waits makes none.
+        let is_piling_up =
+            queue.pending.len().is_multiple_of(POLL_EVERY.max(self.slots.limit.saturating_mul(4)));
+        if is_piling_up {
+            self.effects.push(Effect::Expect);
+        }
+        if is_piling_up || !queued.listeners.is_empty() {
             self.watch(mark);
         }
         for dependent in std::mem::take(&mut self.ops[op.index()].dependents) {
@@ -496,16 +524,20 @@ impl<J: Send + 'static> Core<J> {
         // An op that only its own hold blocks waits for no other, which keeps long chains linear.
         let blocked_by_ops =
             waiting.stage == Stage::Parked && waiting.blockers > u32::from(waiting.hold.is_some());
-        op == earlier || blocked_by_ops && self.downstream_of([earlier]).contains(&op)
+        op == earlier || blocked_by_ops && self.downstream_of([earlier], MOST_OPS_IN_A_CYCLE).contains(&op)
     }
 
-    /// `roots`, and every op that is parked behind them.
-    pub(super) fn downstream_of(&self, roots: impl IntoIterator<Item = OpId>) -> HashSet<OpId> {
+    /// `roots`, and the ops that are parked behind them, up to about `most`.
+    pub(super) fn downstream_of(&self, roots: impl IntoIterator<Item = OpId>, most: usize) -> HashSet<OpId> {
         let mut unvisited: Vec<_> = roots.into_iter().collect();
         let mut reached: HashSet<_> = unvisited.iter().copied().collect();
-        while let Some(op) = unvisited.pop() {
+        while let Some(op) = unvisited.pop().filter(|_| reached.len() < most) {
             unvisited.extend(
-                self.ops[op.index()].dependents.iter().filter(|&&dependent| reached.insert(dependent)),
+                self.ops[op.index()]
+                    .dependents
+                    .iter()
+                    .take(most)
+                    .filter(|&&dependent| reached.insert(dependent)),
             );
         }
         reached

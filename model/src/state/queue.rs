@@ -14,7 +14,7 @@ impl Lane {
     pub const COMPUTE: Self = Self(0);
     /// Staged uploads. Nothing here waits for another queue, so chunks come back promptly.
     pub const UPLOAD: Self = Self(1);
-    /// Downloads of data that is ready. Nothing here waits for another queue either.
+    /// Downloads of data that is ready, or is being uploaded. Nothing here waits for a kernel either.
     pub const DOWNLOAD: Self = Self(2);
     /// Copies to the device that may have to wait for kernels.
     pub const COPY_IN: Self = Self(3);
@@ -76,6 +76,8 @@ pub(super) struct Queue {
     pub unhindered_ops: u64,
     /// How far this queue has waited for the others.
     pub seen: Marks,
+    /// How far its ops wait for the others, issued or not.
+    pub awaited: Marks,
 }
 
 impl Queue {

@@ -206,7 +206,7 @@ impl Site {
 
     fn copy(&self, lane: Lane, from: u64, to: u64, len: usize) -> Result<Event> {
         let work = (lane, Job::Copy { len, label: self.origin.0 });
-        let op = self.device.submit(|core| core.untracked_op(work, None, &[from, to], self.origin))?;
+        let op = self.device.submit(|core| core.untracked_op(work, false, None, &[from, to], self.origin))?;
         Ok(OpRef::adopt(&self.device, op).into())
     }
 

@@ -17,9 +17,10 @@ impl Buffer {
     pub fn copy_to(&self, space: &MemorySpace) -> Result<Buffer> {
         use MemoryKind::{Device, PinnedHost};
         at_caller(|at| {
+            let _span = tracing::debug_span!("copy", shape = %self.shape, to = %space).entered();
             self.device().check_callable()?;
             // A deleted source is refused before anything is allocated.
-            self.device().with(|core| core.check_alive().and(core.is_settled(self.handle.id)))??;
+            self.device().with(|core| core.check_alive().and(core.address(self.handle.id)))??;
             let lane = match (self.kind, space.kind()) {
                 _ if self.device() != space.device() => None,
                 (Device, Device) => Some(Lane::COMPUTE),
@@ -45,9 +46,9 @@ impl Buffer {
 
     fn copy_through_host(&self, copy: &Buffer, at: Caller) -> Result<()> {
         let origin = (LABEL, at);
-        // The source may be parked for good, and the destination's device cannot see that.
-        let mut writing = HostAccess::begin(&copy.handle, Mode::Define, Holder::Outside, origin)?;
         let mut reading = HostAccess::begin(&self.handle, Mode::Read, Holder::Runtime, origin)?;
+        let mut writing =
+            HostAccess::begin(&copy.handle, Mode::Define, reading.hold().op.holder_behind(), origin)?;
         let (from_kind, to_kind, len) = (self.kind, copy.kind, self.byte_size());
         let is_foreign = !Arc::ptr_eq(&self.device().runtime, &copy.device().runtime);
         copy.device().runtime.spawn(async move {

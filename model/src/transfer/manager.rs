@@ -21,6 +21,8 @@ const LABEL: &str = "managed upload";
 /// Each buffer takes one typed array, or raw chunks in any order with the final one marked. Every
 /// piece has an event that resolves once it has landed and its data has been dropped. Dropping the
 /// manager never blocks, and poisons each buffer that was not given its last piece.
+///
+/// A piece that fails poisons its buffer at once, and later pieces fail with the same error.
 pub struct TransferManager {
     targets: Vec<Arc<Target>>,
 }
@@ -35,13 +37,12 @@ struct Progress {
     hold: Option<Hold>,
     /// The start and end of each piece so far. Two pieces over the same bytes would race.
     ranges: BTreeMap<usize, usize>,
-    /// The pieces in flight, and one more until the last has been given.
-    outstanding: usize,
+    in_flight: usize,
     finished: bool,
     error: Option<Error>,
 }
 
-/// One count of [`Progress::outstanding`].
+/// One piece in flight.
 struct Share {
     target: Arc<Target>,
     result: Result<()>,
@@ -57,7 +58,7 @@ impl TransferManager {
             let site = Site { device, kind: buffer.kind, address, origin: (LABEL, at) };
             let hold = Some(access.into_hold());
             let progress =
-                Progress { hold, ranges: BTreeMap::new(), outstanding: 1, finished: false, error: None };
+                Progress { hold, ranges: BTreeMap::new(), in_flight: 0, finished: false, error: None };
             Ok(Arc::new(Target { shape: buffer.shape.clone(), site, progress: Mutex::new(progress) }))
         };
         Ok((Self { targets: buffers.iter().map(target).collect::<Result<_>>()? }, buffers))
@@ -146,6 +147,11 @@ impl Target {
         );
         self.site.device.with(|core| core.check_alive())??;
         let mut share = self.admit(offset, offset + len, last)?;
+        // The hold may be gone, and the memory with it.
+        let earlier_failure = self.progress.lock().error.clone();
+        if let Some(error) = earlier_failure {
+            return Ok(self.site.device.resolved(Err(error)));
+        }
         let site = Site { origin: (LABEL, at), ..self.site.clone() }.offset_by(offset);
         let done = self.site.device.spawn_with_event((LABEL, at), None, async move {
             // SAFETY: the range was checked and is no other piece's, and the share keeps the hold
@@ -176,7 +182,13 @@ impl Target {
             progress.ranges.insert(start, end);
         }
         progress.finished = last;
-        progress.outstanding += usize::from(!last);
+        progress.in_flight += 1;
+        let now_running = progress.hold.as_ref().filter(|_| last).map(|hold| hold.op.id);
+        drop(progress);
+        if let Some(op) = now_running {
+            // This piece keeps the hold, and nothing is left for the user to do.
+            _ = self.site.device.with(|core| core.set_holder(op, Holder::Runtime));
+        }
         let result = Err(Error::new(ErrorKind::Cancelled, "a piece of a managed upload was abandoned"));
         Ok(Share { target: self.clone(), result })
     }
@@ -191,9 +203,9 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         let mut progress = self.target.progress.lock();
-        progress.outstanding -= 1;
+        progress.in_flight -= 1;
         progress.error = progress.error.take().or(self.result.clone().err());
-        let is_last = progress.outstanding == 0;
+        let is_last = progress.in_flight == 0 && (progress.finished || progress.error.is_some());
         let (hold, error) = (progress.hold.take_if(|_| is_last), progress.error.clone());
         drop(progress);
         if let Some(hold) = hold {

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::host_array::HostArray;
 use crate::error::ensure;
 use crate::{ElementType, Result, Shape};
 
@@ -24,32 +25,6 @@ struct Axis {
     bound: usize,
     size: usize,
     stride: isize,
-}
-
-/// A host array that several threads fill at once, each with different elements.
-#[derive(Clone, Copy)]
-pub(crate) struct SharedBytes {
-    pointer: *mut u8,
-    len: usize,
-}
-
-// SAFETY: it is only a pointer and a length; `Mapping::scatter` carries the obligations.
-unsafe impl Send for SharedBytes {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for SharedBytes {}
-
-impl SharedBytes {
-    pub fn new<T>(values: &mut [T]) -> Self {
-        Self { pointer: values.as_mut_ptr().cast(), len: size_of_val(values) }
-    }
-
-    /// # Safety
-    /// The array is alive, and nothing else uses these bytes meanwhile.
-    unsafe fn part<'a>(self, offset: usize, len: usize) -> &'a mut [u8] {
-        assert!(offset <= self.len && len <= self.len - offset);
-        // SAFETY: in bounds by the assertion, and otherwise the caller's promise.
-        unsafe { std::slice::from_raw_parts_mut(self.pointer.add(offset), len) }
-    }
 }
 
 impl Mapping {
@@ -168,7 +143,7 @@ impl Mapping {
     /// # Safety
     /// The array is alive, is of this shape's host type, and meanwhile is used only by calls for
     /// other ranges.
-    pub unsafe fn scatter(&self, bytes: &[u8], start: usize, host: SharedBytes) {
+    pub unsafe fn scatter(&self, bytes: &[u8], start: usize, host: &HostArray) {
         let data = &bytes[..self.shape.data_bytes().saturating_sub(start).min(bytes.len())];
         let elements = self.elements_in(start, data.len());
         let converted = to_host_values(self.shape.element_type(), data);
@@ -180,7 +155,7 @@ impl Mapping {
             let piece_len = if stride == width { run.len() } else { width };
             for (index, piece) in run.chunks_exact(piece_len).enumerate() {
                 // SAFETY: no other range has these elements, and bools were made 0 or 1.
-                unsafe { host.part(offset + index * stride, piece_len) }.copy_from_slice(piece);
+                unsafe { host.write(offset + index * stride, piece) };
             }
         });
     }

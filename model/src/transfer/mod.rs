@@ -3,9 +3,11 @@
 mod access;
 mod copy;
 mod download;
+mod host_array;
 mod manager;
 mod mapping;
 mod pending;
+mod reader;
 mod upload;
 
 pub(crate) use access::{HostAccess, host_bytes};

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use crate::{Error, ErrorKind, Event, Result};
+use crate::{Device, Error, ErrorKind, Event, Result};
 
 /// Gives up the destination, if there is one. It is told whether the data arrived.
 type Collect<V> = Box<dyn FnOnce(bool) -> Option<V> + Send>;
@@ -26,8 +26,8 @@ impl<V: Send + 'static> Transfer<V> {
         Self { done, collect: Some(Box::new(collect)) }
     }
 
-    pub(super) fn refused(error: Error, destination: Option<V>) -> Self {
-        Self::new(Event::failed(error), |_| destination)
+    pub(super) fn refused(device: &Device, error: Error, destination: Option<V>) -> Self {
+        Self::new(device.resolved(Err(error)), |_| destination)
     }
 }
 

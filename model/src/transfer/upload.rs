@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::OnDrop;
-use super::access::{HostAccess, Site, host_bytes};
+use super::access::{HostAccess, Site};
+use super::host_array::{HostArray, UserValue};
 use super::mapping::Mapping;
 use crate::backend::Region;
 use crate::buffer::BufferRef;
@@ -22,7 +23,8 @@ const SMALL_BYTES: usize = 32 << 10;
 /// [`borrow`](Self::borrow) and [`share`](Self::share) starts it.
 ///
 /// The host array is dense and row-major unless strides are given, whatever the buffer's layout.
-/// It holds values of the element type's host type. No upload waits for kernels or parked work.
+/// It holds values of the element type's host type; of a sub-byte value, only the low bits are kept.
+/// No upload waits for kernels or parked work.
 #[must_use]
 pub struct Upload {
     space: MemorySpace,
@@ -36,9 +38,9 @@ pub struct Upload {
 
 /// Bytes that stay valid and unchanged until this is dropped.
 pub(super) struct HostData {
-    region: Region,
+    array: HostArray,
     /// Shared, not boxed: moving a box would assert that nothing else points into it.
-    _owner: Option<Arc<dyn Send + Sync>>,
+    _owner: UserValue<Arc<dyn Send + Sync>>,
     /// After the owner, so that the notification finds the data released.
     _done: Vec<OnDrop>,
 }
@@ -46,21 +48,12 @@ pub(super) struct HostData {
 impl HostData {
     pub fn owning<T: Element>(owner: impl AsRef<[T]> + Send + Sync + 'static) -> Self {
         let owner = Arc::new(owner);
-        // SAFETY: the slice borrows from the owner, which is kept and never touched again.
-        let mut data = unsafe { Self::borrowing(<_ as AsRef<[T]>>::as_ref(&*owner)) };
-        data._owner = Some(owner);
-        data
-    }
-
-    /// # Safety
-    /// The borrow is kept until the result is dropped.
-    unsafe fn borrowing<T: Element>(values: &[T]) -> Self {
-        let region = Region { address: values.as_ptr().expose_provenance() as u64, len: size_of_val(values) };
-        Self { region, _owner: None, _done: Vec::new() }
+        let array = HostArray::of(<_ as AsRef<[T]>>::as_ref(&*owner));
+        Self { array, _owner: UserValue(Some(owner)), _done: Vec::new() }
     }
 
     pub fn len(&self) -> usize {
-        self.region.len
+        self.array.len()
     }
 
     /// Writes the bytes that `mapping` describes to a site.
@@ -68,18 +61,18 @@ impl HostData {
     /// # Safety
     /// They fit there, and nothing else uses that memory meanwhile.
     pub async unsafe fn write_to(self, site: Site, mapping: Mapping) -> Result<()> {
-        let (source, len) = (self.region, mapping.len());
-        let shared = Arc::new((site.clone(), mapping));
+        let len = mapping.len();
+        let shared = Arc::new((site.clone(), mapping, self.array.clone()));
         let result = site.for_each_chunk(len, move |range| {
             let shared = shared.clone();
             async move {
-                let (site, mapping) = &*shared;
-                // SAFETY: the data is dropped only after every chunk has ended, each chunk has its
-                // own range, and otherwise the caller's promise.
-                unsafe {
-                    site.write(range.clone(), |out| mapping.gather(host_bytes(source), range.start, out))
-                }
-                .await
+                let (site, mapping, array) = &*shared;
+                let fill = |out: &mut [u8]| {
+                    // SAFETY: owned data is dropped only after every chunk has ended.
+                    array.if_alive(|| mapping.gather(unsafe { array.bytes() }, range.start, out));
+                };
+                // SAFETY: each chunk has its own range, and otherwise the caller's promise.
+                unsafe { site.write(range.clone(), fill) }.await
             }
         });
         let result = result.await;
@@ -139,7 +132,7 @@ impl Upload {
 
     /// Uploads a copy, so `data` is the caller's again as soon as this returns.
     #[track_caller]
-    pub fn copy<T: Element>(self, data: &[T]) -> Result<Buffer> {
+    pub fn copy<T: Element>(mut self, data: &[T]) -> Result<Buffer> {
         at_caller(|at| {
             let mapping = self.mapping(T::TYPE, size_of_val(data))?;
             if mapping.len() <= CHUNK_BYTES {
@@ -147,10 +140,12 @@ impl Upload {
             }
             if role::current() != Role::Caller {
                 // Waiting for the copying threads is not safe on one of the runtime's own.
-                return Ok(self.upload_by_task(HostData::owning(data.to_vec()), mapping, at)?.0);
+                let data = self.take_over(data.to_vec());
+                return Ok(self.upload_by_task(data, mapping, at)?.0);
             }
-            // SAFETY: a refusal drops the data, and otherwise the task has by the end of this wait.
-            let (buffer, done) = self.upload_by_task(unsafe { HostData::borrowing(data) }, mapping, at)?;
+            let (array, _loan) = HostArray::of(data).lend();
+            let lent = HostData { array, _owner: UserValue(None), _done: Vec::new() };
+            let (buffer, done) = self.upload_by_task(lent, mapping, at)?;
             // A failure poisons the buffer, as it does for any other upload.
             _ = done.wait();
             Ok(buffer)
@@ -159,8 +154,8 @@ impl Upload {
 
     /// Uploads in the background, and drops `data` afterwards. To keep the array, pass an `Arc`.
     #[track_caller]
-    pub fn borrow<T: Element>(self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
-        let data = HostData::owning(data);
+    pub fn borrow<T: Element>(mut self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
+        let data = self.take_over(data);
         at_caller(|at| {
             let mapping = self.mapping(T::TYPE, data.len())?;
             self.upload_owned(data, mapping, at)
@@ -170,15 +165,14 @@ impl Upload {
     /// Makes `data` itself the buffer, read-only, where [`Upload::would_share`] says that it can;
     /// it is then dropped when the buffer is reclaimed. Otherwise this is [`Upload::borrow`].
     #[track_caller]
-    pub fn share<T: Element>(self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
-        let mut data = HostData::owning(data);
+    pub fn share<T: Element>(mut self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
+        let data = self.take_over(data);
         at_caller(|at| {
             let mapping = self.mapping(T::TYPE, data.len())?;
-            let Some(address) = self.shared_address(&mapping, data.region.address) else {
+            let Some(address) = self.shared_address(&mapping, data.array.address()) else {
                 return self.upload_owned(data, mapping, at);
             };
-            let Self { space, shape, name, done, .. } = self;
-            data._done = done;
+            let Self { space, shape, name, .. } = self;
             let (device, kind) = (space.device(), space.kind());
             device.with(|core| core.check_alive())??;
             let new = NewBuffer { kind, len: shape.byte_size(), name: name.as_ref(), location: at };
@@ -186,6 +180,11 @@ impl Upload {
                 device.with(|core| core.new_buffer(new, Backing::Foreign(Box::new(data)), address, true))?;
             Ok(Buffer { handle: BufferRef::adopt(device, id), shape, kind })
         })
+    }
+
+    /// Ties the done notifications to the data, so that they follow its release on every path.
+    fn take_over<T: Element>(&mut self, data: impl AsRef<[T]> + Send + Sync + 'static) -> HostData {
+        HostData { _done: std::mem::take(&mut self.done), ..HostData::owning(data) }
     }
 
     fn mapping(&self, given: ElementType, host_len: usize) -> Result<Mapping> {
@@ -206,6 +205,10 @@ impl Upload {
             .then_some(address)
     }
 
+    fn span(&self) -> tracing::Span {
+        tracing::debug_span!("upload", shape = %self.shape, to = %self.space)
+    }
+
     fn allocate(&self, at: Caller) -> Result<Buffer> {
         self.space.allocate_buffer(&self.shape, self.name.as_ref(), None, at)
     }
@@ -213,18 +216,18 @@ impl Upload {
     fn upload_owned(self, data: HostData, mapping: Mapping, at: Caller) -> Result<Buffer> {
         if mapping.len() <= SMALL_BYTES {
             // SAFETY: `data` keeps its bytes.
-            let buffer = self.upload_now(unsafe { host_bytes(data.region) }, &mapping, at);
+            let buffer = self.upload_now(unsafe { data.array.bytes() }, &mapping, at);
             drop(data);
             return buffer;
         }
-        let runtime = self.space.device().runtime.clone();
         let (buffer, _) = self.upload_by_task(data, mapping, at)?;
-        runtime.expect_progress();
+        buffer.device().runtime.expect_progress();
         Ok(buffer)
     }
 
     /// Converts up to one chunk on this thread.
     fn upload_now(&self, host: &[u8], mapping: &Mapping, at: Caller) -> Result<Buffer> {
+        let _span = self.span().entered();
         let buffer = self.allocate(at)?;
         let (device, len) = (buffer.device(), mapping.len());
         let fill = |out: &mut [u8]| mapping.gather(host, 0, out);
@@ -250,10 +253,9 @@ impl Upload {
     }
 
     /// The event resolves once the data has been dropped.
-    fn upload_by_task(self, mut data: HostData, mapping: Mapping, at: Caller) -> Result<(Buffer, Event)> {
-        let buffer = self.allocate(at);
-        data._done = self.done;
-        let buffer = buffer?;
+    fn upload_by_task(&self, data: HostData, mapping: Mapping, at: Caller) -> Result<(Buffer, Event)> {
+        let _span = self.span().entered();
+        let buffer = self.allocate(at)?;
         let done = buffer.write_by_task(0, data, mapping, Mode::Define, (LABEL, at))?;
         Ok((buffer, done))
     }
@@ -277,16 +279,21 @@ impl Buffer {
     ///
     /// A failed write poisons the buffer. Read-only memory is refused.
     #[track_caller]
-    pub fn write_bytes(
+    pub fn write_bytes<D: AsRef<[u8]> + Send + Sync + 'static>(
         &self,
         offset: usize,
-        data: impl AsRef<[u8]> + Send + Sync + 'static,
+        data: D,
     ) -> Result<Event> {
         let data = HostData::owning(data);
         at_caller(|at| {
             self.check_range(offset, data.len())?;
             let mapping = Mapping::verbatim(data.len());
-            self.write_by_task(offset, data, mapping, Mode::Write, ("raw write", at))
+            let written = self.write_by_task(offset, data, mapping, Mode::Write, ("raw write", at))?;
+            // The user may be waiting for that destructor.
+            if std::mem::needs_drop::<D>() {
+                self.device().runtime.expect_progress();
+            }
+            Ok(written)
         })
     }
 
