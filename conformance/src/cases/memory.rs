@@ -80,13 +80,15 @@ fn b14_frees_behind_parked_work_are_not_awaited(rig: &Rig) -> Result<()> {
 }
 
 fn b14_frees_behind_parked_transfers_are_not_awaited(rig: &Rig) -> Result<()> {
-    let rig = room_for(rig, 3)?;
+    let rig = room_for(rig, 4)?;
     let (promise, gate) = rig.client.promise();
+    let elsewhere = rig.client.device(1)?.upload(&[0; WORDS], [WORDS])?.donate_after(&gate)?;
+    elsewhere.copy_to(&rig.device.memory())?;
     let written = rig.ints(&[0; WORDS])?.donate_after(&gate)?.write_bytes(0, [1])?;
     let behind_write = rig.ints(&[0; WORDS])?.donate_after(&written)?.to_vec::<i32>();
     let destination = async { gate.await.map(|()| vec![0; BYTES]) };
     let lazy = rig.ints(&[0; WORDS])?.read_bytes_lazily(0, BYTES, destination);
-    assert_error!(rig.ints(&[0]), ResourceExhausted, "3072 pending free");
+    assert_error!(rig.ints(&[0]), ResourceExhausted, "4096 pending free");
     promise.succeed();
     behind_write.wait()?;
     lazy.wait().map(drop)

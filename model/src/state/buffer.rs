@@ -248,7 +248,7 @@ impl<J: Send + 'static> Core<J> {
         self.ops[ops.finish.index()].values = smallvec![0];
         self.order_on_claim(ops.start, claim, mode);
         self.add_use(ops.finish, claim.block, mode, 0);
-        self.commit(ops.start);
+        self.commit_start(&ops);
         self.commit(ops.finish);
         Ok(ops)
     }
@@ -257,8 +257,13 @@ impl<J: Send + 'static> Core<J> {
         let start = self.new_op(Kind::Host, Label::Fixed("inputs ready"), at);
         let finish = self.new_op(Kind::Host, label, at);
         self.hold(finish, holder);
-        self.need(finish, &Dependency::Op(start));
         HostOps { start, finish }
+    }
+
+    /// The two are linked only now, so that `finish` learns what `start` is parked behind.
+    pub(super) fn commit_start(&mut self, ops: &HostOps) {
+        self.need(ops.finish, &Dependency::Op(ops.start));
+        self.commit(ops.start);
     }
 
     pub(super) fn order_on_claim(&mut self, op: OpId, claim: Claim, mode: Mode) {

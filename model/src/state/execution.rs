@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::buffer::{Claim, Fate};
 use super::op::Kind;
-use super::{BufferId, Core, Dependency, Holder, Label, Lane, MemoryKind, Mode, NewBuffer, OpId};
+use super::{BufferId, Core, Dependency, Holder, HostOps, Label, Lane, MemoryKind, Mode, NewBuffer, OpId};
 use crate::error::{Caller, ensure};
 use crate::{Error, Result};
 
@@ -190,7 +190,7 @@ impl<J: Send + 'static> Core<J> {
         self.hand_over(execution, owned);
 
         if first != op {
-            self.commit(first);
+            self.commit_start(&HostOps { start: first, finish: op });
         }
         // Only an op that goes straight to the slots has a caller who waits for one.
         self.ops[op.index()].attended = execution.attended && self.ops[op.index()].blockers == 1;
