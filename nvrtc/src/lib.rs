@@ -11,6 +11,7 @@ mod error;
 mod includes;
 mod library;
 mod options;
+mod standard;
 
 use std::path::Path;
 use std::{fs, io};
@@ -102,6 +103,7 @@ fn key_of(
     // Line information holds the absolute path.
     digest.add(std::path::absolute(name).ok()?.as_os_str().as_encoded_bytes());
     [compiler.identity(), name, source].into_iter().for_each(|text| digest.add(text.as_bytes()));
+    standard::headers().for_each(|(_, text)| digest.add(text.to_bytes()));
     flags.iter().for_each(|flag| digest.add(flag.as_bytes()));
     let search = includes::Search { user: &options.include_folders, toolkit: compiler.header_folders() };
     search.visit(Path::new(name), source, |path, bytes| {

@@ -1,13 +1,13 @@
 //! NVRTC itself, loaded once.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::OnceLock;
 
 use greenroom_toolkit::{Component, Found, Library, entries_named, headers_beside};
 
-use crate::{Compiler, Error, Output};
+use crate::{Compiler, Error, Output, standard};
 
 const COMPONENT: Component = Component { library: "libnvrtc", wheel: "cuda_nvrtc", versions: &[13, 12] };
 
@@ -128,6 +128,16 @@ impl Compiler for Nvrtc {
             CString::new(text).map_err(|_| Error::Invalid(format!("{what} holds a NUL byte")))
         };
         let (c_name, c_source) = (c_text("the name", name)?, c_text(name, source)?);
+        // A header that is handed over hides every file of its name, and the user may have one.
+        let included =
+            flags.iter().filter_map(|flag| flag.strip_prefix("--include-path=").or(flag.strip_prefix("-I")));
+        let folders: Vec<_> = included.map(Path::new).chain(Path::new(name).parent()).collect();
+        let is_absent =
+            |header: &CStr| !folders.iter().any(|folder| folder.join(&*header.to_string_lossy()).is_file());
+        let stand_ins = standard::headers().filter(|(header, _)| is_absent(header));
+        let (names, texts): (Vec<_>, Vec<_>) =
+            stand_ins.map(|(header, text)| (header.as_ptr(), text.as_ptr())).unzip();
+
         let flags: Vec<_> = flags.iter().map(|flag| c_text("an option", flag)).collect::<Result<_, _>>()?;
         let flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
         let failure = |status, log: String| {
@@ -139,8 +149,14 @@ impl Compiler for Nvrtc {
         let mut program = ptr::null_mut();
         // SAFETY: the strings outlive the calls, and the program is used only while it is live.
         unsafe {
-            match (self.create)(&mut program, c_source.as_ptr(), c_name.as_ptr(), 0, ptr::null(), ptr::null())
-            {
+            match (self.create)(
+                &mut program,
+                c_source.as_ptr(),
+                c_name.as_ptr(),
+                names.len() as c_int,
+                texts.as_ptr(),
+                names.as_ptr(),
+            ) {
                 0 => {}
                 status => return Err(failure(status, String::new())),
             }

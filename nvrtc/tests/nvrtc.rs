@@ -41,6 +41,31 @@ fn a_header_beside_the_file_is_read_again_after_an_edit() {
 }
 
 #[test]
+fn standard_headers_work_in_any_order_beside_the_toolkits() {
+    let Some((folder, options)) = setup() else { return };
+    let standard = "stdint.h cstdint stddef.h climits math.h cmath float.h stdio.h cstdio stdlib.h cstring \
+                    assert.h cassert limits type_traits";
+    let toolkit = "cuda_runtime.h cuda_fp16.h cooperative_groups.h cuda/std/cstdint cuda/std/cmath";
+    let kernel = r#"__global__ void k(std::int64_t* n, float* x, uint8_t* b) {
+        static_assert(sizeof(uintptr_t) == 8 && std::is_same<int32_t, int>::value, "");
+        assert(*n > INT_MIN && *b < UINT8_MAX);
+        *x = std::isnan(*x) ? -INFINITY : std::exp(*x) * M_PI + FLT_MAX + std::numeric_limits<float>::min();
+        std::printf("%f", *x);
+    }"#;
+    for headers in [format!("{standard} {toolkit}"), format!("{toolkit} {standard}")] {
+        let includes: String =
+            headers.split_whitespace().map(|name| format!("#include <{name}>\n")).collect();
+        let output = compile(&(includes + kernel), &options).unwrap();
+        assert!(output.ptx.contains("vprintf") && output.ptx.contains("__assertfail"));
+    }
+
+    let path = folder.path().join("own.cu");
+    fs::write(folder.path().join("math.h"), "#define OWN 12345").unwrap();
+    fs::write(&path, "#include \"math.h\"\n__global__ void k(int* x) { *x = OWN; }").unwrap();
+    assert!(compile_file(&path, &options).unwrap().ptx.contains("12345"));
+}
+
+#[test]
 fn failures_give_the_cause() {
     let Some((folder, mut options)) = setup() else { return };
     let error = compile("\n__global__ void k() { oops(); }", &options).unwrap_err().to_string();
