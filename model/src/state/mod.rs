@@ -17,6 +17,7 @@ mod memory;
 mod op;
 mod queue;
 mod report;
+mod schedule;
 
 use std::collections::VecDeque;
 use std::task::Waker;
@@ -51,7 +52,7 @@ pub(crate) struct Core<J> {
     issuing: bool,
     /// Whether a background thread has been asked to poll this device.
     watched: bool,
-    slots: op::Slots,
+    slots: schedule::Slots,
 
     blocks: Slab<block::Block>,
     buffers: Slab<buffer::Record>,
@@ -105,7 +106,7 @@ impl<J: Send + 'static> Core<J> {
             outbox: VecDeque::new(),
             issuing: false,
             watched: false,
-            slots: op::Slots::new(settings.max_in_flight),
+            slots: schedule::Slots::new(settings.max_in_flight),
             blocks: Slab::new(),
             buffers: Slab::new(),
             spaces: settings.limits.map(|limit| memory::Space::new(limit, settings.cache_bytes)),

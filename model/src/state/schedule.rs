@@ -1,0 +1,229 @@
+//! The dependencies between ops, and an op's way from parked through queued to resolved.
+
+use std::collections::{HashSet, VecDeque};
+
+use super::op::{Kind, Stage};
+use super::{Core, Dependency, Effect, Health, Mark, Marks, OpId};
+use crate::Error;
+
+const POLL_EVERY: usize = 256;
+/// The search for a cycle runs under the lock, so it is bounded.
+const MOST_OPS_IN_A_CYCLE: usize = 64;
+
+/// The limit on executions in flight.
+pub(super) struct Slots {
+    pub limit: usize,
+    taken: usize,
+    waiting: VecDeque<OpId>,
+    pub unattended: usize,
+}
+
+impl Slots {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, taken: 0, waiting: VecDeque::new(), unattended: 0 }
+    }
+}
+
+impl<J: Send + 'static> Core<J> {
+    /// Orders `op` after `input`, and fails it if that fails.
+    pub(super) fn need(&mut self, op: OpId, input: &Dependency) {
+        let input = match input {
+            Dependency::Op(input) if matches!(self.result(*input), Some(Ok(()))) => return,
+            Dependency::Op(input) => self.retain_op(*input),
+            Dependency::Failed(error) => self.failed_op(error.clone(), self.ops[op.index()].location),
+        };
+        self.ops[op.index()].needs.push(input);
+        self.order_after(op, input);
+    }
+
+    /// Orders `op` after `earlier`, whatever becomes of that.
+    pub(super) fn order_after(&mut self, op: OpId, earlier: OpId) {
+        match self.ops[earlier.index()].stage {
+            Stage::Resolved => return,
+            Stage::Queued(mark) if self.is_device_op(op) => {
+                self.ops[op.index()].waits.advance(mark);
+                return;
+            }
+            Stage::Queued(mark) => self.watch(mark),
+            Stage::Parked | Stage::AwaitingSlot => {}
+        }
+        self.retain_op(op);
+        self.ops[op.index()].behind_outside |= self.may_await_outside(earlier);
+        self.ops[op.index()].blockers += 1;
+        self.ops[earlier.index()].dependents.push(op);
+    }
+
+    pub(super) fn order_after_marks(&mut self, op: OpId, marks: &Marks) {
+        for mark in marks.iter() {
+            if let Some(earlier) = self.op_at(mark) {
+                self.order_after(op, earlier);
+            }
+        }
+    }
+
+    /// Ends the building of an op, and takes it as far as it can go.
+    pub(super) fn commit(&mut self, op: OpId) {
+        match &self.health {
+            Health::Lost(fault) if self.ops[op.index()].kind != Kind::Detached => {
+                self.abort(op, fault.clone());
+            }
+            _ => self.unblock(op),
+        }
+        self.advance();
+        if matches!(self.ops[op.index()].stage, Stage::Parked | Stage::AwaitingSlot) {
+            self.note_parked_reads(op);
+        }
+    }
+
+    pub(super) fn advance(&mut self) {
+        while let Some(op) = self.unblocked.pop_front() {
+            match self.ops[op.index()].kind {
+                Kind::Device { execution: true, .. } if self.slots.taken == self.slots.limit => {
+                    self.ops[op.index()].stage = Stage::AwaitingSlot;
+                    self.slots.unattended += usize::from(!self.ops[op.index()].attended);
+                    self.slots.waiting.push_back(op);
+                }
+                Kind::Device { .. } => self.enqueue(op),
+                Kind::Host | Kind::Detached => {
+                    self.take_needed_error(op);
+                    self.resolve(op);
+                }
+            }
+        }
+    }
+
+    /// Gives `op` the error of the first op that it needed and that failed, and lets go of those.
+    pub(super) fn take_needed_error(&mut self, op: OpId) {
+        let needs = std::mem::take(&mut self.ops[op.index()].needs);
+        if let Some(error) = needs.iter().find_map(|need| self.ops[need.index()].error.clone()) {
+            let own = self.ops[op.index()].error.replace(error);
+            self.discard_error(own);
+        }
+        needs.into_iter().for_each(|need| self.release_op(need));
+    }
+
+    /// Ends an op that its queue has passed.
+    pub(super) fn retire(&mut self, op: OpId) {
+        let freed_slot = matches!(self.ops[op.index()].kind, Kind::Device { execution: true, .. });
+        self.resolve(op);
+        if freed_slot {
+            self.slots.taken -= 1;
+            if let Some(next) = self.slots.waiting.pop_front() {
+                self.slots.unattended -= usize::from(!self.ops[next.index()].attended);
+                self.enqueue(next);
+            }
+        }
+    }
+
+    /// Fails every unresolved op of the device, wherever it stands.
+    pub(super) fn abort_all(&mut self, fault: &Error) {
+        let doomed =
+            self.ops.iter().filter(|(_, op)| op.stage != Stage::Resolved && op.kind != Kind::Detached);
+        let doomed: Vec<_> = doomed.map(|(index, _)| OpId(index as u32)).collect();
+        doomed.iter().for_each(|&op| _ = self.retain_op(op));
+        doomed.iter().for_each(|&op| self.abort(op, fault.clone()));
+        self.unblocked.retain(|op| self.ops[op.index()].stage != Stage::Resolved);
+        doomed.iter().for_each(|&op| self.release_op(op));
+        self.slots = Slots::new(self.slots.limit);
+        self.advance();
+    }
+
+    fn abort(&mut self, op: OpId, fault: Error) {
+        let aborted = &mut self.ops[op.index()];
+        aborted.error.get_or_insert(fault);
+        if let Some(job) = aborted.job.take() {
+            self.effects.push(Effect::Discard(Box::new(job)));
+        }
+        std::mem::take(&mut aborted.needs).into_iter().for_each(|need| self.release_op(need));
+        self.resolve(op);
+    }
+
+    pub(super) fn unblock(&mut self, op: OpId) {
+        let blocked = &mut self.ops[op.index()];
+        blocked.blockers -= 1;
+        if blocked.blockers == 0 && blocked.stage == Stage::Parked {
+            self.unblocked.push_back(op);
+        }
+    }
+
+    /// Gives a device op its place. Ops that will fail get one too, so that whatever is ordered
+    /// after them stays ordered after what they waited for.
+    fn enqueue(&mut self, op: OpId) {
+        let Kind::Device { lane, execution } = self.ops[op.index()].kind else { return };
+        self.slots.taken += usize::from(execution);
+        let queue = &mut self.queues[lane.index()];
+        queue.pending.push_back(op);
+        let mark = Mark { lane, seq: queue.tail() };
+        self.outbox.push_back(op);
+
+        let queued = &mut self.ops[op.index()];
+        queued.stage = Stage::Queued(mark);
+        for used in &queued.uses {
+            self.blocks[used.block.index()].marks.advance(mark);
+        }
+        for wait in queued.waits.iter().filter(|wait| wait.lane != lane) {
+            queue.awaited.advance(wait);
+        }
+        // Ops are retired only by a poll, and a caller that never waits makes none.
+        let is_piling_up =
+            queue.pending.len().is_multiple_of(POLL_EVERY.max(self.slots.limit.saturating_mul(4)));
+        if is_piling_up {
+            self.effects.push(Effect::Expect);
+        }
+        if is_piling_up || !queued.listeners.is_empty() {
+            self.watch(mark);
+        }
+        for dependent in std::mem::take(&mut self.ops[op.index()].dependents) {
+            self.order_after(dependent, op);
+            self.unblock(dependent);
+            self.release_op(dependent);
+        }
+    }
+
+    fn resolve(&mut self, op: OpId) {
+        // Releasing blocks and dependents below could otherwise remove the op midway.
+        self.retain_op(op);
+        let resolved = &mut self.ops[op.index()];
+        resolved.stage = Stage::Resolved;
+        self.effects.extend(resolved.keep.take().map(Effect::Discard));
+        while let Some((_, listener)) = resolved.listeners.pop_first() {
+            self.effects.push(Effect::Notify(listener, resolved.error.clone().map_or(Ok(()), Err)));
+        }
+        if resolved.hold.is_none() {
+            self.release_uses(op);
+        }
+        for dependent in std::mem::take(&mut self.ops[op.index()].dependents) {
+            self.unblock(dependent);
+            self.release_op(dependent);
+        }
+        self.release_op(op);
+    }
+
+    fn is_device_op(&self, op: OpId) -> bool {
+        matches!(self.ops[op.index()].kind, Kind::Device { .. })
+    }
+
+    pub(super) fn waits_for(&self, op: OpId, earlier: OpId) -> bool {
+        let waiting = &self.ops[op.index()];
+        // An op that only its own hold blocks waits for no other, which keeps long chains linear.
+        let blocked_by_ops =
+            waiting.stage == Stage::Parked && waiting.blockers > u32::from(waiting.hold.is_some());
+        op == earlier || blocked_by_ops && self.downstream_of([earlier], MOST_OPS_IN_A_CYCLE).contains(&op)
+    }
+
+    /// `roots`, and the ops that are parked behind them, up to about `most`.
+    pub(super) fn downstream_of(&self, roots: impl IntoIterator<Item = OpId>, most: usize) -> HashSet<OpId> {
+        let mut unvisited: Vec<_> = roots.into_iter().collect();
+        let mut reached: HashSet<_> = unvisited.iter().copied().collect();
+        while let Some(op) = unvisited.pop().filter(|_| reached.len() < most) {
+            unvisited.extend(
+                self.ops[op.index()]
+                    .dependents
+                    .iter()
+                    .take(most)
+                    .filter(|&&dependent| reached.insert(dependent)),
+            );
+        }
+        reached
+    }
+}
