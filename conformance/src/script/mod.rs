@@ -101,9 +101,14 @@ impl Play {
     pub fn drawn(seed: u64, threads: usize, len: usize) -> Self {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let conditions = Conditions::decode(random.next_u32());
+        // Threads meet in a narrow window only if they are at the shared buffer most of the time.
+        let is_heated = threads > 1 && random.next_u32().is_multiple_of(4);
         let mut script = || {
             let mut bytes = vec![0; len * Step::BYTES];
             random.fill_bytes(&mut bytes);
+            for kind in bytes.iter_mut().step_by(Step::BYTES).filter(|_| is_heated) {
+                *kind = if random.next_u32().is_multiple_of(4) { *kind } else { Step::FIRST_RACE };
+            }
             Step::decode_all(&bytes)
         };
         Self { conditions, scripts: (0..threads).map(|_| script()).collect() }

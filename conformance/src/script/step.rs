@@ -94,6 +94,8 @@ pub enum Step {
 impl Step {
     /// The bytes that one step is decoded from.
     pub const BYTES: usize = 5;
+    /// The least first byte that stands for a race.
+    pub(super) const FIRST_RACE: u8 = 44;
 
     /// The step that these bytes stand for.
     pub fn decode([kind, a, b, c, flags]: [u8; Self::BYTES]) -> Self {
@@ -131,7 +133,7 @@ impl Step {
                 succeeds: c % 8 != 7,
             },
             43 => Self::Resolve { promise: Pick(a) },
-            44.. => Self::Race {
+            Self::FIRST_RACE.. => Self::Race {
                 how: match a % 8 {
                     0..=2 => Move::Donate,
                     3 => Move::DonateAfter,
