@@ -34,7 +34,8 @@ impl WaitGraph<'_> {
                     EventState::AwaitingSlot => "waits for a slot among the executions in flight",
                     _ => "never finishes",
                 };
-                let awaits = event.waits_for.iter().map(|&id| Awaited::Event { device, id }).collect();
+                let awaits =
+                    self.beyond_its_call(event).into_iter().map(|id| Awaited::Event { device, id }).collect();
                 (self.name(node)?, Some(event.location), awaits, otherwise)
             }
         };
@@ -49,6 +50,23 @@ impl WaitGraph<'_> {
         let state =
             if names.is_empty() { otherwise.into() } else { format!("waits for {}", names.join(" and ")) };
         Some((name.clone(), Site::new(format!("{name} {state}"), at), awaits))
+    }
+
+    /// What an event waits for, looking through the stages that the runtime made for the same call.
+    fn beyond_its_call(&self, event: &PendingEvent) -> Vec<u64> {
+        let (mut reached, mut beyond, mut next) = (event.waits_for.clone(), Vec::new(), 0);
+        while let Some(&id) = reached.get(next) {
+            next += 1;
+            let other = self.event(Awaited::Event { device: event.device, id });
+            match other.filter(|other| other.location == event.location && !other.waits_for.is_empty()) {
+                Some(stage) => {
+                    let further = Vec::from_iter(stage.waits_for.iter().filter(|id| !reached.contains(id)));
+                    reached.extend(further);
+                }
+                None => beyond.push(id),
+            }
+        }
+        beyond
     }
 
     fn name(&self, node: Awaited) -> Option<String> {
