@@ -6,6 +6,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::{Core, Runtime};
 use crate::host::Progress;
@@ -21,6 +22,13 @@ per_thread! {
     /// The runtimes that this thread is in a turn of.
     #[allow(clippy::missing_const_for_thread_local)]
     static DRIVEN: RefCell<Vec<*const Runtime>> = RefCell::new(Vec::new());
+}
+
+/// The steps that all threads have begun and ended.
+#[derive(Default)]
+pub(super) struct StepCounts {
+    begun: AtomicU64,
+    ended: AtomicU64,
 }
 
 impl Runtime {
@@ -41,6 +49,21 @@ impl Runtime {
     pub fn is_busy(&self) -> bool {
         // Work passes between tasks and devices, and could slip between just two looks.
         self.tasks.is_busy() || self.has_device_work() || self.tasks.is_busy()
+    }
+
+    /// Whether this thread may stop driving. Another thread's step may have taken work off a device
+    /// and not yet woken its task, so that no look sees it. That thread is then asked to settle.
+    pub(super) fn may_rest(&self) -> bool {
+        let StepCounts { begun, ended } = &self.steps;
+        let ended_before = ended.load(Ordering::SeqCst);
+        if self.is_busy() {
+            return false;
+        }
+        if begun.load(Ordering::SeqCst) == ended_before {
+            return true;
+        }
+        self.settle_wanted.store(true, Ordering::SeqCst);
+        begun.load(Ordering::SeqCst) > ended.load(Ordering::SeqCst)
     }
 
     /// Whether another thread is in the middle of a task or a backend call.
@@ -101,17 +124,19 @@ impl Runtime {
                 if self.tasks.is_running() {
                     return true;
                 }
-            } else if !self.is_busy() && !self.settle_wanted.load(Ordering::SeqCst) {
+            } else if !self.settle_wanted.load(Ordering::SeqCst) && self.may_rest() {
                 return true;
             }
         }
     }
 
     fn step(self: &Arc<Self>) -> bool {
+        self.steps.begun.fetch_add(1, Ordering::SeqCst);
         let mut advanced = self.tasks.run_one();
         for device in self.devices() {
             advanced |= device.submit(Core::want_progress).is_ok() && device.poll_queues();
         }
+        self.steps.ended.fetch_add(1, Ordering::SeqCst);
         advanced
     }
 

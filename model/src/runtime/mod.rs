@@ -51,6 +51,7 @@ pub(crate) struct Runtime {
     settle_wanted: AtomicBool,
     /// With inline progress: a background thread is doing that.
     handed_off: AtomicBool,
+    steps: inline::StepCounts,
     pollers: Pool,
     tasks: Pool,
     /// One thread, apart from the others, so that callbacks keep their order and hold up nothing else.
@@ -81,6 +82,7 @@ impl Runtime {
             is_scheduled: host.is_scheduled(),
             settle_wanted: AtomicBool::new(false),
             handed_off: AtomicBool::new(false),
+            steps: inline::StepCounts::default(),
             clients: AtomicUsize::new(0),
             custom_calls: Mutex::new(HashMap::new()),
             backend,

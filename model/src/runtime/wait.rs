@@ -112,7 +112,7 @@ impl OpRef {
             }
             self.note_wait();
             let mut worth_polling = || match inline {
-                true => runtime.is_busy(),
+                true => !runtime.may_rest(),
                 false => backoff.waited() < POLL_PARKED_FOR && device.with(|core| core.is_busy()) == Ok(true),
             };
             if parked && !advanced && !worth_polling() {
