@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from collections.abc import Callable
 
 os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 
@@ -11,14 +12,14 @@ from numba import cuda, float32
 
 
 @cuda.jit
-def saxpy(a, x, y):
+def saxpy(a: float, x: np.ndarray, y: np.ndarray) -> None:
     i = cuda.grid(1)
     if i < x.size:
         y[i] = a * x[i] + y[i]
 
 
 @cuda.jit
-def reduce(x, sums):
+def reduce(x: np.ndarray, sums: np.ndarray) -> None:
     partial = cuda.shared.array(256, float32)
     t, i = cuda.threadIdx.x, cuda.grid(1)
     partial[t] = x[i] if i < x.size else 0
@@ -33,8 +34,8 @@ def reduce(x, sums):
         sums[cuda.blockIdx.x] = partial[0]
 
 
-def report(name, launch):
-    def seconds():
+def report(name: str, launch: Callable[[], None]) -> None:
+    def seconds() -> float:
         start = time.perf_counter()
         launch()
         return time.perf_counter() - start
