@@ -46,8 +46,8 @@ pub trait Host: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Point {
-    /// The thread holds no lock, and is about to use shared state or has just woken another
-    /// thread. One comes before each public call takes effect, and on both sides of backend calls.
+    /// The thread holds no lock, and is about to use shared state. One comes before each public
+    /// call takes effect, and on both sides of backend calls and of waking other threads.
     Switch,
     /// The thread is in a call that the user made here.
     Call(&'static Location<'static>),

@@ -176,6 +176,7 @@ impl Device {
 
     #[inline(never)]
     fn carry_out(&self, effects: Vec<Effect>) {
+        self.runtime.reach(Point::Switch);
         let mut expected = false;
         for effect in effects {
             match effect {
