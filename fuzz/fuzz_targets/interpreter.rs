@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let params: Vec<u8> = ADDRESS.to_le_bytes().into_iter().cycle().take(kernel.param_bytes()).collect();
         let mut config = Launch::new([2, 1, 1], [[32, 45][text.len() % 2], 1, 1], &params);
         (config.dynamic_shared_bytes, config.cooperative, config.instruction_budget) = (256, true, 3000);
-        config.checks.races = text.len() % 3 != 0;
+        config.checks.races = !text.len().is_multiple_of(3);
         let mut memory = Memory::new(LEN);
         memory.fill(0..[LEN / 2, 300][text.len() / 8 % 2], &[3, 0, 0, 0]);
         let window = Window { address: ADDRESS, len: LEN as u64, access: Access::ReadWrite, argument: 0 };
