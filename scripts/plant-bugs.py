@@ -35,7 +35,12 @@ class Bug:
 
 def copy_tree() -> None:
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
+    names = subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")
+    for folder in COPY.glob("*/"):
+        for old in folder.rglob("*.rs") if folder.name != "target" else []:
+            if str(old.relative_to(COPY)) not in names:
+                old.unlink()
+    for name in names:
         source, copy = ROOT / name, COPY / name
         if source.is_file() and not (copy.exists() and copy.read_bytes() == source.read_bytes()):
             copy.parent.mkdir(parents=True, exist_ok=True)
