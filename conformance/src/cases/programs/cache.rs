@@ -103,6 +103,12 @@ fn c3_a_library_call_is_captured_again(rig: &Rig) -> Result<()> {
 }
 
 fn c4_a_failed_update_poisons_only_its_run(rig: &Rig) -> Result<()> {
+    fail_an_update(rig)?;
+    // Retrying evicts every graph, which would hide one that was wrongly kept.
+    fail_an_update(&rig.with_options(|options| options.retry_out_of_memory = false)?)
+}
+
+fn fail_an_update(rig: &Rig) -> Result<()> {
     let (step, a, b) = (rig.add(1)?, rig.ints(&[1])?, rig.ints(&[2])?);
     let [first] = step.execute((&a, &a))?;
     assert_eq!(read(&first)?, [2]);
