@@ -3,7 +3,7 @@
 use greenroom::backend::faults::Call;
 use greenroom::{Buffer, Event, Grid, MemoryKind, Param, Program, Result};
 
-use crate::harness::{Rig, Signal, injected, is_pending};
+use crate::harness::{Rig, Signal, in_threads, injected, is_pending};
 use crate::kernels::{Steps, kernel, read, vector};
 
 cases![
@@ -90,14 +90,6 @@ fn x2_wrong_arguments_are_refused_by_position(rig: &Rig) -> Result<()> {
     let [state] = step.execute((state.donate(), &good, 9u32))?;
     assert_eq!(read(&state)?, [10, 11]);
     Ok(())
-}
-
-fn in_threads(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-    let work = &work;
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..count).map(|thread| scope.spawn(move || work(thread))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
-    })
 }
 
 fn x3_a_read_buffer_is_shared_and_unchanged(rig: &Rig) -> Result<()> {

@@ -3,7 +3,7 @@
 use greenroom::backend::faults::{Call, Fault, When};
 use greenroom::{MemoryKind, Result};
 
-use crate::harness::Rig;
+use crate::harness::{Rig, in_threads};
 use crate::kernels::{read, vector};
 
 cases![
@@ -151,10 +151,7 @@ fn b14_threads_share_a_tight_limit(rig: &Rig) -> Result<()> {
         }
         Ok(())
     };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..THREADS).map(|thread| scope.spawn(move || work(thread))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
-    })
+    in_threads(THREADS, work)
 }
 
 fn b15_the_error_explains_the_memory(rig: &Rig) -> Result<()> {

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::Thread;
 use std::time::Duration;
 
-use greenroom::{Error, ErrorKind, Event};
+use greenroom::{Error, ErrorKind, Event, Result};
 
 /// How long to wait for something that must happen before calling it a hang.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -76,6 +76,15 @@ impl Signal<()> {
         let send = self.sender();
         move || send(())
     }
+}
+
+/// Runs `work` on several threads at once, each with its number.
+pub(crate) fn in_threads(count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    let work = &work;
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..count).map(|thread| scope.spawn(move || work(thread))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
 }
 
 /// The least executor there is.

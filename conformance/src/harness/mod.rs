@@ -9,7 +9,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-pub(crate) use expect::{PATIENCE, Signal, block_on, check_error, injected, is_pending, quiet_panic};
+pub(crate) use expect::{
+    PATIENCE, Signal, block_on, check_error, in_threads, injected, is_pending, quiet_panic,
+};
 pub(crate) use rig::Rig;
 pub use target::{Instance, Target};
 

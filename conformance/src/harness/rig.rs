@@ -52,7 +52,6 @@ impl Rig {
     }
 
     /// Ends the case as skipped: `return rig.skip("cubins")`.
-    #[allow(dead_code, reason = "not every platform lacks something")]
     pub fn skip(&self, missing_capability: &str) -> Result<()> {
         *self.run.skipped.lock().unwrap() = Some(missing_capability.into());
         Ok(())
