@@ -19,6 +19,8 @@ pub struct Fault {
     /// The other access of a race, the load of an uninitialised value, or a thread that missed a
     /// barrier.
     pub other: Option<Site>,
+    /// In a race with an [unfinished](crate::Launch::unfinished) kernel, the number of its window.
+    pub unfinished: Option<usize>,
     /// What the kernel had printed by then.
     pub output: String,
 }

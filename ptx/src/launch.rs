@@ -13,6 +13,9 @@ pub struct Launch<'a> {
     pub dynamic_shared_bytes: u32,
     /// Whether the kernel may synchronise its whole grid.
     pub cooperative: bool,
+    /// The windows of earlier kernels that may run until this one's `griddepcontrol.wait`. An access
+    /// that conflicts with one of them before then is a race.
+    pub unfinished: &'a [Window],
     /// The parameters, laid out as [`Kernel::params`](crate::Kernel::params) says.
     pub params: &'a [u8],
     /// Decides the order of blocks, warps and conflicting lanes. Nothing else does.
@@ -35,6 +38,7 @@ impl<'a> Launch<'a> {
             block,
             dynamic_shared_bytes: 0,
             cooperative: false,
+            unfinished: &[],
             params,
             seed: 0,
             checks: Checks::ALL,
@@ -100,6 +104,8 @@ pub struct Window {
 pub struct Stats {
     /// PTX instructions executed, summed over threads.
     pub thread_instructions: u64,
+    /// Whether some thread executed `griddepcontrol.wait`.
+    pub has_waited: bool,
     /// What the kernel printed with `printf`.
     pub output: String,
     /// The first copy of a wholly uninitialised value into a window. A copy is no fault, but this

@@ -147,6 +147,8 @@ pub enum Op {
     Printf,
     /// `s` = the arguments of `__assertfail`.
     AssertFail,
+    /// Waits for the kernels before this one to end.
+    GridWait,
     Nop,
 }
 
@@ -181,6 +183,8 @@ pub struct Access {
     pub polls: bool,
     /// Whether this volatile load watches a flag, as opposed to fetching data.
     pub is_flag: bool,
+    /// Whether this load is `.nc`, which promises that nothing writes the memory meanwhile.
+    pub is_non_coherent: bool,
     /// Numbers the kernel's accesses densely.
     pub site: u32,
 }

@@ -114,6 +114,7 @@ pub(crate) fn describe(options: &SimOptions, ordinal: usize) -> DeviceDescriptio
     description.limits.shared_bytes_per_block = hardware.shared_bytes_per_block;
     description.limits.parameter_bytes = PARAMETER_BYTES;
     description.capabilities.conditional_nodes = options.conditional_nodes;
+    description.capabilities.early_starts = hardware.compute_capability >= (9, 0);
     description.capabilities.stand_ins = true;
     description.capabilities.checks = true;
     description.capabilities.matmul_workspace_bytes = MATMUL_WORKSPACE_BYTES;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use greenroom::Param::{In, InOut, Out};
-use greenroom::{Buffer, Device, Grid, Program, Shape};
+use greenroom::{Buffer, Device, Grid, Kernel, Module, Program, Shape};
 
 use super::{Gpu, KERNELS, kernel};
 use crate::measure::{Measurement, compare, time_of, timed};
@@ -26,13 +26,17 @@ pub fn increment_program() -> Result<Program> {
 
 /// Gives a new buffer that is its argument plus `steps`, by way of that many kernels.
 pub fn chain_program(steps: usize) -> Result<Program> {
-    let (successor, shape) = (kernel("successor", [In, Out])?, Shape::of::<u32>([THREADS])?);
+    chain_of(&kernel("successor", [In, Out])?, Grid::new(1, THREADS), steps)
+}
+
+fn chain_of(successor: &Kernel, grid: Grid, steps: usize) -> Result<Program> {
+    let shape = Shape::of::<u32>([THREADS])?;
     let mut p = Program::builder("chain");
     let mut x = p.input(&shape);
     for _ in 0..steps {
         let y = p.temporary(&shape);
-        // SAFETY: each thread reads and writes its own element.
-        unsafe { p.launch(&successor, Grid::new(1, THREADS), (x, y)) };
+        // SAFETY: each thread reads and writes its own element, after waiting if it starts early.
+        unsafe { p.launch(successor, grid, (x, y)) };
         x = y;
     }
     p.output(x);
@@ -107,8 +111,8 @@ pub fn execute_wait(gpu: &Gpu) -> Result<Measurement> {
 }
 
 /// Our side of the rows whose every call reads the last result and gives a new one.
-fn our_chain(gpu: &Gpu, steps: usize, calls: usize) -> Result<impl Fn() -> Result<Duration>> {
-    let chain = gpu.client.load(chain_program(steps)?)?;
+fn our_chain(gpu: &Gpu, chain: Program, steps: usize, calls: usize) -> Result<impl Fn() -> Result<Duration>> {
+    let chain = gpu.client.load(chain)?;
     let call = move |x: Buffer| {
         let [y] = chain.execute((&x,))?;
         Ok(y)
@@ -127,11 +131,24 @@ fn driver_chain(gpu: &Gpu, steps: usize) -> Result<impl Fn([u64; 2]) -> Result<(
 pub fn execute_fresh(gpu: &Gpu) -> Result<Measurement> {
     let chain = driver_chain(gpu, CALLS)?;
     let launches = |buffers| time_of(|| chain(buffers).and_then(|()| gpu.driver.synchronize()));
-    compare(CALLS, our_chain(gpu, 1, CALLS)?, || driver_round(gpu, CALLS, launches))
+    compare(CALLS, our_chain(gpu, chain_program(1)?, 1, CALLS)?, || driver_round(gpu, CALLS, launches))
 }
 
-/// Our input and output move at each call. The driver's graph never changes.
 pub fn graph_100(gpu: &Gpu) -> Result<Measurement> {
+    if !gpu.device.description().capabilities.early_starts {
+        return Ok(graph_100_plain(gpu)?.noting("this device starts no kernel early".into()));
+    }
+    let successor =
+        Module::from_ptx(include_str!("../../kernels/early.ptx"))?.kernel("successor", [In, Out])?;
+    against_driver_graph(gpu, chain_of(&successor, Grid::new(1, THREADS).start_early(), CHAIN)?)
+}
+
+pub fn graph_100_plain(gpu: &Gpu) -> Result<Measurement> {
+    against_driver_graph(gpu, chain_program(CHAIN)?)
+}
+
+/// Our input and output move at each call. The driver's graph never changes, and has plain edges.
+fn against_driver_graph(gpu: &Gpu, ours: Program) -> Result<Measurement> {
     let (chain, driver) = (driver_chain(gpu, CHAIN)?, &gpu.driver);
     let launches = |buffers| {
         let graph = driver.capture(|| chain(buffers))?;
@@ -144,5 +161,5 @@ pub fn graph_100(gpu: &Gpu) -> Result<Measurement> {
         time_of(|| run(CHAIN_CALLS))
     };
     let baseline = || driver_round(gpu, CHAIN * (CHAIN_CALLS + 1), launches);
-    compare(CHAIN_CALLS, our_chain(gpu, CHAIN, CHAIN_CALLS)?, baseline)
+    compare(CHAIN_CALLS, our_chain(gpu, ours, CHAIN, CHAIN_CALLS)?, baseline)
 }

@@ -49,6 +49,7 @@ pub const ROWS: &[Row] = &[
     row("execute_fresh", "call", Ratio(1.2), OnGpu(launches::execute_fresh)),
     row("execute_wait", "call", Ratio(1.1), OnGpu(launches::execute_wait)),
     row("graph_100", "call", Ratio(1.1), OnGpu(launches::graph_100)),
+    row("graph_100_plain", "call", Ratio(1.1), OnGpu(launches::graph_100_plain)),
     row("while_loop", "iteration", Ratio(1.1), OnGpu(loops::while_loop)),
     row("sliced_loop", "iteration", Ratio(0.25), OnGpu(loops::sliced_loop)),
     row("upload", "256 MiB", Ratio(0.33), OnGpu(transfers::upload)),

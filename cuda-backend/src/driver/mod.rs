@@ -40,6 +40,7 @@ pub(crate) struct Version(pub u32, pub u32);
 impl Version {
     const OLDEST: Self = Self(12, 0);
     pub const CONDITIONAL_NODES: Self = Self(12, 3);
+    pub const EDGE_DATA: Self = Self(12, 3);
     pub const PARAMETER_INFO: Self = Self(12, 4);
     pub const SWITCH_NODES: Self = Self(12, 8);
 }

@@ -39,6 +39,7 @@ symbols! {
         cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2 cuGraphExecChildGraphNodeSetParams
     ]
     Version::CONDITIONAL_NODES => [cuGraphConditionalHandleCreate cuGraphAddNode_v2]
+    Version::EDGE_DATA => [cuGraphAddDependencies_v2]
     Version::PARAMETER_INFO => [cuFuncGetParamInfo]
 }
 

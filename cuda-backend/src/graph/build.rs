@@ -1,6 +1,6 @@
 //! Translates the runtime's flat list of nodes into a graph with nested bodies.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 use std::{mem, ptr, slice};
@@ -69,6 +69,9 @@ impl<'a> Builder<'a> {
         after.dedup();
 
         let kernel = match &node.command.action {
+            Action::Launch(launch) if launch.starts_early && self.session.version >= Version::EDGE_DATA => {
+                return self.add_early(index, graph, after, self.session.kernels.get(launch.kernel.0)?);
+            }
             Action::Launch(launch) => self.session.kernels.get(launch.kernel.0)?,
             Action::Copy => builtins.copy.clone(),
             Action::Fill { .. } => builtins.fill.clone(),
@@ -96,6 +99,31 @@ impl<'a> Builder<'a> {
         let raw = node.raw();
         self.parts[index].kernels.push(node);
         Ok(raw)
+    }
+
+    /// Adds a kernel whose edges from launches are programmatic. Its other edges are plain.
+    fn add_early(
+        &mut self,
+        index: usize,
+        graph: CUgraph,
+        mut after: SmallVec<[CUgraphNode; 8]>,
+        kernel: Arc<Kernel>,
+    ) -> Result<CUgraphNode> {
+        /// `CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC`, which fires at `griddepcontrol.launch_dependents`.
+        const TRIGGER_PORT: u8 = 1;
+        let earlier = self.nodes[index].after.iter().map(|&earlier| earlier as usize);
+        let launches =
+            earlier.filter(|&earlier| matches!(self.nodes[earlier].command.action, Action::Launch(_)));
+        let launches: BTreeSet<_> = launches.map(|earlier| self.ends[earlier]).collect();
+        after.retain(|node| !launches.contains(node));
+        let node = self.add_kernel(index, graph, &after, (kernel, Steering::default()))?;
+        let type_ = sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8;
+        let edge = sys::CUgraphEdgeData { from_port: TRIGGER_PORT, to_port: 0, type_, reserved: [0; 5] };
+        for from in launches {
+            // SAFETY: the handles are live, and each list has one item.
+            unsafe { call!(cuGraphAddDependencies_v2(graph, &from, &node, &edge, 1)) }?;
+        }
+        Ok(node)
     }
 
     fn add_captured(&mut self, index: usize, graph: CUgraph, after: &[CUgraphNode]) -> Result<CUgraphNode> {

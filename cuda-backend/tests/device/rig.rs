@@ -57,6 +57,7 @@ pub fn config(blocks: u32, threads: u32, arguments: &[u64]) -> Launch {
         block: [threads, 1, 1],
         shared_bytes: 0,
         cooperative: false,
+        starts_early: false,
         parameters: bytemuck::cast_slice(arguments).to_vec(),
         parameter_offsets: (0..arguments.len() as u32).map(|index| index * 8).collect(),
     }

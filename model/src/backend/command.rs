@@ -139,6 +139,9 @@ pub struct Launch {
     pub shared_bytes: u32,
     /// Whether all blocks must run at once, so that they can wait for each other.
     pub cooperative: bool,
+    /// In a graph: whether it may start before the launches that it follows have ended. It waits
+    /// for them itself. Neither it nor they are cooperative, or ever have an empty grid.
+    pub starts_early: bool,
     /// The parameters, laid out as the kernel declares them.
     pub parameters: Vec<u8>,
     /// Where each parameter starts in `parameters`.
@@ -152,10 +155,18 @@ pub struct Node {
     pub command: Command,
     /// 0 at the top level; otherwise the body of a loop or an arm that stands earlier in the list.
     pub body: u32,
-    /// The earlier nodes of the same body that must end first. Nothing else orders nodes.
+    /// The earlier nodes of the same body that must end first, but for [`Launch::starts_early`].
+    /// Nothing else orders nodes.
     pub after: SmallVec<[u32; 2]>,
     /// A short description, such as the kernel's name. It may hold any text.
     pub label: Arc<str>,
     /// Where the user added the step, unless the program was read from storage.
     pub location: Option<&'static Location<'static>>,
+}
+
+impl Node {
+    /// Whether it is a launch that [starts early](Launch::starts_early).
+    pub fn starts_early(&self) -> bool {
+        matches!(&self.command.action, Action::Launch(launch) if launch.starts_early)
+    }
 }

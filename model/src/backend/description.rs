@@ -68,6 +68,8 @@ pub struct Limits {
 pub struct Capabilities {
     /// Graphs may hold loops and branches.
     pub conditional_nodes: bool,
+    /// Launches in a graph may start early.
+    pub early_starts: bool,
     /// Modules may be cubins.
     pub cubins: bool,
     /// Custom calls run their CPU stand-ins.

@@ -2,7 +2,8 @@
 
 use super::arena::Placement;
 use super::bind::{Field, Patch, Patches};
-use super::number::{Base, Number};
+use super::early::Overlaps;
+use super::number::{Base, Number, Use};
 use super::order::{self, Order, Span};
 use super::tape::{Item, Work};
 use super::{Place, Section, Stage};
@@ -76,18 +77,25 @@ impl Assembler<'_> {
 
     /// Adds the nodes of one body, and tells its holder what they touch.
     fn body(&self, draft: &mut Draft, items: Vec<Item>, body: u32, touched: &mut Vec<Span>) {
-        let mut order = Order::default();
+        let (mut order, mut overlaps) = (Order::default(), Overlaps::default());
         let mut indices = Vec::with_capacity(items.len());
         let mut spans = Vec::new();
         for item in items {
             let index = draft.nodes.len();
             spans.clear();
+            let entry_reads = item.uses.iter().rev().take(item.entry_reads as usize);
+            let offset_writer = entry_reads.filter_map(|used| order.last_writer(&self.span(used)?)).max();
+            let varies = item.has_varying_grid();
             self.node(draft, item, body, &mut spans);
+            let node = &mut draft.nodes[index];
             if draft.is_graph {
                 order::merge(&mut spans);
-                draft.nodes[index].after =
-                    order.add(&spans).iter().rev().map(|&n| indices[n as usize]).collect();
+                let after = order.add(&spans);
+                overlaps.add(&mut node.command.action, &after, varies, offset_writer);
+                node.after = after.iter().rev().map(|&n| indices[n as usize]).collect();
                 indices.push(index as u32);
+            } else if let Action::Launch(launch) = &mut node.command.action {
+                launch.starts_early = false;
             }
             if body != 0 {
                 touched.extend_from_slice(&spans);
@@ -113,11 +121,7 @@ impl Assembler<'_> {
             let region = Region { address: 0, len: used.at.len };
             command.operands.push(Operand { region, access: used.access, argument: used.argument });
             if used.at.len > 0 {
-                let Place { slot, offset } = self.place(&used.at.start);
-                if self.written[slot] {
-                    let end = (slot, offset + used.at.extent().len());
-                    spans.push(Span { writes: used.access.writes(), start: (slot, offset), end });
-                }
+                spans.extend(self.span(&used));
                 draft.patches.push(self.patch(node, Field::Operand(position), used.at.start));
             }
         }
@@ -127,6 +131,13 @@ impl Assembler<'_> {
         for (body, items) in (first_body..).zip(bodies) {
             self.body(draft, items, body, spans);
         }
+    }
+
+    /// The bytes that a use, which is not empty, may touch, unless they order nothing.
+    fn span(&self, used: &Use) -> Option<Span> {
+        let Place { slot, offset } = self.place(&used.at.start);
+        let end = (slot, offset + used.at.extent().len());
+        self.written[slot].then(|| Span { writes: used.access.writes(), start: (slot, offset), end })
     }
 
     fn resolve(&self, number: &Number) -> (Option<usize>, u64) {

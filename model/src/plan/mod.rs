@@ -5,13 +5,14 @@
 //!
 //! Steps are first `lower`ed to a `tape` of commands over symbolic `number`s. The temporaries are
 //! then packed into an `arena`, and the tape is `assemble`d into sections, with the edges that
-//! `order` finds. `bind` is all that happens at each run.
+//! `order` finds and the starts that may be `early`. `bind` is all that happens at each run.
 
 mod arena;
 mod assemble;
 mod bind;
 mod builtin;
 mod code;
+mod early;
 mod interface;
 mod lower;
 mod number;
@@ -159,6 +160,7 @@ impl Plan {
             graphs: sections.iter().filter(|section| section.is_graph).count(),
             commands: nodes().count(),
             edges: nodes().map(|node| node.after.len()).sum(),
+            early_starts: nodes().filter(|node| node.starts_early()).count(),
             temporary_bytes: arena_bytes,
             decisions,
         };

@@ -92,6 +92,12 @@ impl Order {
         edges
     }
 
+    /// The latest node that may have written some of `span`.
+    pub fn last_writer(&mut self, span: &Span) -> Option<u32> {
+        self.split(span.start);
+        self.pieces.range(span.start..span.end).filter_map(|(_, piece)| piece.writer).max()
+    }
+
     /// Adds the nodes that `span` must follow, and says whether it is ordered like a write.
     fn conflicts(&mut self, span: &Span, found: &mut Nodes) -> bool {
         self.split(span.start);

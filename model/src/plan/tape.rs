@@ -17,6 +17,16 @@ pub(super) struct Item {
     pub location: Option<Caller>,
     /// Whether it has to stay out of graphs.
     pub needs_host: bool,
+    /// How many of its last uses a rewritten kernel reads before anything else.
+    pub entry_reads: u32,
+}
+
+impl Item {
+    /// Whether it is a launch whose grid depends on a scalar, and so may be empty.
+    pub fn has_varying_grid(&self) -> bool {
+        let Work::Command(_, fields) = &self.work else { return false };
+        fields.iter().any(|(field, _)| matches!(field, Field::Grid { .. }))
+    }
 }
 
 pub(super) enum Work {
@@ -81,7 +91,8 @@ impl Tape {
         life.get_or_insert((first, first)).1 = self.position;
         if let Some(label) = begin_label.take() {
             let uses = vec![Location::of(Base::Temporary(index), *bytes).used(Access::Write, 0)];
-            let begin = Item { work: Work::Begin(index), uses, label, location, needs_host: false };
+            let begin =
+                Item { work: Work::Begin(index), uses, label, location, needs_host: false, entry_reads: 0 };
             self.levels[*level].items.push(begin);
         }
     }

@@ -262,7 +262,8 @@ impl Builder {
     /// # Safety
     /// With this grid and these arguments, and for every value that the scalars and counters among
     /// them may take, the kernel touches only the arrays that it is given and only as its
-    /// [`Param`](super::Param)s say. The simulator checks this claim on every run.
+    /// [`Param`](super::Param)s say. It keeps the rules of [`Grid::start_early`], if the grid asks for
+    /// that. The simulator checks these claims on every run.
     #[track_caller]
     pub unsafe fn launch(&mut self, kernel: &Kernel, grid: Grid, args: impl List<Arg>) {
         self.push(Op::Launch(Box::new(Launch { kernel: kernel.clone(), grid, args: args.into_items() })));

@@ -95,12 +95,15 @@ pub struct Grid {
     pub shared_bytes: u32,
     /// Whether all blocks run at once, so that they can wait for each other.
     pub cooperative: bool,
+    /// Whether the kernel may start before those that it follows have ended.
+    pub starts_early: bool,
 }
 
 impl Grid {
     /// So many blocks of so many threads.
     pub fn new(blocks: impl Into<Axes>, threads: impl Into<Axes>) -> Self {
-        Self { blocks: blocks.into(), threads: threads.into(), shared_bytes: 0, cooperative: false }
+        let (blocks, threads) = (blocks.into(), threads.into());
+        Self { blocks, threads, shared_bytes: 0, cooperative: false, starts_early: false }
     }
 
     /// Enough blocks of `threads` to give each of `items` a thread. `items` may be a run-time scalar.
@@ -123,5 +126,15 @@ impl Grid {
     #[must_use]
     pub fn cooperative(self) -> Self {
         Self { cooperative: true, ..self }
+    }
+
+    /// Lets the kernel start while the kernels that it follows still run, which CUDA calls
+    /// programmatic dependent launch. [`Lowering`](super::Lowering) counts the launches that do.
+    ///
+    /// The kernel must execute `griddepcontrol.wait`. Until then it may not touch what an earlier
+    /// kernel of the program writes, nor write what one reads.
+    #[must_use]
+    pub fn start_early(self) -> Self {
+        Self { starts_early: true, ..self }
     }
 }

@@ -17,6 +17,8 @@ pub struct Lowering {
     pub commands: usize,
     /// The edges of the graphs.
     pub edges: usize,
+    /// The launches that [start early](super::Grid::start_early).
+    pub early_starts: usize,
     /// The memory that a run needs for its temporaries.
     pub temporary_bytes: usize,
     /// How each loop, branch and slice is done, in the order of the steps. One step may have
@@ -110,11 +112,14 @@ impl fmt::Display for Strategy {
 
 impl fmt::Display for Lowering {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { graphs, commands, edges, temporary_bytes, decisions } = self;
+        let Self { graphs, commands, edges, early_starts, temporary_bytes, decisions } = self;
         writeln!(
             f,
             "graphs: {graphs}, commands: {commands}, edges: {edges}, temporary bytes: {temporary_bytes}"
         )?;
+        if *early_starts > 0 {
+            writeln!(f, "launches that start early: {early_starts}")?;
+        }
         decisions.iter().try_for_each(|Decision { step, strategy }| writeln!(f, "step {step}: {strategy}"))
     }
 }

@@ -128,6 +128,9 @@ impl Turn<'_, '_, '_> {
         reads: bool,
         silent: Option<Mask>,
     ) -> Result<()> {
+        if !self.grid.launch.unfinished.is_empty() {
+            self.check_early(access, &group.footprint, silent.is_some())?;
+        }
         let Some(device) = self.grid.races.as_deref_mut().filter(|_| group.can_race) else { return Ok(()) };
         let touch = Touch {
             program: self.program,

@@ -24,6 +24,8 @@ pub struct Common {
     pub shared: Vec<Memory>,
     pub races: BlockRaces,
     pub barriers: Barriers,
+    /// Whether one of its threads has executed `griddepcontrol.wait`.
+    pub has_waited: bool,
     /// The distinct last stores of the threads that have exited, each with one such thread.
     pub last_stores: Vec<(Pc, usize)>,
     /// Rows that an instruction uses on the way from its sources to its destinations.
@@ -59,6 +61,7 @@ impl Block {
         }
         common.barriers.start(warps.len());
         common.last_stores.clear();
+        common.has_waited = false;
         if grid.races.is_some() {
             common.races.start(serial, warps.len(), program.sites.len());
         }

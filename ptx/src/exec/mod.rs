@@ -6,6 +6,7 @@ mod barrier;
 mod block;
 mod call;
 mod collective;
+mod early;
 mod format;
 mod paths;
 mod printf;

@@ -9,8 +9,17 @@ use crate::{Fault, FaultKind, Site};
 
 /// A fault of no particular thread.
 pub fn bare(program: &Program, kind: FaultKind, message: String) -> Box<Fault> {
-    let (site, place, other, output) = Default::default();
-    Box::new(Fault { kind, kernel: program.name().to_owned(), message, site, place, other, output })
+    let (site, place, other, unfinished, output) = Default::default();
+    Box::new(Fault {
+        kind,
+        kernel: program.name().to_owned(),
+        message,
+        site,
+        place,
+        other,
+        unfinished,
+        output,
+    })
 }
 
 fn describe(op: &Op) -> &'static str {

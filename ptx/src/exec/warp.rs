@@ -205,6 +205,7 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
                 let time = self.warp.registers[src[0]].greatest(lanes);
                 self.grid.clock = self.grid.clock.wrapping_add(time.into());
             }
+            Op::GridWait => (self.block.has_waited, self.grid.stats.has_waited) = (true, true),
             Op::Call => self.call(src, lanes)?,
             Op::Return => self.give_back(src, lanes),
             Op::Printf => self.printf(&inst.operands, lanes)?,

@@ -2,9 +2,11 @@
 //! so a race is found under every schedule.
 
 mod clock;
+mod early;
 mod graph;
 mod history;
 
 pub(crate) use clock::Clock;
+pub(crate) use early::{Unfinished, unfinished};
 pub(crate) use graph::{OperandId, find_graph_race};
 pub(crate) use history::{History, Stamp};

@@ -7,6 +7,7 @@ use greenroom_model::backend::{Access, Launch, Operand};
 use greenroom_ptx::{self as ptx, Fault, FaultKind, Window};
 use smallvec::SmallVec;
 
+use crate::check::Unfinished;
 use crate::finding::Checked;
 use crate::machine::{AddressSpace, Code};
 use crate::{Finding, FindingKind, SimOptions, Site, SourceLine};
@@ -16,6 +17,7 @@ pub(crate) struct Kernels<'a> {
     pub code: &'a mut Code,
     pub memory: &'a mut AddressSpace,
     pub options: &'a SimOptions,
+    pub unfinished: &'a Unfinished<'a>,
 }
 
 impl Kernels<'_> {
@@ -38,6 +40,10 @@ impl Kernels<'_> {
         config.seed = seed;
         config.checks = self.options.checks;
         config.instruction_budget = self.options.instruction_budget;
+        let numbered = self.unfinished.operands.iter().enumerate();
+        let unfinished: Vec<_> =
+            numbered.map(|(argument, (_, it))| Window { argument, ..window(it) }).collect();
+        config.unfinished = &unfinished;
         let windows: SmallVec<[Window; 8]> =
             operands.iter().filter(|operand| operand.region.len > 0).map(window).collect();
 
@@ -50,6 +56,11 @@ impl Kernels<'_> {
         match outcome {
             Ok(Ok(stats)) => {
                 print(&stats.output);
+                if self.unfinished.must_wait && !stats.has_waited {
+                    let message = "a kernel starts early and never executes `griddepcontrol.wait`, so it may \
+                                   end before the kernels that it follows";
+                    return Err(Finding::new(FindingKind::Race, message));
+                }
                 match stats.uninitialised_copy.filter(|_| self.options.strict_copies) {
                     Some(copy) => Err(self.explain(&copy, operands)),
                     None => Ok(stats.thread_instructions),
@@ -71,6 +82,10 @@ impl Kernels<'_> {
         let sites = sites.into_iter().filter_map(|(role, thread)| Some(site(role, thread.as_ref()?)));
         let message = format!("in the kernel {:?}: {}", fault.kernel, fault.message);
         let mut finding = Finding::new(kind(fault.kind), message).at(sites);
+        if let Some((node, operand)) = fault.unfinished.map(|number| self.unfinished.operands[number]) {
+            let description = format!("and argument {} of the kernel {:?}", operand.argument, node.label);
+            finding = finding.at([Site::new(description, node.location)]);
+        }
         if let Some(place) = &fault.place {
             let is_named =
                 |operand: &&Operand| place.region == ptx::Region::Argument(operand.argument as usize);

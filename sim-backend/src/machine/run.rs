@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use super::graph::GraphRun;
 use super::queue::{Operation, Queue};
 use super::{Machine, Step};
+use crate::check::{Unfinished, unfinished};
 use crate::execute::{self, Kernels, Operands};
 use crate::finding::Checked;
 
@@ -58,9 +59,9 @@ impl Machine {
 
         let mut start = self.queues[lane].time.max(submitted_at);
         let outcome = match &mut operation {
-            Operation::Command(command, step) => {
-                self.execute(lane, command).map_err(|finding| finding.at([self.running_site(lane, step)]))
-            }
+            Operation::Command(command, step) => self
+                .execute(lane, command, &Unfinished::default())
+                .map_err(|finding| finding.at([self.running_site(lane, step)])),
             Operation::Graph(run) => self.run_node(lane, run),
             Operation::NewBuffer(region) => self.change_tenant(*region).map(|()| 0),
             Operation::Signal => Ok(0),
@@ -104,7 +105,7 @@ impl Machine {
                 let len = node.command.operands[0].region.len;
                 self.with_operands(&node.command, |operands| operands.read(0, 0, &mut condition[..len]))?;
             }
-            let nanos = self.execute(lane, &node.command)?;
+            let nanos = self.execute(lane, &node.command, &unfinished(&run.graph, index))?;
             run.advance(index, u32::from_le_bytes(condition), self.options.loop_budget).map(|()| nanos)
         };
         attempt()
@@ -112,14 +113,18 @@ impl Machine {
     }
 
     /// Runs a command that has passed validation, and gives its virtual duration.
-    fn execute(&mut self, lane: usize, command: &Command) -> Checked<u64> {
+    fn execute(&mut self, lane: usize, command: &Command, unfinished: &Unfinished<'_>) -> Checked<u64> {
         let device = self.queues[lane].device;
         let region = |index: usize| command.operands[index].region;
         match &command.action {
             Action::Launch(launch) => {
                 let seed = self.scheduler.kernel_seed();
-                let mut kernels =
-                    Kernels { code: &mut self.code, memory: &mut self.memory, options: &self.options };
+                let mut kernels = Kernels {
+                    code: &mut self.code,
+                    memory: &mut self.memory,
+                    options: &self.options,
+                    unfinished,
+                };
                 let instructions = kernels.launch(device, launch, &command.operands, seed)?;
                 return Ok(COMMAND_NANOS + instructions / INSTRUCTIONS_PER_NANO);
             }

@@ -16,6 +16,7 @@ fn one_block(threads: u32) -> Launch {
         block: [threads, 1, 1],
         shared_bytes: 0,
         cooperative: false,
+        starts_early: false,
         parameters: Vec::new(),
         parameter_offsets: [0, 8, 16].into(),
     }

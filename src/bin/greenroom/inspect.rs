@@ -63,6 +63,7 @@ fn as_json(program: &Program, device: &str, lowering: &Result<Lowering>) -> Resu
             "device": device,
             "graphs": lowering.graphs,
             "commands": lowering.commands,
+            "early_starts": lowering.early_starts,
             "edges": lowering.edges,
             "temporary_bytes": lowering.temporary_bytes,
             "decisions": Value::from_iter(lowering.decisions.iter().map(|decision| {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod control;
+mod early;
 mod inspection;
 mod random;
 mod scenarios;
@@ -17,6 +18,7 @@ pub(super) fn all() -> Vec<Case> {
         steps::CASES,
         control::CASES,
         slices::CASES,
+        early::CASES,
         inspection::CASES,
         random::CASES,
         scenarios::CASES,

@@ -149,6 +149,9 @@ impl Lowerer<'_> {
             .as_ref()
             .and_then(|_| self.code.variant(layout.kernel, shifts.clone(), true, most_bytes));
         self.gate.take_if(|_| gated.is_none());
+        // A gated copy may return without waiting, and so end before the kernels that it follows.
+        let starts_early =
+            layout.grid.starts_early && self.target.device.capabilities.early_starts && gated.is_none();
         let Some(variant) = gated.or_else(|| self.code.variant(layout.kernel, shifts, false, most_bytes))
         else {
             return Ok(false);
@@ -160,6 +163,7 @@ impl Lowerer<'_> {
             block: self.block(&layout.grid)?,
             shared_bytes: layout.grid.shared_bytes,
             cooperative: layout.grid.cooperative,
+            starts_early,
             parameters: layout.parameters.clone(),
             parameter_offsets: variant.parameter_offsets.clone(),
         };
@@ -197,10 +201,14 @@ impl Lowerer<'_> {
         let anchored =
             std::mem::take(&mut operands.uses).into_iter().map(|used| Use { at: used.at.anchored(), ..used });
         let mut uses: Vec<_> = anchored.collect();
+        let entry_reads = term_reads.len() as u32;
         uses.append(&mut term_reads);
         uses.shrink_to_fit();
         fields.shrink_to_fit();
         self.command(Action::Launch(launch), fields, uses, &layout.kernel.entry().name);
+        if let Some(item) = self.tape.present().last_mut() {
+            item.entry_reads = entry_reads;
+        }
         Ok(true)
     }
 

@@ -262,6 +262,7 @@ impl<'a> Lowerer<'a> {
             label,
             location: self.step.and_then(|(_, step)| step.location),
             needs_host,
+            entry_reads: 0,
         });
     }
 

@@ -114,7 +114,13 @@ fn launch_details(launch: &Launch) -> String {
     let shared =
         if grid.shared_bytes > 0 { format!(", {} shared bytes", grid.shared_bytes) } else { String::new() };
     let cooperative = if grid.cooperative { ", cooperative" } else { "" };
-    format!("({}) on {} blocks of {} threads{shared}{cooperative}", list(args), grid.blocks, grid.threads)
+    let early = if grid.starts_early { ", starting early" } else { "" };
+    format!(
+        "({}) on {} blocks of {} threads{shared}{cooperative}{early}",
+        list(args),
+        grid.blocks,
+        grid.threads
+    )
 }
 
 fn pointer(array: Array, access: Access) -> String {

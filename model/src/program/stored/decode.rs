@@ -183,9 +183,15 @@ impl Decoder {
                 Ok(Arg::Struct(Struct { fields: each(members.fields, member)? }))
             }
         })?;
-        let (shared_bytes, cooperative) = (launch.shared_bytes, launch.cooperative);
-        let grid =
-            Grid { blocks: axes(launch.blocks)?, threads: axes(launch.threads)?, shared_bytes, cooperative };
+        let (shared_bytes, cooperative, starts_early) =
+            (launch.shared_bytes, launch.cooperative, launch.starts_early);
+        let grid = Grid {
+            blocks: axes(launch.blocks)?,
+            threads: axes(launch.threads)?,
+            shared_bytes,
+            cooperative,
+            starts_early,
+        };
         Ok(Launch { kernel: item(&self.kernels, launch.kernel, "kernel")?.clone(), grid, args })
     }
 

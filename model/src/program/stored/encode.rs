@@ -185,6 +185,7 @@ fn launch(launch: &Launch, kernel: u32) -> proto::Launch {
         threads: launch.grid.threads.0.map(extent).into(),
         shared_bytes: launch.grid.shared_bytes,
         cooperative: launch.grid.cooperative,
+        starts_early: launch.grid.starts_early,
         arguments: arguments.map(|kind| proto::Argument { kind: Some(kind) }).collect(),
     }
 }

@@ -187,6 +187,8 @@ pub struct Launch {
     pub cooperative: bool,
     #[prost(message, repeated, tag = "6")]
     pub arguments: ::prost::alloc::vec::Vec<Argument>,
+    #[prost(bool, tag = "7")]
+    pub starts_early: bool,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Extent {

@@ -173,8 +173,10 @@ impl<'a> Lowering<'a, '_> {
             }
             "exit" => Op::Exit,
             "trap" | "brkpt" => Op::Trap,
-            // A launch starts here only when those before it have ended.
-            "griddepcontrol" => self.one_of(&[("wait", ()), ("launch_dependents", ())]).map(|()| Op::Nop)?,
+            "griddepcontrol" => {
+                let waits = self.one_of(&[("wait", true), ("launch_dependents", false)])?;
+                if waits { Op::GridWait } else { Op::Nop }
+            }
             // Hints. A cache policy that is never written reads as zero.
             "prefetch" | "prefetchu" | "applypriority" | "createpolicy" | "pmevent" => {
                 self.modifiers.clear();

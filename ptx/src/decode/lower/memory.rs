@@ -9,7 +9,17 @@ use crate::syntax::{Number, Operand, Space, Ty};
 
 pub(super) fn plain(space: Space, width: u32, offset: i64) -> Access {
     let (order, scope) = (Order::Plain, Scope::Device);
-    Access { space, width, offset, order, scope, polls: false, is_flag: false, site: 0 }
+    Access {
+        space,
+        width,
+        offset,
+        order,
+        scope,
+        polls: false,
+        is_flag: false,
+        is_non_coherent: false,
+        site: 0,
+    }
 }
 
 fn is_storable(ty: Ty) -> bool {
@@ -56,6 +66,7 @@ impl<'a> Lowering<'a, '_> {
 
     /// Takes the modifiers of a memory access, but for its type, and drops a cache policy.
     pub(super) fn access(&mut self, default: Order) -> Access {
+        let is_non_coherent = self.modifiers.take("nc");
         if self.modifiers.cache_hints() {
             self.operands = self.operands.split_last().map_or(&[], |(_, rest)| rest);
         }
@@ -69,7 +80,7 @@ impl<'a> Lowering<'a, '_> {
             ("acq_rel", Order::Release),
         ]);
         let scope = self.modifiers.scope().unwrap_or(Scope::Device);
-        Access { order: order.unwrap_or(default), scope, ..plain(self.space(), 0, 0) }
+        Access { order: order.unwrap_or(default), scope, is_non_coherent, ..plain(self.space(), 0, 0) }
     }
 
     /// The base of an address operand. Its offset, and the space of a variable, go into `access`.
