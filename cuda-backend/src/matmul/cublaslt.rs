@@ -18,6 +18,7 @@ pub(super) mod code {
     pub const F16: u32 = 2;
     pub const BF16: u32 = 14;
     pub const COMPUTE_F32: u32 = 68;
+    pub const COMPUTE_TF32: u32 = 77;
     pub const COMPUTE_F64: u32 = 70;
 
     pub const TRANSPOSE_A: u32 = 3;

@@ -72,8 +72,11 @@ impl Blas {
             self.layout(matmul, output_type, dense, [n, m], true)?,
         ];
         let (api, is_double) = (self.api, input_type == ElementType::F64);
-        let (compute, scale) =
-            if is_double { (code::COMPUTE_F64, code::F64) } else { (code::COMPUTE_F32, code::F32) };
+        let (compute, scale) = match input_type {
+            ElementType::F64 => (code::COMPUTE_F64, code::F64),
+            ElementType::F32 if matmul.tf32 => (code::COMPUTE_TF32, code::F32),
+            _ => (code::COMPUTE_F32, code::F32),
+        };
         let (mut best, mut found) = (Heuristic::default(), 0);
         // SAFETY: each object is given to its own kind's functions, and `best` has room for one result.
         let operation = unsafe {

@@ -78,6 +78,8 @@ fn products_are_exact_plainly_and_in_patched_graph_bodies() {
                 lhs: Matrix { transposed: bit(0), broadcast: false },
                 rhs: Matrix { transposed: bit(1), broadcast: bit(0) },
                 bias: bit(2),
+                // The test's small integers are exact in tf32 too.
+                tf32: bit(1),
                 alignment: if bit(3) { 256 } else { output_type.host_bytes() },
             };
             let id = match rig.device.prepare_matmul(&it) {

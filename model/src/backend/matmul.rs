@@ -3,7 +3,7 @@
 use crate::ElementType;
 
 /// `out[i] = lhs[i] × rhs[i] + bias` for each `i` in a batch, accumulated in `f32` (in `f64` for
-/// `f64`), and never in reduced precision such as tf32. No dimension is zero.
+/// `f64`). No dimension is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Matmul {
     /// The type of `lhs` and `rhs`: `f16`, `bf16`, `f32` or `f64`.
@@ -24,6 +24,8 @@ pub struct Matmul {
     pub rhs: Matrix,
     /// Whether a vector of `n` elements is added to every row.
     pub bias: bool,
+    /// Whether `f32` inputs may be rounded to tf32.
+    pub tf32: bool,
     /// A power of two, at most 256, that divides the address of every operand in every run.
     pub alignment: usize,
 }

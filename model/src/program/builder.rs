@@ -296,13 +296,20 @@ impl Builder {
     /// for 16-bit inputs.
     #[track_caller]
     pub fn matmul(&mut self, lhs: Array, rhs: Array, out: Array) {
-        self.push(Op::Matmul { lhs, rhs, bias: None, out });
+        self.push(Op::Matmul { lhs, rhs, bias: None, out, tf32: false });
+    }
+
+    /// Like [`matmul`](Self::matmul), but a GPU may round `f32` inputs to tf32, which keeps 10 bits
+    /// of the fraction and runs on tensor cores. The simulator does not round them.
+    #[track_caller]
+    pub fn matmul_tf32(&mut self, lhs: Array, rhs: Array, out: Array) {
+        self.push(Op::Matmul { lhs, rhs, bias: None, out, tf32: true });
     }
 
     /// Like [`matmul`](Self::matmul), adding a vector of `n` elements to every row of the result.
     #[track_caller]
     pub fn matmul_with_bias(&mut self, lhs: Array, rhs: Array, bias: Array, out: Array) {
-        self.push(Op::Matmul { lhs, rhs, bias: Some(bias), out });
+        self.push(Op::Matmul { lhs, rhs, bias: Some(bias), out, tf32: false });
     }
 
     /// Calls the function that the client has registered as `name` when the program loads.

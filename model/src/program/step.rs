@@ -63,6 +63,8 @@ pub enum Op {
         bias: Option<Array>,
         /// The result.
         out: Array,
+        /// Whether `f32` inputs may be rounded to tf32.
+        tf32: bool,
     },
     /// Calls a registered function.
     CustomCall(Call),
@@ -236,7 +238,7 @@ impl Op {
                 report(*to, Access::Write);
             }
             Self::Fill { array, .. } => report(*array, Access::Write),
-            Self::Matmul { lhs, rhs, bias, out } => {
+            Self::Matmul { lhs, rhs, bias, out, .. } => {
                 [Some(*lhs), Some(*rhs), *bias].into_iter().for_each(read);
                 report(*out, Access::Write);
             }

@@ -15,7 +15,7 @@ const BIAS: usize = 3;
 /// The sizes of `lhs`, `rhs`, `out` and `bias`, if the product is valid.
 pub(crate) fn operand_bytes(matmul: &Matmul) -> Result<[usize; 4]> {
     use ElementType::{BF16, F16, F32, F64};
-    let &Matmul { input_type, output_type, batch, m, n, k, lhs, rhs, bias, alignment } = matmul;
+    let &Matmul { input_type, output_type, batch, m, n, k, lhs, rhs, bias, alignment, .. } = matmul;
     let bytes = |element: ElementType, dims: [usize; 3]| {
         dims.into_iter().try_fold(element.host_bytes(), usize::checked_mul).filter(|&bytes| bytes > 0)
     };

@@ -18,6 +18,7 @@ const PRODUCT: Matmul = Matmul {
     lhs: DENSE,
     rhs: DENSE,
     bias: false,
+    tf32: false,
     alignment: 4,
 };
 

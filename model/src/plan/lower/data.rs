@@ -73,7 +73,12 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn matmul(&mut self, lhs: Array, rhs: Array, bias: Option<Array>, out: Array) -> Result<()> {
+    pub(super) fn matmul(
+        &mut self,
+        [lhs, rhs, out]: [Array; 3],
+        bias: Option<Array>,
+        tf32: bool,
+    ) -> Result<()> {
         let sizes =
             product(self.shape(lhs), self.shape(rhs), bias.map(|bias| self.shape(bias)), self.shape(out))?;
         let (input_type, output_type) = (self.shape(lhs).element_type(), self.shape(out).element_type());
@@ -95,7 +100,8 @@ impl Lowerer<'_> {
         }
         let alignment = inputs.iter().chain([&result]).map(Location::alignment).fold(ALIGNMENT, usize::min);
         let Product { batch, m, n, k, lhs, rhs } = sizes;
-        let matmul = Matmul { input_type, output_type, batch, m, n, k, lhs, rhs, bias: has_bias, alignment };
+        let matmul =
+            Matmul { input_type, output_type, batch, m, n, k, lhs, rhs, bias: has_bias, tf32, alignment };
         let index = *self.matmul_indices.entry(matmul).or_insert_with(|| {
             self.matmuls.push(matmul);
             self.matmuls.len() - 1

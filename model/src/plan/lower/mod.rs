@@ -132,7 +132,7 @@ impl<'a> Lowerer<'a> {
             Op::Launch(launch) => self.launch(launch),
             Op::Copy { from, to } => self.copy(self.locate(*from)?, self.locate(*to)?),
             Op::Fill { array, value } => self.fill_array(*array, value),
-            Op::Matmul { lhs, rhs, bias, out } => self.matmul(*lhs, *rhs, *bias, *out),
+            Op::Matmul { lhs, rhs, bias, out, tf32 } => self.matmul([*lhs, *rhs, *out], *bias, *tf32),
             Op::CustomCall(call) => self.custom_call(call),
             Op::Sequence { name, body } => self.sequence(name, body),
             Op::Repeat { count, counter, body } => self.repeat(count, *counter, body),

@@ -77,8 +77,10 @@ fn headline(program: &Definition, op: &Op) -> String {
         Op::Launch(launch) => launch_details(launch),
         Op::Copy { from, to } => format!(" {from} to {to}"),
         Op::Fill { array, value } => format!(" {array} with {value}"),
-        Op::Matmul { lhs, rhs, bias: None, out } => format!(" {out} = {lhs} * {rhs}"),
-        Op::Matmul { lhs, rhs, bias: Some(bias), out } => format!(" {out} = {lhs} * {rhs} + {bias}"),
+        Op::Matmul { lhs, rhs, bias, out, tf32 } => {
+            let bias = bias.map(|bias| format!(" + {bias}")).unwrap_or_default();
+            format!(" {out} = {lhs} * {rhs}{bias}{}", if *tf32 { " in tf32" } else { "" })
+        }
         Op::CustomCall(call) => {
             let arguments = list(call.arguments.iter().map(|&(array, access)| pointer(array, access)));
             format!("({arguments}) with {} bytes of attributes", call.attributes.len())

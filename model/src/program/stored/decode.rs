@@ -129,9 +129,9 @@ impl Decoder {
                 array: self.array(fill.array),
                 value: self.value(required(fill.value, "the value")?)?,
             },
-            step::Op::Matmul(proto::Matmul { lhs, rhs, bias, out }) => {
+            step::Op::Matmul(proto::Matmul { lhs, rhs, bias, out, tf32 }) => {
                 let [lhs, rhs, out] = [lhs, rhs, out].map(|index| self.array(index));
-                Op::Matmul { lhs, rhs, bias: bias.map(|index| self.array(index)), out }
+                Op::Matmul { lhs, rhs, bias: bias.map(|index| self.array(index)), out, tf32 }
             }
             step::Op::CustomCall(call) => Op::CustomCall(Call {
                 name: call.name.into(),

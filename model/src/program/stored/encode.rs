@@ -130,11 +130,12 @@ fn op<'a>(op: &'a Op, code: &mut Code<'a>) -> step::Op {
         Op::Fill { array, value: with } => {
             step::Op::Fill(proto::Fill { array: id(array), value: Some(value(with)) })
         }
-        Op::Matmul { lhs, rhs, bias, out } => step::Op::Matmul(proto::Matmul {
+        Op::Matmul { lhs, rhs, bias, out, tf32 } => step::Op::Matmul(proto::Matmul {
             lhs: id(lhs),
             rhs: id(rhs),
             bias: bias.as_ref().map(id),
             out: id(out),
+            tf32: *tf32,
         }),
         Op::CustomCall(call) => step::Op::CustomCall(proto::Call {
             name: call.name.to_string(),

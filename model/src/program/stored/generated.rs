@@ -295,6 +295,8 @@ pub struct Matmul {
     pub bias: ::core::option::Option<u32>,
     #[prost(uint32, tag = "4")]
     pub out: u32,
+    #[prost(bool, tag = "5")]
+    pub tf32: bool,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Call {

@@ -196,7 +196,7 @@ impl<'a> Checker<'a> {
             Op::Launch(launch) => self.launch(launch),
             Op::Copy { from, to } => shapes::copy(self.shape(*from), self.shape(*to)),
             Op::Fill { array, value } => self.fill(self.shape(*array).element_type(), value),
-            Op::Matmul { lhs, rhs, bias, out } => {
+            Op::Matmul { lhs, rhs, bias, out, .. } => {
                 let bias = bias.map(|bias| self.shape(bias));
                 product(self.shape(*lhs), self.shape(*rhs), bias, self.shape(*out)).map(drop)
             }
