@@ -11,6 +11,7 @@ mod execute;
 pub mod host;
 mod plan;
 pub mod program;
+mod rare;
 mod role;
 mod runtime;
 mod shape;

@@ -22,6 +22,7 @@ pub use matmul::{Matmul, Matrix};
 
 use crate::Result;
 use crate::host::Host;
+pub use crate::rare::RARE_PATHS;
 
 /// Every allocation starts at a multiple of this many bytes.
 pub const ALIGNMENT: usize = 256;

@@ -11,6 +11,7 @@ use crate::error::{Caller, at_caller, ensure};
 use crate::event::OpRef;
 use crate::host::Point;
 use crate::plan::{BufferParameter, Parameter, Plan};
+use crate::rare::Rare;
 use crate::role::{self, Role};
 use crate::runtime::Job;
 use crate::state::{
@@ -113,6 +114,9 @@ impl<'a> Call<'a> {
         match admitted {
             Ok(done) => started.done = done,
             Err(refusal) => {
+                if started.owned.iter().any(Option::is_some) {
+                    Rare::RefusedAfterReserving.log();
+                }
                 _ = started
                     .device
                     .with(|core| started.owned.iter().flatten().for_each(|&id| core.release_buffer(id)));
@@ -280,7 +284,7 @@ impl<'a> Call<'a> {
         }
         let done = OpRef::adopt(device, op);
         if awaits_slot {
-            device.poll_until(|| device.with(|core| (!core.awaits_slot(op)).then_some(())))?;
+            done.await_slot()?;
         }
         Ok(Some(done))
     }

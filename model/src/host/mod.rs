@@ -29,6 +29,11 @@ pub trait Host: Send + Sync + 'static {
     /// repeated pauses must finish all submitted work.
     fn pause(&self, waited: Duration, deadline: Option<Duration>);
 
+    /// Leaves the runtime to other threads for about this long. Nothing depends on how long.
+    fn stand_aside(&self, _about: Duration) {
+        self.pause(Duration::ZERO, None);
+    }
+
     /// Who notices that work has finished.
     fn progress(&self) -> Progress;
 

@@ -53,6 +53,10 @@ impl Host for OsHost {
         }
     }
 
+    fn stand_aside(&self, about: Duration) {
+        thread::sleep(about);
+    }
+
     fn progress(&self) -> Progress {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         Progress::Background { workers: cores.clamp(2, MOST_WORKERS) }

@@ -9,6 +9,7 @@ use crate::backend::Heap;
 use crate::buffer::BufferRef;
 use crate::event::OpRef;
 use crate::host::Point;
+use crate::rare::Rare;
 use crate::state::{Allocation, Lane, NewBuffer, Reclaim, Reservation};
 use crate::{Error, ErrorKind, Event, LiveBuffer, MemoryKind, Result};
 
@@ -119,6 +120,7 @@ impl Device {
                 // Graphs are outside our limit, so they only matter when the backend itself is full.
                 Reclaim::Nothing if refusal.is_some() && !evicted_graphs => {
                     evicted_graphs = true;
+                    Rare::BackendFull.log();
                     if new.kind == MemoryKind::Device {
                         self.make_room_for_graph();
                     }

@@ -163,8 +163,9 @@ impl Device {
 
     fn unlock(&self, mut core: MutexGuard<'_, Core>) {
         let watch = self.runtime.progress != Progress::Inline && core.start_watching();
-        let effects = core.take_effects();
+        let (effects, rare) = (core.take_effects(), std::mem::take(&mut core.rare));
         drop(core);
+        rare.log();
         if watch {
             let device = self.clone();
             self.runtime.pollers.push(move || device.watch());

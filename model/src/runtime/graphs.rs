@@ -6,6 +6,7 @@ use super::DeviceState;
 use crate::Result;
 use crate::backend::{GraphId, Node, Origin, QueueId, Update};
 use crate::plan::Section;
+use crate::rare::Rare;
 use crate::state::{Mark, Marks};
 
 /// What the graph cache has done, for one executable or for a whole device.
@@ -160,6 +161,7 @@ impl Graphs {
         unsafe { device.backend.launch_graph(run.queue, graph.id, run.origin) }?;
         self.count(run.program, |stats| stats.launches += 1);
         if !self.retiring.is_empty() {
+            Rare::GraphOutlivesCache.log();
             self.sweep(device);
         }
         Ok(())
@@ -182,6 +184,7 @@ impl Graphs {
             });
             return Ok(true);
         }
+        Rare::GraphDiscarded.log();
         // Nobody knows which addresses it holds now, so it must never run again.
         self.retire(run.program, run.section);
         update.map(|_| false).map_err(|error| error.context("while updating a graph"))

@@ -6,6 +6,7 @@ use super::graphs::Run;
 use super::{Core, Device};
 use crate::backend::{Command, ForeignStream, Origin, QueueId};
 use crate::execute::Loaded;
+use crate::rare::Rare;
 use crate::state::{Bound, Issue, Lane, Mark, OpId, Step};
 use crate::{ErrorKind, Result};
 
@@ -143,6 +144,7 @@ impl Device {
                     && run.template.is_graph
                     && self.runtime.options.retry_out_of_memory =>
             {
+                Rare::GraphRetry.log();
                 self.make_room_for_graph();
                 launch()
             }

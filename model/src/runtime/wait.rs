@@ -9,10 +9,14 @@ use super::{Core, Device};
 use crate::Result;
 use crate::event::OpRef;
 use crate::host::{Parker, Point, Progress};
+use crate::rare::Rare;
 use crate::state::{Listener, Mark, Status};
 
 /// How long a waiter polls for parked work before it leaves that to a background thread.
 const POLL_PARKED_FOR: Duration = Duration::from_micros(100);
+
+/// How long a caller with no slot stands aside for another thread that is issuing.
+const STAND_ASIDE_FOR: Duration = Duration::from_micros(200);
 
 struct Unpark(Arc<dyn Parker>);
 
@@ -122,6 +126,26 @@ impl OpRef {
                 backoff.after_turn(advanced, deadline.filter(|_| !(inline && runtime.is_in_other_hands())));
             }
         }
+    }
+
+    /// Waits until an execution has a slot.
+    ///
+    /// While another thread is issuing, the device has work and the driver is taken. Polling would
+    /// only fight that thread for both locks, so many submitters end up taking turns.
+    pub(crate) fn await_slot(&self) -> Result<()> {
+        let (device, host) = (&self.device, &self.device.runtime.host);
+        let mut backoff = Backoff::new(device);
+        while let Some(is_crowded) =
+            device.with(|core| core.awaits_slot(self.id).then(|| core.is_issuing()))?
+        {
+            if is_crowded {
+                Rare::CrowdedSlotWait.log();
+                host.stand_aside(STAND_ASIDE_FOR);
+            } else {
+                backoff.after_turn(device.turn(), None);
+            }
+        }
+        Ok(())
     }
 
     /// Waits until the backend has been given a signal that follows the op. `None` means that the

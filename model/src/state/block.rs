@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::op::{Kind, Stage};
 use super::{Core, Dependency, Effect, Label, Listener, Marks, MemoryKind, OpId};
 use crate::error::Caller;
+use crate::rare::Rare;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct BlockId(pub u32);
@@ -134,6 +135,7 @@ impl<J: Send + 'static> Core<J> {
         reads.retain(|&mut read| {
             let parked = matches!(self.ops[read.index()].stage, Stage::Parked | Stage::AwaitingSlot);
             if !parked {
+                self.rare.add(Rare::ParkedReadsPruned);
                 self.release_op(read);
             }
             parked
@@ -143,7 +145,10 @@ impl<J: Send + 'static> Core<J> {
     }
 
     pub(super) fn release_uses(&mut self, op: OpId) {
-        for Use { block, .. } in std::mem::take(&mut self.ops[op.index()].uses) {
+        if self.ops[op.index()].uses.is_empty() {
+            return;
+        }
+        for &Use { block, .. } in &std::mem::take(&mut self.ops[op.index()].uses) {
             self.blocks[block.index()].users -= 1;
             self.reclaim_if_unused(block);
         }
@@ -161,12 +166,16 @@ impl<J: Send + 'static> Core<J> {
         }
     }
 
+    #[inline]
     fn reclaim_if_unused(&mut self, id: BlockId) {
         let block = &self.blocks[id.index()];
-        if block.owners > 0 || block.users > 0 {
-            return;
+        if block.owners == 0 && block.users == 0 {
+            self.reclaim_block(id);
         }
-        let is_ours = matches!(block.backing, Backing::Allocated(_));
+    }
+
+    fn reclaim_block(&mut self, id: BlockId) {
+        let is_ours = matches!(self.blocks[id.index()].backing, Backing::Allocated(_));
         self.forget_history(id);
         if is_ours {
             return self.cache_block(id);
@@ -176,6 +185,7 @@ impl<J: Send + 'static> Core<J> {
             // This may be running inside `advance`, so it leaves that to its caller.
             let op = self.new_op(Kind::Detached, Label::Fixed("release"), block.location);
             self.order_after_marks(op, &block.marks);
+            self.rare.add_if(self.ops[op.index()].blockers > 1, Rare::ForeignMemoryBusy);
             self.listen(op, Listener::Callback(Box::new(move |_| drop(owner))));
             self.unblock(op);
             self.release_op(op);
@@ -183,8 +193,11 @@ impl<J: Send + 'static> Core<J> {
     }
 
     fn forget_history(&mut self, block: BlockId) {
-        let block = &mut self.blocks[block.index()];
-        let history = std::mem::take(&mut block.parked_reads).into_iter().chain(block.definition.take());
-        history.for_each(|op| self.release_op(op));
+        while let Some(read) = self.blocks[block.index()].parked_reads.pop() {
+            self.release_op(read);
+        }
+        if let Some(definition) = self.blocks[block.index()].definition.take() {
+            self.release_op(definition);
+        }
     }
 }

@@ -32,6 +32,19 @@ pub(super) enum Fate {
     Released,
 }
 
+impl Fate {
+    #[cold]
+    fn refusal(self, name: Option<&str>, at: Caller) -> Error {
+        let how = match self {
+            Self::Deleted => "deleted",
+            Self::Donated => "donated",
+            Self::Released => "deleted, by releasing its memory,",
+        };
+        let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
+        Error::invalid(format!("the buffer{name} was {how} at {}:{}", at.file(), at.line()))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Claim {
     pub block: BlockId,
@@ -146,8 +159,7 @@ impl<J: Send + 'static> Core<J> {
 
     /// An op that succeeds when the buffer's contents are complete, unless they always were.
     pub fn ready(&mut self, buffer: BufferId, at: Caller) -> Result<Option<OpId>> {
-        let unready =
-            self.readiness(self.live(buffer)?).filter(|&op| !matches!(self.result(op), Some(Ok(()))));
+        let unready = self.readiness(self.live(buffer)?).filter(|&op| !self.has_succeeded(op));
         let inputs: SmallVec<[_; 2]> = unready.map(Dependency::Op).collect();
         Ok(match inputs[..] {
             [] => None,
@@ -273,18 +285,12 @@ impl<J: Send + 'static> Core<J> {
         }
     }
 
+    #[inline]
     pub(super) fn live(&self, buffer: BufferId) -> Result<Claim> {
-        let (how, at, name) = match &self.buffers[buffer.0 as usize].state {
-            State::Live(claim) => return Ok(*claim),
-            State::Gone { how, at, name } => (how, at, name),
-        };
-        let how = match how {
-            Fate::Deleted => "deleted",
-            Fate::Donated => "donated",
-            Fate::Released => "deleted, by releasing its memory,",
-        };
-        let name = name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
-        Err(Error::invalid(format!("the buffer{name} was {how} at {}:{}", at.file(), at.line())))
+        match &self.buffers[buffer.0 as usize].state {
+            State::Live(claim) => Ok(*claim),
+            State::Gone { how, at, name } => Err(how.refusal(name.as_deref(), at)),
+        }
     }
 
     /// The block of a buffer that the runtime made, and that no user has seen.

@@ -8,6 +8,7 @@ use super::buffer::{Claim, Fate};
 use super::op::Kind;
 use super::{BufferId, Core, Dependency, Holder, HostOps, Label, Lane, MemoryKind, Mode, NewBuffer, OpId};
 use crate::error::{Caller, ensure};
+use crate::rare::Rare;
 use crate::{Error, Result};
 
 /// One value for each slot of a program. Most programs have few.
@@ -171,7 +172,8 @@ impl<J: Send + 'static> Core<J> {
                     self.ops[op.index()].values.push(value);
                     continue;
                 }
-                (Slot::Buffer { buffer, len, .. }, Some(copy)) => {
+                (Slot::Buffer { buffer, len, donated, .. }, Some(copy)) => {
+                    self.rare.add_if(donated, Rare::DonationCopied);
                     self.copy_first(execution, buffer, copy, len);
                     (self.checked(copy), Mode::Write)
                 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::op::{Kind, Stage};
+use super::queue::Queue;
 use super::{Core, Health, Label, Lane, Mark, Mode, OpId, PerSlot};
 use crate::Result;
 use crate::backend::Region;
 use crate::error::Caller;
+use crate::rare::Rare;
 
 /// After this many unhindered ops, a queue is taken to be limited by its submitter.
 const STREAMING_AFTER: u64 = 256;
@@ -48,8 +50,9 @@ impl<J: Send + 'static> Core<J> {
         self.issuing
     }
 
+    #[inline]
     pub fn can_step(&self) -> bool {
-        let has_work = || !self.outbox.is_empty() || self.queues.iter().any(|queue| queue.owes_signal());
+        let has_work = || !self.outbox.is_empty() || self.any_asked_queue(Queue::owes_signal);
         !self.issuing
             && match self.health {
                 Health::Good => has_work(),
@@ -58,6 +61,7 @@ impl<J: Send + 'static> Core<J> {
             }
     }
 
+    #[inline]
     pub fn next_step(&mut self, list_new_buffers: bool) -> Option<Step<J>> {
         if !self.can_step() {
             return None;
@@ -66,7 +70,11 @@ impl<J: Send + 'static> Core<J> {
         if matches!(self.health, Health::Failing(_)) {
             return Some(Step::Abandon);
         }
-        let owing = self.lanes().find(|(_, queue)| queue.owes_signal()).map(|(lane, _)| lane);
+        let owing = self
+            .lanes()
+            .take_while(|_| self.may_be_asked)
+            .find(|(_, queue)| queue.owes_signal())
+            .map(|(lane, _)| lane);
         Some(match owing {
             Some(lane) => Step::Signal(self.signal(lane)),
             None => {
@@ -122,6 +130,7 @@ impl<J: Send + 'static> Core<J> {
         let queue = &mut self.queues[lane.index()];
         let keeps_up = queue.pending.len() <= self.slots.limit / 2;
         queue.unhindered_ops = if keeps_up { queue.unhindered_ops + newly } else { 0 };
+        self.forget_answered_questions();
         self.advance();
         newly > 0
     }
@@ -142,6 +151,7 @@ impl<J: Send + 'static> Core<J> {
     }
 
     /// The addresses of an op's blocks, which are known once nothing blocks it but its hold.
+    #[inline]
     pub fn bind(&mut self, op: OpId, list_new_buffers: bool) -> Bound {
         let op = &mut self.ops[op.index()];
         let mut bound = Bound { values: std::mem::take(&mut op.values), new_buffers: Vec::new() };
@@ -162,6 +172,7 @@ impl<J: Send + 'static> Core<J> {
         bound
     }
 
+    #[inline]
     fn prepare(&mut self, op: OpId, list_new_buffers: bool) -> Issue<J> {
         // Everything that it needed stood earlier in the outbox, so those results are known.
         self.take_needed_error(op);
@@ -193,6 +204,7 @@ impl<J: Send + 'static> Core<J> {
         let is_execution = matches!(issued.kind, Kind::Device { execution: true, .. });
         self.queues[mark.lane.index()].executions_since_signal += usize::from(is_execution);
         let (job, skipped) = (issued.job.take(), issued.error.is_some());
+        self.rare.add_if(skipped, Rare::SkippedOp);
         Issue { op, mark, signals, waits, job, skipped, bound, location: issued.location }
     }
 

@@ -7,6 +7,7 @@ use super::cache::Cache;
 use super::op::{Op, Stage};
 use super::{Backing, BufferId, Core, Effect, Holder, Lane, NewBuffer, OpId};
 use crate::backend::ALIGNMENT;
+use crate::rare::Rare;
 
 /// Where a buffer's bytes live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -184,6 +185,7 @@ impl<J: Send + 'static> Core<J> {
         to.backing = std::mem::replace(&mut from.backing, Backing::Nothing);
         to.address = from.address;
         if to.owners == 0 {
+            self.rare.add(Rare::MemoryForNobody);
             self.spaces[to.kind.index()].disown(to.allocated_bytes());
         }
     }
@@ -196,10 +198,14 @@ impl<J: Send + 'static> Core<J> {
         if !evicted.is_empty() {
             Reclaim::Free(evicted)
         } else if space.freeing > 0 || space.generation != generation {
+            self.rare.add(Rare::RoomMadeMeanwhile);
             Reclaim::TryAgain
+        } else if let Some(op) = self.oldest_cached_use(kind) {
+            self.await_memory(op, Rare::AwaitCachedBlock)
+        } else if let Some(op) = self.next_unparked_free(kind) {
+            self.await_memory(op, Rare::AwaitUnissuedUse)
         } else {
-            let next = self.oldest_cached_use(kind).or_else(|| self.next_unparked_free(kind));
-            next.map_or(Reclaim::Nothing, |op| Reclaim::Await(self.retain_op(op)))
+            Reclaim::Nothing
         }
     }
 
@@ -213,7 +219,7 @@ impl<J: Send + 'static> Core<J> {
         let next =
             self.oldest_cached_use(kind).filter(|_| self.spaces[kind.index()].cache.exceeds(budget, 3));
         self.spaces[kind.index()].trimming = next.is_some();
-        next.map_or(Reclaim::Nothing, |op| Reclaim::Await(self.retain_op(op)))
+        next.map_or(Reclaim::Nothing, |op| self.await_memory(op, Rare::TrimAwaitsBlock))
     }
 
     /// Takes idle blocks out of a cache, to be freed.
@@ -257,6 +263,11 @@ impl<J: Send + 'static> Core<J> {
             space.trimming = true;
             self.effects.push(Effect::Trim(block.kind));
         }
+    }
+
+    fn await_memory(&mut self, op: OpId, why: Rare) -> Reclaim {
+        self.rare.add(why);
+        Reclaim::Await(self.retain_op(op))
     }
 
     fn evict(&mut self, kind: MemoryKind, enough: impl Fn(&Cache) -> bool) -> Vec<Allocation> {

@@ -33,6 +33,7 @@ pub(crate) use queue::{Lane, Mark, Marks};
 pub use report::{EventState, LiveBuffer, PendingEvent};
 use slab::Slab;
 
+use crate::rare::RareSet;
 use crate::{Error, ErrorKind, Result};
 
 /// One device's state. `J` describes a device op's work, and is opaque here.
@@ -47,6 +48,8 @@ pub(crate) struct Core<J> {
     next_serial: u64,
 
     queues: Vec<queue::Queue>,
+    /// If not, no queue owes a signal or is watched, which spares most calls a look at each.
+    may_be_asked: bool,
     outbox: VecDeque<OpId>,
     /// Whether some thread is carrying out a [`Step`].
     issuing: bool,
@@ -60,6 +63,7 @@ pub(crate) struct Core<J> {
     next_call: u64,
 
     effects: Vec<Effect>,
+    pub rare: RareSet,
 }
 
 pub(crate) struct Settings {
@@ -103,6 +107,7 @@ impl<J: Send + 'static> Core<J> {
             next_listener: 0,
             next_serial: 0,
             queues: (0..Lane::BUILT_IN).map(|_| queue::Queue::default()).collect(),
+            may_be_asked: false,
             outbox: VecDeque::new(),
             issuing: false,
             watched: false,
@@ -112,6 +117,7 @@ impl<J: Send + 'static> Core<J> {
             spaces: settings.limits.map(|limit| memory::Space::new(limit, settings.cache_bytes)),
             next_call: 0,
             effects: Vec::new(),
+            rare: RareSet::default(),
         }
     }
 
@@ -120,10 +126,9 @@ impl<J: Send + 'static> Core<J> {
     }
 
     /// Refuses new work on a device that has had a fatal fault.
+    #[inline]
     pub fn check_alive(&self) -> Result<()> {
-        let Some(fault) = self.fault() else { return Ok(()) };
-        let summary = fault.message().lines().next().unwrap_or_default();
-        Err(Error::new(ErrorKind::Unavailable, summary).caused_by(fault.clone()))
+        self.fault().map_or(Ok(()), |fault| Err(unavailable(fault)))
     }
 
     pub fn fault(&self) -> Option<&Error> {
@@ -145,6 +150,7 @@ impl<J: Send + 'static> Core<J> {
 
     /// Whether a background thread must start polling, because work that nobody is waiting for in
     /// a call would otherwise go unnoticed.
+    #[inline]
     pub fn start_watching(&mut self) -> bool {
         let start = !self.watched && self.needs_polling();
         self.watched |= start;
@@ -158,11 +164,21 @@ impl<J: Send + 'static> Core<J> {
     }
 
     /// An error's cause is the user's value, and so is its destructor.
+    #[inline]
     fn discard_error(&mut self, error: Option<Error>) {
-        self.effects.extend(error.map(|error| Effect::Discard(Box::new(error))));
+        if let Some(error) = error {
+            self.effects.push(Effect::Discard(Box::new(error)));
+        }
     }
 
+    #[inline]
     fn needs_polling(&self) -> bool {
-        self.queues.iter().any(queue::Queue::is_watched) || self.slots.unattended > 0 || self.can_step()
+        self.any_asked_queue(queue::Queue::is_watched) || self.slots.unattended > 0 || self.can_step()
     }
+}
+
+#[cold]
+fn unavailable(fault: &Error) -> Error {
+    let summary = fault.message().lines().next().unwrap_or_default();
+    Error::new(ErrorKind::Unavailable, summary).caused_by(fault.clone())
 }

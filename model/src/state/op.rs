@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::block::Use;
 use super::{Core, Effect, Lane, Listener, Mark, Marks, PerSlot};
 use crate::error::Caller;
+use crate::rare::Rare;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -164,6 +165,7 @@ impl<J: Send + 'static> Core<J> {
         held.hold = None;
         if held.stage == Stage::Resolved {
             // The device was lost meanwhile, and the holder was still using the memory.
+            self.rare.add(Rare::ReleasedAfterLoss);
             self.release_uses(op);
             self.discard_error(result.err());
         } else {
@@ -212,6 +214,12 @@ impl<J: Send + 'static> Core<J> {
         (self.ops[op.index()].stage == Stage::Resolved).then(|| self.outcome(op))
     }
 
+    #[inline]
+    pub(super) fn has_succeeded(&self, op: OpId) -> bool {
+        let op = &self.ops[op.index()];
+        op.stage == Stage::Resolved && op.error.is_none()
+    }
+
     /// If not, the op will resolve with no help from the user.
     pub fn may_await_outside(&self, op: OpId) -> bool {
         let op = &self.ops[op.index()];
@@ -251,21 +259,27 @@ impl<J: Send + 'static> Core<J> {
         self.ops[op.index()].listeners.remove(&key)
     }
 
+    #[inline]
     pub fn retain_op(&mut self, op: OpId) -> OpId {
         let refs = &mut self.ops[op.index()].refs;
         *refs = refs.saturating_add(1);
         op
     }
 
+    #[inline]
     pub fn release_op(&mut self, op: OpId) {
         let released = &mut self.ops[op.index()];
         // A count that forgotten handles have saturated stays so.
         released.refs -= u32::from(released.refs != u32::MAX);
         if released.refs == 0 && released.stage == Stage::Resolved {
-            let error = released.error.take();
-            self.ops.remove(op.index());
-            self.discard_error(error);
+            self.remove_op(op);
         }
+    }
+
+    #[inline(never)]
+    fn remove_op(&mut self, op: OpId) {
+        let error = self.ops.remove(op.index()).error;
+        self.discard_error(error);
     }
 
     /// Starts an op. It stays parked until `commit`.

@@ -45,6 +45,7 @@ pub(crate) struct Marks(SmallVec<[Mark; 2]>);
 
 impl Marks {
     /// Adds a mark, and says whether it is later than the one held for its queue.
+    #[inline]
     pub fn advance(&mut self, mark: Mark) -> bool {
         match self.0.iter_mut().find(|held| held.lane == mark.lane) {
             Some(held) if held.seq >= mark.seq => return false,
@@ -138,6 +139,7 @@ impl<J: Send + 'static> Core<J> {
         let queue = &mut self.queues[lane.index()];
         if queue.signalled == queue.completed {
             queue.wanted = queue.wanted.max(queue.tail());
+            self.may_be_asked = true;
         }
     }
 
@@ -145,6 +147,16 @@ impl<J: Send + 'static> Core<J> {
         let queue = &mut self.queues[mark.lane.index()];
         queue.wanted = queue.wanted.max(mark.seq);
         queue.unhindered_ops = 0;
+        self.may_be_asked = true;
+    }
+
+    #[inline]
+    pub(super) fn any_asked_queue(&self, is_so: impl Fn(&Queue) -> bool) -> bool {
+        self.may_be_asked && self.queues.iter().any(is_so)
+    }
+
+    pub(super) fn forget_answered_questions(&mut self) {
+        self.may_be_asked = self.any_asked_queue(|queue| queue.wanted > queue.completed);
     }
 
     pub(super) fn watch(&mut self, mark: Mark) {

@@ -5,6 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use super::op::{Kind, Stage};
 use super::{Core, Dependency, Effect, Health, Mark, Marks, OpId};
 use crate::Error;
+use crate::rare::Rare;
 
 const POLL_EVERY: usize = 256;
 /// The search for a cycle runs under the lock, so it is bounded.
@@ -28,7 +29,7 @@ impl<J: Send + 'static> Core<J> {
     /// Orders `op` after `input`, and fails it if that fails.
     pub(super) fn need(&mut self, op: OpId, input: &Dependency) {
         let input = match input {
-            Dependency::Op(input) if matches!(self.result(*input), Some(Ok(()))) => return,
+            Dependency::Op(input) if self.has_succeeded(*input) => return,
             Dependency::Op(input) => self.retain_op(*input),
             Dependency::Failed(error) => self.failed_op(error.clone(), self.ops[op.index()].location),
         };
@@ -65,6 +66,7 @@ impl<J: Send + 'static> Core<J> {
     pub(super) fn commit(&mut self, op: OpId) {
         match &self.health {
             Health::Lost(fault) if self.ops[op.index()].kind != Kind::Detached => {
+                self.rare.add(Rare::AcceptedAfterLoss);
                 self.abort(op, fault.clone());
             }
             _ => self.unblock(op),
@@ -75,12 +77,15 @@ impl<J: Send + 'static> Core<J> {
         }
     }
 
+    #[inline]
     pub(super) fn advance(&mut self) {
         while let Some(op) = self.unblocked.pop_front() {
             match self.ops[op.index()].kind {
                 Kind::Device { execution: true, .. } if self.slots.taken == self.slots.limit => {
                     self.ops[op.index()].stage = Stage::AwaitingSlot;
-                    self.slots.unattended += usize::from(!self.ops[op.index()].attended);
+                    let unattended = !self.ops[op.index()].attended;
+                    self.slots.unattended += usize::from(unattended);
+                    self.rare.add_if(unattended, Rare::UnattendedSlotWait);
                     self.slots.waiting.push_back(op);
                 }
                 Kind::Device { .. } => self.enqueue(op),
@@ -120,6 +125,7 @@ impl<J: Send + 'static> Core<J> {
         let doomed =
             self.ops.iter().filter(|(_, op)| op.stage != Stage::Resolved && op.kind != Kind::Detached);
         let doomed: Vec<_> = doomed.map(|(index, _)| OpId(index as u32)).collect();
+        self.rare.add_if(!doomed.is_empty(), Rare::LostWithWorkPending);
         doomed.iter().for_each(|&op| _ = self.retain_op(op));
         doomed.iter().for_each(|&op| self.abort(op, fault.clone()));
         self.unblocked.retain(|op| self.ops[op.index()].stage != Stage::Resolved);
@@ -138,6 +144,7 @@ impl<J: Send + 'static> Core<J> {
         self.resolve(op);
     }
 
+    #[inline]
     pub(super) fn unblock(&mut self, op: OpId) {
         let blocked = &mut self.ops[op.index()];
         blocked.blockers -= 1;
@@ -173,11 +180,7 @@ impl<J: Send + 'static> Core<J> {
         if is_piling_up || !queued.listeners.is_empty() {
             self.watch(mark);
         }
-        for dependent in std::mem::take(&mut self.ops[op.index()].dependents) {
-            self.order_after(dependent, op);
-            self.unblock(dependent);
-            self.release_op(dependent);
-        }
+        self.let_dependents_go(op);
     }
 
     fn resolve(&mut self, op: OpId) {
@@ -185,18 +188,30 @@ impl<J: Send + 'static> Core<J> {
         self.retain_op(op);
         let resolved = &mut self.ops[op.index()];
         resolved.stage = Stage::Resolved;
-        self.effects.extend(resolved.keep.take().map(Effect::Discard));
+        if let Some(memory) = resolved.keep.take() {
+            self.effects.push(Effect::Discard(memory));
+        }
         while let Some((_, listener)) = resolved.listeners.pop_first() {
             self.effects.push(Effect::Notify(listener, resolved.error.clone().map_or(Ok(()), Err)));
         }
         if resolved.hold.is_none() {
             self.release_uses(op);
         }
+        self.let_dependents_go(op);
+        self.release_op(op);
+    }
+
+    /// What must still wait for `op`, which has a place in a queue or has resolved, is blocked anew.
+    #[inline]
+    fn let_dependents_go(&mut self, op: OpId) {
+        if self.ops[op.index()].dependents.is_empty() {
+            return;
+        }
         for dependent in std::mem::take(&mut self.ops[op.index()].dependents) {
+            self.order_after(dependent, op);
             self.unblock(dependent);
             self.release_op(dependent);
         }
-        self.release_op(op);
     }
 
     fn is_device_op(&self, op: OpId) -> bool {

@@ -32,6 +32,10 @@ impl Host for FaultyHost {
         self.inner.pause(waited, deadline.into_iter().chain(delay_end).min());
     }
 
+    fn stand_aside(&self, about: Duration) {
+        self.inner.stand_aside(about);
+    }
+
     fn progress(&self) -> Progress {
         self.inner.progress()
     }
