@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, Parser, Subcommand};
 use greenroom::{Config, Platform, Result};
-use greenroom_conformance::script::Play;
+use greenroom_conformance::script::{Marks, Play};
 use greenroom_conformance::{Case, Outcome, Target, cases};
 
 const SKIPPED_STATUS: u8 = 77;
@@ -52,6 +52,9 @@ struct Swarm {
     /// Let the operating system schedule the threads on the simulator too, so that seeds do not replay
     #[arg(long)]
     unscheduled: bool,
+    /// Count the runtime's rare paths, and fail if one is never reached
+    #[arg(long)]
+    marks: bool,
     /// Print a summary of each seed's run
     #[arg(long)]
     verbose: bool,
@@ -153,6 +156,7 @@ impl Swarm {
         let replaying = std::env::var_os("GREENROOM_SEED").is_some_and(|seed| !seed.is_empty());
         let (first, count) = if replaying { (config.sim.seed, 1) } else { (self.seed, self.seeds) };
 
+        let marks = self.marks.then(Marks::install).transpose()?;
         let (started, limit) = (Instant::now(), self.seconds.map_or(Duration::MAX, Duration::from_secs));
         let (mut passed, mut failed) = (0, 0);
         for seed in
@@ -175,8 +179,10 @@ impl Swarm {
                 }
             }
         }
+        let counts = marks.map(|marks| marks.counts()).unwrap_or_default();
+        counts.iter().for_each(|(path, count)| say(&format!("{count:>10} {path}")));
         say(&format!("{passed} passed, {failed} failed"));
-        Ok(ExitCode::from(u8::from(failed > 0)))
+        Ok(ExitCode::from(u8::from(failed > 0 || counts.iter().any(|&(_, count)| count == 0))))
     }
 }
 

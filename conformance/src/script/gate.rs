@@ -1,6 +1,6 @@
 //! What holds work back until a script lets it go. To the reference, each of these is a promise.
 
-use greenroom::{Error, ErrorKind, Promise, TransferManager};
+use greenroom::{Error, ErrorKind, Promise, Result, TransferManager};
 
 use super::LEN;
 
@@ -24,18 +24,22 @@ impl Gate {
         Error::new(ErrorKind::DeadlineExceeded, format!("promise {number}"))
     }
 
-    pub fn open(self) {
+    pub fn is_promise(&self) -> bool {
+        matches!(self.latch, Latch::Promise(_))
+    }
+
+    pub fn open(self) -> Result<()> {
         let error = Self::error(self.number);
-        let given = match self.latch {
+        match self.latch {
             Latch::Promise(promise) => {
-                return promise.resolve(if self.succeeds { Ok(()) } else { Err(error) });
+                promise.resolve(if self.succeeds { Ok(()) } else { Err(error) });
+                Ok(())
             }
             Latch::Array(manager, _) | Latch::LastChunk(manager, _) if !self.succeeds => {
                 manager.fail(0, error)
             }
             Latch::Array(manager, word) => manager.write_array(0, [word; LEN]).map(drop),
             Latch::LastChunk(manager, byte) => manager.write_last_chunk(0, 0, [byte; 4]).map(drop),
-        };
-        assert_eq!(given, Ok(()), "a manager refused its last piece");
+        }
     }
 }

@@ -2,78 +2,34 @@
 //!
 //! Every refusal, value and poison must be the reference's, no event may resolve before the
 //! promises that it depends on, and every other must resolve. Under faults a call may also fail,
-//! but never give a wrong value. Afterwards all memory must have come back.
+//! but never give a wrong value. Then the faults stop: all work must end, and all memory come back.
 
+mod conditions;
 mod contest;
 mod gate;
+mod marks;
 mod player;
+mod programs;
 mod reference;
+mod stage;
 mod step;
 
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use greenroom::backend::faults::{Call, Fault, Faults, When};
+pub use conditions::Conditions;
+use greenroom::backend::faults::{Call, Faults};
 use greenroom::sim::{self, Explorer};
-use greenroom::{Buffer, Client, ClientOptions, Device, Executable, Program, Queue, Result};
+use greenroom::{Client, Result};
+pub use marks::Marks;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
-pub use step::{Function, Move, Pick, Place, Step};
+pub use step::{Form, Function, Move, Pick, Place, Sink, Source, Step};
 
-use self::contest::Contest;
+use self::stage::Stage;
 use crate::Instance;
-use crate::kernels::{Steps, vector};
 
 /// The words in each buffer.
 const LEN: usize = 3;
-
-/// The limits and faults that scripts run under. Small limits make "full" a few steps away.
-#[derive(Clone, Debug)]
-pub struct Conditions {
-    options: ClientOptions,
-    faults: Vec<Fault>,
-    seed: u64,
-}
-
-impl Conditions {
-    /// The conditions that these bits stand for. Zero is the default client with no faults.
-    pub fn decode(bits: u32) -> Self {
-        let field = |at: u32| (bits >> at & 3) as usize;
-        let mut options = ClientOptions::default();
-        options.max_in_flight = [32, 1, 2, 5][field(0)];
-        options.graph_budget = [256, 1, 2, 256][field(2)];
-        options.cache_bytes = [1 << 30, 0, 1024, 4096][field(4)];
-        options.staging_bytes = [160 << 20, 6 << 20, 6 << 20, 10 << 20][field(6)];
-        options.memory_limit = (field(8) == 3).then_some(256 * (4 + 8 * field(10)));
-        options.retry_out_of_memory = field(12) != 3;
-        let kinds = [
-            Fault::DeviceAllocation,
-            Fault::PinnedAllocation,
-            Fault::Launch,
-            Fault::Transfer,
-            Fault::GraphBuild,
-            Fault::GraphBuildOutOfMemory,
-            Fault::GraphUpdate,
-            Fault::GraphNeedsRebuild,
-        ];
-        let enabled = (16..).zip(kinds).filter(|(bit, _)| field(14) == 3 && bits >> bit & 1 == 1);
-        Self { options, faults: enabled.map(|(_, fault)| fault).collect(), seed: bits.into() }
-    }
-}
-
-/// What the scripts of one run share.
-struct Stage {
-    client: Client,
-    devices: Vec<Device>,
-    queues: [Queue; 2],
-    /// In the order of [`Function`].
-    executables: [Executable; 3],
-    ones: Buffer,
-    contest: Mutex<Option<Arc<Contest>>>,
-    overlaps: AtomicU64,
-    may_fail: bool,
-}
 
 /// Figures that differ between almost any two schedules.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -120,7 +76,9 @@ impl Play {
         let faults = Faults::new(self.conditions.seed);
         let client = Client::new(faults.wrap(instance.backend), self.conditions.options.clone())?;
         let summary = self.perform(&client, &faults)?;
-        client.shutdown()?;
+        client
+            .shutdown()
+            .or_else(|error| if self.conditions.excuse(&error) { Ok(()) } else { Err(error) })?;
         (instance.verdict)().map(|()| summary)
     }
 
@@ -144,9 +102,8 @@ impl Play {
     }
 
     fn perform(&self, client: &Client, faults: &Faults) -> Result<Summary> {
-        let Conditions { options, faults: kinds, .. } = &self.conditions;
-        let mut stage = Stage::new(client, !kinds.is_empty() || options.memory_limit.is_some())?;
-        kinds.iter().for_each(|&fault| faults.inject(fault, When::Rate(0.1)));
+        let mut stage = Stage::new(client, &self.conditions)?;
+        self.conditions.impose_on(faults);
 
         let play_one = |script: &[Step]| {
             let mut player = player::Player::new(&stage);
@@ -160,40 +117,7 @@ impl Play {
         faults.clear();
         let counted = [Call::AllocateDevice, Call::Transfer, Call::Signal, Call::Wait, Call::Poll];
         let calls = counted.map(|call| faults.count(call));
-        Ok(Summary { overlaps: *stage.overlaps.get_mut(), calls, end: sim::now() })
-    }
-}
-
-impl Stage {
-    fn new(client: &Client, may_fail: bool) -> Result<Self> {
-        let load = |function| {
-            let mut p = Program::builder(&format!("{function:?}"));
-            let (a, b) = (p.input(vector(LEN)), p.input(vector(LEN)));
-            let result = if function == Function::Mix { a } else { p.temporary(vector(LEN)) };
-            p.output(result);
-            match function {
-                Function::Add => p.add_vectors(result, a, b)?,
-                Function::Mix => p.mix(result, b)?,
-                Function::ThroughTemporary => {
-                    let doubled = p.temporary(vector(LEN));
-                    p.add_vectors(doubled, a, a)?;
-                    p.add_vectors(result, doubled, b)?;
-                }
-            }
-            client.load(p.build()?)
-        };
-        let devices = client.devices();
-        let ones = devices[0].upload(&[1; LEN], [LEN])?;
-        ones.ready().wait()?;
-        Ok(Self {
-            client: client.clone(),
-            queues: [devices[0].create_queue("first", 0)?, devices[0].create_queue("second", 1)?],
-            executables: [load(Function::Add)?, load(Function::Mix)?, load(Function::ThroughTemporary)?],
-            devices,
-            ones,
-            contest: Mutex::default(),
-            overlaps: AtomicU64::new(0),
-            may_fail,
-        })
+        let summary = Summary { overlaps: *stage.overlaps.get_mut(), calls, end: sim::now() };
+        stage.check_recovery().map(|()| summary)
     }
 }

@@ -43,6 +43,7 @@ struct Memory {
     /// What the reads since that write wait for.
     reads: BTreeSet<usize>,
     references: usize,
+    read_only: bool,
 }
 
 struct Buffer {
@@ -65,12 +66,28 @@ pub(super) struct Reference {
 
 impl Reference {
     pub fn create(&mut self, place: Place, value: i32, written: Fate) -> usize {
-        self.memories.push(Memory { place, value, written, reads: BTreeSet::new(), references: 0 });
+        self.memories.push(Memory {
+            place,
+            value,
+            written,
+            reads: BTreeSet::new(),
+            references: 0,
+            read_only: false,
+        });
         self.own(self.memories.len() - 1, Fate::default())
     }
 
     pub fn check_live(&self, buffer: usize) -> Result<(), Refusal> {
         self.buffers[buffer].ended.map_or(Ok(()), Err)
+    }
+
+    pub fn make_read_only(&mut self, buffer: usize) {
+        self.memory_mut(buffer).read_only = true;
+    }
+
+    pub fn check_writable(&self, buffer: usize) -> Result<(), Refusal> {
+        self.check_live(buffer)?;
+        if self.memory(buffer).read_only { Err("read-only") } else { Ok(()) }
     }
 
     pub fn check_donatable(&self, buffer: usize) -> Result<(), Refusal> {
@@ -90,16 +107,21 @@ impl Reference {
         reasons
     }
 
-    pub fn execute(&mut self, function: Function, args: [(usize, bool); 2], after: &Fate) -> (usize, Fate) {
-        let [(a, a_donated), (b, _)] = args;
-        let (x, y) = (self.memory(a).value, self.memory(b).value);
+    pub fn result_of(function: Function, a: i32, b: i32) -> i32 {
         let factor = match function {
             Function::Add => 1,
             Function::ThroughTemporary => 2,
             Function::Mix => 3,
         };
+        a.wrapping_mul(factor).wrapping_add(b)
+    }
+
+    pub fn execute(&mut self, function: Function, args: [(usize, bool); 2], after: &Fate) -> (usize, Fate) {
+        let [(a, a_donated), (b, _)] = args;
+        let (x, y) = (self.memory(a).value, self.memory(b).value);
+
         let mut fate = self.ready(a).and(&self.ready(b)).and(after);
-        match (function, a_donated) {
+        match (function, a_donated && !self.memory(a).read_only) {
             (Function::Mix, true) => fate = fate.after(&self.memory(a).reads),
             // It is copied first, and only that copy reads it.
             (Function::Mix, false) => self.note_read(a, &self.ready(a)),
@@ -107,7 +129,7 @@ impl Reference {
         }
         self.note_read(b, &fate);
         args.iter().filter(|(_, donated)| *donated).for_each(|&(buffer, _)| self.end(buffer, "donated"));
-        (self.create(self.memory(a).place, x.wrapping_mul(factor).wrapping_add(y), fate.clone()), fate)
+        (self.create(self.memory(a).place, Self::result_of(function, x, y), fate.clone()), fate)
     }
 
     pub fn read(&mut self, buffer: usize) -> (i32, Fate) {

@@ -37,7 +37,7 @@ impl Place {
 }
 
 /// A program on vectors of `i32`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Function {
     /// `a + b`, in a new buffer.
     Add,
@@ -45,6 +45,62 @@ pub enum Function {
     Mix,
     /// `2a + b`, in a new buffer, by way of a temporary.
     ThroughTemporary,
+}
+
+impl Function {
+    pub(super) const ALL: [Self; 3] = [Self::Add, Self::Mix, Self::ThroughTemporary];
+}
+
+/// How a function is written and loaded, which must not change its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    /// As a graph that all threads share.
+    Graph,
+    /// Without a graph.
+    Eager,
+    /// Inside a branch and a loop that device values steer.
+    Steered,
+    /// On a slice at a device offset, after a warm-up run.
+    Sliced,
+    /// Loaded from its stored form for one call, and dropped while that runs.
+    Stored,
+}
+
+/// Where a new buffer's contents come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// An upload that copies.
+    Copied,
+    /// An upload that keeps the host array until it is done.
+    Borrowed,
+    /// An upload of every other element, backwards.
+    Strided,
+    /// The host array itself, where that is possible.
+    Shared,
+    /// Raw memory, written and then given a shape.
+    Raw,
+    /// A view of memory that something else owns.
+    View {
+        /// Whether writes are forbidden.
+        read_only: bool,
+    },
+    /// Nowhere: it is born poisoned.
+    Poisoned,
+}
+
+/// Where a download goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sink {
+    /// A new `Vec`.
+    NewVec,
+    /// A given `Vec`, awaited as a future.
+    Given,
+    /// A `Vec` that is asked for when the data is ready.
+    Lazy,
+    /// A `Vec` of raw bytes.
+    Bytes,
+    /// A borrowed array, by a call that waits.
+    Blocking,
 }
 
 /// What a thread does to a buffer that all threads share.
@@ -64,31 +120,96 @@ pub enum Move {
 
 /// One call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is the public call of that name, or a `Move`")]
+#[expect(missing_docs, reason = "each stands for the public call of its name")]
 pub enum Step {
-    Upload { place: Place, value: u8 },
-    Execute { function: Function, args: [(Pick, bool); 2], after: Option<Pick>, queue: Option<usize> },
-    CopyTo { buffer: Pick, place: Place },
-    WriteBytes { buffer: Pick, value: u8 },
-    Download { buffer: Pick },
-    Clone { buffer: Pick },
-    Drop { buffer: Pick },
-    Delete { buffer: Pick },
-    DonateAfter { buffer: Pick, event: Pick },
-    Ready { buffer: Pick },
-    ExternalReference { buffer: Pick },
-    Release { buffer: Pick },
-    DropReference { reference: Pick },
-    AllocateAfter { place: Place, event: Pick, value: u8 },
-    Promise { succeeds: bool },
-    Resolve { promise: Pick },
-    Join { events: [Pick; 2] },
-    Wait { event: Pick },
-    Collect { download: Pick },
+    Create {
+        place: Place,
+        value: u8,
+        source: Source,
+    },
+    Execute {
+        function: Function,
+        form: Form,
+        args: [(Pick, bool); 2],
+        after: Option<Pick>,
+        queue: Option<usize>,
+    },
+    CopyTo {
+        buffer: Pick,
+        place: Place,
+    },
+    WriteBytes {
+        buffer: Pick,
+        value: u8,
+    },
+    Download {
+        buffer: Pick,
+        sink: Sink,
+    },
+    Clone {
+        buffer: Pick,
+    },
+    Drop {
+        buffer: Pick,
+    },
+    Delete {
+        buffer: Pick,
+    },
+    DonateAfter {
+        buffer: Pick,
+        event: Pick,
+    },
+    Ready {
+        buffer: Pick,
+    },
+    ExternalReference {
+        buffer: Pick,
+    },
+    Release {
+        buffer: Pick,
+    },
+    DropReference {
+        reference: Pick,
+    },
+    AllocateAfter {
+        place: Place,
+        event: Pick,
+        value: u8,
+    },
+    Promise {
+        succeeds: bool,
+    },
+    Resolve {
+        promise: Pick,
+    },
+    Join {
+        events: [Pick; 2],
+    },
+    Wait {
+        event: Pick,
+    },
+    Collect {
+        download: Pick,
+    },
     ReleaseCaches,
-    OnReady { event: Pick, uploads: bool },
-    TransferManager { place: Place, value: u8, in_chunks: bool, succeeds: bool },
-    Race { how: Move, next_value: Option<u8> },
+    Synchronize,
+    Inspect {
+        place: Place,
+    },
+    OnReady {
+        event: Pick,
+        uploads: bool,
+    },
+    TransferManager {
+        place: Place,
+        value: u8,
+        in_chunks: bool,
+        succeeds: bool,
+    },
+    Race {
+        how: Move,
+        next_value: Option<u8>,
+    },
 }
 
 impl Step {
@@ -101,16 +222,39 @@ impl Step {
     pub fn decode([kind, a, b, c, flags]: [u8; Self::BYTES]) -> Self {
         let (buffer, flag) = (Pick(a), |bit: u8| flags >> bit & 1 == 1);
         match kind % 52 {
-            0..=4 => Self::Upload { place: Place::decode(a), value: b },
+            0..=4 => Self::Create {
+                place: Place::decode(a),
+                value: b,
+                source: match c % 32 {
+                    18..=20 => Source::Borrowed,
+                    21 | 22 => Source::Strided,
+                    23 | 24 => Source::Shared,
+                    25 | 26 => Source::Raw,
+                    27..=30 => Source::View { read_only: flag(0) },
+                    31 => Source::Poisoned,
+                    _ => Source::Copied,
+                },
+            },
             5..=16 => Self::Execute {
-                function: [Function::Add, Function::Mix, Function::ThroughTemporary][usize::from(kind) % 3],
+                function: Function::ALL[usize::from(kind) % 3],
+                form: match c % 32 {
+                    24 | 25 => Form::Eager,
+                    26..=28 => Form::Steered,
+                    29 | 30 => Form::Sliced,
+                    31 => Form::Stored,
+                    _ => Form::Graph,
+                },
                 args: [(Pick(a), flag(0)), (Pick(b), flag(1) && flag(2))],
                 after: (flag(3) && flag(4)).then_some(Pick(c)),
                 queue: flag(5).then_some(usize::from(flag(6))),
             },
             17..=19 => Self::CopyTo { buffer, place: Place::decode(b) },
             20 => Self::WriteBytes { buffer, value: b },
-            21..=23 => Self::Download { buffer },
+            21..=23 => Self::Download {
+                buffer,
+                sink: [Sink::NewVec, Sink::Given, Sink::Lazy, Sink::Bytes, Sink::Blocking]
+                    [usize::from(b) % 5],
+            },
             24 => Self::Clone { buffer },
             25 => Self::Drop { buffer },
             26 => Self::Delete { buffer },
@@ -125,6 +269,8 @@ impl Step {
             35 => Self::Join { events: [Pick(a), Pick(b)] },
             36 | 37 => Self::Wait { event: Pick(a) },
             39 if flags % 4 == 0 => Self::ReleaseCaches,
+            39 if flags % 4 == 1 => Self::Synchronize,
+            39 if flags % 4 == 2 => Self::Inspect { place: Place::decode(a) },
             40 | 41 => Self::OnReady { event: Pick(a), uploads: flag(0) },
             42 => Self::TransferManager {
                 place: Place::decode(a),

@@ -1,29 +1,35 @@
 //! Making a script's calls on a client and on the reference, and comparing the two.
 
+mod buffers;
+mod judge;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use greenroom::{Buffer, Error, ErrorKind, Event, MemorySpace, RawBuffer, Result, Transfer};
+use greenroom::{Buffer, Event, Executable, RawBuffer};
 
+use self::buffers::Download;
 use super::contest::Contest;
 use super::gate::{Gate, Latch};
-use super::reference::{Fate, Reference, Refusal};
-use super::step::{Function, Move, Pick, Place, Step};
-use super::{LEN, Stage};
-use crate::harness::PATIENCE;
+use super::reference::{Fate, Reference};
+use super::stage::Stage;
+use super::step::{Form, Function, Move, Pick, Place, Sink, Step};
+use super::{LEN, programs};
 use crate::kernels::vector;
 
 /// Older handles are checked and dropped, so that a long script holds steady memory.
 const MOST_HANDLES: usize = 24;
 
 pub(super) struct Player<'a> {
-    stage: &'a Stage,
+    stage: &'a Stage<'a>,
     reference: Reference,
     /// Each with its number in the reference.
     buffers: Vec<(Buffer, usize)>,
     references: Vec<(RawBuffer, usize)>,
     events: Vec<(Event, Fate)>,
-    downloads: Vec<(Transfer<Vec<i32>>, i32, Fate)>,
+    downloads: Vec<(Download, i32, Fate)>,
+    executables: BTreeMap<(Function, Form), Executable>,
     /// Those that are still shut.
     gates: Vec<Gate>,
     gates_made: usize,
@@ -43,7 +49,7 @@ fn word(byte: u8) -> i32 {
 }
 
 impl<'a> Player<'a> {
-    pub fn new(stage: &'a Stage) -> Self {
+    pub fn new(stage: &'a Stage<'a>) -> Self {
         let (buffers, references, events, downloads, gates) = Default::default();
         Self {
             stage,
@@ -54,13 +60,14 @@ impl<'a> Player<'a> {
             downloads,
             gates,
             gates_made: 0,
+            executables: BTreeMap::new(),
         }
     }
 
     pub fn play(&mut self, step: Step) {
         self.apply(step);
         if self.buffers.len() > MOST_HANDLES {
-            self.download(self.buffers[0].clone());
+            self.download(self.buffers[0].clone(), Sink::NewVec);
             self.buffers.remove(0);
         }
         if self.events.len() > MOST_HANDLES {
@@ -73,8 +80,12 @@ impl<'a> Player<'a> {
 
     /// Resolves every promise, and checks everything that is left.
     pub fn finish(mut self) {
-        std::mem::take(&mut self.buffers).into_iter().for_each(|buffer| _ = self.download(buffer));
-        self.gates.drain(..).rev().for_each(Gate::open);
+        std::mem::take(&mut self.buffers)
+            .into_iter()
+            .for_each(|buffer| _ = self.download(buffer, Sink::NewVec));
+        while let Some(gate) = self.gates.pop() {
+            self.accepted(gate.open(), []);
+        }
         while !self.downloads.is_empty() {
             self.collect(0);
         }
@@ -84,20 +95,22 @@ impl<'a> Player<'a> {
     /// `None` where the step has nothing to act on, or was refused as it should be.
     fn apply(&mut self, step: Step) -> Option<()> {
         match step {
-            Step::Upload { place, value } => {
-                let buffer = self.accepted(self.space(place).upload(&[word(value); LEN], [LEN]), [])?;
-                self.buffers.push((buffer, self.reference.create(place, word(value), Fate::default())));
+            Step::Create { place, value, source } => self.create(place, value, source)?,
+            Step::Execute { function, form, args, after, queue } => {
+                let executable = self.executable(function, form)?;
+                self.execute(function, &executable, args, after, queue)?;
             }
-            Step::Execute { function, args, after, queue } => self.execute(function, args, after, queue)?,
             Step::CopyTo { buffer, place } => {
                 let (buffer, id) = picked(&self.buffers, buffer)?;
-                let copy =
-                    self.accepted(buffer.copy_to(&self.space(place)), self.reference.check_live(id).err())?;
+                let copy = self.accepted(
+                    buffer.copy_to(&self.stage.space(place)),
+                    self.reference.check_live(id).err(),
+                )?;
                 let (value, fate) = self.reference.read(id);
                 self.buffers.push((copy, self.reference.create(place, value, fate)));
             }
             Step::WriteBytes { buffer, value } => self.write(&picked(&self.buffers, buffer)?, value)?,
-            Step::Download { buffer } => self.download(picked(&self.buffers, buffer)?)?,
+            Step::Download { buffer, sink } => self.download(picked(&self.buffers, buffer)?, sink)?,
             Step::Clone { buffer } => self.buffers.push(picked(&self.buffers, buffer)?),
             Step::Drop { buffer } => drop(taken(&mut self.buffers, buffer)),
             Step::Delete { buffer } => {
@@ -136,13 +149,13 @@ impl<'a> Player<'a> {
                 let (raw, id) = taken(&mut self.references, reference)?;
                 let bytes = raw.define(&vector(LEN), &[]).expect("the shape fits");
                 let (value, fate) = self.reference.read(id);
-                self.downloads.push((bytes.to_vec(), value, fate));
+                self.downloads.push((Download::Words(bytes.to_vec()), value, fate));
                 self.reference.drop_reference(id);
             }
             Step::AllocateAfter { place, event, value } => {
                 let (event, fate) = picked(&self.events, event)?;
                 let buffer =
-                    self.accepted(self.space(place).uninitialized_after(&vector(LEN), &event), [])?;
+                    self.accepted(self.stage.space(place).uninitialized_after(&vector(LEN), &event), [])?;
                 let buffer = (buffer, self.reference.create(place, 0, fate));
                 self.write(&buffer, value)?;
                 self.buffers.push(buffer);
@@ -152,7 +165,10 @@ impl<'a> Player<'a> {
                 let fate = self.add_gate(Latch::Promise(promise), succeeds);
                 self.events.push((event, fate));
             }
-            Step::Resolve { promise } => taken(&mut self.gates, promise)?.open(),
+            Step::Resolve { promise } => {
+                let gate = taken(&mut self.gates, promise)?;
+                self.accepted(gate.open(), [])?;
+            }
             Step::Join { events: [a, b] } => {
                 let (a, b) = (picked(&self.events, a)?, picked(&self.events, b)?);
                 self.events.push((Event::join([&a.0, &b.0]), a.1.and(&b.1)));
@@ -163,12 +179,14 @@ impl<'a> Player<'a> {
             }
             Step::Collect { download } => self.collect(download.among(self.downloads.len())?),
             Step::ReleaseCaches => self.accepted(self.stage.devices[0].release_caches(), [])?,
+            Step::Synchronize => self.accepted(self.stage.devices[0].synchronize(), [])?,
+            Step::Inspect { place } => self.check_accounts(place)?,
             Step::OnReady { event, uploads } => self.relay(picked(&self.events, event)?, uploads),
             Step::TransferManager { place, value, in_chunks, succeeds } => {
                 let (manager, mut buffers) =
-                    self.accepted(self.space(place).transfer_manager(&[vector(LEN)]), [])?;
+                    self.accepted(self.stage.space(place).transfer_manager(&[vector(LEN)]), [])?;
                 let latch = if in_chunks {
-                    manager.write_chunk(0, 4, [value; 4 * (LEN - 1)]).expect("the chunk fits");
+                    self.accepted(manager.write_chunk(0, 4, [value; 4 * (LEN - 1)]), [])?;
                     Latch::LastChunk(manager, value)
                 } else {
                     Latch::Array(manager, word(value))
@@ -222,7 +240,7 @@ impl<'a> Player<'a> {
             Move::Read => {
                 (contest.read(|x| run(Function::Add, x.into())), Place::FIRST, value.wrapping_add(1))
             }
-            Move::CopyTo(place) => (contest.read(|x| x.copy_to(&self.space(place))), place, value),
+            Move::CopyTo(place) => (contest.read(|x| x.copy_to(&self.stage.space(place))), place, value),
             Move::Delete => {
                 contest.delete();
                 return Some(());
@@ -237,7 +255,8 @@ impl<'a> Player<'a> {
     fn renew_contest(&self, value: u8) -> Option<()> {
         let current = self.stage.contest.lock().unwrap().clone();
         if current.is_none_or(|contest| contest.has_ended()) {
-            let buffer = self.accepted(self.space(Place::FIRST).upload(&[word(value); LEN], [LEN]), [])?;
+            let buffer =
+                self.accepted(self.stage.space(Place::FIRST).upload(&[word(value); LEN], [LEN]), [])?;
             // The old one is dropped outside the lock, since that is a call on the client.
             let _old =
                 self.stage.contest.lock().unwrap().replace(Arc::new(Contest::new(buffer, word(value))));
@@ -245,9 +264,24 @@ impl<'a> Player<'a> {
         Some(())
     }
 
+    fn executable(&mut self, function: Function, form: Form) -> Option<Executable> {
+        if form == Form::Graph {
+            return Some(self.stage.executables[function as usize].clone());
+        }
+        if let Some(loaded) = self.executables.get(&(function, form)) {
+            return Some(loaded.clone());
+        }
+        let loaded = self.accepted(programs::load(&self.stage.client, function, form), [])?;
+        if form != Form::Stored {
+            self.executables.insert((function, form), loaded.clone());
+        }
+        Some(loaded)
+    }
+
     fn execute(
         &mut self,
         function: Function,
+        executable: &Executable,
         args: [(Pick, bool); 2],
         after: Option<Pick>,
         queue: Option<usize>,
@@ -260,7 +294,7 @@ impl<'a> Player<'a> {
             .and_then(|after| picked(&self.events, after))
             .unwrap_or((Event::succeeded(), Fate::default()));
 
-        let mut call = self.stage.executables[function as usize].call(given).after(&event);
+        let mut call = executable.call(given).after(&event);
         if let Some(queue) = queue.filter(|_| buffers[0].0.device().index() == 0) {
             call = call.on_queue(&self.stage.queues[queue]);
         }
@@ -272,77 +306,5 @@ impl<'a> Player<'a> {
             self.events.push((run.done, fate));
         }
         Some(())
-    }
-
-    fn write(&mut self, (buffer, id): &(Buffer, usize), value: u8) -> Option<()> {
-        let written =
-            self.accepted(buffer.write_bytes(0, [value; 4 * LEN]), self.reference.check_live(*id).err())?;
-        self.events.push((written, self.reference.write(*id, word(value))));
-        Some(())
-    }
-
-    fn download(&mut self, (buffer, id): (Buffer, usize)) -> Option<()> {
-        self.refused_if_ended(id, || buffer.to_vec::<i32>().wait().map(drop))?;
-        let (value, fate) = self.reference.read(id);
-        self.downloads.push((buffer.to_vec(), value, fate));
-        Some(())
-    }
-
-    /// Checks a download. One that must still wait is dropped instead.
-    fn collect(&mut self, index: usize) {
-        let (download, value, fate) = self.downloads.remove(index);
-        if self.check_event(download.done(), &fate).is_some() {
-            assert_eq!(download.wait(), Ok(vec![value; LEN]));
-        }
-    }
-
-    /// Gives `Some` if the event succeeded.
-    fn check_event(&self, event: &Event, fate: &Fate) -> Option<()> {
-        if self.gates.iter().any(|gate| fate.waits_for.contains(&gate.number)) {
-            let early =
-                event.query().filter(|result| !result.as_ref().is_err_and(|error| self.is_excused(error)));
-            assert_eq!(early, None, "it resolved before a promise that it depends on: {fate:?}");
-            return None;
-        }
-        match event.wait_timeout(PATIENCE).expect("it depends on no open promise, and never resolved") {
-            Ok(()) => assert!(fate.poisoned_by.is_empty(), "it succeeded, but is poisoned: {fate:?}"),
-            Err(error) => {
-                let is_expected = fate.poisoned_by.iter().any(|&number| error == Gate::error(number));
-                assert!(
-                    is_expected || self.is_excused(&error),
-                    "{error:?}, where the reference has {fate:?}"
-                );
-                return None;
-            }
-        }
-        Some(())
-    }
-
-    fn refused_if_ended(&self, id: usize, call: impl FnOnce() -> Result<()>) -> Option<()> {
-        self.reference.check_live(id).map_or_else(|reason| self.accepted(call(), [reason]), Some)
-    }
-
-    fn accepted<T>(&self, result: Result<T>, reasons: impl IntoIterator<Item = Refusal>) -> Option<T> {
-        let reasons: Vec<_> = reasons.into_iter().collect();
-        match &result {
-            Ok(_) => assert!(reasons.is_empty(), "the call was accepted, despite {reasons:?}"),
-            Err(error) => {
-                let is_expected = error.kind() == ErrorKind::InvalidArgument
-                    && reasons.iter().any(|reason| error.message().contains(reason));
-                assert!(
-                    is_expected || self.is_excused(error),
-                    "{error:?}, where the reference has {reasons:?}"
-                );
-            }
-        }
-        result.ok()
-    }
-
-    fn is_excused(&self, error: &Error) -> bool {
-        self.stage.may_fail && matches!(error.kind(), ErrorKind::ResourceExhausted | ErrorKind::DeviceFault)
-    }
-
-    fn space(&self, place: Place) -> MemorySpace {
-        self.stage.devices[place.device].memory_spaces().remove(place.space)
     }
 }
