@@ -18,7 +18,7 @@ use crate::rows::{Gpu, ROWS, Row, Runner};
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
-    /// Runs only the rows whose names contain this
+    /// Runs only the rows whose names contain this. Commas separate choices, and `NAME$` must end the name
     filter: Option<String>,
     /// Prints a JSON list instead of a table
     #[arg(long)]
@@ -42,7 +42,8 @@ fn main() -> ExitCode {
 /// Whether every row ran, gave right results and, if that is asked for, reached its figure.
 fn run(arguments: &Arguments) -> Result<bool> {
     let filter = arguments.filter.as_deref().unwrap_or_default();
-    let mut rows: Vec<_> = ROWS.iter().filter(|row| row.name.contains(filter)).collect();
+    let is_chosen = |row: &&Row| filter.split(',').any(|choice| format!("{}$", row.name).contains(choice));
+    let mut rows: Vec<_> = ROWS.iter().filter(is_chosen).collect();
     let names: Vec<_> = ROWS.iter().map(|row| row.name).collect();
     ensure!(!rows.is_empty(), "no row's name contains {filter:?}; the rows are {}", names.join(", "));
     if cfg!(debug_assertions) {

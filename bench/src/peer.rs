@@ -30,7 +30,11 @@ impl Peer {
     }
 
     pub fn round(&mut self) -> Result<Duration> {
-        writeln!(self.process.stdin.as_mut().context("the peer has no input")?)?;
+        self.round_of("")
+    }
+
+    pub fn round_of(&mut self, request: &str) -> Result<Duration> {
+        writeln!(self.process.stdin.as_mut().context("the peer has no input")?, "{request}")?;
         Ok(Duration::try_from_secs_f64(self.reply()?.parse()?)?)
     }
 

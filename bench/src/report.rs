@@ -22,6 +22,7 @@ impl Report {
         match self.row.must_reach {
             Target::Ratio(most) => self.ratio().map(|ratio| ratio <= most),
             Target::PerSecond(least) => Some(1e6 / self.measurement.ours >= least),
+            Target::Microseconds(most) => Some(self.measurement.ours <= most),
         }
     }
 
@@ -45,6 +46,7 @@ impl fmt::Display for Target {
         match self {
             Self::Ratio(most) => write!(f, "{most}"),
             Self::PerSecond(least) => write!(f, "{least} a second"),
+            Self::Microseconds(most) => write!(f, "{most} µs"),
         }
     }
 }
@@ -53,7 +55,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Row { name, unit, must_reach, .. }, Measurement { ours, baseline, note }) =
             (self.row, &self.measurement);
-        write!(f, "{name:<15} {ours:>10.2} µs per {unit:<10}")?;
+        write!(f, "{name:<18} {ours:>10.2} µs per {unit:<10}")?;
         if let Some((baseline, ratio)) = baseline.zip(self.ratio()) {
             write!(f, " baseline {baseline:>10.2}  ratio {ratio:>5.2}")?;
         }

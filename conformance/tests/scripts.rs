@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use greenroom::backend::RARE_PATHS;
 use greenroom::{Platform, Result};
 use greenroom_conformance::Target;
 use greenroom_conformance::script::{Conditions, Play, Step};
@@ -40,6 +41,14 @@ fn scripts_on_the_systems_threads_agree_with_the_reference() {
         let played = Play::drawn(seed, 3, 100).on(Target::of(Platform::Sim).start(seed).unwrap());
         assert_eq!(played.map(drop), Ok(()), "seed {seed}");
     }
+}
+
+#[test]
+fn the_swarm_reaches_every_rare_path() {
+    let mut swarm = Command::new(env!("CARGO_BIN_EXE_greenroom-conformance"));
+    let output = swarm.args(["swarm", "--backend=sim", "--seeds=100", "--marks"]).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && printed.lines().count() > RARE_PATHS.len(), "{printed}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What a steady loop of executions costs the host, counted in heap allocations.
+//! What a steady loop of executions costs the host, counted in heap allocations and backend calls.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -10,14 +10,31 @@ use greenroom_model::backend::*;
 use greenroom_model::host::{Host, OsHost};
 use greenroom_model::{Buffer, Client, ClientOptions, Executable, Program, Result};
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+/// What a thread has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Cost {
+    allocations: usize,
+    signals: usize,
+    polls: usize,
+    updates: usize,
+    /// Launches, and every other call that reaches the driver.
+    others: usize,
+}
+
+thread_local!(static COST: Cell<Cost> = const { Cell::new(Cost { allocations: 0, signals: 0, polls: 0, updates: 0, others: 0 }) });
+
+fn count(counter: fn(&mut Cost) -> &mut usize) {
+    let mut cost = COST.get();
+    *counter(&mut cost) += 1;
+    COST.set(cost);
+}
 
 struct Counting;
 
 // SAFETY: it passes every call on to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        count(|cost| &mut cost.allocations);
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }
@@ -61,6 +78,7 @@ impl Backend for OneDevice {
 macro_rules! succeed {
     ($($($word:ident)+ ($($argument:ty),*) -> $output:ty;)+) => {$(
         $($word)+(&self, $(_: $argument),*) -> $output {
+            count(|cost| &mut cost.others);
             Ok(Default::default())
         }
     )+};
@@ -74,19 +92,23 @@ unsafe impl BackendDevice for Instant {
 
     fn allocate(&self, heap: Heap, bytes: usize) -> Result<u64> {
         assert_eq!(heap, Heap::Device);
+        count(|cost| &mut cost.others);
         Ok(self.next_address.fetch_add(bytes as u64, Relaxed))
     }
 
     fn signal(&self, _: QueueId, value: u64) -> Result<()> {
+        count(|cost| &mut cost.signals);
         self.signalled.store(value, Relaxed);
         Ok(())
     }
 
     fn completed(&self, _: QueueId) -> Result<u64> {
+        count(|cost| &mut cost.polls);
         Ok(self.signalled.load(Relaxed))
     }
 
     fn update_graph(&self, _: GraphId, _: &[Node], _: &[u32]) -> Result<Update> {
+        count(|cost| &mut cost.updates);
         Ok(Update::Applied)
     }
 
@@ -114,11 +136,10 @@ unsafe impl BackendDevice for Instant {
     unsafe fn destroy_graph(&self, _: GraphId) {}
 }
 
-/// The allocations of 10,000 calls after a warm-up. The program takes `(x, scalar)` and gives one buffer.
-fn allocations_of(
-    in_place: bool,
-    call: impl Fn(&Executable, Buffer, i32) -> Result<Buffer>,
-) -> Result<usize> {
+const CALLS: usize = 9600;
+
+/// The cost of [`CALLS`] calls after a warm-up. The program takes `(x, scalar)` and gives one buffer.
+fn cost_of(in_place: bool, call: impl Fn(&Executable, Buffer, i32) -> Result<Buffer>) -> Result<Cost> {
     let mut description = DeviceDescription::default();
     description.memory_bytes = 1 << 30;
     let device = Instant { description, next_address: 256.into(), signalled: 0.into() };
@@ -135,26 +156,34 @@ fn allocations_of(
     let x = client.device(0)?.memory().uninitialized(&"i32[8]".parse()?)?;
     let run = |x, calls| (0..calls).try_fold(x, |x, value| call(&step, x, value));
     let x = run(x, 1000)?;
-    let before = ALLOCATIONS.get();
-    let _x = run(x, 10_000)?;
-    Ok(ALLOCATIONS.get() - before)
+    COST.take();
+    let _x = run(x, CALLS as i32)?;
+    Ok(COST.take())
 }
 
 #[test]
-fn a_chain_of_donations_allocates_nothing() {
-    assert_eq!(allocations_of(true, |step, x, value| step.execute((x.donate(), value)).map(|[y]| y)), Ok(0));
+fn a_chain_of_donations_costs_a_launch_and_an_eighth_of_a_signal() {
+    let cost = cost_of(true, |step, x, _| step.execute((x.donate(), 1)).map(|[y]| y));
+    assert_eq!(cost, Ok(Cost { signals: CALLS / 8, polls: CALLS / 24, others: CALLS, ..Cost::default() }));
 }
 
 #[test]
-fn a_chain_of_new_outputs_allocates_nothing() {
-    assert_eq!(allocations_of(false, |step, x, value| step.execute((&x, value)).map(|[y]| y)), Ok(0));
+fn a_chain_of_new_outputs_adds_one_update() {
+    let cost = cost_of(false, |step, x, value| step.execute((&x, value)).map(|[y]| y));
+    assert_eq!(
+        cost,
+        Ok(Cost { signals: CALLS / 8, polls: CALLS / 24, updates: CALLS, others: CALLS, allocations: 0 })
+    );
 }
 
 #[test]
-fn waiting_for_each_call_allocates_nothing() {
-    let call = |step: &Executable, x: Buffer, value| {
-        let [y] = step.execute((x.donate(), value))?;
+fn waiting_for_each_call_costs_one_signal_and_one_poll() {
+    let call = |step: &Executable, x: Buffer, _| {
+        let [y] = step.execute((x.donate(), 1))?;
         y.ready().wait().map(|()| y)
     };
-    assert_eq!(allocations_of(true, call), Ok(0));
+    assert_eq!(
+        cost_of(true, call),
+        Ok(Cost { signals: CALLS, polls: CALLS, others: CALLS, ..Cost::default() })
+    );
 }

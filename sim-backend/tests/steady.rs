@@ -1,10 +1,11 @@
 //! The simulator's own memory does not grow with history.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering};
 
-use greenroom_model::Program;
-use greenroom_sim::explore;
+use greenroom_model::{Client, ClientOptions, Program, Result};
+use greenroom_sim::{SimOptions, Simulator, explore};
 
 static HELD: AtomicIsize = AtomicIsize::new(0);
 
@@ -28,24 +29,44 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+const WARM_UP: usize = 500;
+
+/// Makes five calls in each round, and gives the bytes by which the heap grew after the warm-up.
+fn growth_over(client: &Client, rounds: usize) -> Result<isize> {
+    let mut p = Program::builder("duplicate");
+    let (x, y) = (p.input("u8[256]"), p.new_output("u8[256]"));
+    p.copy(x, y);
+    let (device, duplicate, mut warm) = (client.device(0)?, client.load(p.build()?)?, 0);
+    for round in 0..WARM_UP + rounds {
+        let (x, (promise, gate)) = (device.upload(&[round as u8; 256], [256])?, client.promise());
+        let run = duplicate.call(x.donate()).after(&gate).run()?;
+        promise.succeed();
+        assert_eq!(run.outputs[0].read_bytes(round % 256, 1).wait()?, [round as u8]);
+        if round == WARM_UP {
+            warm = HELD.load(Ordering::Relaxed);
+        }
+    }
+    Ok(HELD.load(Ordering::Relaxed) - warm)
+}
+
 #[test]
 fn a_steady_loop_holds_steady_memory() {
-    const WARM_UP: usize = 500;
     const ROUNDS: usize = 2000;
     explore(3, |client| {
-        let mut p = Program::builder("duplicate");
-        let (x, y) = (p.input("u8[4096]"), p.new_output("u8[4096]"));
-        p.copy(x, y);
-        let (device, duplicate, mut warm) = (client.device(0)?, client.load(p.build()?)?, 0);
-        for round in 0..WARM_UP + ROUNDS {
-            let [y] = duplicate.execute(&device.upload(&[round as u8; 4096], [4096])?)?;
-            assert_eq!(y.read_bytes(round, 1).wait()?, [round as u8]);
-            if round == WARM_UP {
-                warm = HELD.load(Ordering::Relaxed);
-            }
-        }
-        let growth = HELD.load(Ordering::Relaxed) - warm;
+        let growth = growth_over(client, ROUNDS)?;
         assert!(growth < 4 * ROUNDS as isize, "{growth} bytes more after {ROUNDS} rounds");
         Ok(())
     });
+}
+
+#[test]
+#[ignore = "the long form; it counts the whole process, so it runs alone"]
+fn ten_million_calls_hold_steady_memory() -> Result<()> {
+    let simulator = Simulator::new(SimOptions::default())?;
+    let client = Client::new(Arc::new(simulator.clone()), ClientOptions::default())?;
+    let growth = growth_over(&client, 2_000_000)?;
+    println!("the heap grew by {growth} bytes");
+    assert!(growth < 16 << 10);
+    client.shutdown()?;
+    simulator.finish()
 }

@@ -7,7 +7,7 @@ use greenroom::Param::{In, InOut, Out};
 use greenroom::{Buffer, Device, Grid, Kernel, Module, Program, Shape};
 
 use super::{Gpu, KERNELS, kernel};
-use crate::measure::{Measurement, compare, time_of, timed};
+use crate::measure::{Measurement, alone, compare, time_of, timed};
 
 pub const THREADS: usize = 32;
 const CALLS: usize = 10_000;
@@ -78,28 +78,43 @@ fn driver_round(
     check_count(&stream.clone_dtoh(&buffers[0])?, total).map(|()| time)
 }
 
-fn in_place(gpu: &Gpu, waits: bool) -> Result<Measurement> {
-    let (step, driver) = (gpu.client.load(increment_program()?)?, &gpu.driver);
-    let call = |x: Buffer| {
+/// Our side of the rows whose every call donates the last result.
+pub fn our_in_place(gpu: &Gpu, calls: usize, waits: bool) -> Result<impl Fn() -> Result<Duration>> {
+    let step = gpu.client.load(increment_program()?)?;
+    let call = move |x: Buffer| {
         let [y] = step.execute((x.donate(),))?;
         if waits {
             y.ready().wait()?;
         }
         Ok(y)
     };
-    let increment = driver.kernel(KERNELS, "increment")?;
-    let launches = |x| {
+    Ok(move || our_round(&gpu.device, calls, calls, &call))
+}
+
+fn in_place(gpu: &Gpu, waits: bool) -> Result<Measurement> {
+    let (driver, increment) = (&gpu.driver, gpu.driver.kernel(KERNELS, "increment")?);
+    // SAFETY: the buffer has an element for each thread.
+    let launch = |x| unsafe { driver.launch(&increment, THREADS as u32, [x]) };
+    let launches = |launch: &dyn Fn() -> Result<()>| {
         for _ in 0..CALLS {
-            // SAFETY: the buffer has an element for each thread.
-            unsafe { driver.launch(&increment, THREADS as u32, [x]) }?;
+            launch()?;
             if waits {
                 driver.synchronize()?;
             }
         }
         driver.synchronize()
     };
-    let baseline = || driver_round(gpu, CALLS, |[x, _]| time_of(|| launches(x)));
-    compare(CALLS, || our_round(&gpu.device, CALLS, CALLS, call), baseline)
+    let baseline = || driver_round(gpu, CALLS, |[x, _]| time_of(|| launches(&|| launch(x))));
+    // What is left of our time above this is the runtime's own.
+    let floor = || {
+        driver_round(gpu, CALLS, |[x, _]| {
+            let graph = driver.capture(|| launch(x))?;
+            // SAFETY: the kernel and the buffer outlive the round.
+            time_of(|| launches(&|| unsafe { graph.launch(driver) }))
+        })
+    };
+    let measurement = compare(CALLS, our_in_place(gpu, CALLS, waits)?, baseline)?;
+    Ok(measurement.noting(format!("with a bare graph launch, {:.2} µs", alone(CALLS, floor)?.ours)))
 }
 
 pub fn execute(gpu: &Gpu) -> Result<Measurement> {
@@ -111,7 +126,12 @@ pub fn execute_wait(gpu: &Gpu) -> Result<Measurement> {
 }
 
 /// Our side of the rows whose every call reads the last result and gives a new one.
-fn our_chain(gpu: &Gpu, chain: Program, steps: usize, calls: usize) -> Result<impl Fn() -> Result<Duration>> {
+pub fn our_chain(
+    gpu: &Gpu,
+    chain: Program,
+    steps: usize,
+    calls: usize,
+) -> Result<impl Fn() -> Result<Duration>> {
     let chain = gpu.client.load(chain)?;
     let call = move |x: Buffer| {
         let [y] = chain.execute((&x,))?;

@@ -1,9 +1,11 @@
 //! The rows, and the figures that they must reach.
 
 mod cpu;
+mod endurance;
 mod launches;
 mod loading;
 mod loops;
+mod peers;
 mod transfers;
 
 use std::fmt;
@@ -14,7 +16,8 @@ use greenroom::{Client, ClientOptions, Device, Kernel, Module, Param};
 use greenroom_cuda::{CudaBackend, CudaOptions};
 
 use self::Runner::{Cpu, Gpu as OnGpu};
-use self::Target::{PerSecond, Ratio};
+use self::Target::{Microseconds, PerSecond, Ratio};
+use self::peers::Library::{Jax, Torch};
 use crate::driver::Driver;
 use crate::measure::Measurement;
 
@@ -33,6 +36,8 @@ pub enum Target {
     Ratio(f64),
     /// At least this many units a second.
     PerSecond(f64),
+    /// At most this long for each unit.
+    Microseconds(f64),
 }
 
 pub enum Runner {
@@ -56,6 +61,18 @@ pub const ROWS: &[Row] = &[
     row("download", "256 MiB", Ratio(0.5), OnGpu(transfers::download)),
     row("download_fresh", "256 MiB", Ratio(0.5), OnGpu(transfers::download_fresh)),
     row("pinned", "256 MiB", Ratio(1.05), OnGpu(transfers::pinned)),
+    row("threads_8", "call", Ratio(1.42), OnGpu(endurance::threads_8)),
+    row("million", "call", Ratio(1.2), OnGpu(endurance::million)),
+    row("idle", "second", Microseconds(10_000.0), OnGpu(endurance::idle)),
+    row("execute_cudarc", "call", Ratio(1.0), OnGpu(peers::execute_cudarc)),
+    row("execute_jax", "call", Ratio(1.0), OnGpu(|gpu| peers::execute(gpu, Jax))),
+    row("execute_wait_jax", "call", Ratio(1.0), OnGpu(|gpu| peers::execute_wait(gpu, Jax))),
+    row("graph_100_jax", "call", Ratio(1.0), OnGpu(|gpu| peers::graph_100(gpu, Jax))),
+    row("upload_jax", "256 MiB", Ratio(1.0), OnGpu(|gpu| peers::upload(gpu, Jax))),
+    row("execute_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::execute(gpu, Torch))),
+    row("execute_wait_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::execute_wait(gpu, Torch))),
+    row("graph_100_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::graph_100(gpu, Torch))),
+    row("upload_torch", "256 MiB", Ratio(1.0), OnGpu(|gpu| peers::upload(gpu, Torch))),
     row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
     row("load_100k", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::chain, 100_000))),
     row("load_in_place", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::in_place, 100_000))),
@@ -71,13 +88,14 @@ pub struct Gpu {
     client: Client,
     device: Device,
     driver: Driver,
+    peers: peers::Peers,
 }
 
 impl Gpu {
     pub fn open() -> Result<Self> {
         let client =
             Client::new(Arc::new(CudaBackend::new(CudaOptions::default())?), ClientOptions::default())?;
-        Ok(Self { device: client.device(0)?, client, driver: Driver::open()? })
+        Ok(Self { device: client.device(0)?, client, driver: Driver::open()?, peers: Default::default() })
     }
 }
 

@@ -10,7 +10,7 @@ use super::Gpu;
 use crate::measure::{Measurement, Round, compare, timed};
 
 const BYTES: usize = 256 << 20;
-const COUNT: usize = BYTES / size_of::<u32>();
+pub const COUNT: usize = BYTES / size_of::<u32>();
 const MOST_STAGING_BYTES: usize = 256 << 20;
 
 /// A side whose `transfer` gives its time and whether the data arrived. Every page of the data
@@ -50,9 +50,9 @@ fn driver_buffer(gpu: &Gpu) -> Result<(CudaSlice<u32>, u64)> {
     gpu.driver.synchronize().map(|()| (buffer, address))
 }
 
-pub fn upload(gpu: &Gpu) -> Result<Measurement> {
+pub fn our_upload(gpu: &Gpu) -> impl Round {
     let mut back = vec![0; COUNT];
-    let ours = side(|data| {
+    side(move |data| {
         let (time, buffer) = timed(|| {
             let buffer = gpu.device.upload(data, [COUNT])?;
             buffer.ready().wait()?;
@@ -60,7 +60,11 @@ pub fn upload(gpu: &Gpu) -> Result<Measurement> {
         })?;
         buffer.read_into(&mut back)?;
         Ok((time, back == data))
-    });
+    })
+}
+
+pub fn upload(gpu: &Gpu) -> Result<Measurement> {
+    let ours = our_upload(gpu);
     let (buffer, address) = driver_buffer(gpu)?;
     let mut back = vec![0; COUNT];
     let baseline = side(|data| {

@@ -226,3 +226,60 @@ fn the_last_handles_against_each_other() {
         },
     );
 }
+
+/// A handle may outlive a shutdown. That is reported, and nothing else goes wrong.
+#[track_caller]
+fn shut_down_beside_other_handles(client: &Client) {
+    if let Err(error) = client.clone().shutdown() {
+        assert!(error.message().contains("outlived"), "{error:?}");
+    }
+}
+
+#[test]
+fn shutdown_against_a_donor_and_a_reader() {
+    check(
+        Progress::Inline,
+        |_| {},
+        |client| {
+            let (exchange, x) = (exchange(client), one(client, 1));
+            let download = x.to_vec::<i32>();
+            let donor = donor(&exchange, &x, 2);
+            drop((exchange, x));
+            shut_down_beside_other_handles(client);
+            assert_eq!(download.wait(), Ok(vec![1]));
+            assert_exchanged(donor.join().unwrap(), 2, 1);
+        },
+    );
+}
+
+#[test]
+fn shutdown_against_a_promise_and_a_drop() {
+    check(
+        Progress::Inline,
+        |_| {},
+        |client| {
+            let (exchange, x, (promise, gate)) = (exchange(client), one(client, 1), client.promise());
+            let run = exchange.call((x.donate(), 2)).after(&gate).run().unwrap();
+            let releaser = spawn(move || {
+                promise.succeed();
+                drop((run.outputs, exchange));
+            });
+            shut_down_beside_other_handles(client);
+            releaser.join().unwrap();
+            assert_eq!((run.done.wait(), client.clone().shutdown()), (Ok(()), Ok(())));
+        },
+    );
+}
+
+#[test]
+fn shutdown_against_the_poller_and_a_callback() {
+    check(
+        THREADS,
+        |_| {},
+        |client| {
+            let x = client.device(0).unwrap().upload(&[1], [1]).unwrap();
+            x.ready().on_ready(move |_| drop(x));
+            assert_eq!(client.clone().shutdown(), Ok(()), "the callback had not yet dropped its buffer");
+        },
+    );
+}
