@@ -18,6 +18,8 @@ mod op;
 mod queue;
 mod report;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::task::Waker;
