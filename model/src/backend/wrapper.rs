@@ -50,7 +50,6 @@ macro_rules! forward {
             fn export_queue(queue: QueueId) -> Result<$crate::backend::ForeignStream>;
             fn request_timestamp(queue: QueueId) -> Result<$crate::backend::TimestampId>;
             fn take_timestamp(timestamp: $crate::backend::TimestampId) -> Result<Option<std::time::Duration>>;
-            fn note_new_buffer(queue: Option<QueueId>, region: $crate::backend::Region, origin: Origin<'_>);
             fn note_name(address: u64, name: &str);
             fn note_host_access(operand: $crate::backend::Operand, origin: Origin<'_>);
         }

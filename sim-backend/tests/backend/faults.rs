@@ -106,6 +106,7 @@ fn a_lost_device_refuses_work_and_can_be_cleared() {
         assert_eq!(error.kind(), ErrorKind::Unavailable);
         faults.clear();
         assert_eq!(rig.device.completed(rig.b), Err(error));
+        rig.device.note_new_buffer(Some(rig.b), x, origin());
         [x, y].into_iter().for_each(|buffer| rig.free(buffer));
         [rig.a, rig.b].into_iter().for_each(|queue| rig.device.destroy_queue(queue));
         rig.simulator.finish().unwrap();

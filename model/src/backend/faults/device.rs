@@ -9,7 +9,7 @@ use super::{Call, Fault};
 use crate::backend::wrapper::forward;
 use crate::backend::{
     Action, BackendDevice, Command, ForeignStream, GraphId, Heap, Image, KernelId, Launch, ModuleId, Node,
-    Origin, QueueId, Update,
+    Origin, QueueId, Region, Update,
 };
 use crate::host::Host;
 use crate::sync::{Mutex, MutexGuard};
@@ -241,6 +241,13 @@ unsafe impl BackendDevice for FaultyDevice {
         rules.count(self.index, Call::DestroyGraph);
         let tally = rules.tally(self.index);
         tally.graphs = tally.graphs.saturating_sub(1);
+    }
+
+    /// To a checking backend this is work in the queue, which nobody could wait for after a loss.
+    fn note_new_buffer(&self, queue: Option<QueueId>, region: Region, origin: Origin<'_>) {
+        if let Ok(_adding) = queue.map(|_| self.adding()).transpose() {
+            self.inner.note_new_buffer(queue, region, origin);
+        }
     }
 
     unsafe fn wait_for_stream(&self, queue: QueueId, stream: ForeignStream) -> Result<()> {

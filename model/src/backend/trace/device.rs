@@ -89,6 +89,9 @@ impl Drop for TracedDevice {
 unsafe impl BackendDevice for TracedDevice {
     forward!();
     forward! {
+        fn note_new_buffer(queue: Option<QueueId>, region: crate::backend::Region, origin: Origin<'_>);
+    }
+    forward! {
         fn allocate(heap: Heap, bytes: usize) -> Result<u64>;
         fn load_module(image: Image<'_>) -> Result<ModuleId>;
         fn completed(queue: QueueId) -> Result<u64>;
