@@ -88,7 +88,7 @@ pub fn launch(
 
     let (threads, order) = (volume(launch.block), BlockOrder::new(volume(launch.grid), launch.seed));
     let checks_races = launch.checks.races && (threads > 1 || order.count > 1);
-    races.start(program.sites.len(), threads, order.count);
+    races.start(program.sites.len(), order.count);
     let mut grid = Grid {
         program,
         launch,

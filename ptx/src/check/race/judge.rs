@@ -1,7 +1,8 @@
 //! Decides whether one warp's access races with those that memory remembers, and records it.
 
 use super::order::BlockOrder;
-use super::shadow::{BENIGN, FLAGS, Layout, PAGE_BYTES, Page, STRONG, Shadow, Stamp, WRITES};
+use super::shadow::{PAGE_BYTES, Page, Shadow};
+use super::stamp::{BENIGN, FLAGS, Layout, STRONG, Stamp, WRITES, thread_of};
 use crate::footprint::Footprint;
 use crate::lanes::{LANES, Mask, each, first, has, widely};
 use crate::program::{Program, Scope};
@@ -40,6 +41,10 @@ impl Horizon {
     }
 }
 
+fn lane_of(stamp: Stamp) -> usize {
+    thread_of(stamp) % LANES
+}
+
 impl Judge<'_> {
     #[inline(always)]
     fn horizon(&self) -> Horizon {
@@ -72,23 +77,18 @@ impl Judge<'_> {
         if page.shift != shift || page.has_strong || run.end << shift > PAGE_BYTES as usize {
             return false;
         }
-        let step = 1 << self.layout.thread;
-        let lead_stamp = self.stamp + lead as u64 * step;
+        let lead_stamp = self.stamp + lead as u64;
         let is_write = self.stamp & WRITES != 0;
-        let mut is_clear = true;
+        let (mut is_clear, mut buffer) = (true, None);
         for plane in &[&page.write, &page.others[0], &page.others[1]][..2 + usize::from(is_write)] {
             let mut new = lead_stamp;
-            for &old in plane.run(run.clone()) {
+            for &old in plane.run(run.clone(), &mut buffer) {
                 is_clear &= horizon.covers(old, new) & (old & BENIGN == 0);
-                new += step;
+                new += 1;
             }
         }
         if is_clear {
-            let (plane, mut new) = (if is_write { &mut page.write } else { &mut page.others[0] }, lead_stamp);
-            for stamp in &mut plane.stamps_mut(shift)[run] {
-                *stamp = new;
-                new += step;
-            }
+            if is_write { &mut page.write } else { &mut page.others[0] }.set_run(shift, run, lead_stamp);
         }
         is_clear
     }
@@ -99,7 +99,7 @@ impl Judge<'_> {
         let is_plain_write = self.stamp & (WRITES | STRONG) == WRITES;
         for lane in each(footprint.lanes) {
             let (address, new) =
-                (footprint.address_of(lane), self.stamp + ((lane as u64) << self.layout.thread));
+                (footprint.address_of(lane), self.stamp + lane as u64);
             let page = shadow.page(address, shift);
             let first = (address % PAGE_BYTES) as usize >> page.shift;
             for granule in first..first + (1 << (shift - page.shift)) {
@@ -120,27 +120,23 @@ impl Judge<'_> {
         let layout = self.layout;
         horizon.covers(old, new)
             || self.order.sees(
-                layout.thread_of(new),
+                thread_of(new),
                 layout.block_of(old),
-                layout.thread_of(old),
+                thread_of(old),
                 layout.time_of(old),
             )
-    }
-
-    fn lane_of(&self, stamp: Stamp) -> usize {
-        self.layout.thread_of(stamp) % LANES
     }
 
     #[inline(always)]
     fn write(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
         let old = page.write.get(granule);
         let is_concurrent = !self.is_ordered(horizon, old, new);
-        if (is_concurrent || old & BENIGN != 0) && has(self.silent, self.lane_of(new)) {
+        if (is_concurrent || old & BENIGN != 0) && has(self.silent, lane_of(new)) {
             // Many threads store one value. Whoever changes it must come after them all.
             if is_concurrent {
                 self.keep(horizon, page, granule, old & !FLAGS);
             }
-            page.write.stamps_mut(page.shift)[granule] = new | BENIGN;
+            page.write.set(page.shift, granule, new | BENIGN);
             return Ok(());
         }
         if is_concurrent {
@@ -150,9 +146,9 @@ impl Judge<'_> {
             if !self.is_ordered(horizon, plane.get(granule), new) {
                 return Err(plane.get(granule));
             }
-            plane.clear(granule);
+            plane.clear(page.shift, granule);
         }
-        page.write.stamps_mut(page.shift)[granule] = new;
+        page.write.set(page.shift, granule, new);
         Ok(())
     }
 
@@ -162,7 +158,7 @@ impl Judge<'_> {
         let old = page.write.get(granule);
         if !self.is_ordered(horizon, old, new) {
             let stored_it_too =
-                old & BENIGN != 0 && has(self.stored[self.layout.site_of(old)], self.lane_of(new));
+                old & BENIGN != 0 && has(self.stored[self.layout.site_of(old)], lane_of(new));
             if !stored_it_too || new & WRITES != 0 {
                 return Err(old);
             }
@@ -179,7 +175,7 @@ impl Judge<'_> {
                 }
                 // Strong writes to one place are in one order, and this thread has seen their result.
                 if self.observes && old & FLAGS == FLAGS {
-                    plane.clear(granule);
+                    plane.clear(page.shift, granule);
                 }
             }
         }
@@ -196,7 +192,7 @@ impl Judge<'_> {
         if self.is_shared {
             // Volatile data with no fence and no flag counts on threads moving in lockstep.
             return (old | new) & BENIGN != 0
-                || old & new & WRITES != 0 && has(self.silent, self.lane_of(new));
+                || old & new & WRITES != 0 && has(self.silent, lane_of(new));
         }
         let is_device_wide = |stamp| {
             let inst = &self.program.code[self.program.sites[self.layout.site_of(stamp)] as usize];
@@ -209,7 +205,8 @@ impl Judge<'_> {
     /// of another kind, or else from farther away.
     #[inline(always)]
     fn keep(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) {
-        let latest = std::mem::replace(&mut page.others[0].stamps_mut(page.shift)[granule], new);
+        let latest = page.others[0].get(granule);
+        page.others[0].set(page.shift, granule, new);
         let worth = |old: Stamp| {
             let kind = (old ^ new) & (WRITES | STRONG);
             let is_own = (old ^ new) & horizon.identity == 0;
@@ -221,7 +218,7 @@ impl Judge<'_> {
             }
         };
         if worth(latest) > 0 && worth(latest) > worth(page.others[1].get(granule)) {
-            page.others[1].stamps_mut(page.shift)[granule] = latest;
+            page.others[1].set(page.shift, granule, latest);
         }
     }
 }

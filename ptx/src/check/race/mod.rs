@@ -1,9 +1,11 @@
 //! Finds data races by happens-before, whichever order the threads ran in.
 
 mod clock;
+mod compact;
 mod judge;
 mod order;
 mod shadow;
+mod stamp;
 
 pub use order::{BlockOrder, Knowledge};
 
@@ -13,7 +15,8 @@ use crate::program::{Access, Order, Pc, Program, Scope};
 use clock::Clock;
 use judge::{Conflict, Judge};
 use rustc_hash::FxHashMap;
-use shadow::{BENIGN, Layout, STRONG, Shadow, Stamp, WRITES};
+use shadow::Shadow;
+use stamp::{BENIGN, Layout, STRONG, Stamp, WRITES, thread_of};
 
 /// Reads of shared memory that may wait to be recorded.
 const DEFERRED_READS: usize = 4096;
@@ -80,8 +83,8 @@ pub struct Race {
 }
 
 impl DeviceRaces {
-    pub fn start(&mut self, sites: usize, threads: u64, blocks: u64) {
-        self.layout = Layout::new(sites, threads, blocks);
+    pub fn start(&mut self, sites: usize, blocks: u64) {
+        self.layout = Layout::new(sites, blocks);
     }
 
     pub fn finish(&mut self) {
@@ -139,7 +142,7 @@ impl BlockRaces {
         }
         self.touch_now(device, touch, stamp).map_err(|Conflict(lane, address, old)| {
             let other =
-                (layout.block_of(old), layout.thread_of(old), touch.program.sites[layout.site_of(old)]);
+                (layout.block_of(old), thread_of(old), touch.program.sites[layout.site_of(old)]);
             Problem::Race(Race { lane, address, other })
         })
     }

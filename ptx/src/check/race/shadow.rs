@@ -1,107 +1,74 @@
 //! The accesses that each piece of memory remembers.
 
+use super::compact::Compact;
+use super::stamp::Stamp;
+use crate::lanes::LANES;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 pub const PAGE_BYTES: u64 = 1024;
 /// Pages whose storage is kept from one launch to the next.
 const KEPT_PAGES: usize = 2048;
 
-/// An access in 64 bits. From the top: block, time, thread, site and flags. 0 is no access.
-pub type Stamp = u64;
-
-/// The access is a write.
-pub const WRITES: Stamp = 1;
-/// It is volatile or atomic.
-pub const STRONG: Stamp = 2;
-/// A strong access is meant to synchronise; a plain write stored what a concurrent one did.
-pub const BENIGN: Stamp = 4;
-pub const FLAGS: Stamp = WRITES | STRONG | BENIGN;
-
-/// Where the fields of a [`Stamp`] start. A launch gives each the bits that it needs, and the
-/// rest to the time.
-#[derive(Clone, Copy, Default)]
-pub struct Layout {
-    pub thread: u32,
-    pub time: u32,
-    pub block: u32,
-}
-
-impl Layout {
-    const SITE: u32 = FLAGS.count_ones();
-    const MOST_BLOCK_BITS: u32 = 26;
-
-    pub fn new(sites: usize, threads: u64, blocks: u64) -> Self {
-        let bits = |greatest: u64| u64::BITS - greatest.leading_zeros();
-        let thread = Self::SITE + bits(sites as u64);
-        let time = thread + bits(threads.max(32) - 1);
-        Self { thread, time, block: u64::BITS - bits(blocks).min(Self::MOST_BLOCK_BITS) }
-    }
-
-    /// Whether a stamp has room for these, and for a floor just above the time.
-    pub fn holds(self, block: u64, time: u64) -> bool {
-        block >> (u64::BITS - self.block) == 0 && (time + 1) >> (self.block - self.time) == 0
-    }
-
-    pub fn stamp(self, block: u64, time: u64, thread: usize, site: u32) -> Stamp {
-        block << self.block
-            | time << self.time
-            | (thread as u64) << self.thread
-            | u64::from(site) << Self::SITE
-    }
-
-    pub fn site_of(self, stamp: Stamp) -> usize {
-        field(stamp, Self::SITE, self.thread) as usize
-    }
-
-    pub fn thread_of(self, stamp: Stamp) -> usize {
-        field(stamp, self.thread, self.time) as usize
-    }
-
-    pub fn time_of(self, stamp: Stamp) -> u64 {
-        field(stamp, self.time, self.block)
-    }
-
-    pub fn block_of(self, stamp: Stamp) -> u64 {
-        stamp >> self.block
-    }
-
-    /// The bits that say which thread it was.
-    pub fn identity(self) -> Stamp {
-        !0 << self.block | !0 << self.thread & !(!0 << self.time)
-    }
-}
-
-fn field(stamp: Stamp, from: u32, to: u32) -> u64 {
-    (stamp & !(!0 << to)) >> from
-}
+/// Granules of at least `1 << WIDE_SHIFT` bytes can afford whole stamps.
+const WIDE_SHIFT: u32 = 2;
 
 /// One stamp for each granule of a page, or none until the first is set.
 #[derive(Default)]
-pub struct Plane(Vec<Stamp>);
+pub struct Plane {
+    wide: Vec<Stamp>,
+    narrow: Option<Box<Compact>>,
+}
 
 impl Plane {
     #[inline(always)]
     pub fn get(&self, granule: usize) -> Stamp {
-        self.0.get(granule).copied().unwrap_or(0)
-    }
-
-    #[inline(always)]
-    pub fn clear(&mut self, granule: usize) {
-        self.0.get_mut(granule).into_iter().for_each(|stamp| *stamp = 0);
-    }
-
-    /// The stamps of some granules, or none if the plane is unused.
-    #[inline(always)]
-    pub fn run(&self, granules: std::ops::Range<usize>) -> &[Stamp] {
-        self.0.get(granules).unwrap_or_default()
-    }
-
-    #[inline(always)]
-    pub fn stamps_mut(&mut self, shift: u32) -> &mut [Stamp] {
-        if self.0.is_empty() {
-            self.0.resize(PAGE_BYTES as usize >> shift, 0);
+        match self.wide.get(granule) {
+            Some(&stamp) => stamp,
+            None => self.narrow.as_ref().map_or(0, |narrow| narrow.get(granule)),
         }
-        &mut self.0
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self, shift: u32, granule: usize) {
+        if self.get(granule) != 0 {
+            self.set(shift, granule, 0);
+        }
+    }
+
+    /// The stamps of up to a warp's granules, or none if the plane is unused.
+    #[inline(always)]
+    pub fn run<'a>(&'a self, granules: Range<usize>, buffer: &'a mut Option<[Stamp; LANES]>) -> &'a [Stamp] {
+        let Some(narrow) = &self.narrow else { return self.wide.get(granules).unwrap_or_default() };
+        let stamps = &mut buffer.get_or_insert([0; LANES])[..granules.len()];
+        for (stamp, granule) in stamps.iter_mut().zip(granules) {
+            *stamp = narrow.get(granule);
+        }
+        stamps
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, shift: u32, granule: usize, stamp: Stamp) {
+        match self.wide.get_mut(granule) {
+            Some(old) => *old = stamp,
+            None => self.set_run(shift, granule..granule + 1, stamp),
+        }
+    }
+
+    /// Gives `granules` the stamps of consecutive lanes, from `first`.
+    #[inline(always)]
+    pub fn set_run(&mut self, shift: u32, granules: Range<usize>, mut first: Stamp) {
+        let len = PAGE_BYTES as usize >> shift;
+        if shift < WIDE_SHIFT {
+            return self.narrow.get_or_insert_with(|| Box::new(Compact::new(len))).set(granules, first);
+        }
+        if self.wide.is_empty() {
+            self.wide.resize(len, 0);
+        }
+        for stamp in &mut self.wide[granules] {
+            *stamp = first;
+            first += 1;
+        }
     }
 }
 
@@ -117,17 +84,18 @@ pub struct Page {
 }
 
 impl Page {
-    fn planes(&mut self) -> impl Iterator<Item = &mut Vec<Stamp>> {
-        self.others.iter_mut().chain([&mut self.write]).map(|plane| &mut plane.0)
+    fn planes(&mut self) -> impl Iterator<Item = &mut Plane> {
+        self.others.iter_mut().chain([&mut self.write])
     }
 
     #[cold]
     fn split(&mut self, shift: u32) {
-        let parts = 1 << (self.shift - shift);
+        let coarser = std::mem::replace(&mut self.shift, shift) - shift;
         for plane in self.planes() {
-            *plane = plane.iter().flat_map(|&stamp| std::iter::repeat_n(stamp, parts)).collect();
+            let old = std::mem::take(plane);
+            let stamps = (0..PAGE_BYTES as usize >> shift).map(|granule| old.get(granule >> coarser));
+            stamps.enumerate().filter(|it| it.1 != 0).for_each(|(at, stamp)| plane.set(shift, at, stamp));
         }
-        self.shift = shift;
     }
 }
 
@@ -170,7 +138,10 @@ impl Shadow {
         *self.index.entry(number).or_insert_with(|| {
             self.pages.resize_with(self.pages.len().max(next + 1), Page::default);
             let page = &mut self.pages[next];
-            page.planes().for_each(Vec::clear);
+            for plane in page.planes() {
+                plane.wide.clear();
+                plane.narrow = None;
+            }
             (page.shift, page.has_strong) = (shift, false);
             next
         })

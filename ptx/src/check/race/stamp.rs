@@ -1,0 +1,69 @@
+//! An access, in 64 bits.
+
+use crate::limits;
+
+/// From the top: block, time, site, flags and thread. 0 is no access.
+pub type Stamp = u64;
+
+/// The bits that hold the thread. They are the lowest, so the lanes of a warp count up from its stamp.
+pub const THREAD: Stamp = limits::BLOCK_THREADS - 1;
+/// The access is a write.
+pub const WRITES: Stamp = THREAD + 1;
+/// It is volatile or atomic.
+pub const STRONG: Stamp = WRITES << 1;
+/// A strong access is meant to synchronise; a plain write stored what a concurrent one did.
+pub const BENIGN: Stamp = WRITES << 2;
+pub const FLAGS: Stamp = WRITES | STRONG | BENIGN;
+
+/// Where the time and the block start. A launch gives the site and the block the bits that they
+/// need, and the rest to the time.
+#[derive(Clone, Copy, Default)]
+pub struct Layout {
+    time: u32,
+    block: u32,
+}
+
+impl Layout {
+    const SITE: u32 = (THREAD | FLAGS).count_ones();
+    const MOST_BLOCK_BITS: u32 = 26;
+
+    pub fn new(sites: usize, blocks: u64) -> Self {
+        let bits = |greatest: u64| u64::BITS - greatest.leading_zeros();
+        let block = u64::BITS - bits(blocks).min(Self::MOST_BLOCK_BITS);
+        Self { time: Self::SITE + bits(sites as u64), block }
+    }
+
+    /// Whether a stamp has room for these, and for a floor just above the time.
+    pub fn holds(self, block: u64, time: u64) -> bool {
+        block >> (u64::BITS - self.block) == 0 && (time + 1) >> (self.block - self.time) == 0
+    }
+
+    pub fn stamp(self, block: u64, time: u64, thread: usize, site: u32) -> Stamp {
+        block << self.block | time << self.time | u64::from(site) << Self::SITE | thread as u64
+    }
+
+    pub fn site_of(self, stamp: Stamp) -> usize {
+        field(stamp, Self::SITE, self.time) as usize
+    }
+
+    pub fn time_of(self, stamp: Stamp) -> u64 {
+        field(stamp, self.time, self.block)
+    }
+
+    pub fn block_of(self, stamp: Stamp) -> u64 {
+        stamp >> self.block
+    }
+
+    /// The bits that say which thread it was.
+    pub fn identity(self) -> Stamp {
+        !0 << self.block | THREAD
+    }
+}
+
+pub fn thread_of(stamp: Stamp) -> usize {
+    (stamp & THREAD) as usize
+}
+
+fn field(stamp: Stamp, from: u32, to: u32) -> u64 {
+    (stamp & !(!0 << to)) >> from
+}
