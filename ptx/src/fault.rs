@@ -1,6 +1,6 @@
 //! Findings, as data.
 
-use std::fmt;
+use std::{fmt, panic::Location, sync::Arc};
 
 /// Why a launch stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,9 @@ pub struct Fault {
     pub other: Option<Site>,
     /// In a race with an [unfinished](crate::Launch::unfinished) kernel, the number of its window.
     pub unfinished: Option<usize>,
+    /// If a kernel had copied the uninitialised bytes to where they were loaded: the copy that
+    /// first read them.
+    pub origin: Option<Arc<Fault>>,
     /// What the kernel had printed by then.
     pub output: String,
 }
@@ -71,15 +74,15 @@ pub struct Site {
     pub instruction: String,
     /// Its line in the PTX, from 1.
     pub ptx_line: u32,
-    /// Its source line, then each call that it was inlined into. Empty without line information.
+    /// Its source line, then those of the calls that it is in. Empty without line information.
     pub source: Vec<SourceLine>,
 }
 
-/// A position in the source that the PTX was compiled from.
+/// A position in a source file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceLine {
-    /// The file, as the PTX names it.
+    /// The file, as the compiler named it.
     pub file: String,
     /// The line, from 1.
     pub line: u32,
@@ -123,6 +126,17 @@ impl Site {
     pub fn user_line(&self) -> Option<&SourceLine> {
         self.source.iter().find(|line| !line.is_in_toolkit()).or(self.source.last())
     }
+
+    /// The calls that led to [`Site::user_line`], from the innermost, but for those in such headers.
+    pub fn user_callers(&self) -> impl Iterator<Item = &SourceLine> {
+        self.source.iter().filter(|line| !line.is_in_toolkit()).skip(1)
+    }
+}
+
+impl From<&Location<'_>> for SourceLine {
+    fn from(location: &Location<'_>) -> Self {
+        Self { file: location.file().to_owned(), line: location.line(), column: location.column() }
+    }
 }
 
 impl SourceLine {
@@ -130,7 +144,7 @@ impl SourceLine {
     fn is_in_toolkit(&self) -> bool {
         const PREFIXES: [&str; 7] =
             ["sm_", "cuda_", "device_", "__clang_", "math_functions", "mma.h", "cooperative_groups"];
-        const FOLDERS: [&str; 7] = [
+        const FOLDERS: [&str; 8] = [
             "include/crt",
             "include/cuda",
             "include/cccl",
@@ -138,6 +152,7 @@ impl SourceLine {
             "cooperative_groups",
             "triton/language",
             "rustlib",
+            "library/core",
         ];
         let path = self.file.replace('\\', "/");
         let name = path.rsplit('/').next().unwrap_or_default();
@@ -170,7 +185,8 @@ impl fmt::Display for FaultKind {
 
 impl fmt::Display for SourceLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
+        write!(f, "{}:{}", self.file, self.line)?;
+        if self.column == 0 { Ok(()) } else { write!(f, ":{}", self.column) }
     }
 }
 
@@ -179,9 +195,8 @@ impl fmt::Display for Site {
         let ([x, y, z], [bx, by, bz]) = (self.thread, self.block);
         write!(f, "thread ({x},{y},{z}) of block ({bx},{by},{bz})")?;
         let user = self.user_line();
-        for (i, line) in self.source.iter().skip_while(|&line| Some(line) != user).enumerate() {
-            write!(f, "{} {line}", if i == 0 { " at" } else { ", inlined at" })?;
-        }
+        user.iter().try_for_each(|line| write!(f, " at {line}"))?;
+        self.user_callers().try_for_each(|line| write!(f, ", called from {line}"))?;
         write!(f, " (`{}`", self.instruction)?;
         if let Some(innermost) = self.source.first().filter(|&line| Some(line) != user) {
             write!(f, " in {innermost}")?;
@@ -215,6 +230,9 @@ impl fmt::Display for Fault {
         if let Some(other) = &self.other {
             let role = if self.kind == FaultKind::Uninitialised { "  loaded" } else { "   other" };
             write!(f, "\n{role}: {other}")?;
+        }
+        if let Some(Fault { kernel, place: Some(place), other: Some(load), .. }) = self.origin.as_deref() {
+            write!(f, "\n  origin: {place} in kernel `{kernel}`, loaded by {load}")?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The bytes that a warp's lanes touch, and moving them to and from rows.
 
-use crate::lanes::{LANES, Mask, Row, each, first, lanes_where};
+use crate::lanes::{ALL, LANES, Mask, Reg, Row, each, first, lanes_where};
+use bytemuck::{cast_slice, cast_slice_mut};
 use std::ops::Range;
 
 /// Lanes move this many at a time where they allow it, as those along a tile's row do.
@@ -14,6 +15,8 @@ pub struct Footprint<'a> {
     pub offsets: &'a Row,
     pub lanes: Mask,
     pub width: u32,
+    /// Whether it is a whole warp's, and dense: the usual case.
+    is_whole_run: bool,
 }
 
 /// `0, step, 2 × step...`, for a step of 0 or of a power of two up to 32.
@@ -52,7 +55,27 @@ fn run<const N: usize>(bytes: &[u8], at: usize) -> [u32; CHUNK] {
     values
 }
 
-impl Footprint<'_> {
+impl<'a> Footprint<'a> {
+    #[inline(always)]
+    pub fn new(address: u64, start: usize, offsets: &'a Row, lanes: Mask, width: u32) -> Self {
+        let footprint = Self { address, start, offsets, lanes, width, is_whole_run: false };
+        let spans_a_run = offsets[LANES - 1].checked_sub(offsets[0]) == Some((LANES as u32 - 1) * width);
+        Self { is_whole_run: lanes == ALL && spans_a_run && footprint.is_dense(), ..footprint }
+    }
+
+    /// The part that belongs to `lanes`.
+    #[inline(always)]
+    pub fn of_lanes(self, lanes: Mask) -> Self {
+        Self { lanes: self.lanes & lanes, is_whole_run: self.is_whole_run && lanes == ALL, ..self }
+    }
+
+    /// The same with another copy of its offsets, or with a placeholder while it is stored.
+    #[inline(always)]
+    pub fn with_offsets(self, offsets: &Row) -> Footprint<'_> {
+        let Self { address, start, lanes, width, is_whole_run, .. } = self;
+        Footprint { address, start, offsets, lanes, width, is_whole_run }
+    }
+
     #[inline(always)]
     pub fn address_of(&self, lane: usize) -> u64 {
         self.address.wrapping_add(self.offsets[lane].into())
@@ -71,6 +94,9 @@ impl Footprint<'_> {
     /// From the first byte touched to the last.
     #[inline(always)]
     pub fn span(&self) -> Range<usize> {
+        if self.is_whole_run {
+            return self.at(0)..self.at(0) + LANES * self.width as usize;
+        }
         let (least, greatest) = (self.offsets.least(self.lanes), self.offsets.greatest(self.lanes));
         self.start.wrapping_add(least as usize)
             ..self.start.wrapping_add(greatest as usize) + self.width as usize
@@ -79,6 +105,9 @@ impl Footprint<'_> {
     /// Whether the lanes are consecutive, and so are their bytes.
     #[inline(always)]
     pub fn is_dense(&self) -> bool {
+        if self.is_whole_run {
+            return true;
+        }
         let (lead, ramp) = (first(self.lanes) % LANES, ramp(self.width));
         let origin = self.offsets[lead].wrapping_sub(ramp[lead]);
         let in_step = lanes_where(|lane| self.offsets[lane] == origin.wrapping_add(ramp[lane]));
@@ -101,28 +130,85 @@ impl Footprint<'_> {
         each(self.lanes & 0xff << (chunk * CHUNK))
     }
 
-    /// Reads word number `word` of each lane's bytes.
+    /// Reads each lane's bytes into the rows `words`.
     #[inline(always)]
-    pub fn gather(&self, bytes: &[u8], word: usize, row: &mut Row) {
+    pub fn gather(&self, bytes: &[u8], rows: &mut [Row], words: &[Reg]) {
         match self.width {
-            1 => self.gather_as::<1>(bytes, row),
-            2 => self.gather_as::<2>(bytes, row),
-            _ => self.gather_as::<4>(&bytes[4 * word..], row),
+            1 => self.gather_as::<1>(bytes, &mut rows[words[0] as usize]),
+            2 => self.gather_as::<2>(bytes, &mut rows[words[0] as usize]),
+            4 => self.gather_as::<4>(bytes, &mut rows[words[0] as usize]),
+            8 => self.gather_vectors::<2>(bytes, rows, words),
+            _ => {
+                for (nth, words) in words.chunks(4).enumerate() {
+                    self.gather_vectors::<4>(&bytes[16 * nth..], rows, words);
+                }
+            }
         }
     }
 
-    /// Writes word number `word` of each lane's bytes, and gives the lanes that changed something.
+    /// Writes each lane's bytes from the rows `words`, and gives the lanes that changed something.
     #[inline(always)]
-    pub fn scatter(&self, bytes: &mut [u8], word: usize, row: &Row) -> Mask {
+    pub fn scatter(&self, bytes: &mut [u8], rows: &[Row], words: &[Reg]) -> Mask {
         match self.width {
-            1 => self.scatter_as::<1>(bytes, row),
-            2 => self.scatter_as::<2>(bytes, row),
-            _ => self.scatter_as::<4>(&mut bytes[4 * word..], row),
+            1 => self.scatter_as::<1>(bytes, &rows[words[0] as usize]),
+            2 => self.scatter_as::<2>(bytes, &rows[words[0] as usize]),
+            4 => self.scatter_as::<4>(bytes, &rows[words[0] as usize]),
+            8 => self.scatter_vectors::<2>(bytes, rows, words),
+            _ => {
+                let mut changed = 0;
+                for (nth, words) in words.chunks(4).enumerate() {
+                    changed |= self.scatter_vectors::<4>(&mut bytes[16 * nth..], rows, words);
+                }
+                changed
+            }
         }
+    }
+
+    /// Fetches each lane's `N` words at once, and then transposes them.
+    #[inline(always)]
+    fn gather_vectors<const N: usize>(&self, bytes: &[u8], rows: &mut [Row], words: &[Reg]) {
+        let mut vectors = [[0u32; N]; LANES];
+        if self.is_whole_run && self.width as usize == 4 * N {
+            cast_slice_mut(vectors.as_flattened_mut()).copy_from_slice(&bytes[self.at(0)..][..4 * N * LANES]);
+        } else {
+            for lane in each(self.lanes) {
+                cast_slice_mut(&mut vectors[lane]).copy_from_slice(&bytes[self.at(lane)..][..4 * N]);
+            }
+        }
+        let mut columns = [Row::ZERO; N];
+        for (lane, vector) in vectors.iter().enumerate() {
+            for word in 0..N {
+                columns[word][lane] = u32::from_le(vector[word]);
+            }
+        }
+        for (column, &reg) in columns.iter().zip(words) {
+            rows[reg as usize].blend(column, self.lanes);
+        }
+    }
+
+    #[inline(always)]
+    fn scatter_vectors<const N: usize>(&self, bytes: &mut [u8], rows: &[Row], words: &[Reg]) -> Mask {
+        let columns: [&Row; N] = std::array::from_fn(|word| &rows[words[word] as usize]);
+        let (mut vectors, mut changed) = ([[0u32; N]; LANES], 0);
+        for (lane, vector) in vectors.iter_mut().enumerate() {
+            for word in 0..N {
+                vector[word] = columns[word][lane].to_le();
+            }
+        }
+        for lane in each(self.lanes) {
+            let (old, new) = (&mut bytes[self.at(lane)..][..4 * N], cast_slice::<_, u8>(&vectors[lane]));
+            changed |= Mask::from(old != new) << lane;
+            old.copy_from_slice(new);
+        }
+        changed
     }
 
     #[inline(always)]
     fn gather_as<const N: usize>(&self, bytes: &[u8], row: &mut Row) {
+        if self.is_whole_run {
+            let bytes = &bytes[self.at(0)..][..N * LANES];
+            return *row = Row::from_fn(|lane| word::<N>(bytes, N * lane));
+        }
         let (rising, level) = (ramp(N as u32), ramp(0));
         for (chunk, values) in row.as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
             if self.follows(chunk, rising) {
@@ -139,6 +225,14 @@ impl Footprint<'_> {
 
     #[inline(always)]
     fn scatter_as<const N: usize>(&self, bytes: &mut [u8], row: &Row) -> Mask {
+        if self.is_whole_run {
+            let bytes = &mut bytes[self.at(0)..][..N * LANES];
+            let changed = lanes_where(|lane| (word::<N>(bytes, N * lane) ^ row[lane]) << (32 - 8 * N) != 0);
+            for lane in 0..LANES {
+                bytes[N * lane..][..N].copy_from_slice(&row[lane].to_le_bytes()[..N]);
+            }
+            return changed;
+        }
         let (rising, new, mut old) = (ramp(N as u32), *row, *row);
         for (chunk, old) in old.as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
             if self.follows(chunk, rising) {

@@ -1,7 +1,5 @@
 //! What a launch is given, and what it gives back.
 
-use crate::Fault;
-
 /// The configuration of one launch. Start from [`Launch::new`] and set the rest.
 #[derive(Clone, Copy, Debug)]
 pub struct Launch<'a> {
@@ -108,7 +106,4 @@ pub struct Stats {
     pub has_waited: bool,
     /// What the kernel printed with `printf`.
     pub output: String,
-    /// The first copy of a wholly uninitialised value into a window. A copy is no fault, but this
-    /// explains the uninitialised result to whoever reads it later.
-    pub uninitialised_copy: Option<Box<Fault>>,
 }

@@ -1,8 +1,8 @@
 //! A decoded kernel: what `decode` makes and `exec` runs.
 
-use crate::Param;
 use crate::lanes::{LaneFn, Mask, Operands, Reg, Row};
 use crate::syntax::{Ast, Space, Span};
+use crate::{Param, SourceLine};
 use rustc_hash::FxHashMap;
 use std::{ops::Range, sync::Arc};
 
@@ -28,6 +28,14 @@ pub struct Program {
     pub rows: usize,
     pub params: Vec<Param>,
     pub slots: Slots,
+    pub inlined_calls: Vec<InlinedCall>,
+}
+
+/// A call whose function was put in its place.
+pub struct InlinedCall {
+    pub location: Option<u32>,
+    /// The inlined call that this one stands in.
+    pub within: Option<u32>,
 }
 
 pub struct Function {
@@ -97,6 +105,8 @@ pub struct Inst {
     /// The PTX instruction that this is a part of.
     pub name: Span,
     pub location: Option<u32>,
+    /// An index into [`Program::inlined_calls`].
+    pub within: Option<u32>,
     /// How many PTX instructions this counts as.
     pub weight: u32,
 }
@@ -112,7 +122,7 @@ pub struct Guard {
 /// address is two rows.
 pub enum Op {
     Compute(LaneFn, Flow),
-    /// `d` = the words at address `s`.
+    /// `d` = the words at address `s`. Any further sources are the guards of [`Access::users`].
     Load(Access),
     /// `s` = address, words.
     Store(Access),
@@ -185,8 +195,20 @@ pub struct Access {
     pub is_flag: bool,
     /// Whether this load is `.nc`, which promises that nothing writes the memory meanwhile.
     pub is_non_coherent: bool,
+    pub users: Users,
     /// Numbers the kernel's accesses densely.
     pub site: u32,
+}
+
+/// Which lanes use what they load.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Users {
+    /// Those in which one of some guards holds.
+    #[default]
+    GuardedLanes,
+    /// Every lane of a warp that has one such.
+    GuardedWarps,
+    All,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -315,6 +337,19 @@ impl Program {
 
     pub fn param_bytes(&self) -> usize {
         self.params.last().map_or(0, |last| last.offset + last.size)
+    }
+
+    /// Whether two instructions are one in the PTX, though inlining may have copied it.
+    pub fn is_same_text(&self, a: Pc, b: Pc) -> bool {
+        a == b || self.code[a as usize].name == self.code[b as usize].name
+    }
+
+    /// The source lines of an instruction, from the innermost, through the calls that were inlined.
+    pub fn source_lines(&self, pc: Pc) -> impl Iterator<Item = SourceLine> {
+        let (inst, call) = (&self.code[pc as usize], |index: u32| &self.inlined_calls[index as usize]);
+        let calls = std::iter::successors(inst.within.map(call), move |it| it.within.map(call));
+        let locations = [inst.location].into_iter().chain(calls.map(|it| it.location));
+        locations.flat_map(|location| self.ast.source_lines(location))
     }
 
     /// Whether some path within one function leads from `from` to `to`.

@@ -3,9 +3,10 @@
 #[allow(dead_code, reason = "the other tests use the rest")]
 mod support;
 
+use greenroom_ptx::Module;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use support::harness::Call;
+use support::harness::{Call, in_out};
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -37,11 +38,55 @@ fn peak_of(call: &mut Call) -> usize {
     PEAK.load(Relaxed) - before
 }
 
-#[test]
 fn memory_grows_with_the_data_written_and_not_with_the_grid() {
     const LEN: usize = 1 << 20;
     let [(mut saxpy, ..), (mut reduce, ..), _] = support::workloads::workloads(LEN, 16);
     let (in_place, read_only) = (peak_of(&mut saxpy), peak_of(&mut reduce));
     assert!(in_place < 5 * size_of::<[f32; LEN]>(), "{in_place}");
     assert!(read_only < 128 << 10, "{read_only} for 4096 blocks");
+}
+
+fn shadow_is_at_most_eight_times_the_data() {
+    const LEN: u32 = 1 << 18;
+    // `%i` becomes an element's index, from the thread's index in the grid `%g` and its block `%t`.
+    let patterns = [
+        ("in order", "mov.u32 %i, %g;"),
+        ("transposed", "shr.u32 %i, %g, 9; mad.lo.u32 %i, %g, 512, %i;"),
+        ("scattered", "mul.lo.u32 %i, %g, 0x9e3779b9;"),
+    ];
+    for (ty, width) in [("b8", 1), ("b16", 2), ("b32", 4), ("b64", 8)] {
+        for (name, index) in patterns {
+            let at = |neighbour: u32| {
+                format!(
+                    "xor.b32 %g, %t, {neighbour}; mad.lo.u32 %g, %block, 256, %g; {index}
+                     and.b32 %i, %i, {}; mad.wide.u32 %p, %i, {width}, %base;",
+                    LEN - 1
+                )
+            };
+            // One thread writes each element and two others read it, which fills all that is remembered.
+            let (own, left, right) = (at(0), at(1), at(64));
+            let text = format!(
+                ".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 data) {{
+                 .reg .b32 %t, %g, %i, %block; .reg .b64 %base, %p, %v;
+                 ld.param.u64 %base, [data]; mov.u32 %t, %tid.x; mov.u32 %block, %ctaid.x;
+                 {own} st.global.{ty} [%p], %base; bar.sync 0;
+                 {left} ld.global.{ty} %v, [%p]; {right} ld.global.{ty} %v, [%p]; }}"
+            );
+            let bytes = (LEN * width) as usize;
+            let mut call =
+                Call::new(&Module::parse(&text).unwrap(), "k", LEN / 256, 256, [in_out(&vec![0u8; bytes])]);
+            let initialisation = bytes / 8;
+            let ratio = (peak_of(&mut call) + initialisation) as f64 / bytes as f64;
+            println!("{ty} {name}: {ratio:.2}");
+            // The one exception: just to name three arbitrary threads of this grid takes 7 bytes.
+            let most = if (width, name) == (1, "scattered") { 9.0 } else { 8.0 };
+            assert!(ratio <= most, "{ty} {name}: {ratio:.2} times the data");
+        }
+    }
+}
+
+#[test]
+fn a_launch_takes_little_of_the_hosts_memory() {
+    memory_grows_with_the_data_written_and_not_with_the_grid();
+    shadow_is_at_most_eight_times_the_data();
 }

@@ -26,9 +26,6 @@ pub struct SimOptions {
     pub conditional_nodes: bool,
     /// The optional checks inside kernels, all on by default. Those between commands are always on.
     pub checks: Checks,
-    /// Whether it is a finding for a kernel to copy an uninitialised value into an argument. By
-    /// default it is none, since gathering from a partly filled buffer is harmless until a use.
-    pub strict_copies: bool,
     /// How many warp instructions may run with no block finishing before a kernel counts as endless.
     pub instruction_budget: u64,
     /// How many loop iterations one launch of a graph may run in all: two million by default.
@@ -52,7 +49,6 @@ impl Default for SimOptions {
             profile: GpuProfile::default(),
             conditional_nodes: true,
             checks: Checks::ALL,
-            strict_copies: false,
             instruction_budget: greenroom_ptx::Launch::DEFAULT_BUDGET,
             loop_budget: 2_000_000,
             pace: None,

@@ -1,38 +1,40 @@
 //! Recognises loads that synchronise, from what is done with their values.
 
+use super::dataflow::{Dataflow, Kind, Step};
 use crate::lanes::Reg;
 use crate::program::{Inst, Op, Order, Preload, UpdateKind};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 /// The longest spin loop, and the farthest that a load may stand before the atomic that it primes.
 const REACH: usize = 256;
 
-pub fn recognise(code: &mut [Inst], preloads: &[Option<Preload>]) {
+pub fn recognise(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
     let is_strong = |inst: &Inst| inst.op.access().is_some_and(|it| it.order != Order::Plain);
     if !code.iter().any(is_strong) {
         return;
     }
+    let flow = Dataflow::new(code, text, preloads);
     // What a function returns may steer its caller.
     let branches = code.iter().filter(|inst| !inst.op.targets().is_empty() || matches!(inst.op, Op::Return));
-    let steering = contributors(code, branches.flat_map(Inst::reads).collect());
+    let steering = flow.sources(branches.flat_map(Inst::reads), |_| true);
     let swaps = code.iter().filter(|inst| update_kind(inst) == Some(UpdateKind::CompareAndSwap));
-    let expected = contributors(code, swaps.map(|inst| inst.operands.src[2]).collect());
-    let data = used_as_data(code, preloads);
+    let expected = flow.sources(swaps.map(|inst| inst.operands.src[2]), |_| true);
+    let data = used_as_data(code, &flow, text, preloads);
     let feeds = |inst: &Inst, rows: &FxHashSet<Reg>| inst.operands.dst.iter().any(|row| rows.contains(row));
 
     let spun_on: FxHashSet<_> = (code.iter().enumerate())
-        .filter(|&(pc, inst)| is_strong(inst) && feeds(inst, &steering) && is_in_spin_loop(code, pc))
-        .filter_map(|(_, inst)| address(inst))
+        .filter(|&(pc, inst)| is_strong(inst) && feeds(inst, &steering) && is_in_spin_loop(code, &flow, pc))
+        .filter_map(|(pc, _)| flow.places[pc])
         .collect();
     for pc in 0..code.len() {
         let inst = &code[pc];
-        let Some(place) = address(inst) else { continue };
+        let Some(place) = flow.places[pc] else { continue };
         let steers = feeds(inst, &steering);
         let is_flag = steers && (spun_on.contains(&place) || !feeds(inst, &data));
         // `old = *p; do { atomicCAS(p, old, ...) }` and `if (*p < x) atomicMax(p, x)` read `*p`
         // with a plain load, and are right whichever value they get.
         let primes_atomic = matches!(inst.op, Op::Load(_))
-            && (feeds(inst, &expected) || steers && precedes_retry(&code[pc..], place));
+            && (feeds(inst, &expected) || steers && precedes_retry(code, &flow, pc));
         let reads_strongly = is_strong(inst);
         if let Some(access) = code[pc].op.access_mut() {
             (access.polls, access.is_flag) = (reads_strongly && steers, is_flag);
@@ -43,57 +45,47 @@ pub fn recognise(code: &mut [Inst], preloads: &[Option<Preload>]) {
     }
 }
 
-type Address = (Reg, i64);
-
-fn address(inst: &Inst) -> Option<Address> {
-    inst.op.access().map(|access| (inst.operands.src[0], access.offset))
-}
-
 fn update_kind(inst: &Inst) -> Option<UpdateKind> {
     if let Op::Atomic(_, update) = &inst.op { Some(update.kind) } else { None }
 }
 
-fn precedes_retry(code: &[Inst], place: Address) -> bool {
-    let mut stretch = code.iter().take(REACH).take_while(|inst| !matches!(inst.op, Op::Barrier(_)));
-    stretch.any(|inst| {
-        address(inst) == Some(place) && update_kind(inst).is_some_and(|it| it != UpdateKind::Other)
+fn precedes_retry(code: &[Inst], flow: &Dataflow, load: usize) -> bool {
+    let mut stretch = (load..code.len()).take(REACH).take_while(|&pc| !matches!(code[pc].op, Op::Barrier(_)));
+    stretch.any(|pc| {
+        flow.places[pc] == flow.places[load]
+            && update_kind(&code[pc]).is_some_and(|it| it != UpdateKind::Other)
     })
 }
 
-/// `rows`, and every row that they are computed from.
-fn contributors(code: &[Inst], mut rows: Vec<Reg>) -> FxHashSet<Reg> {
-    let mut writers = FxHashMap::<Reg, Vec<&Inst>>::default();
-    for inst in code.iter().filter(|inst| matches!(inst.op, Op::Compute(..) | Op::Collective(_))) {
-        inst.operands.dst.iter().for_each(|&row| writers.entry(row).or_default().push(inst));
-    }
-    let mut found = FxHashSet::default();
-    while let Some(row) = rows.pop() {
-        found.insert(row);
-        rows.extend(writers.remove(&row).into_iter().flatten().flat_map(Inst::reads));
-    }
-    found
-}
-
 /// The rows that are used for more than a comparison with a constant that guards an instruction.
-fn used_as_data(code: &[Inst], preloads: &[Option<Preload>]) -> FxHashSet<Reg> {
-    let guards: FxHashSet<Reg> = code.iter().filter_map(|inst| Some(inst.guard?.predicate)).collect();
+fn used_as_data(code: &[Inst], flow: &Dataflow, text: &str, preloads: &[Option<Preload>]) -> FxHashSet<Reg> {
+    let guards = flow.sources(code.iter().filter_map(|inst| Some(inst.guard?.predicate)), |_| true);
     let is_test = |inst: &Inst| {
         let mut variables = inst.operands.src.chunks(2).filter(|it| preloads[it[0] as usize].is_none());
-        matches!(inst.op, Op::Compute(..))
-            && guards.contains(&inst.operands.dst[0])
+        inst.name.of(text).starts_with("setp")
+            && inst.operands.dst.iter().any(|row| guards.contains(row))
             && variables.nth(1).is_none()
     };
-    code.iter().filter(|inst| !is_test(inst)).flat_map(|inst| inst.operands.src.clone()).collect()
+    let uses = code.iter().zip(&flow.steps).filter(|(inst, step)| step.kind != Kind::Copy && !is_test(inst));
+    flow.sources(uses.flat_map(|(_, step)| step.src.iter().copied()), |kind| kind == Kind::Copy)
 }
 
 /// Whether the innermost loop around the access at `pc` leaves its address alone, and so rereads it.
-fn is_in_spin_loop(code: &[Inst], pc: usize) -> bool {
+fn is_in_spin_loop(code: &[Inst], flow: &Dataflow, pc: usize) -> bool {
     let body = (pc..code.len().min(pc + REACH)).find_map(|end| match code[end].op {
         Op::Branch(head) if (pc.saturating_sub(REACH)..=pc).contains(&(head as usize)) => {
-            Some(&code[head as usize..end])
+            Some(head as usize..end)
         }
         _ => None,
     });
-    let base = code[pc].operands.src[0];
-    body.is_some_and(|body| !body.iter().any(|inst| inst.operands.dst.contains(&base)))
+    let Some(body) = body else { return false };
+    // What the loop writes varies, unless it is computed afresh from what does not.
+    let mut varying: FxHashSet<Reg> = flow.steps[body.clone()].iter().flat_map(|it| it.dst.clone()).collect();
+    for Step { kind, dst, src } in &flow.steps[body.start..pc] {
+        let varies = *kind == Kind::Other || src.iter().any(|row| varying.contains(row));
+        for row in dst {
+            _ = if varies { varying.insert(*row) } else { varying.remove(row) };
+        }
+    }
+    !varying.contains(&code[pc].operands.src[0])
 }

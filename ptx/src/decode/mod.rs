@@ -4,13 +4,15 @@
 //! real rows. Then the functions are laid end to end.
 
 mod allocate;
+mod dataflow;
 mod idioms;
 mod layout;
 mod lower;
 mod simplify;
+mod spare_lanes;
 
 use crate::lanes::Reg;
-use crate::program::{Function, Inst, Pc, Preload, Program, Slots};
+use crate::program::{Function, InlinedCall, Inst, Pc, Preload, Program, Slots};
 use crate::syntax::{self, Ast, Operand, Space, Span, Symbol, Variable};
 use crate::{KernelError, Param, limits};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -38,6 +40,10 @@ struct Linker<'a> {
     /// Once known, the functions that indirect calls may reach and that have not been met.
     indirect: Option<FxHashMap<Signature, Vec<usize>>>,
     instructions: usize,
+    call_trees: FxHashMap<usize, Option<lower::CallTree>>,
+    inlined_calls: Vec<InlinedCall>,
+    /// How many more PTX instructions may be inlined.
+    inlining_budget: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -62,6 +68,9 @@ pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
         met: FxHashSet::default(),
         indirect: None,
         instructions: 0,
+        call_trees: FxHashMap::default(),
+        inlined_calls: Vec::new(),
+        inlining_budget: lower::MOST_INLINED,
     };
     if let Some(directive) = ast.functions[kernel].cluster {
         return Err(linker.unsupported("directive", directive));
@@ -70,10 +79,13 @@ pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
 
     let mut bodies = Vec::new();
     while let Some(&function) = linker.functions.get(bodies.len()) {
-        let mut code = layout::lay_out(lower::function(&mut linker, function)?);
+        let mut code = lower::function(&mut linker, function, None)?;
+        linker.instructions += code.len();
+        code = layout::lay_out(code);
         let zero = linker.preload(Preload::Constant(0));
         simplify::simplify(&mut code, &linker.rows, zero);
-        idioms::recognise(&mut code, &linker.rows);
+        idioms::recognise(&mut code, &ast.text, &linker.rows);
+        spare_lanes::mark(&mut code);
         bodies.push((function, code));
     }
     linker.link(Arc::clone(ast), bodies)
@@ -165,9 +177,22 @@ impl Linker<'_> {
                 sites.push(pc as Pc);
             }
         }
-        let Self { kernel, params, slots, .. } = self;
+        let Self { kernel, params, slots, inlined_calls, .. } = self;
         let entry = functions.remove(&kernel).map_or(0, |function| function.entry);
-        Ok(Program { ast, kernel, code, entry, counts, sites, functions, preloads, rows, params, slots })
+        Ok(Program {
+            ast,
+            kernel,
+            code,
+            entry,
+            counts,
+            sites,
+            functions,
+            preloads,
+            rows,
+            params,
+            slots,
+            inlined_calls,
+        })
     }
 }
 

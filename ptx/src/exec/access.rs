@@ -8,8 +8,10 @@ use super::regions::{Extent, Storage, memory};
 use super::warp::Turn;
 use crate::check::race::Touch;
 use crate::footprint::Footprint;
-use crate::lanes::{LANES, Mask, Operands, Reg, Row, each, first, has, join, lanes_where, widely};
-use crate::program::{Access, Order, Update, UpdateKind};
+use crate::lanes::{
+    ALL, LANES, Mask, Operands, Reg, Row, each, first, has, join, lanes_where, spread, widely,
+};
+use crate::program::{Access, Order, Update, UpdateKind, Users};
 use crate::syntax::Space;
 use crate::{Memory, address};
 
@@ -109,7 +111,7 @@ impl Turn<'_, '_, '_> {
             (at.wrapping_sub(origin.into()), (extent.offset + before as usize).wrapping_sub(origin as usize));
         Group {
             storage: extent.storage,
-            footprint: Footprint { address, start, offsets, lanes, width },
+            footprint: Footprint::new(address, start, offsets, lanes, width),
             can_race: extent.can_race && self.grid.races.is_some(),
         }
     }
@@ -161,6 +163,16 @@ impl Turn<'_, '_, '_> {
         )
     }
 
+    /// The lanes that will use what they load.
+    #[inline(always)]
+    fn users(&self, access: &Access, guards: &[Reg]) -> Mask {
+        if access.users == Users::All {
+            return ALL;
+        }
+        let lanes = guards.iter().fold(0, |lanes, &guard| lanes | self.warp.registers[guard].mask());
+        if access.users == Users::GuardedWarps { spread(lanes != 0) } else { lanes }
+    }
+
     #[inline(always)]
     fn load_groups(&mut self, access: &Access, operands: &Operands, mut lanes: Mask) -> Result<()> {
         if access.order != Order::Plain {
@@ -171,35 +183,38 @@ impl Turn<'_, '_, '_> {
             let group = self.group(access, &operands.src, lanes, extent, &mut offsets);
             let footprint = &group.footprint;
             lanes &= !footprint.lanes;
-            self.check_races(access, &group, true, None)?;
+            let used = footprint.of_lanes(self.users(access, &operands.src[2..]));
+            if used.lanes != 0 {
+                self.check_races(access, &Group { footprint: used, ..group }, true, None)?;
+            }
             if self.grid.launch.checks.uninitialised && !group.is_initialised(self.memory(group.storage)) {
                 self.note_uninitialised(access, operands, &group);
             }
             let memory = memory(group.storage, self.grid, &mut self.block.shared, &mut self.warp.locals);
-            for (word, &reg) in operands.dst.iter().enumerate() {
-                footprint.gather(memory.bytes(), word, &mut self.warp.registers[reg]);
-            }
+            footprint.gather(memory.bytes(), &mut self.warp.registers.rows, &operands.dst);
         }
         Ok(())
     }
 
     #[inline(always)]
     fn store_groups(&mut self, access: &Access, src: &[Reg], mut lanes: Mask) -> Result<()> {
-        self.warp.last_store = (self.pc, lanes);
+        let all = lanes;
         while lanes != 0 {
             let (extent, mut offsets) = (self.admit(access, src, lanes, true)?, Row::ZERO);
             let group = self.group(access, src, lanes, extent, &mut offsets);
             let footprint = &group.footprint;
             lanes &= !footprint.lanes;
             let memory = memory(group.storage, self.grid, &mut self.block.shared, &mut self.warp.locals);
-            let mut changed = 0;
-            for (word, &reg) in src[2..].iter().enumerate() {
-                changed |= footprint.scatter(memory.bytes_mut(), word, &self.warp.registers[reg]);
+            if !matches!(group.storage, Storage::Local(_)) {
+                self.warp.last_store = (self.pc, all);
             }
+            let changed = footprint.scatter(memory.bytes_mut(), &self.warp.registers.rows, &src[2..]);
             group.mark_initialised(memory);
             self.check_races(access, &group, false, Some(!changed))?;
             if self.warp.registers.any_undefined() {
                 self.store_undefined(&src[2..], &group)?;
+            } else if let Storage::Device(_) = group.storage {
+                self.warp.records.store_fields(&group, footprint.lanes, self.grid.memories);
             }
         }
         Ok(())
@@ -212,7 +227,11 @@ impl Turn<'_, '_, '_> {
             let group = self.group(access, src, lanes, extent, &mut offsets);
             lanes &= !group.footprint.lanes;
             let memory = self.memory(group.storage);
-            each(group.footprint.lanes).for_each(|lane| memory.discard(group.footprint.bytes_of(lane)));
+            if group.footprint.is_dense() {
+                memory.discard(group.footprint.span());
+            } else {
+                each(group.footprint.lanes).for_each(|lane| memory.discard(group.footprint.bytes_of(lane)));
+            }
         }
         Ok(())
     }

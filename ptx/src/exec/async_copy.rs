@@ -17,6 +17,8 @@ const MOST_IN_FLIGHT: usize = 1024;
 #[derive(Default)]
 pub struct Copies {
     in_flight: Vec<Copy>,
+    /// The storage of completed copies.
+    unused: Vec<Registers>,
     /// How many groups each lane has committed.
     committed: Row,
 }
@@ -47,10 +49,11 @@ impl Turn<'_, '_, '_> {
         }
         self.store(access, src, lanes)?;
         self.discard(access, src, lanes)?;
-        self.stage(src, lanes);
-        let mut operands = std::mem::take(&mut self.block.staging);
-        operands.rows.truncate(src.len());
         let copies = &mut self.warp.copies;
+        let mut operands = copies.unused.pop().unwrap_or_default();
+        operands.rows.resize(src.len(), Row::ZERO);
+        operands.define_all();
+        (0..).zip(src).for_each(|(to, &from)| operands.copy_from(to, &self.warp.registers, from, lanes));
         copies.in_flight.push(Copy {
             pc: self.pc,
             access: *access,
@@ -70,7 +73,8 @@ impl Turn<'_, '_, '_> {
                 |lane: usize| pending.is_none_or(|it| committed[lane].wrapping_sub(copy.group[lane]) > it);
             let due = lanes_where(is_due) & lanes & copy.lanes;
             if due != 0 {
-                let spare: Vec<Reg> = (self.program.rows as Reg..).take(copy.operands.rows.len()).collect();
+                let spare: smallvec::SmallVec<[Reg; SPARE_ROWS]> =
+                    (self.program.rows as Reg..).take(copy.operands.rows.len()).collect();
                 (0..)
                     .zip(&spare)
                     .for_each(|(from, &to)| self.warp.registers.copy_from(to, &copy.operands, from, due));
@@ -78,7 +82,10 @@ impl Turn<'_, '_, '_> {
                 self.store(&copy.access, &spare, due)?;
             }
         }
-        in_flight.retain(|copy| copy.lanes != 0);
+        self.warp
+            .copies
+            .unused
+            .extend(in_flight.extract_if(.., |copy| copy.lanes == 0).map(|copy| copy.operands));
         (self.warp.copies.in_flight, self.pc) = (in_flight, pc);
         Ok(())
     }

@@ -75,7 +75,9 @@ impl Turn<'_, '_, '_> {
         let request = Request { number: number as usize, threads, barrier };
         let mut arrival = Arrival { lanes, ayes: registers[src[2]].mask() & lanes, request, pc: self.pc };
         if let Some(earlier) = self.warp.arrival {
-            if earlier.request != request || barrier.aligned && earlier.pc != self.pc {
+            if earlier.request != request
+                || barrier.aligned && !self.program.is_same_text(earlier.pc, self.pc)
+            {
                 return Err(self.disagreement(lane, self.warp.index, &earlier));
             }
             (arrival.lanes, arrival.ayes) = (lanes | earlier.lanes, arrival.ayes | earlier.ayes);
@@ -99,7 +101,9 @@ impl Turn<'_, '_, '_> {
             // that warps which do different things can meet.
             let is_textual =
                 number == 0 && threads == 0 && barrier.aligned && barrier == theirs.request.barrier;
-            if threads != theirs.request.threads || is_textual && arrival.pc != theirs.pc {
+            if threads != theirs.request.threads
+                || is_textual && !self.program.is_same_text(arrival.pc, theirs.pc)
+            {
                 self.pc = arrival.pc;
                 return Err(self.disagreement(first(arrival.lanes), *host, theirs));
             }

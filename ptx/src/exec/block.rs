@@ -5,7 +5,7 @@ use super::warp::{Turn, Warp};
 use super::{Grid, Result, coordinates, volume};
 use crate::check::race::BlockRaces;
 use crate::check::registers::Registers;
-use crate::lanes::{ALL, LANES, Row};
+use crate::lanes::{ALL, LANES, Row, widely};
 use crate::program::{Pc, Preload};
 use crate::{Memory, address, limits};
 
@@ -37,12 +37,22 @@ impl Block {
     pub fn prepare(&mut self, grid: &Grid<'_, '_>) {
         let (program, launch) = (grid.program, grid.launch);
         let count = volume(launch.block).div_ceil(LANES as u64) as usize;
-        self.warps.resize_with(self.warps.len().max(count), Warp::default);
+        if self.warps.len() < count {
+            self.warps.resize_with(count, Warp::default);
+        }
         for (index, warp) in self.warps[..count].iter_mut().enumerate() {
             warp.prepare(index, program.rows);
-            for (row, &preload) in warp.registers.rows.iter_mut().zip(&program.preloads) {
-                *row = preloaded(preload, grid, index);
-            }
+            let (preloads, others) = warp.registers.rows[..program.rows].split_at_mut(program.preloads.len());
+            widely(
+                #[inline(always)]
+                || {
+                    for (row, &preload) in preloads.iter_mut().zip(&program.preloads) {
+                        *row = preloaded(preload, grid, index);
+                    }
+                    // A register that is read before it is written must not show an earlier launch.
+                    others.fill(Row::ZERO);
+                },
+            );
         }
         let sizes =
             program.slots.shared.iter().map(|it| it.size.unwrap_or(launch.dynamic_shared_bytes.into()));
@@ -104,16 +114,18 @@ impl Block {
     }
 }
 
+#[inline(always)]
 fn preloaded(preload: Preload, grid: &Grid<'_, '_>, warp: usize) -> Row {
     let launch = grid.launch;
     Row::splat(match preload {
         Preload::Constant(value) => value,
         Preload::Param(offset) => {
-            let bytes = launch.params.iter().skip(offset as usize).take(4);
-            bytes.rev().fold(0, |word, &byte| word << 8 | u32::from(byte))
+            let bytes = launch.params.get(offset as usize..).unwrap_or_default();
+            let last_bytes = || bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+            bytes.first_chunk().map_or_else(last_bytes, |&word| u32::from_le_bytes(word))
         }
         Preload::ThreadIndex(axis) if launch.block[usize::from(axis)] == 1 => 0,
-        Preload::ThreadIndex(0) if launch.block[1..] == [1, 1] => {
+        Preload::ThreadIndex(0) if matches!(launch.block, [_, 1, 1]) => {
             return Row::from_fn(|lane| (warp * LANES + lane) as u32);
         }
         Preload::ThreadIndex(axis) => {

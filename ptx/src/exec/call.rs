@@ -30,6 +30,11 @@ struct Frame {
 }
 
 impl Calls {
+    /// The calls that a lane is in, from the innermost.
+    pub fn callers(&self, lane: usize) -> impl Iterator<Item = Pc> {
+        self.frames.get(lane).into_iter().flatten().rev().map(|frame| frame.call)
+    }
+
     pub fn clear(&mut self) {
         if !self.frames.is_empty() {
             self.frames.iter_mut().for_each(Vec::clear);

@@ -8,6 +8,7 @@ mod call;
 mod collective;
 mod early;
 mod format;
+mod padding;
 mod paths;
 mod printf;
 mod regions;
@@ -25,7 +26,6 @@ use block::Block;
 use regions::Mapping;
 use rustc_hash::FxHashMap;
 use schedule::{BlockOrder, Rng};
-use smallvec::SmallVec;
 
 type Result<T> = std::result::Result<T, Box<Fault>>;
 
@@ -39,6 +39,7 @@ const NANOSECONDS_PER_INSTRUCTION: u64 = 256;
 pub struct Scratch {
     blocks: Vec<Block>,
     races: DeviceRaces,
+    mappings: Vec<Mapping>,
 }
 
 /// What all the blocks of a launch share.
@@ -46,11 +47,11 @@ struct Grid<'a, 'm> {
     program: &'a Program,
     launch: &'a Launch<'a>,
     memories: &'a mut [(u64, &'m mut Memory)],
-    windows: SmallVec<[Mapping; 8]>,
+    windows: &'a [Mapping],
     variables: &'a mut Variables,
     /// The parameters and the cooperative workspace as memory, once a thread has addressed them.
-    params: Option<Memory>,
-    workspace: Option<Memory>,
+    params: Option<Box<Memory>>,
+    workspace: Option<Box<Memory>>,
     races: Option<&'a mut DeviceRaces>,
     order: BlockOrder,
     rng: Rng,
@@ -81,10 +82,10 @@ pub fn launch(
     windows: &[Window],
 ) -> std::result::Result<Stats, Box<Fault>> {
     let program = &*kernel.0;
-    let Instance { variables, clock, scratch: Scratch { blocks, races } } = instance;
+    let Instance { variables, clock, scratch: Scratch { blocks, races, mappings } } = instance;
     let refuse = |message| report::bare(program, crate::FaultKind::InvalidLaunch, message);
     validate::launch(kernel, &variables.ast, launch).map_err(refuse)?;
-    let windows = regions::map(memories, windows).map_err(refuse)?;
+    regions::map(memories, windows, mappings).map_err(refuse)?;
 
     let (threads, order) = (volume(launch.block), BlockOrder::new(volume(launch.grid), launch.seed));
     let checks_races = launch.checks.races && (threads > 1 || order.count > 1);
@@ -93,7 +94,7 @@ pub fn launch(
         program,
         launch,
         memories,
-        windows,
+        windows: mappings,
         variables,
         params: None,
         workspace: None,
@@ -149,7 +150,9 @@ impl Grid<'_, '_> {
         while resident > 0 || started < self.order.count {
             while resident < wanted && started < self.order.count {
                 if resident == prepared {
-                    blocks.resize_with(blocks.len().max(prepared + 1), Block::default);
+                    if prepared == blocks.len() {
+                        blocks.push(Block::default());
+                    }
                     blocks[prepared].prepare(self);
                     prepared += 1;
                 }

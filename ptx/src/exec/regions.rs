@@ -7,7 +7,6 @@ use crate::lanes::{LANES, join};
 use crate::syntax::Space;
 use crate::{Access, Memory, Place, Region, Window, limits};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 /// Which [`Memory`] holds some bytes.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +46,11 @@ pub struct Mapping {
     argument: usize,
 }
 
-pub fn map(memories: &[(u64, &mut Memory)], windows: &[Window]) -> Result<SmallVec<[Mapping; 8]>, String> {
+pub fn map(
+    memories: &[(u64, &mut Memory)],
+    windows: &[Window],
+    mappings: &mut Vec<Mapping>,
+) -> Result<(), String> {
     let mapping = |&Window { address, len, access, argument }: &Window| {
         let holds = |(base, memory): &(u64, &mut Memory)| {
             let is_placed = (DEVICE_START..1 << 63).contains(base);
@@ -65,7 +68,11 @@ pub fn map(memories: &[(u64, &mut Memory)], windows: &[Window]) -> Result<SmallV
         let extent = Extent { address, len, storage: Storage::Device(index), offset, is_writable, can_race };
         Ok(Mapping { extent, argument })
     };
-    windows.iter().map(mapping).collect()
+    mappings.clear();
+    for window in windows {
+        mappings.push(mapping(window)?);
+    }
+    Ok(())
 }
 
 pub type Locals = FxHashMap<usize, Memory>;
@@ -100,10 +107,10 @@ fn lazy_memory<'s>(storage: Storage, grid: &'s mut Grid<'_, '_>, locals: &'s mut
                 &[],
             )
         }),
-        Storage::Params => {
-            grid.params.get_or_insert_with(|| starting_with(grid.launch.params.len(), grid.launch.params))
-        }
-        _ => grid.workspace.get_or_insert_with(|| starting_with(WORKSPACE_BYTES, &[])),
+        Storage::Params => grid
+            .params
+            .get_or_insert_with(|| starting_with(grid.launch.params.len(), grid.launch.params).into()),
+        _ => grid.workspace.get_or_insert_with(|| starting_with(WORKSPACE_BYTES, &[]).into()),
     }
 }
 
@@ -113,7 +120,7 @@ impl Turn<'_, '_, '_> {
     pub fn extent(&self, address: u64, width: u32, writes: bool) -> Option<Extent> {
         let allows = |it: &Extent| it.holds(address, width) && (it.is_writable || !writes);
         if address >= DEVICE_START {
-            for window in &self.grid.windows {
+            for window in self.grid.windows {
                 if allows(&window.extent) {
                     return Some(window.extent);
                 }

@@ -7,9 +7,12 @@ use crate::lanes::{Mask, first};
 use crate::program::{Access, Op, Order, Pc, Program};
 use crate::{Fault, FaultKind, Site};
 
+/// Enough to reach the user's code, and too few for a recursion to fill the page.
+const CALLERS_SHOWN: usize = 8;
+
 /// A fault of no particular thread.
 pub fn bare(program: &Program, kind: FaultKind, message: String) -> Box<Fault> {
-    let (site, place, other, unfinished, output) = Default::default();
+    let (site, place, other, origin, unfinished, output) = Default::default();
     Box::new(Fault {
         kind,
         kernel: program.name().to_owned(),
@@ -17,6 +20,7 @@ pub fn bare(program: &Program, kind: FaultKind, message: String) -> Box<Fault> {
         site,
         place,
         other,
+        origin,
         unfinished,
         output,
     })
@@ -40,15 +44,18 @@ impl Turn<'_, '_, '_> {
             block: self.block.index,
             thread: coordinates(thread as u64, self.grid.launch.block),
             instruction: ast.str(inst.name).to_owned(),
-            ptx_line: inst.name.position(&ast.text).0,
-            source: ast.source_lines(inst.location),
+            ptx_line: ast.line_of(inst.name),
+            source: self.program.source_lines(pc).collect(),
         }
     }
 
     #[cold]
     pub fn fault(&self, kind: FaultKind, lane: usize, message: impl Into<String>) -> Box<Fault> {
         let mut fault = bare(self.program, kind, message.into());
-        fault.site = Some(self.site(self.warp.thread(lane), self.pc));
+        let mut site = self.site(self.warp.thread(lane), self.pc);
+        let callers = self.warp.calls.callers(lane).take(CALLERS_SHOWN);
+        site.source.extend(callers.flat_map(|call| self.program.source_lines(call)));
+        fault.site = Some(site);
         fault
     }
 

@@ -41,6 +41,9 @@ impl BlockOrder {
 
     /// The index in the grid of the block that starts as number `serial`, from 1.
     pub fn index(&mut self, serial: u64) -> u64 {
+        if self.count == 1 {
+            return 0;
+        }
         let (wave, place) = ((serial - 1) / WAVE as u64, (serial - 1) as usize % WAVE);
         let first = wave * WAVE as u64;
         if self.wave.0 != wave {

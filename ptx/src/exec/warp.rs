@@ -7,12 +7,14 @@ use super::async_copy::{Copies, SPARE_ROWS};
 use super::barrier::Arrival;
 use super::block::Common;
 use super::call::Calls;
+use super::padding::Records;
 use super::paths::Paths;
 use super::{Grid, Result};
 use crate::FaultKind;
-use crate::check::registers::Registers;
+use crate::check::registers::{Registers, Undefined};
 use crate::lanes::{LANES, Mask, Row, first, widely};
 use crate::program::{Access, Inst, Op, Pc, Program};
+use rustc_hash::FxHashMap;
 
 /// Backward branches after which lanes give way even though they seem to wait for nothing.
 const TIME_SLICE: u32 = 1 << 14;
@@ -38,6 +40,9 @@ pub struct Warp {
     pub exited_after: (Pc, Mask),
     /// By depth of recursion and variable: that variable for every lane.
     pub locals: super::regions::Locals,
+    /// What is known of the undefined values in `locals`, by variable and first undefined byte.
+    pub spilled: FxHashMap<(usize, usize), Undefined>,
+    pub records: Records,
     pub calls: Calls,
     pub copies: Copies,
 }
@@ -60,9 +65,9 @@ impl Warp {
         self.slice.may_wait = true;
         self.slice.waits |= access.polls;
     }
+
     pub fn prepare(&mut self, index: usize, rows: usize) {
         self.index = index;
-        self.registers.rows.clear();
         self.registers.reserve(rows + SPARE_ROWS);
         self.locals.clear();
     }
@@ -74,6 +79,8 @@ impl Warp {
         (self.last_store, self.exited_after) = Default::default();
         self.registers.define_all();
         self.locals.values_mut().for_each(|memory| memory.mark_initialised(0..memory.len()));
+        self.spilled.clear();
+        self.records.clear();
         self.calls.clear();
         self.copies.clear();
     }

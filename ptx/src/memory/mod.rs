@@ -1,9 +1,12 @@
 //! Simulated allocations.
 
+mod copies;
 mod shadow;
 
+use crate::Fault;
+use copies::Copies;
 use shadow::Shadow;
-use std::{fmt, ops::Range};
+use std::{fmt, ops::Range, sync::Arc};
 
 /// One allocation: its bytes, and which of them are initialised.
 ///
@@ -14,6 +17,7 @@ pub struct Memory {
     len: usize,
     words: Vec<u128>,
     shadow: Shadow,
+    pub(crate) copies: Copies,
 }
 
 impl Memory {
@@ -28,7 +32,7 @@ impl Memory {
     /// Like [`Memory::new`], but `None` if the host has no room.
     pub fn try_new(len: usize) -> Option<Self> {
         let words = bytemuck::try_zeroed_vec(len.div_ceil(size_of::<u128>())).ok()?;
-        Some(Self { len, words, shadow: Shadow::new(len)? })
+        Some(Self { len, words, shadow: Shadow::new(len)?, copies: Copies::default() })
     }
 
     /// The size in bytes.
@@ -92,19 +96,43 @@ impl Memory {
     /// Copies `range` of `source` to `offset`. Uninitialised bytes stay so in the copy.
     pub fn copy_from(&mut self, offset: usize, source: &Memory, range: Range<usize>) {
         self.write(offset, &source.bytes()[range.clone()]);
-        for gap in source.shadow.gaps(range.clone()) {
-            self.discard(moved(gap, range.start, offset));
-        }
+        self.receive(range.start, offset, source.shadow.gaps(range.clone()), source.copied_gaps(range));
     }
 
     /// Like [`Memory::copy_from`] within one allocation. The two ranges may overlap.
     pub fn copy_within(&mut self, range: Range<usize>, offset: usize) {
         self.bytes_mut().copy_within(range.clone(), offset);
         let gaps: Vec<_> = self.shadow.gaps(range.clone()).collect();
+        let copied: Vec<_> = self.copied_gaps(range.clone()).collect();
         self.mark_initialised(offset..offset + range.len());
-        for gap in gaps {
-            self.discard(moved(gap, range.start, offset));
-        }
+        self.receive(range.start, offset, gaps, copied);
+    }
+
+    /// Takes on the uninitialised runs of what was copied from the offset `from` to `to`.
+    fn receive(
+        &mut self,
+        from: usize,
+        to: usize,
+        gaps: impl IntoIterator<Item = Range<usize>>,
+        copied: impl IntoIterator<Item = (Range<usize>, Arc<Fault>)>,
+    ) {
+        let moved = |range: Range<usize>| range.start - from + to..range.end - from + to;
+        gaps.into_iter().for_each(|gap| self.discard(moved(gap)));
+        copied.into_iter().for_each(|(gap, copy)| self.copies.insert(moved(gap), copy));
+    }
+
+    fn copied_gaps(&self, range: Range<usize>) -> impl Iterator<Item = (Range<usize>, Arc<Fault>)> {
+        let runs = self.copies.within(range);
+        runs.flat_map(|(run, copy)| self.shadow.gaps(run).map(|gap| (gap, Arc::clone(copy))))
+    }
+
+    /// The first bytes in `range` that a kernel filled with a copy of an uninitialised value, and
+    /// that copy. It is no fault until they are used, so ask this before taking them as a result.
+    ///
+    /// Bytes that nothing has written do not count, nor does the padding of a struct.
+    pub fn uninitialised_copy(&self, range: Range<usize>) -> Option<(Range<usize>, Arc<Fault>)> {
+        self.check(&range);
+        self.copied_gaps(range).next()
     }
 
     /// Marks `range` as initialised, leaving its bytes as they are.
@@ -119,6 +147,7 @@ impl Memory {
     /// Marks `range` as uninitialised, leaving its bytes as they are.
     pub fn discard(&mut self, range: Range<usize>) {
         self.check(&range);
+        self.copies.forget(range.clone());
         self.shadow.set(range, false);
     }
 
@@ -139,10 +168,6 @@ impl Memory {
     fn check(&self, range: &Range<usize>) {
         assert!(range.start <= range.end && range.end <= self.len, "range outside the allocation");
     }
-}
-
-fn moved(range: Range<usize>, from: usize, to: usize) -> Range<usize> {
-    range.start - from + to..range.end - from + to
 }
 
 impl fmt::Debug for Memory {

@@ -13,7 +13,7 @@ pub use types::{Space, Ty};
 
 use crate::{ParseError, SourceLine, limits};
 use rustc_hash::FxHashMap;
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::OnceLock};
 
 /// A piece of the module's text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +53,8 @@ pub struct Ast {
     pub symbols: HashMap<String, Symbol>,
     pub files: FxHashMap<u32, String>,
     pub locations: Vec<Location>,
+    /// Where the lines of the text end, once a line has been asked for.
+    pub line_ends: OnceLock<Vec<u32>>,
 }
 
 /// An index into one of the lists of the [`Ast`].
@@ -191,6 +193,13 @@ impl Number {
 impl Ast {
     pub fn str(&self, span: Span) -> &str {
         span.of(&self.text)
+    }
+
+    /// The line of the text on which `span` starts, from 1.
+    pub fn line_of(&self, span: Span) -> u32 {
+        let ends =
+            self.line_ends.get_or_init(|| self.text.match_indices('\n').map(|it| it.0 as u32).collect());
+        ends.partition_point(|&end| end < span.start) as u32 + 1
     }
 
     pub fn symbol(&self, name: Span) -> Option<Symbol> {

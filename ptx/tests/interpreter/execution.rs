@@ -172,9 +172,10 @@ fn a_copy_carries_uninitialised_bytes_along() {
                 ld.global.b64 %d0, [%a]; mov.b64 {%r1, %r2}, %d0; st.shared.v2.b32 [%r0], {%r1, %r2};
                 ld.shared.b64 %d1, [%r0]; st.global.b64 [%b], %d1;";
     let mut call = snippet("", body, 3, [Arg::Buffer(Access::Read, source), in_out(&[0u64; 3])]);
-    let note = call.run().uninitialised_copy.unwrap();
+    call.run();
     assert_eq!(call.memory(1).uninitialised(0..24).collect::<Vec<_>>(), [0..1, 10..24]);
-    assert_eq!(note.site.unwrap().thread, [2, 0, 0]);
+    let (bytes, copy) = call.memory(1).uninitialised_copy(0..24).unwrap();
+    assert_eq!((bytes, copy.site.as_ref().unwrap().thread), (16..24, [2, 0, 0]));
 }
 
 /// Runs `snippet`'s kernel on windows, given as offset, size and access, of one memory.

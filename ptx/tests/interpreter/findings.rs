@@ -1,6 +1,6 @@
 //! What the checks find, and what they leave alone.
 
-use crate::support::gallery::exhibits;
+use crate::support::gallery::{all_exhibits, exhibits};
 use greenroom_ptx::Checks;
 
 const SEEDS: u64 = 12;
@@ -8,14 +8,22 @@ const SEEDS: u64 = 12;
 #[test]
 fn every_bug_is_found_at_its_line_under_every_seed() {
     let mut missed = Vec::new();
-    let buggy: Vec<_> = exhibits().into_iter().filter_map(|it| Some((it.bug?, it))).collect();
+    let buggy: Vec<_> = all_exhibits().into_iter().filter_map(|it| Some((it.bug?, it))).collect();
     assert!(buggy.len() >= 30);
     for ((kind, line), exhibit) in buggy {
         let miss = (0..SEEDS).find_map(|seed| {
-            let Err(fault) = exhibit.call(seed).try_run() else {
+            let Some(fault) = exhibit.fault(seed) else {
                 return Some(format!("seed {seed}: no fault"));
             };
-            let mut lines = fault.site.iter().chain(&fault.other).filter_map(|site| site.user_line());
+            let first_read = fault.origin.iter().flat_map(|copy| &copy.other);
+            // In `wrapped.cu` the marked line calls the user's own function.
+            let mut lines = (fault.site.iter().chain(&fault.other).chain(first_read)).filter_map(|site| {
+                if exhibit.file == "wrapped.cu" {
+                    site.source.iter().find(|it| it.line == line)
+                } else {
+                    site.user_line()
+                }
+            });
             let is_right = format!("{:?}", fault.kind) == kind
                 && lines.any(|it| it.file == exhibit.file && it.line == line);
             (!is_right).then(|| format!("seed {seed}: {fault}"))
@@ -27,11 +35,9 @@ fn every_bug_is_found_at_its_line_under_every_seed() {
 
 #[test]
 fn no_sound_kernel_is_flagged() {
-    let sound = exhibits().into_iter().filter(|it| it.bug.is_none());
-    let flagged: Vec<_> = sound
-        .filter_map(|it| (0..SEEDS).find_map(|seed| it.call(seed).try_run().err()))
-        .map(|it| it.to_string())
-        .collect();
+    let sound = all_exhibits().into_iter().filter(|it| it.bug.is_none());
+    let flagged: Vec<_> =
+        sound.filter_map(|it| (0..SEEDS).find_map(|seed| it.fault(seed))).map(|it| it.to_string()).collect();
     assert!(flagged.is_empty(), "{}", flagged.join("\n"));
 }
 

@@ -6,6 +6,7 @@ mod support;
 mod execution;
 mod findings;
 mod hardware;
+mod idioms;
 mod memory;
 mod mutation;
 mod refusals;

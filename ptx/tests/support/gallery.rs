@@ -1,18 +1,18 @@
 //! The gallery's kernels, as its sources declare them.
 
 use super::harness::{Call, in_out, input, output};
-use greenroom_ptx::Module;
+use greenroom_ptx::{Fault, Module};
 
 /// The length of each of the three buffers.
 pub const LEN: usize = 4096;
 pub const DYNAMIC_SHARED_BYTES: u32 = 1024;
 
 macro_rules! files {
-    ($($name:literal),*) => {
+    ($folder:literal: $($name:literal),*) => {
         [$((
             concat!($name, ".cu"),
-            include_str!(concat!("../kernels/gallery/", $name, ".cu")),
-            include_str!(concat!("../kernels/gallery/", $name, ".ptx")),
+            include_str!(concat!("../kernels/", $folder, $name, ".cu")),
+            include_str!(concat!("../kernels/", $folder, $name, ".ptx")),
         )),*]
     };
 }
@@ -29,9 +29,19 @@ pub struct Exhibit {
     pub bug: Option<(&'static str, u32)>,
 }
 
+/// The gallery, whose sound kernels have a GPU's answers on record.
 pub fn exhibits() -> Vec<Exhibit> {
+    declared_in(&files!("gallery/": "memory", "races", "meetings", "idioms", "language"))
+}
+
+/// The gallery, and kernels in its style that only the checks are tried on.
+pub fn all_exhibits() -> Vec<Exhibit> {
+    [exhibits(), declared_in(&files!("": "copies", "wrapped"))].concat()
+}
+
+fn declared_in(files: &[(&'static str, &'static str, &'static str)]) -> Vec<Exhibit> {
     let mut exhibits = Vec::new();
-    for (file, source, ptx) in files!("memory", "races", "meetings", "idioms", "language") {
+    for &(file, source, ptx) in files {
         let module = Module::parse(ptx).unwrap_or_else(|error| panic!("{file}: {error}"));
         for (index, line) in source.lines().enumerate() {
             let Some(("TWINS" | "SOUND", rest)) = line.split_once('(') else { continue };
@@ -73,6 +83,14 @@ impl Exhibit {
         (call.config.seed, call.config.cooperative) = (seed, true);
         (call.config.dynamic_shared_bytes, call.config.instruction_budget) = (DYNAMIC_SHARED_BYTES, 1 << 21);
         call
+    }
+
+    /// The fault of a launch, or else a copy of an uninitialised value that it leaves as a result.
+    pub fn fault(&self, seed: u64) -> Option<Fault> {
+        let mut call = self.call(seed);
+        let fault = call.try_run().err().map(|fault| *fault);
+        let copy = |argument| call.memory(argument).uninitialised_copy(0..4 * LEN);
+        fault.or_else(|| Some(Fault::clone(&copy(1).or(copy(2))?.1)))
     }
 
     /// The bytes of the two buffers that the kernel writes.

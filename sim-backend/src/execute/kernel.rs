@@ -1,16 +1,17 @@
 //! Kernel launches, and the interpreter's faults as findings.
 
 use std::io::Write;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use greenroom_model::backend::{Access, Launch, Operand};
-use greenroom_ptx::{self as ptx, Fault, FaultKind, Window};
+use greenroom_ptx::{self as ptx, Fault, FaultKind, Memory, Window};
 use smallvec::SmallVec;
 
 use crate::check::Unfinished;
 use crate::finding::Checked;
 use crate::machine::{AddressSpace, Code};
-use crate::{Finding, FindingKind, SimOptions, Site, SourceLine};
+use crate::{Finding, FindingKind, SimOptions, Site};
 
 /// What a launch needs of the machine.
 pub(crate) struct Kernels<'a> {
@@ -61,10 +62,7 @@ impl Kernels<'_> {
                                    end before the kernels that it follows";
                     return Err(Finding::new(FindingKind::Race, message));
                 }
-                match stats.uninitialised_copy.filter(|_| self.options.strict_copies) {
-                    Some(copy) => Err(self.explain(&copy, operands)),
-                    None => Ok(stats.thread_instructions),
-                }
+                Ok(stats.thread_instructions)
             }
             Ok(Err(fault)) => {
                 print(&fault.output);
@@ -77,15 +75,8 @@ impl Kernels<'_> {
     }
 
     fn explain(&self, fault: &Fault, operands: &[Operand]) -> Box<Finding> {
-        let other_role = if fault.kind == FaultKind::Uninitialised { "loaded by" } else { "and" };
-        let sites = [("by", &fault.site), (other_role, &fault.other)];
-        let sites = sites.into_iter().filter_map(|(role, thread)| Some(site(role, thread.as_ref()?)));
         let message = format!("in the kernel {:?}: {}", fault.kernel, fault.message);
-        let mut finding = Finding::new(kind(fault.kind), message).at(sites);
-        if let Some((node, operand)) = fault.unfinished.map(|number| self.unfinished.operands[number]) {
-            let description = format!("and argument {} of the kernel {:?}", operand.argument, node.label);
-            finding = finding.at([Site::new(description, node.location)]);
-        }
+        let mut finding = Finding::new(kind(fault.kind), message).at(sites(fault));
         if let Some(place) = &fault.place {
             let is_named =
                 |operand: &&Operand| place.region == ptx::Region::Argument(operand.argument as usize);
@@ -93,11 +84,43 @@ impl Kernels<'_> {
             let buffer = operand.and_then(|operand| self.memory.running_buffer(operand.region.address));
             finding = finding.about(buffer).note(format!("the access is at {place}"));
         }
+        finding.notes.extend(origin(fault));
         if fault.kind == FaultKind::Endless {
             finding = finding.note("if the kernel does end, raise `SimOptions::instruction_budget`");
         }
         finding
     }
+}
+
+/// Refuses to hand the host bytes that a kernel filled with a copy of an uninitialised value.
+pub(crate) fn check_result(memory: &Memory, range: Range<usize>) -> Checked {
+    let Some((bytes, copy)) = memory.uninitialised_copy(range) else { return Ok(()) };
+    let message = format!(
+        "bytes {bytes:?} of a result reach the host uninitialised; in the kernel {:?}: {}",
+        copy.kernel, copy.message
+    );
+    let mut finding = Finding::new(FindingKind::Uninitialised, message).at(sites(&copy));
+    finding.notes.extend(copy.place.iter().map(|place| format!("it was loaded from {place}")));
+    finding.notes.extend(origin(&copy));
+    Err(finding)
+}
+
+/// The threads that a fault names, then the one that first read its uninitialised bytes.
+fn sites(fault: &Fault) -> impl Iterator<Item = Site> {
+    let other_role = if fault.kind == FaultKind::Uninitialised { "loaded by" } else { "and" };
+    let first_load = fault.origin.as_ref().and_then(|copy| copy.other.as_ref());
+    let sites =
+        [("by", fault.site.as_ref()), (other_role, fault.other.as_ref()), ("first read by", first_load)];
+    sites.into_iter().filter_map(|(role, thread)| Some(site(role, thread?)))
+}
+
+fn origin(fault: &Fault) -> Option<String> {
+    let copy = fault.origin.as_ref()?;
+    Some(format!(
+        "those bytes are a copy, which the kernel {:?} made, of {}",
+        copy.kernel,
+        copy.place.as_ref()?
+    ))
 }
 
 fn window(operand: &Operand) -> Window {
@@ -120,15 +143,12 @@ fn print(output: &str) {
 fn site(role: &str, site: &ptx::Site) -> Site {
     let ([x, y, z], [bx, by, bz]) = (site.thread, site.block);
     let ptx::Site { instruction, ptx_line, .. } = site;
+    let callers: String = site.user_callers().map(|line| format!(", called from {line}")).collect();
     Site {
         description: format!(
-            "{role} thread ({x},{y},{z}) of block ({bx},{by},{bz}), in `{instruction}` at PTX line {ptx_line}"
+            "{role} thread ({x},{y},{z}) of block ({bx},{by},{bz}), in `{instruction}` at PTX line {ptx_line}{callers}"
         ),
-        source: site.user_line().map(|at| SourceLine {
-            file: at.file.clone(),
-            line: at.line,
-            column: at.column,
-        }),
+        source: site.user_line().cloned(),
     }
 }
 

@@ -4,6 +4,6 @@ mod kernel;
 mod matmul;
 mod operands;
 
-pub(crate) use kernel::Kernels;
+pub(crate) use kernel::{Kernels, check_result};
 pub(crate) use matmul::{multiply, operand_bytes as matmul_operand_bytes};
 pub(crate) use operands::{Operands, stand_in};

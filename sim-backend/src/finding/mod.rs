@@ -5,6 +5,7 @@ mod render;
 use std::panic::Location;
 
 use greenroom_model::{Error, ErrorKind};
+pub use greenroom_ptx::SourceLine;
 
 /// The result of a check.
 pub(crate) type Checked<T = ()> = Result<T, Box<Finding>>;
@@ -39,18 +40,6 @@ pub struct Site {
     pub description: String,
     /// Where it is written, in Rust or in a kernel's source.
     pub source: Option<SourceLine>,
-}
-
-/// A position in a source file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SourceLine {
-    /// The file, as the compiler named it.
-    pub file: String,
-    /// The line, from 1.
-    pub line: u32,
-    /// The column, from 1, or 0 if unknown.
-    pub column: u32,
 }
 
 /// The buffer that a [`Finding`] is about.
@@ -174,8 +163,6 @@ impl std::error::Error for Finding {}
 
 impl Site {
     pub(crate) fn new(description: String, location: Option<&Location<'_>>) -> Self {
-        let source =
-            location.map(|at| SourceLine { file: at.file().into(), line: at.line(), column: at.column() });
-        Self { description, source }
+        Self { description, source: location.map(SourceLine::from) }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::{BufferInfo, Finding, FindingKind, Site, SourceLine};
+use super::{BufferInfo, Finding, FindingKind, Site};
 
 impl Finding {
     /// The finding as one line of JSON, whose keys are the names of its fields.
@@ -77,13 +77,6 @@ impl fmt::Display for Finding {
             Some(seed) => write!(f, "\n   = replay: GREENROOM_SEED={seed}"),
             None => Ok(()),
         }
-    }
-}
-
-impl fmt::Display for SourceLine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)?;
-        if self.column == 0 { Ok(()) } else { write!(f, ":{}", self.column) }
     }
 }
 

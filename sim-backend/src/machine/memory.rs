@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::access::{Call, Use};
 use super::pinned::Pinned;
 use crate::check::History;
+use crate::execute::check_result;
 use crate::finding::Checked;
 use crate::{BufferInfo, Finding, FindingKind, Site};
 
@@ -231,17 +232,19 @@ impl AddressSpace {
     }
 
     /// Copies between disjoint regions of one size. Uninitialised bytes stay so on a device, and
-    /// reach the host as zeros if `hide_stale`.
+    /// reach the host as zeros if `hide_stale`, unless they are a kernel's result.
     pub fn copy(&mut self, from: Region, to: Region, hide_stale: bool) -> Checked {
         let (target_base, source) = (self.find(to)?.base, self.find(from)?);
         let (source_base, mut storage) = (source.base, std::mem::take(&mut source.storage));
         let (from, to) = (offsets(source_base, from), offsets(target_base, to));
+        let mut verdict = Ok(());
         match (&mut storage, self.storage(target_base)) {
             (Storage::Device(source), Storage::Device(target)) => target.copy_from(to.start, source, from),
             (Storage::Pinned(source), Storage::Device(target)) => target.write(to.start, source.bytes(from)),
             (Storage::Device(source), Storage::Pinned(target)) => {
                 let target = target.bytes_mut(to);
                 source.read(from.start, target);
+                verdict = check_result(source, from.clone());
                 for gap in source.uninitialised(from.clone()).take_while(|_| hide_stale) {
                     target[gap.start - from.start..gap.end - from.start].fill(0);
                 }
@@ -257,7 +260,7 @@ impl AddressSpace {
             (Storage::Absent, _) => unreachable!("a live allocation has storage between commands"),
         }
         *self.storage(source_base) = storage;
-        Ok(())
+        verdict.map_err(|finding| finding.about(self.running_buffer(source_base)))
     }
 
     /// Lends `body` the memory behind `operands`. Pinned operands go through a staging copy.
@@ -286,19 +289,20 @@ impl AddressSpace {
             };
             borrowed.0.push((base, memory));
         }
-        let result = body(&mut borrowed);
+        let (result, mut verdict) = (body(&mut borrowed), Ok(()));
         for (group, (base, memory)) in groups().zip(borrowed.0) {
             match self.storage(base) {
                 Storage::Pinned(pinned) => {
                     for (_, operand) in group.iter().filter(|(_, operand)| operand.access.writes()) {
                         let range = offsets(base, operand.region);
+                        verdict = verdict.and_then(|()| check_result(&memory, range.clone()));
                         memory.read(range.start, pinned.bytes_mut(range));
                     }
                 }
                 storage => *storage = Storage::Device(memory),
             }
         }
-        Ok(result)
+        verdict.map(|()| result)
     }
 
     fn storage(&mut self, base: u64) -> &mut Storage {

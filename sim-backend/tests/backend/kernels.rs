@@ -93,17 +93,38 @@ fn a_finding_names_the_buffer_that_the_kernel_was_given() {
     assert_eq!(finding.buffer.unwrap().name.as_deref(), Some("unwritten"));
 }
 
+/// Gathers eight values into `y`, of which the first was never set if `buggy`.
+fn gather_unset(rig: &Rig, buggy: bool) -> Result<Kernels<'_>> {
+    let kernels = Kernels::load(rig)?;
+    rig.submit(rig.a, command(Action::Discard, &[(part(kernels.x, 0, 4), Access::Write)]))?;
+    rig.submit(rig.a, kernels.command("gather", 8, (!buggy).into())?)?;
+    Ok(kernels)
+}
+
 #[test]
-fn copying_an_uninitialised_value_is_a_finding_only_on_request() -> Result<()> {
-    for (strict, start, expected) in [(false, 0, Ok(0)), (true, 1, Ok(1)), (true, 0, Err(ErrorKind::Finding))]
-    {
-        let mut options = SimOptions::default();
-        options.strict_copies = strict;
-        let rig = Rig::new(options);
-        let kernels = Kernels::load(&rig)?;
-        rig.submit(rig.a, command(Action::Discard, &[(part(kernels.x, 0, 4), Access::Write)]))?;
-        assert_eq!(kernels.run("gather", 8, start).map(|y| y[0]).map_err(|error| error.kind()), expected);
-    }
+fn a_copy_of_an_uninitialised_value_is_a_finding_when_it_reaches_the_host() {
+    assert_snapshot!(twins(|rig, buggy| {
+        let Kernels { x, y, .. } = gather_unset(rig, buggy)?;
+        rig.submit(rig.a, command(Action::Copy, &[(y, Access::Read), (x, Access::Write)]))?;
+        assert_eq!(rig.download::<i32>(x)?[..2], [1, 2]);
+        Ok(())
+    }));
+}
+
+#[test]
+fn a_use_of_a_copy_names_the_first_read() {
+    assert_snapshot!(twins(|rig, buggy| {
+        let kernels = gather_unset(rig, buggy)?;
+        Kernels { x: kernels.y, y: kernels.x, ..kernels }.run("increment", 8, 8).map(drop)
+    }));
+}
+
+#[test]
+fn a_copy_of_an_uninitialised_value_that_is_never_read_is_harmless() -> Result<()> {
+    let rig = Rig::new(SimOptions::default());
+    let kernels = gather_unset(&rig, true)?;
+    assert_eq!(rig.download::<i32>(part(kernels.y, 4, 8))?, [1, 2]);
+    assert_eq!(kernels.run("gather", 1, 5)?[..2], [5, 1]);
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use crate::{parse_file, say};
 
 pub const HELP: &str = "\
 Give one ARG for each of the kernel's parameters, in order. The simulator holds the kernel to them:
-a write to an `in` array, or a read of what an `out` array does not yet hold, is a finding.
+a write to an `in` array, or a use of what an `out` array does not yet hold, is a finding.
 
 Example:
   greenroom launch saxpy.ptx saxpy --grid 4 --block 256 i32:1000 f32:2.0 in:x.npy inout:y.npy:result.npy";
@@ -32,6 +32,9 @@ pub struct Launch {
     /// The dynamic shared memory of a block
     #[arg(long, value_name = "BYTES", default_value_t = 0)]
     shared: u32,
+    /// Runs all blocks at once, so that the kernel can synchronise its whole grid
+    #[arg(long)]
+    cooperative: bool,
     /// The kernel's arguments
     #[arg(value_name = "ARG")]
     args: Vec<Argument>,
@@ -83,6 +86,7 @@ impl Launch {
             }
         }
         let grid = Grid::new(self.grid, self.block).shared_memory(self.shared);
+        let grid = if self.cooperative { grid.cooperative() } else { grid };
         // SAFETY: whoever names the kernel and its arguments vouches for them, as for any program that they run.
         let mut step = p.record(|p| unsafe { p.launch(&kernel, grid, args) });
         // This line is none of the user's.

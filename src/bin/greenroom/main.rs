@@ -117,11 +117,7 @@ fn dispatch(Cli { command, options }: Cli) -> Result<(), Failure> {
     match command {
         Command::Devices(devices) => Ok(print(&devices.describe(&config)?)?),
         Command::Inspect(inspect) => Ok(print(&inspect.describe(&config)?)?),
-        Command::Launch(launch) => {
-            // What the kernel stores is saved as a result, so no later use could report it.
-            config.sim.strict_copies = true;
-            launch.job(&config)?.run(config, options.seeds.get())
-        }
+        Command::Launch(launch) => launch.job(&config)?.run(config, options.seeds.get()),
         Command::Run(run) => run.job()?.run(config, options.seeds.get()),
     }
 }

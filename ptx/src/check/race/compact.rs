@@ -11,7 +11,6 @@ const SPARE_VISITS: usize = 8;
 const VACANT: Stamp = THREAD;
 const THREAD_BITS: u32 = THREAD.count_ones();
 
-#[expect(clippy::large_enum_variant, reason = "it is boxed whole, and the large variant is the usual one")]
 pub enum Compact {
     Listed(Listed),
     Packed(Packed),
@@ -21,7 +20,7 @@ pub enum Compact {
 /// holds a thread, and an index into a list of them.
 pub struct Listed {
     cells: Box<[u16]>,
-    visits: [Stamp; VISITS],
+    visits: Box<[Stamp; VISITS]>,
     latest: usize,
 }
 
@@ -37,7 +36,7 @@ pub struct Packed {
 
 impl Compact {
     pub fn new(len: usize) -> Self {
-        let mut visits = [VACANT; VISITS];
+        let mut visits = Box::new([VACANT; VISITS]);
         visits[0] = 0;
         Self::Listed(Listed { cells: vec![0; len].into(), visits, latest: 0 })
     }
@@ -98,10 +97,10 @@ impl Listed {
 
     fn enter(&mut self, visit: Stamp) -> Option<usize> {
         let find = |visits: &[Stamp], wanted| visits.iter().position(|&it| it == wanted);
-        let index = find(&self.visits, visit).or_else(|| find(&self.visits, VACANT)).or_else(|| {
+        let index = find(&*self.visits, visit).or_else(|| find(&*self.visits, VACANT)).or_else(|| {
             let used = self.cells.iter().fold(1u64, |used, cell| used | 1 << (cell >> THREAD_BITS));
             (0..VISITS).filter(|index| used >> index & 1 == 0).for_each(|index| self.visits[index] = VACANT);
-            find(&self.visits, VACANT).filter(|_| used.count_ones() as usize + SPARE_VISITS <= VISITS)
+            find(&*self.visits, VACANT).filter(|_| used.count_ones() as usize + SPARE_VISITS <= VISITS)
         })?;
         self.visits[index] = visit;
         Some(index)
@@ -180,7 +179,8 @@ mod tests {
             for step in 0..3000 {
                 let stamp = (1 << 13 | random.next_u64() & (varying | THREAD)) & !3;
                 let start = random.next_u64() as usize % (len - 4);
-                let (first, run) = if step % 7 == 0 { (0, start..start + 1) } else { (stamp, start..start + 4) };
+                let (first, run) =
+                    if step % 7 == 0 { (0, start..start + 1) } else { (stamp, start..start + 4) };
                 compact.set(run.clone(), first);
                 run.zip(first..).for_each(|(granule, stamp)| plain[granule] = stamp);
                 if step % 50 == 49 {

@@ -81,10 +81,8 @@ impl Judge<'_> {
         let is_write = self.stamp & WRITES != 0;
         let (mut is_clear, mut buffer) = (true, None);
         for plane in &[&page.write, &page.others[0], &page.others[1]][..2 + usize::from(is_write)] {
-            let mut new = lead_stamp;
-            for &old in plane.run(run.clone(), &mut buffer) {
-                is_clear &= horizon.covers(old, new) & (old & BENIGN == 0);
-                new += 1;
+            for (nth, &old) in plane.run(run.clone(), &mut buffer).iter().enumerate() {
+                is_clear &= horizon.covers(old, lead_stamp + nth as u64) & (old & BENIGN == 0);
             }
         }
         if is_clear {
@@ -98,8 +96,7 @@ impl Judge<'_> {
         let (horizon, shift) = (self.horizon(), footprint.width.trailing_zeros());
         let is_plain_write = self.stamp & (WRITES | STRONG) == WRITES;
         for lane in each(footprint.lanes) {
-            let (address, new) =
-                (footprint.address_of(lane), self.stamp + lane as u64);
+            let (address, new) = (footprint.address_of(lane), self.stamp + lane as u64);
             let page = shadow.page(address, shift);
             let first = (address % PAGE_BYTES) as usize >> page.shift;
             for granule in first..first + (1 << (shift - page.shift)) {
@@ -119,12 +116,7 @@ impl Judge<'_> {
     fn is_ordered(&self, horizon: Horizon, old: Stamp, new: Stamp) -> bool {
         let layout = self.layout;
         horizon.covers(old, new)
-            || self.order.sees(
-                thread_of(new),
-                layout.block_of(old),
-                thread_of(old),
-                layout.time_of(old),
-            )
+            || self.order.sees(thread_of(new), layout.block_of(old), thread_of(old), layout.time_of(old))
     }
 
     #[inline(always)]
@@ -157,8 +149,7 @@ impl Judge<'_> {
     fn share(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
         let old = page.write.get(granule);
         if !self.is_ordered(horizon, old, new) {
-            let stored_it_too =
-                old & BENIGN != 0 && has(self.stored[self.layout.site_of(old)], lane_of(new));
+            let stored_it_too = old & BENIGN != 0 && has(self.stored[self.layout.site_of(old)], lane_of(new));
             if !stored_it_too || new & WRITES != 0 {
                 return Err(old);
             }
@@ -191,8 +182,7 @@ impl Judge<'_> {
         }
         if self.is_shared {
             // Volatile data with no fence and no flag counts on threads moving in lockstep.
-            return (old | new) & BENIGN != 0
-                || old & new & WRITES != 0 && has(self.silent, lane_of(new));
+            return (old | new) & BENIGN != 0 || old & new & WRITES != 0 && has(self.silent, lane_of(new));
         }
         let is_device_wide = |stamp| {
             let inst = &self.program.code[self.program.sites[self.layout.site_of(stamp)] as usize];

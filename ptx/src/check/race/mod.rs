@@ -135,14 +135,13 @@ impl BlockRaces {
                 && self.deferred.len() < DEFERRED_READS
             {
                 self.deferred_variables |= variable;
-                self.deferred.push((stamp, Footprint { offsets: &Row::ZERO, ..footprint }));
+                self.deferred.push((stamp, footprint.with_offsets(&Row::ZERO)));
                 self.deferred_offsets.extend_from_slice(std::slice::from_ref(footprint.offsets));
                 return Ok(());
             }
         }
         self.touch_now(device, touch, stamp).map_err(|Conflict(lane, address, old)| {
-            let other =
-                (layout.block_of(old), thread_of(old), touch.program.sites[layout.site_of(old)]);
+            let other = (layout.block_of(old), thread_of(old), touch.program.sites[layout.site_of(old)]);
             Problem::Race(Race { lane, address, other })
         })
     }
@@ -177,8 +176,7 @@ impl BlockRaces {
         let shadow = if is_shared { &mut self.memory.shadow } else { &mut device.memory.shadow };
         if self.deferred_variables & self.written_variables != 0 {
             for ((stamp, footprint), offsets) in self.deferred.drain(..).zip(&self.deferred_offsets) {
-                Judge { stamp, observes: false, ..judge }
-                    .record(shadow, &Footprint { offsets, ..footprint })?;
+                Judge { stamp, observes: false, ..judge }.record(shadow, &footprint.with_offsets(offsets))?;
             }
             self.deferred_offsets.clear();
             self.deferred_variables = 0;

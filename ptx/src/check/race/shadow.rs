@@ -13,7 +13,7 @@ const KEPT_PAGES: usize = 2048;
 /// Granules of at least `1 << WIDE_SHIFT` bytes can afford whole stamps.
 const WIDE_SHIFT: u32 = 2;
 
-/// One stamp for each granule of a page, or none until the first is set.
+/// A stamp for each granule of a page. Wide ones are held only as far as the last that is set.
 #[derive(Default)]
 pub struct Plane {
     wide: Vec<Stamp>,
@@ -36,10 +36,12 @@ impl Plane {
         }
     }
 
-    /// The stamps of up to a warp's granules, or none if the plane is unused.
+    /// The stamps of up to a warp's granules, but perhaps not those at the end that are unset.
     #[inline(always)]
     pub fn run<'a>(&'a self, granules: Range<usize>, buffer: &'a mut Option<[Stamp; LANES]>) -> &'a [Stamp] {
-        let Some(narrow) = &self.narrow else { return self.wide.get(granules).unwrap_or_default() };
+        let Some(narrow) = &self.narrow else {
+            return self.wide.get(granules.start..granules.end.min(self.wide.len())).unwrap_or_default();
+        };
         let stamps = &mut buffer.get_or_insert([0; LANES])[..granules.len()];
         for (stamp, granule) in stamps.iter_mut().zip(granules) {
             *stamp = narrow.get(granule);
@@ -62,8 +64,9 @@ impl Plane {
         if shift < WIDE_SHIFT {
             return self.narrow.get_or_insert_with(|| Box::new(Compact::new(len))).set(granules, first);
         }
-        if self.wide.is_empty() {
-            self.wide.resize(len, 0);
+        if self.wide.len() < granules.end {
+            self.wide.reserve_exact(len - self.wide.len());
+            self.wide.resize(granules.end.next_multiple_of(LANES).min(len), 0);
         }
         for stamp in &mut self.wide[granules] {
             *stamp = first;
@@ -113,7 +116,9 @@ impl Shadow {
         if !self.index.is_empty() {
             self.pages.truncate(KEPT_PAGES);
             self.index.clear();
-            self.index.shrink_to(KEPT_PAGES);
+            if self.index.capacity() > 2 * KEPT_PAGES {
+                self.index.shrink_to(KEPT_PAGES);
+            }
             self.recent = Default::default();
         }
     }
@@ -136,7 +141,9 @@ impl Shadow {
     fn find(&mut self, number: u64, shift: u32) -> usize {
         let next = self.index.len();
         *self.index.entry(number).or_insert_with(|| {
-            self.pages.resize_with(self.pages.len().max(next + 1), Page::default);
+            if next == self.pages.len() {
+                self.pages.push(Page::default());
+            }
             let page = &mut self.pages[next];
             for plane in page.planes() {
                 plane.wide.clear();

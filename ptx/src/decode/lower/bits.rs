@@ -91,7 +91,7 @@ impl Lowering<'_, '_> {
                 let reverse = scalar(move |[a, ..]| a.reverse_bits() >> unused);
                 return self.operation(reverse, Flow::Moves(1), ty, &[ty]);
             }
-            "popc" => scalar(|[a, ..]| a.count_ones()),
+            "popc" => map1(u64::count_ones),
             "clz" => scalar(move |[a, ..]| a.leading_zeros() - unused),
             _ => {
                 let from_top = self.modifiers.take("shiftamt");
@@ -114,6 +114,12 @@ impl Lowering<'_, '_> {
                 base & !mask | place(field) & mask
             });
             return self.operation(f, Flow::Moves(2), ty, &[ty, ty, Ty::U32, Ty::U32]);
+        }
+        if ty == Ty::U32 {
+            let f = map3(|a: u32, at: u32, len: u32| {
+                a.unbounded_shr(at & 0xff) & !u32::MAX.unbounded_shl(len & 0xff)
+            });
+            return self.operation(f, Flow::Moves(1), ty, &[ty; 3]);
         }
         let f = scalar(move |[a, at, len, _]| {
             let (field, len) = ((ty.value(a) >> (at & 0xff).min(64)) as u64, (len & 0xff).min(64));

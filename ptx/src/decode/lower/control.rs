@@ -4,7 +4,7 @@ use super::names::Named;
 use super::{Lowering, Result, Rows};
 use crate::address;
 use crate::decode::signature;
-use crate::program::{Barrier, BarrierMode, Collective, Op};
+use crate::program::{Barrier, BarrierMode, Collective, Op, Pc};
 use crate::syntax::{Operand, Span, Symbol, Ty};
 
 impl<'a> Lowering<'a, '_> {
@@ -39,8 +39,12 @@ impl<'a> Lowering<'a, '_> {
     pub(super) fn enter(&mut self) -> Result<()> {
         if !self.function.is_entry {
             let mut rows = self.formal_rows(0..self.function.params.len())?;
-            rows.insert(0, self.depth);
-            self.emit(Op::Enter, &rows, &[]);
+            if let Some(caller) = self.caller {
+                self.copy(&rows, caller.arguments);
+            } else {
+                rows.insert(0, self.depth);
+                self.emit(Op::Enter, &rows, &[]);
+            }
         }
         Ok(())
     }
@@ -48,7 +52,12 @@ impl<'a> Lowering<'a, '_> {
     pub(super) fn leave(&mut self) -> Result<()> {
         let (params, results) = (self.function.params.len(), self.function.results.len());
         let rows = self.formal_rows(params..params + results)?;
-        self.emit(if self.function.is_entry { Op::Exit } else { Op::Return }, &[], &rows);
+        if let Some(caller) = self.caller {
+            self.copy(caller.results, &rows);
+            self.emit(Op::Branch(self.function.body.len() as Pc + 1), &[], &[]);
+        } else {
+            self.emit(if self.function.is_entry { Op::Exit } else { Op::Return }, &[], &rows);
+        }
         Ok(())
     }
 
@@ -101,6 +110,9 @@ impl<'a> Lowering<'a, '_> {
 
                 if function.is_entry || signature(function) != (src.len(), dst.len()) {
                     return Err(self.misused(name, "a function with these parameters and results"));
+                }
+                if self.inline(index, &dst, &src)? {
+                    return Ok(());
                 }
                 self.linker.require(index);
                 self.constant(

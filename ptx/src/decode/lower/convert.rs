@@ -72,7 +72,24 @@ impl Conversion {
             (Ty::F32, Ty::F32) if clamps.saturates && !is_integral => {
                 map1(move |a: f32| if flush.input(a) > 0.0 { a.min(1.0) } else { 0.0 })
             }
+            (Ty::U32, Ty::F32) => map1(move |a| round.to_integer(flush.input(a).into()) as u32),
+            (Ty::F32, Ty::F32) if is_integral && !clamps.saturates => {
+                map1(move |a| single::canonical(round.to_integer(flush.input(a).into()) as f32))
+            }
             _ if clamps != Clamps::default() || !is_nearest => return None,
+            (Ty::F64, Ty::F32) => map1(|a: f32| {
+                let quiet = u64::from(a.to_bits() >> 31) << 63 | 0x7ff8 << 48 | u64::from(a.to_bits()) << 29;
+                if a.is_nan() { quiet } else { f64::from(a).to_bits() }
+            }),
+            (Ty::F32, Ty::F64) => map1(|a: f64| {
+                if a.is_nan() { Format::F32.narrowed_nan(a.to_bits()) as u32 } else { (a as f32).to_bits() }
+            }),
+            (Ty::F32, Ty::S16) => map1(|a: i16| f32::from(a)),
+            (Ty::F32, Ty::U16) => map1(|a: u16| f32::from(a)),
+            (Ty::F32, Ty::S64) => map1(|a: i64| a as f32),
+            (Ty::F32, Ty::U64) => map1(|a: u64| a as f32),
+            (Ty::F64, Ty::S64) => map1(|a: i64| a as f64),
+            (Ty::F64, Ty::U32) => map1(|a: u32| f64::from(a)),
             (Ty::F32, Ty::S32) => map1(|a: i32| a as f32),
             (Ty::F32, Ty::U32) => map1(|a: u32| a as f32),
             (Ty::F64, Ty::S32) => map1(|a: i32| f64::from(a)),

@@ -173,6 +173,7 @@ impl Lowering<'_, '_> {
         };
         let (clamps, ty) = (self.flush_only(), self.ty(is_full_width)?);
         let (flush, is_native) = (Flush::new(clamps.flushes), ty == Ty::F32 && round == Round::NearestEven);
+        let is_double = ty == Ty::F64 && round == Round::NearestEven && !clamps.flushes;
         let f = match opcode {
             "div" if is_native => {
                 // `div.approx` multiplies by a reciprocal, which flushes to zero past this.
@@ -185,6 +186,9 @@ impl Lowering<'_, '_> {
             "rcp" if is_native => map1(move |a| flush.output(1.0 / flush.input(a))),
             "sqrt" if is_native => map1(move |a| flush.output(flush.input(a).sqrt())),
             "rcp" if is_approximate => coarse(f64::recip),
+            "div" if is_double => map2(|a: f64, b: f64| with_gpu_nan(a / b, [a, b])),
+            "rcp" if is_double => map1(|a: f64| with_gpu_nan(a.recip(), [a])),
+            "sqrt" if is_double => map1(|a: f64| with_gpu_nan(a.sqrt(), [a])),
             "div" => clamps.around(ty, move |format, [a, b, _]| {
                 clamps.rounded(format, |scale| format.div(a * scale, b, round))
             }),
@@ -211,6 +215,9 @@ impl Lowering<'_, '_> {
         let f = match (opcode, ty) {
             ("ex2", Ty::F32) => map1(move |a| flush.output(single::exp2(a))),
             ("rsqrt", Ty::F32) => map1(move |a| canonical(f64::from(flush.input(a)).sqrt().recip() as f32)),
+            (_, Ty::F32) => scalar(move |[a, ..]| {
+                flush.output(exact(flush.input(f32::from_bits(a as u32)).into()) as f32).to_bits()
+            }),
             ("rsqrt", Ty::F64) if clamps.flushes => coarse(exact),
             _ => clamps.around(ty, move |format, [a, ..]| format.special(exact(a), &[a])),
         };
@@ -249,6 +256,9 @@ impl Lowering<'_, '_> {
         let flush = Flush::new(clamps.flushes);
         let f = match ty {
             Ty::F32 => map1(move |a: f32| flush.output(if is_abs { a.abs() } else { -a })),
+            Ty::F64 if !clamps.flushes => {
+                map1(move |a: f64| with_gpu_nan(if is_abs { a.abs() } else { -a }, [a]))
+            }
             _ => clamps
                 .around(ty, move |format, [a, ..]| format.special(if is_abs { a.abs() } else { -a }, &[a])),
         };

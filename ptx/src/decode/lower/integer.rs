@@ -1,7 +1,7 @@
 //! Integer arithmetic. Common forms are vectorised, and the rest run a lane at a time.
 
 use super::{Lowering, Result};
-use crate::lanes::{LaneFn, map1, map2, map3, scalar};
+use crate::lanes::{LaneFn, map1, map2, map3, scalar, spread};
 use crate::program::Flow;
 use crate::syntax::Ty;
 
@@ -74,6 +74,16 @@ fn add_wide(a: (u32, u32), b: (u32, u32)) -> (u32, u32) {
     (low, a.1.wrapping_add(b.1).wrapping_add((low < a.0).into()))
 }
 
+/// Divides by way of `f64`, which vectorises, and is too fine to round up to the next integer.
+#[inline(always)]
+fn divide(a: u32, b: u32, wants_remainder: bool) -> u32 {
+    /// Adding this leaves an integer in the low bits.
+    const SHIFTER: f64 = (1u64 << 52) as f64;
+    let quotient = ((f64::from(a) / f64::from(b)).floor() + SHIFTER).to_bits() as u32;
+    let result = if wants_remainder { a.wrapping_sub(quotient.wrapping_mul(b)) } else { quotient };
+    result | spread(b == 0)
+}
+
 impl Lowering<'_, '_> {
     pub(super) fn sum(&mut self, subtracts: bool) -> Result<()> {
         let (saturates, ty) = (self.modifiers.take("sat"), self.ty(is_packed_integer)?);
@@ -126,6 +136,18 @@ impl Lowering<'_, '_> {
             (Half::High, Ty::S32) if !adds => {
                 map2(|a: i32, b: i32| ((i64::from(a) * i64::from(b)) >> 32) as i32)
             }
+            (Half::High, Ty::U64) if !adds => {
+                map2(|a: u64, b: u64| ((u128::from(a) * u128::from(b)) >> 64) as u64)
+            }
+            (Half::High, Ty::S64) if !adds => {
+                map2(|a: i64, b: i64| ((i128::from(a) * i128::from(b)) >> 64) as i64)
+            }
+            (Half::Wide, Ty::U16) => {
+                map3(|a: u16, b: u16, c: u32| c.wrapping_add(u32::from(a) * u32::from(b)))
+            }
+            (Half::Wide, Ty::S16) => {
+                map3(|a: i16, b: i16, c: i32| c.wrapping_add(i32::from(a) * i32::from(b)))
+            }
             _ => scalar(move |[a, b, c, _]| {
                 (product_from(ty.value(a), ty.value(b), shift) as u64).wrapping_add(c) & mask
             }),
@@ -174,15 +196,16 @@ impl Lowering<'_, '_> {
     pub(super) fn quotient(&mut self, wants_remainder: bool) -> Result<()> {
         let ty = self.ty(is_arithmetic)?;
         let f = match ty {
-            Ty::U32 if wants_remainder => map2(|a: u32, b: u32| a.checked_rem(b).unwrap_or(!0)),
-            Ty::U32 => map2(|a: u32, b: u32| a.checked_div(b).unwrap_or(!0)),
-            _ => with_integer!(ty, T => scalar(move |[a, b, ..]| {
-                let result = match (a as T, b as T) {
-                    (_, 0) => !0,
-                    (a, b) if wants_remainder => a.wrapping_rem(b),
-                    (a, b) => a.wrapping_div(b),
-                };
-                i128::from(result) as u64 & ty.mask()
+            Ty::U32 => map2(move |a: u32, b: u32| divide(a, b, wants_remainder)),
+            Ty::S32 => map2(move |a: i32, b: i32| {
+                let magnitude = divide(a.unsigned_abs(), b.unsigned_abs(), wants_remainder);
+                let is_negative = b != 0 && if wants_remainder { a < 0 } else { (a ^ b) < 0 };
+                if is_negative { magnitude.wrapping_neg() } else { magnitude }
+            }),
+            _ => with_integer!(ty, T => map2(move |a: T, b: T| match b {
+                0 => !0,
+                _ if wants_remainder => a.wrapping_rem(b),
+                _ => a.wrapping_div(b),
             })),
         };
         self.operation(f, Flow::Mixes, ty, &[ty, ty])
@@ -203,6 +226,7 @@ impl Lowering<'_, '_> {
         let ty = self.ty(|ty| is_arithmetic(ty) && ty.is_signed())?;
         let f = match ty {
             Ty::S32 => map1(move |a: i32| if is_abs && a > 0 { a } else { a.wrapping_neg() }),
+            Ty::S64 => map1(move |a: i64| if is_abs && a > 0 { a } else { a.wrapping_neg() }),
             _ => on_values(ty, move |[a, ..]| if is_abs { a.abs() } else { -a }),
         };
         self.operation(f, Flow::Mixes, ty, &[ty])

@@ -4,7 +4,7 @@ use super::names::Named;
 use super::{Lowering, Result, Rows, Value};
 use crate::address;
 use crate::lanes::{map1, scalar, spread};
-use crate::program::{Access, Flow, Op, Order, Scope};
+use crate::program::{Access, Flow, Op, Order, Scope, Users};
 use crate::syntax::{Number, Operand, Space, Ty};
 
 pub(super) fn plain(space: Space, width: u32, offset: i64) -> Access {
@@ -18,6 +18,7 @@ pub(super) fn plain(space: Space, width: u32, offset: i64) -> Access {
         polls: false,
         is_flag: false,
         is_non_coherent: false,
+        users: Users::All,
         site: 0,
     }
 }

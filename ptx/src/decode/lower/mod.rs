@@ -6,6 +6,7 @@ mod compare;
 mod control;
 mod convert;
 mod float;
+mod inline;
 mod integer;
 mod matrix;
 mod memory;
@@ -14,11 +15,14 @@ mod names;
 mod operands;
 mod warp;
 
+pub(super) use inline::{CallTree, MOST_INLINED};
+
 use super::{Linker, Result};
 use crate::lanes::{LaneFn, Operands, Reg, map1, map2, spread};
 use crate::program::{Flow, Guard, Inst, Op, Pc, Preload};
 use crate::syntax::{Function, Operand, Span, Ty};
 use crate::{KernelError, limits};
+use inline::Caller;
 use modifiers::Modifiers;
 use rustc_hash::FxHashMap;
 use std::collections::HashMap;
@@ -39,7 +43,11 @@ struct Lowering<'a, 'l> {
     carry: Reg,
     /// How many calls of this function are under way besides this one.
     depth: Reg,
+    caller: Option<Caller<'l>>,
     code: Vec<Inst>,
+    /// What branch targets stand for: the start of each PTX instruction, the return that follows
+    /// them, the end, and then the targets within inlined functions.
+    labels: Vec<Pc>,
 
     // The instruction at hand.
     name: Span,
@@ -50,8 +58,12 @@ struct Lowering<'a, 'l> {
     location: Option<u32>,
 }
 
-/// Lowers a function. Branch targets count from its start.
-pub(super) fn function(linker: &mut Linker<'_>, index: usize) -> Result<Vec<Inst>> {
+/// Lowers a function, to be called or else to stand in for `caller`. Branch targets count from its start.
+pub(super) fn function(
+    linker: &mut Linker<'_>,
+    index: usize,
+    caller: Option<Caller<'_>>,
+) -> Result<Vec<Inst>> {
     let (text, function) = (&linker.ast.text, &linker.ast.functions[index]);
     let (carry, depth) = (linker.new_row(None), linker.new_row(None));
     let mut lowering = Lowering {
@@ -62,7 +74,9 @@ pub(super) fn function(linker: &mut Linker<'_>, index: usize) -> Result<Vec<Inst
         rows: FxHashMap::default(),
         carry,
         depth,
-        code: Vec::new(),
+        caller,
+        code: Vec::with_capacity(function.body.len() * 5 / 4),
+        labels: vec![0; function.body.len() + 2],
         name: function.name,
         modifiers: Modifiers::default(),
         operands: &[],
@@ -73,23 +87,25 @@ pub(super) fn function(linker: &mut Linker<'_>, index: usize) -> Result<Vec<Inst
     lowering.declare()?;
     lowering.enter()?;
 
-    let mut starts = Vec::with_capacity(function.body.len() + 1);
-    for instruction in &function.body {
+    for (label, instruction) in function.body.iter().enumerate() {
         let start = lowering.code.len();
-        starts.push(start as Pc);
+        lowering.labels[label] = start as Pc;
         (lowering.name, lowering.operands) = (instruction.name, &instruction.operands);
         (lowering.scope, lowering.location) = (instruction.scope, instruction.location);
         lowering.instruction(instruction.guard)?;
         lowering.code[start].weight = 1;
     }
-    starts.push(lowering.code.len() as Pc);
+    lowering.labels[function.body.len()] = lowering.code.len() as Pc;
     lowering.guard = None;
     lowering.leave()?;
+    lowering.labels[function.body.len() + 1] = lowering.code.len() as Pc;
+    if caller.is_some() {
+        lowering.emit(Op::Nop, &[], &[]);
+    }
 
-    let mut code = lowering.code;
-    linker.instructions += code.len();
+    let Lowering { mut code, labels, .. } = lowering;
     for target in code.iter_mut().flat_map(|inst| inst.op.targets_mut()) {
-        *target = starts[*target as usize];
+        *target = labels[*target as usize];
     }
     Ok(code)
 }
@@ -209,7 +225,8 @@ impl<'a> Lowering<'a, '_> {
     fn emit(&mut self, op: Op, dst: &[Reg], src: &[Reg]) {
         let operands = Operands { dst: dst.into(), src: src.into() };
         let (guard, name, location) = (self.guard, self.name, self.location);
-        self.code.push(Inst { op, guard, operands, name, location, weight: 0 });
+        let within = self.caller.map(|caller| caller.call);
+        self.code.push(Inst { op, guard, operands, name, location, within, weight: 0 });
     }
 
     fn compute(&mut self, f: LaneFn, flow: Flow, dst: &[Reg], src: &[Value]) {

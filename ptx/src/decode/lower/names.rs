@@ -176,7 +176,7 @@ impl<'a> Lowering<'a, '_> {
         let size = (owner != SlotOwner::DynamicShared).then_some(variable.size);
         let start = self.slot(owner, space, name.of(self.text), size, spacing)?;
         let mut value = self.constant(start.wrapping_add(offset as u32).into());
-        if space == Space::Local && !self.function.is_entry {
+        if space == Space::Local && !self.function.is_entry && self.caller.is_none() {
             let (first, depth) = (start.wrapping_add(offset as u32), self.narrow(self.depth));
             let nth = move |depth: u32| first.wrapping_add(depth.wrapping_mul(spacing as u32));
             value = self.derive(map1(nth), Flow::Mixes, &[depth]);
