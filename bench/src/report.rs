@@ -23,6 +23,9 @@ impl Report {
             Target::Ratio(most) => self.ratio().map(|ratio| ratio <= most),
             Target::PerSecond(least) => Some(1e6 / self.measurement.ours >= least),
             Target::Microseconds(most) => Some(self.measurement.ours <= most),
+            Target::Both(least, most) => {
+                Some(1e6 / self.measurement.ours >= least && self.ratio().is_none_or(|ratio| ratio <= most))
+            }
         }
     }
 
@@ -47,6 +50,7 @@ impl fmt::Display for Target {
             Self::Ratio(most) => write!(f, "{most}"),
             Self::PerSecond(least) => write!(f, "{least} a second"),
             Self::Microseconds(most) => write!(f, "{most} µs"),
+            Self::Both(least, most) => write!(f, "{least} a second and {most}"),
         }
     }
 }
@@ -57,7 +61,8 @@ impl fmt::Display for Report {
             (self.row, &self.measurement);
         write!(f, "{name:<18} {ours:>10.2} µs per {unit:<10}")?;
         if let Some((baseline, ratio)) = baseline.zip(self.ratio()) {
-            write!(f, " baseline {baseline:>10.2}  ratio {ratio:>5.2}")?;
+            let digits = if ratio < 0.01 { 6 } else { 2 };
+            write!(f, " baseline {baseline:>10.2}  ratio {ratio:>5.digits$}")?;
         }
         let verdict = match self.reached() {
             Some(true) => "reaches",

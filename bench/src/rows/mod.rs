@@ -2,6 +2,7 @@
 
 mod cpu;
 mod endurance;
+mod interpreter;
 mod launches;
 mod loading;
 mod loops;
@@ -12,11 +13,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::Result;
+use greenroom::sim::Checks;
 use greenroom::{Client, ClientOptions, Device, Kernel, Module, Param};
 use greenroom_cuda::{CudaBackend, CudaOptions};
 
 use self::Runner::{Cpu, Gpu as OnGpu};
-use self::Target::{Microseconds, PerSecond, Ratio};
+use self::Target::{Both, Microseconds, PerSecond, Ratio};
 use self::peers::Library::{Jax, Torch};
 use crate::driver::Driver;
 use crate::measure::Measurement;
@@ -38,6 +40,8 @@ pub enum Target {
     PerSecond(f64),
     /// At most this long for each unit.
     Microseconds(f64),
+    /// That many a second, and that ratio where the baseline can be measured.
+    Both(f64, f64),
 }
 
 pub enum Runner {
@@ -74,6 +78,8 @@ pub const ROWS: &[Row] = &[
     row("graph_100_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::graph_100(gpu, Torch))),
     row("upload_torch", "256 MiB", Ratio(1.0), OnGpu(|gpu| peers::upload(gpu, Torch))),
     row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
+    row("sim_kernel", "million", Both(500.0, 0.001), Cpu(|| interpreter::sim_kernel(Checks::NO_RACES))),
+    row("sim_kernel_races", "million", PerSecond(200.0), Cpu(|| interpreter::sim_kernel(Checks::ALL))),
     row("load_100k", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::chain, 100_000))),
     row("load_in_place", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::in_place, 100_000))),
     row("load_outputs", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::outputs, 100_000))),
