@@ -1,0 +1,167 @@
+//! The one program that reads a prompt and generates from it, at any position.
+
+use anyhow::Result;
+use greenroom::Param::{ByValue, In, InOut, Out, Scalar};
+use greenroom::backend::DeviceDescription;
+use greenroom::{Array, Builder, Grid, Kernel, Module, Program, Shape, Struct, bf16};
+
+use crate::Config;
+use crate::config::HEAD;
+use crate::weights::{self, Layer, Normed, Weights};
+
+// These two are the same in the kernels.
+const THREADS: usize = 256;
+const BLOCK_ROWS: usize = 24;
+/// The columns that one block of `attend` adds to.
+const ATTENTION_COLUMNS: usize = 128;
+
+/// What is donated from each execution to the next: the tokens, the position of the first of them
+/// that the model has not read, and the keys and values of those before it.
+pub(crate) fn state_shapes(config: &Config) -> Result<[Shape; 3]> {
+    Ok([
+        Shape::of::<u32>([config.positions + 1])?,
+        Shape::of::<i32>([1])?,
+        Shape::of::<bf16>([config.layers, config.positions, config.heads, 2 * HEAD])?,
+    ])
+}
+
+/// The arguments are the state, then:
+///
+/// - `given`: how many tokens to read whose successors are known;
+/// - `last`: the index of the last token to generate, which is past those;
+/// - `stop`: a token after which to generate no more;
+/// - the temperature, the seed and the weights.
+///
+/// The results are the state, and the logits that the newest token was chosen from.
+pub(crate) fn build(config: &Config, device: &DeviceDescription) -> Result<Program> {
+    let kernels = Kernels::load(device)?;
+    let mut p = Program::builder("gpt2");
+    let state @ [tokens, position, cache] = state_shapes(config)?.map(|shape| p.input(shape));
+    let end = config.positions as i32;
+    let (given, last, stop) = (p.scalar_in(0..end), p.scalar_in(1..=end), p.scalar::<u32>());
+    let (temperature, seed) = (p.scalar::<f32>(), p.scalar::<u64>());
+    let weights = weights::declare(&mut p, config)?;
+    for (array, name) in state.into_iter().zip(["tokens", "position", "cache"]) {
+        p.name(array, name);
+        p.output_must_alias(array);
+    }
+    let logits = p.new_output(Shape::of::<f32>([config.vocabulary]));
+    let (best, more) = (p.temporary("u64[1]"), p.temporary("bool[1]"));
+    let network = Network { config, kernels: &kernels, weights, tokens, position, cache, best };
+
+    p.repeat(given, |p, _| {
+        network.read_token(p);
+        // SAFETY: it touches one integer.
+        unsafe { p.launch(&kernels.skip, Grid::new(1, 1), (position,)) };
+    });
+    p.fill(more, true);
+    p.repeat_while(more, |p| {
+        let stream = network.read_token(p);
+        let (head, grid) = network.product(&network.weights.head, 0);
+        // SAFETY: `choose` gives a logit for each row. The position stays below `last`, so the next
+        // token has a place. Before their waits both read only the position, and weights.
+        unsafe {
+            p.launch(&kernels.choose, grid, (head, stream, position, temperature, seed, logits, best));
+            p.launch(
+                &kernels.append,
+                Grid::new(1, 1).start_early(),
+                (best, tokens, position, more, last, stop),
+            );
+        }
+    });
+    Ok(p.build()?)
+}
+
+struct Kernels {
+    embed: Kernel,
+    project: Kernel,
+    attend: Kernel,
+    feed_forward: Kernel,
+    choose: Kernel,
+    skip: Kernel,
+    append: Kernel,
+}
+
+impl Kernels {
+    fn load(device: &DeviceDescription) -> Result<Self> {
+        let mut ptx = include_str!("kernels.ptx").to_owned();
+        if device.compute_capability < (9, 0) {
+            // Nothing starts early there, and these are the only instructions that need sm_90.
+            ptx =
+                ptx.replace(".target sm_90", ".target sm_80").replace("griddepcontrol", "// griddepcontrol");
+        }
+        let module = Module::from_ptx(ptx)?;
+        Ok(Self {
+            embed: module.kernel("embed", [In, In, In, In, Out, Out, Scalar])?,
+            project: module.kernel("project", [ByValue, In, Out])?,
+            attend: module.kernel("attend", [In, In, Out, In, In, In, InOut, Out, Scalar])?,
+            feed_forward: module.kernel("feed_forward", [ByValue, In, In, In, InOut])?,
+            choose: module.kernel("choose", [ByValue, In, In, Scalar, Scalar, Out, InOut])?,
+            skip: module.kernel("skip", [InOut])?,
+            append: module.kernel("append", [In, InOut, InOut, Out, Scalar, Scalar])?,
+        })
+    }
+}
+
+struct Network<'a> {
+    config: &'a Config,
+    kernels: &'a Kernels,
+    weights: Weights<Array>,
+    tokens: Array,
+    position: Array,
+    cache: Array,
+    best: Array,
+}
+
+impl Network<'_> {
+    /// Runs the token at the position through every layer, and gives the residual stream.
+    fn read_token(&self, p: &mut Builder) -> Array {
+        let Self { weights, tokens, position, best, .. } = self;
+        let width = self.config.width();
+        let mut stream = p.temporary(Shape::of::<i32>([width]));
+        let args = (*tokens, *position, weights.head.matrix, weights.by_position, stream, *best, width);
+        // SAFETY: `Generation` keeps the position and the tokens within the embeddings.
+        unsafe { p.launch(&self.kernels.embed, Grid::cover(width, THREADS as u32), args) };
+        for (n, layer) in weights.layers.iter().enumerate() {
+            let next_stream = p.temporary(Shape::of::<i32>([width]));
+            p.sequence(&format!("layer {n}"), |p| {
+                p.sliced(self.cache.row(n), |p, cache| self.layer(p, layer, cache, stream, next_stream));
+            });
+            stream = next_stream;
+        }
+        stream
+    }
+
+    fn layer(&self, p: &mut Builder, layer: &Layer<Array>, cache: Array, stream: Array, next_stream: Array) {
+        let (Layer { qkv: projection, attention_out: out, up, down }, kernels) = (layer, self.kernels);
+        let (width, position) = (self.config.width(), self.position);
+        let qkv = p.temporary(Shape::of::<bf16>([3 * width]));
+        let (projection, projection_grid) = self.product(projection, 0);
+        let (up, up_grid) = self.product(up, BLOCK_ROWS * width * size_of::<bf16>());
+        let attention_grid = Grid::new((self.config.heads, width.div_ceil(ATTENTION_COLUMNS)), THREADS)
+            .shared_memory((ATTENTION_COLUMNS * HEAD * size_of::<bf16>()) as u32)
+            .start_early();
+        // SAFETY: the arrays have the sizes that the kernels derive from `width`. Before their waits
+        // they read only weights, the position and this layer's cache, which no kernel before them
+        // in the same pass of the loop writes.
+        unsafe {
+            p.launch(&kernels.project, projection_grid, (projection, stream, qkv));
+            p.sliced(cache.row(position), |p, row| {
+                let args = (qkv, cache, row, position, out.matrix, out.bias, stream, next_stream, width);
+                p.launch(&kernels.attend, attention_grid, args);
+            });
+            p.launch(&kernels.feed_forward, up_grid, (up, down.matrix, down.bias, stream, next_stream));
+        }
+    }
+
+    /// The `NormedMatrix` and the grid of a kernel that uses `Product`, and `spare` bytes after it.
+    fn product(&self, normed: &Normed<Array>, spare: usize) -> (Struct, Grid) {
+        let width = self.config.width();
+        let arrays = Struct::new().reads(normed.matrix).reads(normed.gain).reads(normed.terms);
+        let shared = width * (BLOCK_ROWS * size_of::<bf16>() + size_of::<f32>()) + spare;
+        (
+            arrays.value(normed.rows as i32).value(width as i32).value(self.config.epsilon),
+            Grid::new(normed.rows.div_ceil(BLOCK_ROWS), THREADS).shared_memory(shared as u32).start_early(),
+        )
+    }
+}
