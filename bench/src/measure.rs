@@ -38,7 +38,8 @@ pub fn alone(units: usize, mut ours: impl Round) -> Result<Measurement> {
     Ok(Measurement { ours, baseline: None, note: String::new() })
 }
 
-fn medians<const N: usize>(units: usize, mut sides: [&mut dyn Round; N]) -> Result<[f64; N]> {
+/// Measures any number of sides, in microseconds for each unit.
+pub fn medians<const N: usize>(units: usize, mut sides: [&mut dyn Round; N]) -> Result<[f64; N]> {
     let mut times = [[Duration::ZERO; ROUNDS + 1]; N];
     for round in 0..=ROUNDS {
         for (side, times) in sides.iter_mut().zip(&mut times) {

@@ -14,10 +14,10 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn start(script: &str, arguments: &[usize]) -> Result<Self> {
+    pub fn start(script: &str, arguments: &[impl ToString]) -> Result<Self> {
         let mut process = Command::new("python3")
             .args(["-c", script])
-            .args(arguments.iter().map(usize::to_string))
+            .args(arguments.iter().map(ToString::to_string))
             .env("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -3,6 +3,7 @@
 mod cpu;
 mod endurance;
 mod interpreter;
+mod gpt2;
 mod launches;
 mod loading;
 mod loops;
@@ -77,6 +78,7 @@ pub const ROWS: &[Row] = &[
     row("execute_wait_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::execute_wait(gpu, Torch))),
     row("graph_100_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::graph_100(gpu, Torch))),
     row("upload_torch", "256 MiB", Ratio(1.0), OnGpu(|gpu| peers::upload(gpu, Torch))),
+    row("gpt2_token", "token", Ratio(0.5), OnGpu(gpt2::gpt2_token)),
     row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
     row("sim_kernel", "million", Both(500.0, 0.001), Cpu(|| interpreter::sim_kernel(Checks::NO_RACES))),
     row("sim_kernel_races", "million", PerSecond(200.0), Cpu(|| interpreter::sim_kernel(Checks::ALL))),

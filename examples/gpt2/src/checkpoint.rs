@@ -58,11 +58,14 @@ impl Checkpoint {
 
     /// Reads a folder, and checks that it has every tensor, in `f32`, `f16` or `bf16`.
     pub fn read(folder: &Path) -> Result<Self> {
-        let (config, weights) = (folder.join(Self::CONFIG), folder.join(Self::WEIGHTS));
-        let read_config = || Config::from_json(&fs::read_to_string(&config)?);
-        let config = read_config().with_context(|| format!("cannot read {}", config.display()))?;
-        let read_weights = || Self::parse(config, fs::read(&weights)?);
-        read_weights().with_context(|| format!("cannot read the weights in {}", weights.display()))
+        Self::read_weights(Config::read(&folder.join(Self::CONFIG))?, &folder.join(Self::WEIGHTS))
+    }
+
+    /// The same, for a model whose sizes are known.
+    pub fn read_weights(config: Config, path: &Path) -> Result<Self> {
+        config.check()?;
+        let read = || Self::parse(config, fs::read(path)?);
+        read().with_context(|| format!("cannot read the weights in {}", path.display()))
     }
 
     fn parse(config: Config, bytes: Vec<u8>) -> Result<Self> {

@@ -1,5 +1,8 @@
 //! The sizes of a model, as `config.json` gives them.
 
+use std::fs;
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
@@ -75,7 +78,13 @@ impl Config {
         Ok(())
     }
 
-    pub(crate) fn from_json(text: &str) -> Result<Self> {
+    /// Reads a `config.json`, and refuses a model that the kernels cannot run.
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || Self::from_json(&fs::read_to_string(path)?);
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn from_json(text: &str) -> Result<Self> {
         let json: Value =
             serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is not JSON")?;
         let kind = &json["model_type"];

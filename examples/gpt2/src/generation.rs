@@ -31,6 +31,19 @@ impl Default for Decoding {
     }
 }
 
+impl Decoding {
+    /// Refuses settings that make no sense.
+    pub fn check(&self) -> Result<()> {
+        let temperature = self.temperature;
+        ensure!(
+            (0.0..=1e6).contains(&temperature),
+            "the temperature is from 0 to a million, not {temperature}"
+        );
+        ensure!(self.burst > 0, "a burst has at least one token");
+        Ok(())
+    }
+}
+
 /// A model on a client's first device.
 pub struct Model {
     config: Config,
@@ -56,12 +69,7 @@ impl Model {
     pub fn generate(&self, prompt: &[u32], decoding: Decoding) -> Result<Generation<'_>> {
         let positions = self.config.positions;
         self.config.check_prompt(prompt)?;
-        let Decoding { temperature, burst, max_tokens, .. } = decoding;
-        ensure!(
-            (0.0..=1e6).contains(&temperature),
-            "the temperature is from 0 to a million, not {temperature}"
-        );
-        ensure!(burst > 0, "a burst has at least one token");
+        decoding.check()?;
 
         let [tokens, position, cache] = program::state_shapes(&self.config)?;
         let (mut known, memory) = (prompt.to_vec(), self.device.memory());
@@ -78,7 +86,7 @@ impl Model {
             logits: None,
             read: 0,
             length: prompt.len(),
-            end: prompt.len().saturating_add(max_tokens).min(positions + 1),
+            end: prompt.len().saturating_add(decoding.max_tokens).min(positions + 1),
             pending: VecDeque::new(),
         })
     }
