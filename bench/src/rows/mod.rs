@@ -2,8 +2,8 @@
 
 mod cpu;
 mod endurance;
-mod interpreter;
 mod gpt2;
+mod interpreter;
 mod launches;
 mod loading;
 mod loops;

@@ -35,7 +35,7 @@ fn against(
         Library::Jax => include_str!("../../peers/calls_jax.py"),
         Library::Torch => include_str!("../../peers/calls_torch.py"),
     };
-    Ok(match gpu.peers.0[library as usize].get_or_init(|| Peer::start(script, &[]).map(RefCell::new)) {
+    Ok(match gpu.peers.0[library as usize].get_or_init(|| Peer::start(script, &[""; 0]).map(RefCell::new)) {
         Ok(peer) => {
             let measurement = compare(units, ours, || peer.borrow_mut().round_of(request))?;
             measurement.noting(format!("against {}", peer.borrow().name))

@@ -118,7 +118,7 @@ impl Generation<'_> {
         let stop = stop_token.unwrap_or(NONE);
         let numbers: [Arg; 5] =
             [(given as i32).into(), (end as i32 - 1).into(), stop.into(), temperature.into(), seed.into()];
-        let donated = state.iter().map(|buffer| buffer.donate().into());
+        let donated = state.iter().map(Buffer::donate);
         let args: Vec<Arg> = donated.chain(numbers).chain(self.model.weights.iter().map(Arg::from)).collect();
         let [tokens, position, cache, logits] = self.model.executable.execute(args)?;
 

@@ -38,11 +38,11 @@ fn serve(folder: PathBuf) -> String {
             let (body, name) = (body.unwrap_or_default(), name.unwrap_or_default());
             let head = format!(
                 "HTTP/1.1 {status}\r\nConnection: close\r\nX-Repo-Commit: 0\r\nETag: {name}\r\n\
-                 Content-Length: {0}\r\nContent-Range: bytes 0-0/{0}\r\n\r\n",
+                 Content-Length: {}\r\n\r\n",
                 body.len()
             );
-            // The client hangs up early when it wants only the size.
-            _ = stream.write_all(&[head.as_bytes(), &body].concat());
+            let body = if request[0].starts_with("GET") { &body[..] } else { &[] };
+            stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
         }
     });
     endpoint
@@ -112,12 +112,12 @@ fn bad_input_is_named_and_needs_no_weights() {
     rig.refuses(&rig.model, &["w1"], &["model.safetensors", "truncated"]);
     fs::remove_file(weights).unwrap();
     rig.refuses(&rig.model, &["w1"], &["model.safetensors", "os error 2"]);
-    rig.refuses("test/tiny", &["w1"], &["model.safetensors", "404"]);
+    rig.refuses("test/tiny", &["w1"], &["model.safetensors", "not found"]);
 
     rig.refuses("test/tiny", &[""], &["prompt is empty"]);
     rig.refuses("test/tiny", &[&"w1 ".repeat(13)], &["too long", "13 tokens"]);
     rig.refuses("test/tiny", &["w1", "--temperature", "-1"], &["temperature"]);
-    rig.refuses("test/absent", &["w1"], &["test/absent", "404"]);
+    rig.refuses("test/absent", &["w1"], &["test/absent", "not found"]);
     rig.refuses("./absent", &["w1"], &["neither a folder"]);
     fs::remove_file(rig.model.path().join("tokenizer.json")).unwrap();
     rig.refuses(&rig.model, &["w1"], &["tokenizer.json"]);

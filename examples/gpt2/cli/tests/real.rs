@@ -22,8 +22,9 @@ fn distilgpt2_agrees_with_transformers() -> Result<()> {
     let output = command.args([&prompt, "--model", MODEL, "--tokens", &steps.len().to_string()]).output()?;
     assert_eq!(String::from_utf8_lossy(&output.stdout).trim_end(), expected["text"], "{output:?}");
 
-    let path =
-        hf_hub::Cache::from_env().model(MODEL.into()).get("tokenizer.json").context("it is not cached")?;
+    let (owner, name) = hf_hub::split_id(MODEL);
+    let repository = hf_hub::HFClientSync::new()?.model(owner, name);
+    let path = repository.download_file().filename("tokenizer.json").local_files_only(true).send()?;
     let encoding =
         Tokenizer::from_file(&path).and_then(|it| it.encode(prompt, false)).map_err(|it| anyhow!(it))?;
     let client = greenroom::client()?;
