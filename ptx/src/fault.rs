@@ -76,6 +76,9 @@ pub struct Site {
     pub ptx_line: u32,
     /// Its source line, then those of the calls that it is in. Empty without line information.
     pub source: Vec<SourceLine>,
+    /// If those are all in headers, as they are where a compiler does not record what it inlined:
+    /// the nearest of the user's own lines before the instruction.
+    pub after: Option<SourceLine>,
 }
 
 /// A position in a source file.
@@ -141,7 +144,7 @@ impl From<&Location<'_>> for SourceLine {
 
 impl SourceLine {
     /// Without its folder a header cannot be told from the toolkit's, and counts as one of them.
-    fn is_in_toolkit(&self) -> bool {
+    pub(crate) fn is_in_toolkit(&self) -> bool {
         const PREFIXES: [&str; 7] =
             ["sm_", "cuda_", "device_", "__clang_", "math_functions", "mma.h", "cooperative_groups"];
         const FOLDERS: [&str; 8] = [
@@ -197,6 +200,7 @@ impl fmt::Display for Site {
         let user = self.user_line();
         user.iter().try_for_each(|line| write!(f, " at {line}"))?;
         self.user_callers().try_for_each(|line| write!(f, ", called from {line}"))?;
+        self.after.iter().try_for_each(|line| write!(f, ", after {line}"))?;
         write!(f, " (`{}`", self.instruction)?;
         if let Some(innermost) = self.source.first().filter(|&line| Some(line) != user) {
             write!(f, " in {innermost}")?;

@@ -115,14 +115,23 @@ impl<'a> Footprint<'a> {
         self.lanes & !in_step == 0 && run & run.wrapping_add(1) == 0
     }
 
-    /// Whether all of a chunk's lanes are active, and their offsets rise as `ramp` does.
+    /// For each chunk, the active lanes whose offsets rise from its first by `step`, and those
+    /// whose offsets equal its first.
     #[inline(always)]
-    fn follows(&self, chunk: usize, ramp: &Row) -> bool {
-        let (offsets, mut strays) = (&self.offsets.as_chunks::<CHUNK>().0[chunk], 0);
-        for nth in 0..CHUNK {
-            strays |= offsets[nth] ^ offsets[0].wrapping_add(ramp[nth]);
+    fn patterns(&self, step: u32) -> [[u8; LANES / CHUNK]; 2] {
+        let mut firsts = Row::ZERO;
+        for (chunk, firsts) in firsts.as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
+            *firsts = [self.offsets[chunk * CHUNK]; CHUNK];
         }
-        (self.lanes >> (chunk * CHUNK)) as u8 == !0 && strays == 0
+        // As in `ramp`.
+        let firsts = std::hint::black_box(&firsts);
+        let rise = |lane: usize| self.offsets[lane].wrapping_sub(firsts[lane]);
+        let ramp = ramp(step);
+        let rising = lanes_where(|lane| rise(lane) == ramp[lane] % (CHUNK as u32 * step));
+        [
+            (rising & self.lanes).to_le_bytes(),
+            (lanes_where(|lane| rise(lane) == 0) & self.lanes).to_le_bytes(),
+        ]
     }
 
     #[inline(always)]
@@ -209,11 +218,11 @@ impl<'a> Footprint<'a> {
             let bytes = &bytes[self.at(0)..][..N * LANES];
             return *row = Row::from_fn(|lane| word::<N>(bytes, N * lane));
         }
-        let (rising, level) = (ramp(N as u32), ramp(0));
+        let [rising, level] = self.patterns(N as u32);
         for (chunk, values) in row.as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
-            if self.follows(chunk, rising) {
+            if rising[chunk] == !0 {
                 *values = run::<N>(bytes, self.at(chunk * CHUNK));
-            } else if self.follows(chunk, level) {
+            } else if level[chunk] == !0 {
                 *values = [word::<N>(bytes, self.at(chunk * CHUNK)); CHUNK];
             } else {
                 for lane in self.lanes_of(chunk) {
@@ -233,9 +242,9 @@ impl<'a> Footprint<'a> {
             }
             return changed;
         }
-        let (rising, new, mut old) = (ramp(N as u32), *row, *row);
+        let ([rising, _], new, mut old) = (self.patterns(N as u32), *row, *row);
         for (chunk, old) in old.as_chunks_mut::<CHUNK>().0.iter_mut().enumerate() {
-            if self.follows(chunk, rising) {
+            if rising[chunk] == !0 {
                 let at = self.at(chunk * CHUNK);
                 *old = run::<N>(bytes, at);
                 let bytes = &mut bytes[at..at + N * CHUNK];

@@ -19,7 +19,7 @@ pub struct Undefined {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Origin {
     pub pc: Pc,
-    pub lane: u8,
+    pub thread: u16,
     /// The uninitialised byte, or for a shuffle, the lane that took no part.
     pub source: u64,
 }

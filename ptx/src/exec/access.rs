@@ -1,121 +1,15 @@
 //! Loads, stores and atomics.
-//!
-//! An access is split into groups of lanes that fall in one window or variable. Nearly always
-//! there is one group, and it is checked with a few vector instructions.
 
 use super::Result;
-use super::regions::{Extent, Storage, memory};
+use super::group::Group;
+use super::regions::{Storage, memory};
 use super::warp::Turn;
+use crate::Memory;
 use crate::check::race::Touch;
-use crate::footprint::Footprint;
-use crate::lanes::{
-    ALL, LANES, Mask, Operands, Reg, Row, each, first, has, join, lanes_where, spread, widely,
-};
+use crate::lanes::{ALL, LANES, Mask, Operands, Reg, Row, each, has, spread, widely};
 use crate::program::{Access, Order, Update, UpdateKind, Users};
-use crate::syntax::Space;
-use crate::{Memory, address};
-
-/// Lanes whose accesses are allowed, and lie in one memory.
-#[derive(Clone, Copy)]
-pub struct Group<'a> {
-    pub storage: Storage,
-    pub footprint: Footprint<'a>,
-    can_race: bool,
-}
-
-impl Group<'_> {
-    #[inline(always)]
-    fn is_initialised(&self, memory: &Memory) -> bool {
-        /// Past this, asking lane by lane is quicker.
-        const WIDEST: usize = 4096;
-        memory.is_initialised() || {
-            let span = self.footprint.span();
-            span.len() <= WIDEST && memory.first_uninitialised(span).is_none()
-                || each(self.footprint.lanes)
-                    .all(|lane| memory.first_uninitialised(self.footprint.bytes_of(lane)).is_none())
-        }
-    }
-
-    #[inline(always)]
-    fn mark_initialised(&self, memory: &mut Memory) {
-        if memory.is_initialised() {
-            return;
-        }
-        if self.footprint.is_dense() {
-            return memory.mark_initialised(self.footprint.span());
-        }
-        for lane in each(self.footprint.lanes) {
-            memory.mark_initialised(self.footprint.bytes_of(lane));
-        }
-    }
-}
 
 impl Turn<'_, '_, '_> {
-    /// The generic address that a lane accesses.
-    #[inline(always)]
-    pub fn address(&self, access: &Access, src: &[Reg], lane: usize) -> u64 {
-        let (low, high) = (self.warp.registers[src[0]][lane], self.warp.registers[src[1]][lane]);
-        if access.space.is_windowed() {
-            join(low.wrapping_add(access.offset as u32), address::WINDOW)
-        } else {
-            join(low, high).wrapping_add_signed(access.offset)
-        }
-    }
-
-    /// What allows the access of the first of `lanes`.
-    #[inline(always)]
-    fn admit(&self, access: &Access, src: &[Reg], lanes: Mask, writes: bool) -> Result<Extent> {
-        let (lead, width) = (first(lanes) % LANES, access.width);
-        let at = self.address(access, src, lead);
-        match self.extent(at, width, writes) {
-            Some(extent) if at & u64::from(width - 1) == 0 && is_in_space(extent.storage, access.space) => {
-                Ok(extent)
-            }
-            _ => Err(self.bad_access(access, at, lead, writes)),
-        }
-    }
-
-    /// Those of `lanes` that `extent` allows, like the first. One at fault is left for later.
-    #[inline(always)]
-    fn group<'o>(
-        &self,
-        access: &Access,
-        src: &[Reg],
-        lanes: Mask,
-        extent: Extent,
-        offsets: &'o mut Row,
-    ) -> Group<'o> {
-        let (lead, width) = (first(lanes) % LANES, access.width);
-        let (low, high) = (&self.warp.registers[src[0]], &self.warp.registers[src[1]]);
-        let (at, own, own_high) = (self.address(access, src, lead), low[lead], high[lead]);
-
-        // How far the low word of an address may be from the lead's.
-        let before = at - extent.address;
-        let below = before.min(own.into()) as u32;
-        let above = (extent.len - before - u64::from(width)).min((!own).into()) as u32;
-        let lanes = lanes
-            & lanes_where(|lane| {
-                let strays = (high[lane] ^ own_high) | (low[lane] ^ own) & (width - 1);
-                (low[lane].wrapping_sub(own - below) <= below + above) & (strays == 0)
-            });
-        let mut origin = own;
-        *offsets = *low;
-        if let Storage::Local(_) = extent.storage {
-            // Each lane has its own copy.
-            *offsets = Row::from_fn(|lane| {
-                low[lane].wrapping_sub(own - below).wrapping_add(lane as u32 * extent.len as u32)
-            });
-            origin = below;
-        }
-        let (address, start) =
-            (at.wrapping_sub(origin.into()), (extent.offset + before as usize).wrapping_sub(origin as usize));
-        Group {
-            storage: extent.storage,
-            footprint: Footprint::new(address, start, offsets, lanes, width),
-            can_race: extent.can_race && self.grid.races.is_some(),
-        }
-    }
-
     #[inline(always)]
     pub fn memory(&mut self, storage: Storage) -> &mut Memory {
         memory(storage, self.grid, &mut self.block.shared, &mut self.warp.locals)
@@ -179,8 +73,8 @@ impl Turn<'_, '_, '_> {
             self.warp.watch(access);
         }
         while lanes != 0 {
-            let (extent, mut offsets) = (self.admit(access, &operands.src, lanes, false)?, Row::ZERO);
-            let group = self.group(access, &operands.src, lanes, extent, &mut offsets);
+            let mut offsets = Row::ZERO;
+            let group = self.group(access, &operands.src, lanes, false, &mut offsets)?;
             let footprint = &group.footprint;
             lanes &= !footprint.lanes;
             let used = footprint.of_lanes(self.users(access, &operands.src[2..]));
@@ -200,8 +94,8 @@ impl Turn<'_, '_, '_> {
     fn store_groups(&mut self, access: &Access, src: &[Reg], mut lanes: Mask) -> Result<()> {
         let all = lanes;
         while lanes != 0 {
-            let (extent, mut offsets) = (self.admit(access, src, lanes, true)?, Row::ZERO);
-            let group = self.group(access, src, lanes, extent, &mut offsets);
+            let mut offsets = Row::ZERO;
+            let group = self.group(access, src, lanes, true, &mut offsets)?;
             let footprint = &group.footprint;
             lanes &= !footprint.lanes;
             let memory = memory(group.storage, self.grid, &mut self.block.shared, &mut self.warp.locals);
@@ -223,9 +117,10 @@ impl Turn<'_, '_, '_> {
     /// Marks what a store would write as uninitialised.
     pub fn discard(&mut self, access: &Access, src: &[Reg], mut lanes: Mask) -> Result<()> {
         while lanes != 0 {
-            let (extent, mut offsets) = (self.admit(access, src, lanes, true)?, Row::ZERO);
-            let group = self.group(access, src, lanes, extent, &mut offsets);
+            let mut offsets = Row::ZERO;
+            let group = self.group(access, src, lanes, true, &mut offsets)?;
             lanes &= !group.footprint.lanes;
+            self.forget_spills(&group);
             let memory = self.memory(group.storage);
             if group.footprint.is_dense() {
                 memory.discard(group.footprint.span());
@@ -248,8 +143,8 @@ impl Turn<'_, '_, '_> {
         let mask = u128::MAX >> (128 - 8 * access.width);
         self.warp.last_store = (self.pc, lanes);
         while lanes != 0 {
-            let (extent, mut offsets) = (self.admit(access, src, lanes, true)?, Row::ZERO);
-            let group = self.group(access, src, lanes, extent, &mut offsets);
+            let mut offsets = Row::ZERO;
+            let group = self.group(access, src, lanes, true, &mut offsets)?;
             lanes &= !group.footprint.lanes;
             self.check_races(access, &group, !dst.is_empty(), Some(0))?;
             let reads = update.kind != UpdateKind::Exchange || !dst.is_empty();
@@ -292,16 +187,5 @@ impl Turn<'_, '_, '_> {
             self.warp.watch(access);
         }
         Ok(())
-    }
-}
-
-#[inline(always)]
-fn is_in_space(storage: Storage, space: Space) -> bool {
-    match storage {
-        _ if space == Space::Generic => true,
-        Storage::Shared(_) => space == Space::Shared,
-        Storage::Local(..) => space == Space::Local,
-        Storage::Params => matches!(space, Space::Param | Space::Global),
-        _ => true,
     }
 }

@@ -1,6 +1,7 @@
 //! A block: its storage, and the turns that its warps take.
 
 use super::barrier::Barriers;
+use super::undefined::Spills;
 use super::warp::{Turn, Warp};
 use super::{Grid, Result, coordinates, volume};
 use crate::check::race::BlockRaces;
@@ -22,6 +23,7 @@ pub struct Common {
     pub index: [u32; 3],
     /// One for each shared variable.
     pub shared: Vec<Memory>,
+    pub spilled: Spills,
     pub races: BlockRaces,
     pub barriers: Barriers,
     /// Whether one of its threads has executed `griddepcontrol.wait`.
@@ -71,6 +73,7 @@ impl Block {
         }
         common.barriers.start(warps.len());
         common.last_stores.clear();
+        common.spilled.clear();
         common.has_waited = false;
         if grid.races.is_some() {
             common.races.start(serial, warps.len(), program.sites.len());

@@ -94,9 +94,12 @@ impl Turn<'_, '_, '_> {
         staging.reserve(sizes.0 + sizes.1);
         match collective {
             Collective::Sync => {}
-            Collective::Shuffle(mode) => {
-                shuffle(staging, *mode, lanes, self.grid.launch.checks.uninitialised.then_some(self.pc))
-            }
+            Collective::Shuffle(mode) => shuffle(
+                staging,
+                *mode,
+                lanes,
+                self.grid.launch.checks.uninitialised.then_some((self.pc, self.warp.thread(0))),
+            ),
             Collective::Reduce(f) => across(staging, sizes, lanes, f, None, true),
             Collective::Permute(f) => across(staging, sizes, lanes, f, Some(f), false),
             Collective::Matrix(f, on_masks) => {
@@ -135,7 +138,7 @@ impl Turn<'_, '_, '_> {
 
 /// Reading a lane that takes no part gives an undefined value, which is a fault only if it is used.
 #[inline(always)]
-fn shuffle(staging: &mut Registers, mode: ShuffleMode, lanes: Mask, blame: Option<Pc>) {
+fn shuffle(staging: &mut Registers, mode: ShuffleMode, lanes: Mask, blame: Option<(Pc, usize)>) {
     let [value, operand, bounds, result, in_range] = [0, 1, 2, 3, 4];
     let (mut sources, mut fits) = (Row::ZERO, Row::ZERO);
     let (operands, limits) = (staging[operand], staging[bounds]);
@@ -158,9 +161,9 @@ fn shuffle(staging: &mut Registers, mode: ShuffleMode, lanes: Mask, blame: Optio
     staging[in_range] = fits;
 
     let absent = lanes & lanes_where(|lane| present[lane] == 0);
-    if let Some(pc) = blame.filter(|_| absent != 0 || staging.any_undefined()) {
+    if let Some((pc, first_thread)) = blame.filter(|_| absent != 0 || staging.any_undefined()) {
         for lane in each(lanes) {
-            let origin = Origin { pc, lane: lane as u8, source: sources[lane].into() };
+            let origin = Origin { pc, thread: (first_thread + lane) as u16, source: sources[lane].into() };
             let undefined = match has(absent, lane) {
                 true => Undefined { bits: !0, is_computed: true, origin },
                 false => staging.undefined(value, sources[lane] as usize).unwrap_or_default(),

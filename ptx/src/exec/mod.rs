@@ -8,6 +8,7 @@ mod call;
 mod collective;
 mod early;
 mod format;
+mod group;
 mod padding;
 mod paths;
 mod printf;

@@ -3,7 +3,7 @@
 //! PTX has no structs. But padding is copied by the thread that copies the fields beside it, just
 //! before or after them, while a value that was never set is copied by itself.
 
-use super::access::Group;
+use super::group::Group;
 use crate::Memory;
 use crate::footprint::Footprint;
 use crate::lanes::{Mask, Row, each, lanes_where};

@@ -10,6 +10,9 @@ use crate::{Fault, FaultKind, Site};
 /// Enough to reach the user's code, and too few for a recursion to fill the page.
 const CALLERS_SHOWN: usize = 8;
 
+/// How many instructions back to look for one of the user's.
+const LINES_SEARCHED: usize = 256;
+
 /// A fault of no particular thread.
 pub fn bare(program: &Program, kind: FaultKind, message: String) -> Box<Fault> {
     let (site, place, other, origin, unfinished, output) = Default::default();
@@ -40,12 +43,17 @@ impl Turn<'_, '_, '_> {
     /// A thread of this block at an instruction.
     pub fn site(&self, thread: usize, pc: Pc) -> Site {
         let (ast, inst) = (&self.program.ast, &self.program.code[pc as usize]);
+        let source: Vec<_> = self.program.source_lines(pc).collect();
+        let user_line = |pc| self.program.source_lines(pc).find(|line| !line.is_in_toolkit());
+        let is_in_header = !source.is_empty() && user_line(pc).is_none();
+        let earlier = (self.program.entry..pc).rev().take(if is_in_header { LINES_SEARCHED } else { 0 });
         Site {
+            after: earlier.filter_map(user_line).next(),
             block: self.block.index,
             thread: coordinates(thread as u64, self.grid.launch.block),
             instruction: ast.str(inst.name).to_owned(),
             ptx_line: ast.line_of(inst.name),
-            source: self.program.source_lines(pc).collect(),
+            source,
         }
     }
 

@@ -1,14 +1,19 @@
 //! Where undefined bits enter registers, and where they become a fault.
 
 use super::Result;
-use super::access::Group;
-use super::regions::{Storage, memory};
+use super::group::Group;
+use super::regions::Storage;
 use super::warp::Turn;
 use crate::check::registers::{Origin, Undefined};
 use crate::lanes::{Mask, Operands, Reg, each, first};
 use crate::program::{Access, Inst, Op};
 use crate::{Fault, FaultKind};
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
+
+/// What is known of the undefined bytes that were stored in local or shared memory, by variable and
+/// offset. Their `bits` are those of the byte.
+pub type Spills = FxHashMap<(usize, usize), Undefined>;
 
 /// What describing a copy costs the budget, in instructions.
 const NOTE_COST: u64 = 256;
@@ -46,7 +51,7 @@ impl Turn<'_, '_, '_> {
     }
 
     fn misuse(&mut self, undefined: Undefined, lane: usize, role: &str) -> Box<Fault> {
-        let Origin { pc, lane: origin, source } = undefined.origin;
+        let Origin { pc, thread, source } = undefined.origin;
         let mut fault = if let Op::Collective(_) = self.program.code[pc as usize].op {
             let message = format!("a value shuffled from lane {source}, which took no part, {role}");
             self.fault(FaultKind::WarpMask, lane, message)
@@ -60,7 +65,7 @@ impl Turn<'_, '_, '_> {
             fault.origin = self.first_copy(source);
             fault
         };
-        fault.other = Some(self.site(self.warp.thread(origin.into()), pc));
+        fault.other = Some(self.site(thread.into(), pc));
         fault
     }
 
@@ -72,27 +77,44 @@ impl Turn<'_, '_, '_> {
         Some(Arc::clone(copy.origin.as_ref().unwrap_or(copy)))
     }
 
+    /// The spills of a block's own memory, and its variable among them.
+    fn spills(&mut self, storage: Storage) -> Option<(&mut Spills, usize)> {
+        match storage {
+            Storage::Local(copy) => Some((&mut self.warp.spilled, copy)),
+            Storage::Shared(index) => Some((&mut self.block.spilled, index)),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn forget_spills(&mut self, group: &Group<'_>) {
+        if let Some((spills, variable)) = self.spills(group.storage).filter(|it| !it.0.is_empty()) {
+            let bytes = each(group.footprint.lanes).flat_map(|lane| group.footprint.bytes_of(lane));
+            bytes.for_each(|byte| _ = spills.remove(&(variable, byte)));
+        }
+    }
+
     /// Marks the bits of a load's destinations that will come from uninitialised bytes.
     pub fn note_uninitialised(&mut self, access: &Access, operands: &Operands, group: &Group<'_>) {
         for lane in each(group.footprint.lanes) {
             let (bytes, address) =
                 (group.footprint.bytes_of(lane), self.address(access, &operands.src, lane));
-            let memory = memory(group.storage, self.grid, &mut self.block.shared, &mut self.warp.locals);
-            let gaps = memory.uninitialised(bytes.clone()).flatten();
+            let gaps = self.memory(group.storage).uninitialised(bytes.clone()).flatten();
             let missing = gaps.fold(0u32, |missing, at| missing | 1 << (at - bytes.start));
-            let origin = Origin {
-                pc: self.pc,
-                lane: lane as u8,
-                source: address + u64::from(missing.trailing_zeros()),
-            };
-            let spilled = match group.storage {
-                Storage::Local(copy) => self.warp.spilled.get(&(copy, bytes.start + first(missing))).copied(),
-                _ => None,
-            };
-            let cause = spilled.unwrap_or(Undefined { bits: 0, is_computed: false, origin });
+            let (pc, thread) = (self.pc, self.warp.thread(lane) as u16);
             for (word, &reg) in operands.dst.iter().enumerate() {
-                let bits = each(missing >> (4 * word) & 0xf).fold(0, |bits, byte| bits | 0xff << (8 * byte));
-                self.warp.registers.set_undefined(reg, lane, Undefined { bits, ..cause });
+                let mut value = Undefined::default();
+                for at in each(missing & 0xf << (4 * word)) {
+                    let origin = Origin { pc, thread, source: address + at as u64 };
+                    let spill = self
+                        .spills(group.storage)
+                        .and_then(|(all, it)| all.get(&(it, bytes.start + at)).copied());
+                    let byte = spill.unwrap_or(Undefined { bits: 0xff, is_computed: false, origin });
+                    let bits = value.bits | byte.bits << (at % 4 * 8);
+                    let is_worse = value.bits == 0 || byte.is_computed && !value.is_computed;
+                    value = Undefined { bits, ..if is_worse { byte } else { value } };
+                }
+                self.warp.registers.set_undefined(reg, lane, value);
             }
         }
     }
@@ -114,19 +136,21 @@ impl Turn<'_, '_, '_> {
         }
     }
 
-    /// After a store of `words`: a copy of uninitialised bytes stays so, and a result is a fault.
+    /// After a store of `words`. Undefined bits stay so. Outside the block's own memory, those that
+    /// were computed are a fault, and a copy is remembered unless it is padding.
     #[cold]
     pub fn store_undefined(&mut self, words: &[Reg], group: &Group<'_>) -> Result<()> {
         let (footprint, mut holes, mut partial) = (&group.footprint, 0, 0u32);
         for lane in each(self.warp.registers.undefined_in(words) & footprint.lanes) {
+            // Padding follows a field, so what starts undefined holds no field.
             match self.store_undefined_lane(words, group, lane)? {
                 0 => {}
-                missing if missing == footprint.width => holes |= 1 << lane,
+                missing if missing & 1 != 0 => holes |= 1 << lane,
                 _ => partial += 1,
             }
         }
         match group.storage {
-            Storage::Local(_) => return Ok(()),
+            Storage::Local(_) | Storage::Shared(_) => return Ok(()),
             // Several words that are each defined in part are structs, which the warp copies together.
             Storage::Device(_) if footprint.width == 4 && partial > 1 => return Ok(()),
             Storage::Device(memory) => {
@@ -139,21 +163,22 @@ impl Turn<'_, '_, '_> {
         Ok(())
     }
 
-    /// Gives the number of the lane's bytes that are undefined.
+    /// Gives the set of the lane's bytes that it leaves uninitialised.
     fn store_undefined_lane(&mut self, words: &[Reg], group: &Group<'_>, lane: usize) -> Result<u32> {
         let mut missing = 0;
         for (at, byte) in group.footprint.bytes_of(lane).enumerate() {
-            let undefined = self.warp.registers.undefined(words[at / 4], lane);
-            let Some(undefined) = undefined.filter(|it| it.bits >> (at % 4 * 8) & 0xff != 0) else {
-                continue;
-            };
-            if let Storage::Local(copy) = group.storage {
-                self.warp.spilled.insert((copy, byte), undefined);
-            } else if undefined.is_computed {
-                return Err(self.misuse(undefined, lane, "is stored"));
+            let Some(word) = self.warp.registers.undefined(words[at / 4], lane) else { continue };
+            let bits = word.bits >> (at % 4 * 8) & 0xff;
+            match self.spills(group.storage) {
+                _ if bits == 0 => continue,
+                Some((spills, variable)) => _ = spills.insert((variable, byte), Undefined { bits, ..word }),
+                None if word.is_computed => return Err(self.misuse(word, lane, "is stored")),
+                // Other memory has one state for a byte, and a bit field fills it from the bottom.
+                None if bits & 1 == 0 => continue,
+                None => {}
             }
             self.memory(group.storage).discard(byte..byte + 1);
-            missing += 1;
+            missing |= 1 << at;
         }
         Ok(missing)
     }

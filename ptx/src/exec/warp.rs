@@ -9,12 +9,12 @@ use super::block::Common;
 use super::call::Calls;
 use super::padding::Records;
 use super::paths::Paths;
+use super::undefined::Spills;
 use super::{Grid, Result};
 use crate::FaultKind;
-use crate::check::registers::{Registers, Undefined};
+use crate::check::registers::Registers;
 use crate::lanes::{LANES, Mask, Row, first, widely};
 use crate::program::{Access, Inst, Op, Pc, Program};
-use rustc_hash::FxHashMap;
 
 /// Backward branches after which lanes give way even though they seem to wait for nothing.
 const TIME_SLICE: u32 = 1 << 14;
@@ -40,8 +40,7 @@ pub struct Warp {
     pub exited_after: (Pc, Mask),
     /// By depth of recursion and variable: that variable for every lane.
     pub locals: super::regions::Locals,
-    /// What is known of the undefined values in `locals`, by variable and first undefined byte.
-    pub spilled: FxHashMap<(usize, usize), Undefined>,
+    pub spilled: Spills,
     pub records: Records,
     pub calls: Calls,
     pub copies: Copies,

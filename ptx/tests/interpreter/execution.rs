@@ -174,7 +174,9 @@ fn a_copy_carries_uninitialised_bytes_along() {
     let mut call = snippet("", body, 3, [Arg::Buffer(Access::Read, source), in_out(&[0u64; 3])]);
     call.run();
     assert_eq!(call.memory(1).uninitialised(0..24).collect::<Vec<_>>(), [0..1, 10..24]);
-    let (bytes, copy) = call.memory(1).uninitialised_copy(0..24).unwrap();
+    // The bytes after the data pass for padding, but not the one before it.
+    assert_eq!(call.memory(1).uninitialised_copy(0..24).unwrap().0, 0..1);
+    let (bytes, copy) = call.memory(1).uninitialised_copy(1..24).unwrap();
     assert_eq!((bytes, copy.site.as_ref().unwrap().thread), (16..24, [2, 0, 0]));
 }
 

@@ -72,3 +72,11 @@ fn a_guarded_call_runs_in_its_lanes_alone() {
     call.run();
     assert_eq!(call.values::<u32>(0), [0, 0, 7, 99, 4, 99, 6, 99, 99, 99]);
 }
+
+#[test]
+fn a_finding_in_a_header_names_the_users_line_before_it() {
+    let files = ".file 1 \"/src/kernel.rs\"\n.file 2 \"/rustc/0/library/core/src/ptr/mod.rs\"";
+    let body = ".loc 1 7 3\nadd.u64 %a, %a, 4;\n.loc 2 1917 41\nst.global.u32 [%a], %t;";
+    let fault = snippet(files, body, 1, [in_out(&[0]), in_out(&[0])]).try_run().unwrap_err();
+    assert!(fault.to_string().contains("mod.rs:1917:41, after /src/kernel.rs:7:3"), "{fault}");
+}

@@ -90,3 +90,37 @@ SOUND(padding_is_copied_by_the_warp, 1, 32) {
     __syncthreads();
     for (int i = TID; i < sizeof items / 4; i += 32) out[i] = ((int*)items)[i];
 }
+
+TWINS(unset_byte_is_widened, Uninitialised, 1, 64) {
+    __shared__ unsigned char tile[64];
+    if (!bug || TID < 60) tile[TID] = in[TID];
+    __syncthreads();
+    out[TID] = tile[63 - TID];  // FOUND
+}
+
+// The upper lanes add what lies past the data, and their sums are dropped.
+TWINS(unset_sums_stay_in_shared_memory, Uninitialised, 1, 32) {
+    __shared__ int partial[48];
+    partial[TID] = in[TID];
+    for (int step = 16; step > 0; step /= 2) {
+        __syncwarp();
+        int sum = partial[TID] + partial[TID + step];  // FOUND
+        __syncwarp();
+        partial[TID] = sum;
+    }
+    if (TID == bug) out[0] = partial[TID];
+}
+
+struct Flags {
+    unsigned low : 3, middle : 7, high : 9;
+};
+
+TWINS(bit_fields_are_set_one_by_one, Uninitialised, 1, 32) {
+    __shared__ Flags flags[32];
+    flags[TID].middle = in[TID];  // FOUND
+    __syncthreads();
+    flags[TID ^ 1].low = TID;
+    __syncthreads();
+    state[TID] = flags[TID ^ 2].low + (bug ? flags[TID ^ 2].high : flags[TID ^ 2].middle);
+    ((Flags*)out)[TID].low = 1;
+}

@@ -143,7 +143,8 @@ fn print(output: &str) {
 fn site(role: &str, site: &ptx::Site) -> Site {
     let ([x, y, z], [bx, by, bz]) = (site.thread, site.block);
     let ptx::Site { instruction, ptx_line, .. } = site;
-    let callers: String = site.user_callers().map(|line| format!(", called from {line}")).collect();
+    let callers = site.user_callers().map(|line| format!(", called from {line}"));
+    let callers: String = callers.chain(site.after.iter().map(|line| format!(", after {line}"))).collect();
     Site {
         description: format!(
             "{role} thread ({x},{y},{z}) of block ({bx},{by},{bz}), in `{instruction}` at PTX line {ptx_line}{callers}"
