@@ -6,6 +6,7 @@ use super::{Declaration, Function, Instruction, Meaning, Space, Span, Variable};
 
 impl Parser<'_> {
     pub(super) fn function(&mut self) -> Result<Function> {
+        let start = self.span.start;
         let is_entry = self.advance()?.of(self.text) == ".entry";
         let mut function = Function { is_entry, scopes: vec![0], ..Function::default() };
         if self.eat_word(".attribute")? {
@@ -24,6 +25,7 @@ impl Parser<'_> {
                 function.declarations.push(Declaration { name: variable.name, scope: 0, meaning });
             }
             self.scope(&mut function, 0, &mut None)?;
+            function.bytes = self.span.start - start;
         }
         Ok(function)
     }

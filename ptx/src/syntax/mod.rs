@@ -106,6 +106,8 @@ pub struct Function {
     pub name: Span,
     pub is_entry: bool,
     pub is_defined: bool,
+    /// The size of its text.
+    pub bytes: u32,
     pub params: Vec<Variable>,
     pub results: Vec<Variable>,
     pub max_threads: Option<[u32; 3]>,

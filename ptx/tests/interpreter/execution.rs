@@ -238,3 +238,14 @@ fn the_budget_does_not_grow_with_the_grid() {
     call.config.instruction_budget = 50;
     assert_eq!(call.try_run().unwrap_err().kind, FaultKind::Endless);
 }
+
+#[test]
+fn calls_that_double_at_every_level_are_decoded_without_expanding_them_all() {
+    let level = |n: u32| format!(".func f{}() {{ call f{n}; call f{n}; }}\n", n + 1);
+    let functions: String = (0..200).map(level).collect();
+    let body = "call f8; st.global.u32 [%a], 5; setp.eq.u32 %p0, %t, 9; @%p0 call f200;";
+    let mut call = snippet(&format!(".func f0() {{}}\n{functions}"), body, 1, [in_out(&[0]), input(&[0])]);
+    // Three and four in the kernel, and the calls below `f8`.
+    assert_eq!(call.run().thread_instructions, 3 + 4 + 510);
+    assert_eq!(call.values::<u32>(0), [5]);
+}

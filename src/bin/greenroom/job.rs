@@ -108,7 +108,10 @@ impl Job {
         });
         let execution = executable.call(args.collect::<Vec<_>>()).run()?;
         execution.done.wait()?;
-        execution.outputs.iter().map(HostArray::download).collect()
+        let download = |(output, path): (&Buffer, &PathBuf)| {
+            HostArray::download(&output.clone().named(&path.to_string_lossy()))
+        };
+        execution.outputs.iter().zip(&self.outputs).map(download).collect()
     }
 }
 

@@ -7,11 +7,13 @@ use super::{Lowering, Result};
 use crate::decode::Linker;
 use crate::lanes::{ALL, Reg};
 use crate::program::{Guard, InlinedCall, Op, Pc};
-use crate::syntax::{Operand, Symbol};
+use crate::syntax::{Function, Operand, Symbol};
 
 /// The most PTX instructions in an inlined function with its callees, and in all of a kernel's.
 const LARGEST: usize = 4096;
 pub(in crate::decode) const MOST_INLINED: usize = 1 << 17;
+/// Declarations and long names take time to lower too, so this much text counts as an instruction.
+const INSTRUCTION_BYTES: usize = 256;
 /// The longest chain of inlined calls.
 const DEEPEST: usize = 32;
 
@@ -39,8 +41,9 @@ impl Linker<'_> {
             return known;
         }
         self.call_trees.insert(function, None);
-        let body = &ast.functions[function].body;
-        let mut tree = CallTree { instructions: 1 + body.len(), height: 1 };
+        let Function { body, bytes, .. } = &ast.functions[function];
+        let instructions = 1 + body.len().max(*bytes as usize / INSTRUCTION_BYTES);
+        let mut tree = CallTree { instructions, height: 1 };
         for call in body.iter().filter(|it| ast.str(it.name).starts_with("call")) {
             let target = call.operands.iter().find(|it| !matches!(it, Operand::List(_)));
             let &Operand::Name(name, _) = target.filter(|_| depth < DEEPEST)? else { return None };
