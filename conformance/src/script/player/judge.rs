@@ -10,7 +10,11 @@ use crate::script::step::Place;
 
 impl Player<'_> {
     pub(super) fn is_gated(&self, fate: &Fate) -> bool {
-        self.gates.iter().any(|gate| fate.waits_for.contains(&gate.number))
+        self.gates_before(fate).next().is_some()
+    }
+
+    fn gates_before(&self, fate: &Fate) -> impl Iterator<Item = &Gate> {
+        self.gates.iter().filter(|gate| fate.waits_for.contains(&gate.number))
     }
 
     /// Gives `Some` if the event succeeded.
@@ -19,7 +23,13 @@ impl Player<'_> {
             let is_excused =
                 |result: &Result<()>| result.as_ref().is_err_and(|it| self.stage.conditions.excuse(it));
             let early = event.query().filter(|result| !is_excused(result));
-            assert_eq!(early, None, "it resolved before a promise that it depends on: {fate:?}");
+            if let Some(outcome) = early {
+                assert!(
+                    self.gates_before(fate).all(Gate::is_broken),
+                    "{outcome:?} came before a promise that it depends on: {fate:?}"
+                );
+                self.check_outcome(outcome, fate);
+            }
             return None;
         }
         let outcome =

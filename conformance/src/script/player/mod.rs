@@ -186,8 +186,8 @@ impl<'a> Player<'a> {
                 let (manager, mut buffers) =
                     self.accepted(self.stage.space(place).transfer_manager(&[vector(LEN)]), [])?;
                 let latch = if in_chunks {
-                    self.accepted(manager.write_chunk(0, 4, [value; 4 * (LEN - 1)]), [])?;
-                    Latch::LastChunk(manager, value)
+                    let first = self.accepted(manager.write_chunk(0, 4, [value; 4 * (LEN - 1)]), [])?;
+                    Latch::LastChunk(manager, value, first)
                 } else {
                     Latch::Array(manager, word(value))
                 };
