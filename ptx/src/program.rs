@@ -195,6 +195,8 @@ pub struct Access {
     pub is_flag: bool,
     /// Whether this load is `.nc`, which promises that nothing writes the memory meanwhile.
     pub is_non_coherent: bool,
+    /// Whether it is the load or the store of a volatile update, such as `*p += x`.
+    pub is_update: bool,
     pub users: Users,
     /// Numbers the kernel's accesses densely.
     pub site: u32,

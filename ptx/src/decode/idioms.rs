@@ -43,6 +43,26 @@ pub fn recognise(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
             }
         }
     }
+    for store in 0..code.len() {
+        for pc in updated_load(code, &flow, store).into_iter().flat_map(|load| [load, store]) {
+            code[pc].op.access_mut().into_iter().for_each(|access| access.is_update = true);
+        }
+    }
+}
+
+/// For a volatile store, the volatile load of the same place that its value is computed from.
+fn updated_load(code: &[Inst], flow: &Dataflow, store: usize) -> Option<usize> {
+    let is_volatile = |pc: usize| code[pc].op.access().is_some_and(|it| it.order == Order::Volatile);
+    if !is_volatile(store) || !matches!(code[store].op, Op::Store(_)) || flow.places[store].is_none() {
+        return None;
+    }
+    let mut rows: FxHashSet<Reg> = code[store].operands.src[2..].iter().copied().collect();
+    (0..store).rev().take(REACH).find(|&pc| {
+        let Step { kind, dst, src } = &flow.steps[pc];
+        let contributes = dst.iter().filter(|row| rows.remove(row)).count() > 0;
+        rows.extend(src.iter().filter(|_| contributes && *kind != Kind::Other));
+        contributes && is_volatile(pc) && flow.places[pc] == flow.places[store]
+    })
 }
 
 fn update_kind(inst: &Inst) -> Option<UpdateKind> {

@@ -36,7 +36,7 @@ pub fn exhibits() -> Vec<Exhibit> {
 
 /// The gallery, and kernels in its style that only the checks are tried on.
 pub fn all_exhibits() -> Vec<Exhibit> {
-    [exhibits(), declared_in(&files!("": "copies", "wrapped"))].concat()
+    [exhibits(), declared_in(&files!("": "copies", "volatile", "wrapped"))].concat()
 }
 
 fn declared_in(files: &[(&'static str, &'static str, &'static str)]) -> Vec<Exhibit> {

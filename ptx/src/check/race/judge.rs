@@ -5,7 +5,7 @@ use super::shadow::{PAGE_BYTES, Page, Shadow};
 use super::stamp::{BENIGN, FLAGS, Layout, STRONG, Stamp, WRITES, thread_of};
 use crate::footprint::Footprint;
 use crate::lanes::{LANES, Mask, each, first, has, widely};
-use crate::program::{Program, Scope};
+use crate::program::{Access, Program, Scope};
 
 /// A lane, the address, and the earlier access that it races with.
 pub struct Conflict(pub usize, pub u64, pub Stamp);
@@ -184,11 +184,15 @@ impl Judge<'_> {
             // Volatile data with no fence and no flag counts on threads moving in lockstep.
             return (old | new) & BENIGN != 0 || old & new & WRITES != 0 && has(self.silent, lane_of(new));
         }
-        let is_device_wide = |stamp| {
-            let inst = &self.program.code[self.program.sites[self.layout.site_of(stamp)] as usize];
-            inst.op.access().is_some_and(|access| access.scope == Scope::Device)
+        let both = |test: fn(&Access) -> bool| {
+            let access = |stamp| {
+                self.program.code[self.program.sites[self.layout.site_of(stamp)] as usize].op.access()
+            };
+            access(old).is_some_and(test) && access(new).is_some_and(test)
         };
-        self.layout.block_of(old ^ new) == 0 || is_device_wide(old) && is_device_wide(new)
+        // Volatile is not atomic: of two such updates, one may be lost.
+        let is_lost_update = old & new & WRITES != 0 && both(|it| it.is_update);
+        !is_lost_update && (self.layout.block_of(old ^ new) == 0 || both(|it| it.scope == Scope::Device))
     }
 
     /// Remembers `new`. Of the two that were there, it keeps the one likelier to reveal a race:

@@ -171,7 +171,7 @@ impl BlockRaces {
         }
 
         let (layout, order, stored) = (device.layout, &self.order, &self.stored[sites]);
-        let observes = reads && stamp & BENIGN != 0;
+        let observes = reads && stamp & BENIGN != 0 && (access.polls || !access.is_update);
         let judge = Judge { program, layout, order, is_shared, stamp, stored, observes, silent };
         let shadow = if is_shared { &mut self.memory.shadow } else { &mut device.memory.shadow };
         if self.deferred_variables & self.written_variables != 0 {

@@ -18,6 +18,7 @@ pub(super) fn plain(space: Space, width: u32, offset: i64) -> Access {
         polls: false,
         is_flag: false,
         is_non_coherent: false,
+        is_update: false,
         users: Users::All,
         site: 0,
     }
