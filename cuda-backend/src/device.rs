@@ -7,7 +7,7 @@ use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUdevice, CUevent_flags, CUstream};
 use greenroom_model::backend::{
     BackendDevice, Command, DeviceDescription, ForeignStream, GraphId, Heap, Image, KernelId, Launch, Matmul,
-    MatmulId, ModuleId, Node, Origin, QueueId, TimestampId, Update,
+    MatmulId, ModuleId, Node, Origin, QueueId, TimestampId, Transport, Update,
 };
 use greenroom_model::{Error, Result};
 
@@ -22,7 +22,7 @@ use crate::table::lock;
 use crate::timestamp::Clock;
 
 pub(crate) struct CudaDevice {
-    device: CUdevice,
+    pub device: CUdevice,
     version: Version,
     description: DeviceDescription,
     foreign: Theirs<Arc<CudaContext>>,
@@ -40,7 +40,7 @@ impl CudaDevice {
         Ok(Self { device, version, description, foreign, session: Lazy::new(), fault: OnceLock::new() })
     }
 
-    fn session(&self) -> Result<&Session> {
+    pub fn session(&self) -> Result<&Session> {
         self.session.get_or_make(|| {
             let context = Context::of(&self.foreign).map_or_else(|| Context::primary(self.device), Ok)?;
             Session::open(context, self.device, self.version)
@@ -57,7 +57,7 @@ impl CudaDevice {
     }
 
     /// Runs `body` with the device's context current.
-    fn inside<T>(&self, body: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
+    pub fn inside<T>(&self, body: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
         self.with(|session| {
             let _current = session.context.enter()?;
             body(session)
@@ -237,6 +237,10 @@ unsafe impl BackendDevice for CudaDevice {
     unsafe fn make_stream_wait(&self, stream: ForeignStream, queue: QueueId, value: u64) -> Result<()> {
         // SAFETY: the caller vouches for the stream.
         self.inside(|session| unsafe { session.queues.get(queue.0)?.hold_back(stream.0 as CUstream, value) })
+    }
+
+    fn transport(&self) -> Option<&dyn Transport> {
+        Some(self)
     }
 
     fn request_timestamp(&self, queue: QueueId) -> Result<TimestampId> {

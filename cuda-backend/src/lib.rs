@@ -1,18 +1,22 @@
 //! The CUDA backend of greenroom.
 //!
 //! It builds without a toolkit, and loads the driver (CUDA 12.0 or later) at run time. cuBLASLt is
-//! loaded by the first matrix product. Every call leaves the thread's current context as it was.
+//! loaded by the first matrix product, and NCCL by the first collective or transfer between nodes.
+//! Every call leaves the thread's current context as it was.
 
 mod backend;
+mod bindings;
 mod context;
 mod description;
 mod device;
 mod driver;
+mod fabric;
 mod graph;
 pub mod interop;
 mod kernel;
 mod matmul;
 mod memory;
+mod nccl;
 mod queue;
 mod retired;
 mod session;
@@ -20,5 +24,6 @@ mod table;
 mod timestamp;
 
 pub use backend::{CudaBackend, CudaOptions};
+use bindings::bindings;
 pub use cudarc;
 pub use driver::is_driver_installed;

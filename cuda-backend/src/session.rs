@@ -12,6 +12,7 @@ use crate::graph::{Builtins, Graph};
 use crate::kernel::{Kernel, Module};
 use crate::matmul::{Blas, Product};
 use crate::memory::Memory;
+use crate::nccl::Communicator;
 use crate::queue::Queue;
 use crate::retired::Retired;
 use crate::table::{Table, lock};
@@ -50,6 +51,7 @@ pub(crate) struct Session {
     pub context: Context,
     pub version: Version,
     pub graphs: Table<Mutex<Graph>>,
+    pub communicators: Table<Communicator>,
     pub products: Table<Product>,
     pub blas: Lazy<Blas>,
     pub kernels: Table<Kernel>,
@@ -68,6 +70,7 @@ impl Session {
             context,
             version,
             graphs: Table::new("graph"),
+            communicators: Table::new("communicator"),
             products: Table::new("matrix product"),
             blas: Lazy::new(),
             kernels: Table::new("kernel"),
@@ -108,6 +111,9 @@ impl Session {
                 }
                 Action::Custom { call, shapes, attributes } => {
                     call.run_on_device(ForeignStream(stream as u64), &command.operands, shapes, attributes)?;
+                }
+                Action::Collective { communicator, collective } => {
+                    self.communicators.get(communicator.0)?.enqueue(stream, collective, regions(command)?)?;
                 }
                 Action::Discard => {}
                 Action::While { .. } | Action::Branch { .. } => {

@@ -5,6 +5,7 @@
 pub mod backend;
 mod buffer;
 mod client;
+pub mod cluster;
 mod error;
 mod event;
 mod execute;
@@ -19,6 +20,7 @@ mod state;
 mod sync;
 mod transfer;
 
+pub use backend::Reduction;
 pub use buffer::{Buffer, ForeignMemory, RawBuffer};
 pub use client::{Client, ClientOptions, MemorySpace, Queue};
 pub use error::{Error, ErrorKind, Result};

@@ -1,11 +1,13 @@
 //! The backend's calls, turned into changes to the machine.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use greenroom_model::backend::{
     BackendDevice, Command, DeviceDescription, ForeignStream, GraphId, Heap, Image, KernelId, Launch, Matmul,
-    MatmulId, ModuleId, Node, Operand, Origin, QueueId, Region, TimestampId, Update,
+    MatmulId, ModuleId, Node, Operand, Origin, QueueId, Region, TimestampId, Transport, Update,
 };
+use greenroom_model::host::Host;
 use greenroom_model::{Error, Result};
 use greenroom_ptx::Module;
 
@@ -13,17 +15,18 @@ use crate::finding::Checked;
 use crate::machine::{Failure, Machine, SharedMachine};
 
 pub(crate) struct SimDevice {
-    machine: SharedMachine,
+    pub machine: SharedMachine,
+    host: Arc<dyn Host>,
     description: DeviceDescription,
 }
 
 impl SimDevice {
-    pub fn new(machine: SharedMachine, description: DeviceDescription) -> Self {
-        Self { machine, description }
+    pub fn new(machine: SharedMachine, host: Arc<dyn Host>, description: DeviceDescription) -> Self {
+        Self { machine, host, description }
     }
 
     /// Makes a call that fails once the device has stopped. A finding stops it.
-    fn call<T>(&self, body: impl FnOnce(&mut Machine, usize) -> Result<T, Failure>) -> Result<T> {
+    pub fn call<T>(&self, body: impl FnOnce(&mut Machine, usize) -> Result<T, Failure>) -> Result<T> {
         let (mut machine, device) = (self.machine.lock(), self.description.ordinal);
         machine.health(device)?;
         body(&mut machine, device).map_err(|failure| match failure {
@@ -33,7 +36,7 @@ impl SimDevice {
     }
 
     /// Makes a call that works on a stopped device too, and whose finding shows at the next poll.
-    fn tell(&self, body: impl FnOnce(&mut Machine, usize) -> Checked) {
+    pub fn tell(&self, body: impl FnOnce(&mut Machine, usize) -> Checked) {
         let (mut machine, device) = (self.machine.lock(), self.description.ordinal);
         if let Err(finding) = body(&mut machine, device) {
             machine.stop(device, finding);
@@ -109,7 +112,11 @@ unsafe impl BackendDevice for SimDevice {
     }
 
     fn synchronize(&self, queue: QueueId) -> Result<()> {
-        self.call(|machine, device| Ok(machine.synchronize(machine.lane(device, queue)?)?))
+        let start = self.host.now();
+        while !self.call(|machine, device| Ok(machine.synchronize(machine.lane(device, queue)?)?))? {
+            self.host.pause(self.host.now().saturating_sub(start), None);
+        }
+        Ok(())
     }
 
     fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
@@ -155,6 +162,10 @@ unsafe impl BackendDevice for SimDevice {
             Some(time) => Ok(Some(time)),
             None => machine.health(self.description.ordinal).map(|()| None),
         }
+    }
+
+    fn transport(&self) -> Option<&dyn Transport> {
+        Some(self)
     }
 
     fn note_new_buffer(&self, queue: Option<QueueId>, region: Region, origin: Origin<'_>) {

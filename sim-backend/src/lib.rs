@@ -4,21 +4,26 @@
 //! edges that it is given, in an order that its seed picks. Its checkers know nothing of the
 //! runtime: they see the backend calls alone, and report a bug as a [`Finding`].
 //!
-//! [`explore`] runs a test under many schedules of the devices and of the host's threads.
+//! [`explore`] runs a test under many schedules of the devices and of the host's threads. A [`Cluster`]
+//! puts many hosts into one such test.
 
 mod check;
+mod cluster;
 mod device;
 mod execute;
 mod explore;
 mod finding;
 mod host;
 mod machine;
+mod network;
 mod options;
 mod profile;
 mod schedule;
 mod simulator;
 mod threads;
+mod transport;
 
+pub use cluster::{Cluster, Node};
 pub use explore::{Bounds, Coverage, Explorer, explore, faults, simulator};
 pub use finding::{BufferInfo, Finding, FindingKind, Site, SourceLine};
 pub use greenroom_ptx::Checks;

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use greenroom_model::backend::Fabric;
 use greenroom_model::host::Progress;
 use greenroom_model::{Error, Result};
 
@@ -22,6 +23,8 @@ pub struct SimOptions {
     pub memory_bytes: usize,
     /// The GPU whose limits are enforced.
     pub profile: GpuProfile,
+    /// The fabric that the devices say they are in. By default there is none.
+    pub fabric: Option<Fabric>,
     /// Whether graphs may hold loops and branches, as they may by default.
     pub conditional_nodes: bool,
     /// The optional checks inside kernels, all on by default. Those between commands are always on.
@@ -47,6 +50,7 @@ impl Default for SimOptions {
             devices: 1,
             memory_bytes: usize::try_from(16u64 << 30).unwrap_or(usize::MAX),
             profile: GpuProfile::default(),
+            fabric: None,
             conditional_nodes: true,
             checks: Checks::ALL,
             instruction_budget: greenroom_ptx::Launch::DEFAULT_BUDGET,

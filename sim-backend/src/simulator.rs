@@ -36,10 +36,15 @@ impl Simulator {
     }
 
     pub(crate) fn on(machine: SharedMachine, host: Arc<dyn Host>, options: &SimOptions) -> Self {
-        let device =
-            |ordinal| Arc::new(SimDevice::new(machine.clone(), profile::describe(options, ordinal))) as _;
+        let device = |ordinal| {
+            Arc::new(SimDevice::new(machine.clone(), host.clone(), profile::describe(options, ordinal))) as _
+        };
         let devices = (0..options.devices).map(device).collect();
         Self { machine, host, devices }
+    }
+
+    pub(crate) fn seed(&self) -> Option<u64> {
+        self.machine.lock().seed()
     }
 
     /// What has been found so far, in order. Each finding has stopped its device.

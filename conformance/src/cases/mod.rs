@@ -1,6 +1,7 @@
 //! The cases, grouped by subject.
 
 mod buffers;
+mod cluster;
 mod donation;
 mod events;
 mod execution;
@@ -26,6 +27,7 @@ pub fn all() -> Vec<Case> {
         donation::CASES,
         process::CASES,
         &programs::all(),
+        &cluster::all(),
     ]
     .concat();
     cases.sort_by_key(|case| rule_of(case.name()));

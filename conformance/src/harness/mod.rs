@@ -2,6 +2,8 @@
 
 #[macro_use]
 mod expect;
+mod hosts;
+mod processes;
 mod rig;
 mod target;
 
@@ -12,6 +14,7 @@ use std::time::Duration;
 pub(crate) use expect::{
     PATIENCE, Signal, block_on, check_error, in_threads, injected, is_pending, quiet_panic,
 };
+pub(crate) use hosts::{Host, Replica, simulate};
 pub(crate) use rig::Rig;
 pub use target::{Instance, Target};
 
@@ -96,7 +99,7 @@ impl Case {
 
     fn run_here(&self, target: Arc<Target>, seed: u64) -> Outcome {
         let run = || {
-            let rig = Rig::new(target, seed)?;
+            let rig = Rig::new(self.name, target, seed)?;
             (self.body)(&rig)?;
             rig.finish()
         };

@@ -1,6 +1,6 @@
 //! What a case is given: a client with a fault injector, checked for leaks afterwards.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use greenroom::backend::Backend;
@@ -22,6 +22,9 @@ pub(crate) struct Rig {
 
 /// What the rigs of one run share.
 struct Run {
+    case: &'static str,
+    /// How many jobs of several hosts it has started.
+    jobs: AtomicUsize,
     target: Arc<Target>,
     started: Mutex<Vec<(Client, Faults, Instance)>>,
     unclean: AtomicBool,
@@ -29,8 +32,15 @@ struct Run {
 }
 
 impl Rig {
-    pub(super) fn new(target: Arc<Target>, seed: u64) -> Result<Self> {
-        let run = Run { target, started: Mutex::default(), unclean: false.into(), skipped: Mutex::default() };
+    pub(super) fn new(case: &'static str, target: Arc<Target>, seed: u64) -> Result<Self> {
+        let run = Run {
+            case,
+            jobs: 0.into(),
+            target,
+            started: Mutex::default(),
+            unclean: false.into(),
+            skipped: Mutex::default(),
+        };
         Self::start(Arc::new(run), seed, ClientOptions::default())
     }
 
@@ -66,6 +76,11 @@ impl Rig {
     #[track_caller]
     pub fn ints(&self, values: &[i32]) -> Result<Buffer> {
         self.device.upload(values, [values.len()])
+    }
+
+    /// The case's name, and the number of the job that it is about to start.
+    pub(super) fn next_job(&self) -> (&'static str, usize) {
+        (self.run.case, self.run.jobs.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Shuts every client down, and asks each backend for its verdict.

@@ -20,7 +20,7 @@ macro_rules! symbols {
 symbols! {
     Version(0, 0) => [cuDriverGetVersion cuGetErrorName cuGetErrorString]
     Version::OLDEST => [
-        cuInit cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName cuDeviceTotalMem_v2
+        cuInit cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName cuDeviceGetPCIBusId cuDeviceTotalMem_v2
         cuDevicePrimaryCtxRetain cuCtxGetCurrent cuCtxSetCurrent cuCtxGetStreamPriorityRange
 
         cuMemPoolCreate cuMemPoolDestroy cuMemPoolSetAttribute cuMemPoolTrimTo

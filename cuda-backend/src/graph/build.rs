@@ -75,7 +75,9 @@ impl<'a> Builder<'a> {
             Action::Launch(launch) => self.session.kernels.get(launch.kernel.0)?,
             Action::Copy => builtins.copy.clone(),
             Action::Fill { .. } => builtins.fill.clone(),
-            Action::Matmul(_) | Action::Custom { .. } => return self.add_captured(index, graph, &after),
+            Action::Matmul(_) | Action::Custom { .. } | Action::Collective { .. } => {
+                return self.add_captured(index, graph, &after);
+            }
             &Action::While { body } => return self.add_loop(index, graph, &after, body),
             Action::Branch { arms } => return self.add_branch(index, graph, &after, arms.clone()),
             Action::Discard => {

@@ -56,28 +56,7 @@ pub(super) struct Heuristic {
 type Setter = unsafe extern "C" fn(Raw, u32, *const c_void, usize) -> c_int;
 type Destroyer = unsafe extern "C" fn(Raw) -> c_int;
 
-macro_rules! api {
-    ($($field:ident = $symbol:literal: $signature:ty;)+) => {
-        pub(super) struct Api {
-            $(pub $field: $signature,)+
-            _library: Library,
-        }
-
-        impl Api {
-            /// # Safety
-            /// `library` is cuBLASLt.
-            unsafe fn bind(library: Library) -> Result<Self, String> {
-                // SAFETY: these are the signatures of versions 12 and 13.
-                unsafe {
-                    $(let $field = *library.get($symbol).map_err(|_| concat!("its library lacks ", $symbol))?;)+
-                    Ok(Self { $($field,)+ _library: library })
-                }
-            }
-        }
-    };
-}
-
-api! {
+crate::bindings! {
     create = "cublasLtCreate": unsafe extern "C" fn(*mut Raw) -> c_int;
     destroy = "cublasLtDestroy": Destroyer;
     status_text = "cublasLtGetStatusString": unsafe extern "C" fn(c_int) -> *const c_char;

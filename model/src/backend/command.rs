@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{CustomCall, KernelId, MatmulId};
+use super::{Collective, CommunicatorId, CustomCall, KernelId, MatmulId};
 use crate::Shape;
 
 /// A range of device or pinned host memory.
@@ -109,6 +109,15 @@ pub enum Action {
         shapes: Arc<[Shape]>,
         /// Bytes that the program passes through unread.
         attributes: Arc<[u8]>,
+    },
+    /// Exchanges data with the other ranks of a communicator that has been prepared for it. The
+    /// operands are the input and the output: disjoint, or for an all-reduce or a broadcast perhaps
+    /// the same. A permute leaves out an empty one. No loop or branch holds it.
+    Collective {
+        /// This device's end.
+        communicator: CommunicatorId,
+        /// What to do.
+        collective: Collective,
     },
     /// Tells a checking backend that the operand holds nothing from here on, because a new
     /// temporary takes its place. It is ordered like a write, and sent to no other backend.

@@ -10,6 +10,7 @@ mod description;
 pub mod faults;
 mod matmul;
 pub mod trace;
+mod transport;
 mod wrapper;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use command::{Access, Action, Command, Launch, Node, Operand, Origin, Region
 pub use custom_call::{CustomCall, DeviceCall, StandInCall, StandInMemory};
 pub use description::{Capabilities, DeviceDescription, Limits};
 pub use matmul::{Matmul, Matrix};
+pub use transport::{Collective, Exchange, Fabric, Reduction, Transport};
 
 use crate::Result;
 use crate::host::Host;
@@ -46,7 +48,9 @@ ids! {
     MatmulId,
     /// An instantiated graph, as its backend numbers it.
     GraphId,
-    /// A reading of a device's clock that has been asked for.
+/// One device's end of a communicator, as its backend numbers it.
+CommunicatorId,
+/// A reading of a device's clock that has been asked for.
     TimestampId,
     /// A stream of another library: on CUDA, the `CUstream`.
     ForeignStream
@@ -190,8 +194,8 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     fn build_graph(&self, nodes: &[Node]) -> Result<GraphId>;
 
     /// Gives the nodes at the indices in `changed` their commands from `nodes`, for later launches
-    /// only. Just operand addresses, parameter values and grids differ from before. After an
-    /// error the graph is only fit to be destroyed.
+    /// only. Just operand addresses, parameter values, grids and communicators differ from before.
+    /// After an error the graph is only fit to be destroyed.
     fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update>;
 
     /// Adds one run of a graph to a queue.
@@ -228,6 +232,11 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     /// The time since some moment that is fixed for this device, or `None` until the queue gets
     /// there. A timestamp that has been read is forgotten.
     fn take_timestamp(&self, timestamp: TimestampId) -> Result<Option<Duration>>;
+
+    /// How the device reaches others, if it can.
+    fn transport(&self) -> Option<&dyn Transport> {
+        None
+    }
 
     /// Tells a checking backend that `region`, which starts an allocation, now belongs to a new
     /// buffer and holds nothing. With a queue, that is so from the queue's present end; without

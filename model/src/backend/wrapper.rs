@@ -46,6 +46,7 @@ macro_rules! forward {
         }
         forward! {
             fn trim();
+            fn transport() -> Option<&dyn $crate::backend::Transport>;
             fn prepare_matmul(matmul: &$crate::backend::Matmul) -> Result<$crate::backend::MatmulId>;
             fn export_queue(queue: QueueId) -> Result<$crate::backend::ForeignStream>;
             fn request_timestamp(queue: QueueId) -> Result<$crate::backend::TimestampId>;

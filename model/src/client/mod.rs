@@ -32,7 +32,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// A client on any backend.
+    /// A client on any backend. In a job of several nodes, it waits until all have started.
     #[track_caller]
     pub fn new(backend: Arc<dyn Backend>, options: ClientOptions) -> Result<Self> {
         at_caller(|_| Ok(Self::on(&Runtime::new(backend, options)?, true)))
@@ -181,6 +181,7 @@ impl Drop for Client {
         self.runtime.expect_progress();
         if role::current() == Role::Caller {
             self.runtime.devices().for_each(|device| _ = device.submitted().wait());
+            self.runtime.await_peers();
             if let Err(error) = self.runtime.backend.flush() {
                 tracing::error!(%error, "the backend could not write out what it had buffered");
             }

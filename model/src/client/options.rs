@@ -1,8 +1,12 @@
 //! What can be set about a client.
 
-use crate::Result;
+use std::sync::Arc;
+
+use crate::backend::BackendDevice;
+use crate::cluster::ClusterOptions;
 use crate::error::ensure;
 use crate::runtime::Staging;
+use crate::{Error, Result};
 
 /// A client's limits and policies. Each limit holds for each device.
 ///
@@ -13,6 +17,10 @@ use crate::runtime::Staging;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClientOptions {
+    /// Which of the backend's devices to use, by position and in order. By default, all.
+    pub visible_devices: Option<Vec<usize>>,
+    /// This process's place in a job of several.
+    pub cluster: ClusterOptions,
     /// The most device memory that buffers may take, whether live, pending free or cached. By
     /// default, all that the device has.
     pub memory_limit: Option<usize>,
@@ -40,6 +48,8 @@ pub struct ClientOptions {
 impl Default for ClientOptions {
     fn default() -> Self {
         Self {
+            visible_devices: None,
+            cluster: ClusterOptions::default(),
             memory_limit: None,
             host_memory_limit: None,
             retry_out_of_memory: true,
@@ -62,6 +72,20 @@ impl ClientOptions {
             "staging_bytes must be at least {}",
             Staging::LEAST_BYTES
         );
-        Ok(())
+        self.cluster.check()
+    }
+
+    pub(crate) fn choose(&self, all: Vec<Arc<dyn BackendDevice>>) -> Result<Vec<Arc<dyn BackendDevice>>> {
+        let own = self.cluster.local_id.filter(|_| all.len() > 1).map(|index| vec![index]);
+        let Some(chosen) = self.visible_devices.as_ref().or(own.as_ref()) else { return Ok(all) };
+        ensure!(!chosen.is_empty(), "visible_devices is empty");
+        let (count, mut left) = (all.len(), Vec::from_iter(all.into_iter().map(Some)));
+        let take = |&index: &usize| {
+            ensure!(index < count, "there is no device {index} to make visible: the backend has {count}");
+            left[index]
+                .take()
+                .ok_or_else(|| Error::invalid(format!("visible_devices lists device {index} twice")))
+        };
+        chosen.iter().map(take).collect()
     }
 }

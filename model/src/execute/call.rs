@@ -7,10 +7,11 @@ use smallvec::{SmallVec, smallvec};
 use super::args::Value;
 use super::{Args, Executable, Loaded, host_driven};
 use crate::buffer::BufferRef;
+use crate::cluster::{Group, Seat};
 use crate::error::{Caller, at_caller, ensure};
 use crate::event::OpRef;
 use crate::host::Point;
-use crate::plan::{BufferParameter, Parameter, Plan};
+use crate::plan::{BufferParameter, Parameter, Plan, Signature};
 use crate::rare::Rare;
 use crate::role::{self, Role};
 use crate::runtime::Job;
@@ -28,6 +29,7 @@ pub struct Call<'a> {
     args: Args<'a>,
     after: SmallVec<[&'a Event; 2]>,
     device: Option<&'a Device>,
+    group: Option<&'a Group>,
     lane: Lane,
     strict: bool,
 }
@@ -53,7 +55,15 @@ pub(super) struct Started<'a> {
 
 impl<'a> Call<'a> {
     pub(super) fn new(executable: &'a Executable, args: Args<'a>) -> Self {
-        Self { executable, args, after: SmallVec::new(), device: None, lane: Lane::COMPUTE, strict: false }
+        Self {
+            executable,
+            args,
+            after: SmallVec::new(),
+            device: None,
+            group: None,
+            lane: Lane::COMPUTE,
+            strict: false,
+        }
     }
 
     /// Starts the execution only after `event` has succeeded. If that fails, the outputs are poisoned.
@@ -71,6 +81,13 @@ impl<'a> Call<'a> {
     /// Runs on this queue, and so on its device.
     pub fn on_queue(mut self, queue: &'a Queue) -> Self {
         (self.device, self.lane) = (Some(&queue.device), queue.lane);
+        self
+    }
+
+    /// Runs as one replica of `group`, which a program with collectives must. It goes on the group's
+    /// queue. [`Executable::execute_replicas`] does this for every replica of the node.
+    pub fn in_group(mut self, group: &'a Group) -> Self {
+        self.group = Some(group);
         self
     }
 
@@ -103,12 +120,13 @@ impl<'a> Call<'a> {
         let plan = &program.plan;
         let _span = tracing::trace_span!("execute", program = &*plan.name).entered();
         let in_program = |error: Error| error.context(format_args!("cannot execute {:?}", plan.name));
-        let slots = self.slots(&device, program, output_count).map_err(in_program)?;
+        let (slots, lane) = self.slots(&device, program, output_count).map_err(in_program)?;
 
         let mut owned = smallvec![None; slots.len()];
         let wants_event = output_count.is_none();
-        let admit =
-            |after: &[Dependency]| self.admit(&device, program, &slots, after, &mut owned, wants_event, at);
+        let admit = |after: &[Dependency]| {
+            self.admit((&device, lane), program, &slots, after, &mut owned, wants_event, at)
+        };
         let admitted = device.with_dependencies(self.after.iter().copied(), at, admit);
         let mut started = Started { device, program, owned, done: None };
         match admitted {
@@ -125,6 +143,20 @@ impl<'a> Call<'a> {
         }
         warm_up.into_iter().for_each(super::WarmUp::count_run);
         Ok(started)
+    }
+
+    /// Makes the checks that need no lock, and loads the program on the device.
+    pub(super) fn check(&self) -> Result<()> {
+        let device = self.choose_device()?;
+        let (program, _) = self.executable.loaded_for_run(&device)?;
+        self.slots(&device, program, None).map(drop)
+    }
+
+    #[cold]
+    fn seat(&self, device: &Device, signature: &Signature) -> Result<Seat> {
+        ensure!(self.lane == Lane::COMPUTE, "it runs on the queue of its group, and on no other");
+        let alone = || Error::invalid("it has collectives or reads its replica, so it must run in a group");
+        self.group.ok_or_else(alone)?.seat(device, signature)
     }
 
     fn choose_device(&self) -> Result<Device> {
@@ -148,7 +180,7 @@ impl<'a> Call<'a> {
         device: &Device,
         program: &'p Loaded,
         output_count: Option<usize>,
-    ) -> Result<PerSlot<Slot<'p>>> {
+    ) -> Result<(PerSlot<Slot<'p>>, Lane)> {
         let plan = &program.plan;
         let (expected, given) = (plan.parameters.len(), self.args.0.len());
         ensure!(expected == given, "it takes {expected} argument(s), and {given} were given");
@@ -192,7 +224,14 @@ impl<'a> Call<'a> {
             slots[plan.arena_slot] =
                 Slot::Fresh { len: plan.arena_bytes, name: Some(&program.arena_name), is_output: false };
         }
-        Ok(slots)
+        let Some(signature) = &plan.signature else { return Ok((slots, self.lane)) };
+        let seat = self.seat(device, signature)?;
+        slots
+            .iter_mut()
+            .rev()
+            .zip(seat.slots.iter().rev())
+            .for_each(|(slot, &value)| *slot = Slot::Value(value));
+        Ok((slots, seat.lane))
     }
 
     fn buffer_slot(
@@ -229,7 +268,7 @@ impl<'a> Call<'a> {
     #[expect(clippy::too_many_arguments)]
     fn admit(
         &self,
-        device: &Device,
+        (device, lane): (&Device, Lane),
         program: &Arc<Loaded>,
         slots: &[Slot<'_>],
         after: &[Dependency],
@@ -240,7 +279,8 @@ impl<'a> Call<'a> {
         let execution = state::Execution {
             slots,
             after,
-            lane: self.lane,
+            lane,
+            signature: program.plan.signature.as_ref(),
             strict: self.strict,
             attended: role::current() == Role::Caller,
             name: &program.plan.name,
@@ -270,7 +310,7 @@ impl<'a> Call<'a> {
                     for (index, len) in missing {
                         let name = if let Slot::Fresh { name, .. } = slots[index] { name } else { None };
                         let new = NewBuffer { kind: MemoryKind::Device, len, name, location: at };
-                        owned[index] = Some(device.allocate(new, Some(self.lane))?.share_id());
+                        owned[index] = Some(device.allocate(new, Some(lane))?.share_id());
                     }
                 }
             }
@@ -279,7 +319,7 @@ impl<'a> Call<'a> {
         if let Some(start) = start {
             let access = HostAccess::adopt(device, &HostOps { start, finish: op });
             let done = access.hold().op.clone();
-            host_driven::spawn(device, program.clone(), self.lane, access, at);
+            host_driven::spawn(device, program.clone(), lane, access, at);
             return Ok(Some(done));
         }
         let done = OpRef::adopt(device, op);

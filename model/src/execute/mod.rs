@@ -4,6 +4,7 @@ mod args;
 mod call;
 mod host_driven;
 mod loaded;
+mod replicas;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -25,7 +26,8 @@ pub struct LoadOptions {
     /// Submit the steps one by one, without graphs. The results are the same.
     pub eager: bool,
     /// Run the first this many executions on each device eagerly, for custom calls that must set
-    /// something up before they can be captured. They are real runs.
+    /// something up before they can be captured. They are real runs. A program with
+    /// collectives has at least one.
     pub warm_up_runs: u32,
 }
 
@@ -159,10 +161,11 @@ impl Executable {
             return Ok(loaded);
         }
         let steady = Loaded::new(device, program, !options.eager, location)?;
-        let eager = (options.warm_up_runs > 0 && !options.eager)
-            .then(|| Loaded::new(device, program, false, location));
+        let warm_up_runs = options.warm_up_runs.max(steady.plan.signature.is_some().into());
+        let eager =
+            (warm_up_runs > 0 && !options.eager).then(|| Loaded::new(device, program, false, location));
         let warm_up =
-            eager.transpose()?.map(|eager| WarmUp { eager, runs_left: AtomicU32::new(options.warm_up_runs) });
+            eager.transpose()?.map(|eager| WarmUp { eager, runs_left: AtomicU32::new(warm_up_runs) });
         // Two threads may both get here; the loser's copy is dropped.
         _ = devices[device.index].set(OnDevice { steady, warm_up });
         Ok(devices[device.index].get().expect("it was just set"))

@@ -23,6 +23,7 @@ pub(super) struct Patch {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Field {
     Operand(u32),
+    Communicator,
     Parameter {
         offset: u32,
         width: u8,
@@ -87,7 +88,10 @@ impl Patch {
                 let blocks = value.div_ceil(divisor.into()) as u32;
                 std::mem::replace(&mut launch.grid[usize::from(axis)], blocks) != blocks
             }
-            _ => unreachable!("only launches have parameters and grids"),
+            (Field::Communicator, Action::Collective { communicator, .. }) => {
+                std::mem::replace(&mut communicator.0, value) != value
+            }
+            _ => unreachable!("a patch is made for its kind of command"),
         }
     }
 }

@@ -18,6 +18,7 @@ mod lower;
 mod number;
 pub(crate) mod order;
 mod rewrite;
+mod signature;
 mod tape;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use bind::{Patches, ScalarRule};
 pub(crate) use code::ModuleCode;
 use interface::Interface;
 use lower::Lowerer;
+pub(crate) use signature::Signature;
 
 use crate::backend::{CustomCall, DeviceDescription, Launch, Matmul, Node};
 use crate::program::{Definition, Lowering, Program};
@@ -54,6 +56,8 @@ pub(crate) struct Plan {
     pub arena_bytes: usize,
     pub arena_slot: usize,
     pub slot_count: usize,
+    /// Present if the program runs in a group.
+    pub signature: Option<Arc<Signature>>,
     pub modules: Vec<ModuleCode>,
     /// In the templates, a `KernelId` is an index into this.
     pub kernels: Vec<KernelUse>,
@@ -137,6 +141,10 @@ impl Plan {
     fn lower(program: &Definition, target: &Target<'_>) -> Result<Self> {
         let mut interface = Interface::of(program);
         let Interface { constants_slot, arena_slot, .. } = interface;
+        let (signature, replica_slot) = (Signature::of(program)?.map(Arc::new), interface.written.len());
+        interface
+            .written
+            .extend(std::iter::repeat_n(false, signature.as_ref().map_or(0, |it| it.slot_count())));
         let mut lowerer = Lowerer::new(
             program,
             target,
@@ -144,6 +152,7 @@ impl Plan {
             &interface.scalar_slots,
             &mut interface.scalar_rules,
         );
+        lowerer.signature = signature.as_deref().map(|signature| (signature, replica_slot));
         let decisions = lowerer.run()?;
         let Lowerer { mut tape, code, matmuls, .. } = lowerer;
 
@@ -173,6 +182,7 @@ impl Plan {
             arena_bytes,
             arena_slot,
             slot_count: written.len(),
+            signature,
             modules: code.modules,
             kernels: code.kernels,
             matmuls,

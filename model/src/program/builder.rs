@@ -423,7 +423,7 @@ impl Builder {
     }
 
     #[track_caller]
-    fn push(&mut self, op: Op) {
+    pub(super) fn push(&mut self, op: Op) {
         self.add(located(op));
     }
 

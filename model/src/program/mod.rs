@@ -4,6 +4,7 @@
 
 mod argument;
 mod builder;
+pub(crate) mod collective;
 mod declaration;
 mod grid;
 mod handle;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 pub use argument::{Arg, Field, List, Struct, Value};
 pub use builder::{Builder, IntoShape};
+pub use collective::{Collective, ReplicaGroups};
 pub(crate) use declaration::values_of;
 pub use declaration::{ArrayInfo, Output, Parameter, ScalarInfo, Storage};
 pub use grid::{Axes, Extent, Grid};
@@ -34,6 +36,7 @@ pub use step::{Body, Call, Launch, Op, Step, Window};
 
 use crate::Result;
 use crate::backend::Access;
+pub use crate::backend::Exchange;
 use crate::error::ensure;
 
 /// A validated program, for any device. Cheap to clone.

@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::{Arg, Array, Counter, Field, Grid, Index, Kernel, Value};
+use super::{Arg, Array, Collective, Counter, Field, Grid, Index, Kernel, Value};
 use crate::backend::Access;
 
 /// One thing that a program does, and where the user asked for it.
@@ -68,6 +68,10 @@ pub enum Op {
     },
     /// Calls a registered function.
     CustomCall(Call),
+    /// Exchanges data with other replicas.
+    Collective(Box<Collective>),
+    /// Sets a `u32[]` to this replica's position in its group.
+    ReplicaId(Array),
     /// Groups steps under a name.
     Sequence {
         /// The name, for traces and findings.
@@ -207,6 +211,8 @@ impl Op {
             Self::Copy { .. } => "copy".into(),
             Self::Fill { .. } => "fill".into(),
             Self::Matmul { .. } => "matmul".into(),
+            Self::Collective(step) => step.exchange.name().into(),
+            Self::ReplicaId(_) => "replica id".into(),
             Self::CustomCall(call) => format!("call {:?}", call.name),
             Self::Sequence { name, .. } => format!("sequence {name:?}"),
             Self::Repeat { .. } => "repeat".into(),
@@ -245,6 +251,11 @@ impl Op {
             Self::CustomCall(call) => {
                 call.arguments.iter().for_each(|&(array, access)| report(array, access));
             }
+            Self::Collective(step) => {
+                read(Some(step.from));
+                report(step.to, Access::Write);
+            }
+            Self::ReplicaId(array) => report(*array, Access::Write),
             Self::Sequence { .. } => {}
             Self::Repeat { count: index, .. } | Self::Branch { index, .. } => read(index.array()),
             Self::While { condition, .. } => read(Some(*condition)),

@@ -16,6 +16,8 @@ pub(crate) enum Job {
     Nothing,
     /// From slot 0 to slot 1.
     Copy { len: usize, label: &'static str },
+    /// A command with its addresses in it.
+    Command { command: Box<Command>, label: &'static str },
     /// One section of a program, or all of them in order.
     Run { program: Arc<Loaded>, section: Option<usize> },
     /// The submitter keeps the stream alive until this has been issued.
@@ -108,6 +110,10 @@ impl Device {
                 // after their conflicting uses.
                 unsafe { backend.submit(queue, &copy, Origin { label, location }) }
             }
+            // SAFETY: the submitter keeps the memory valid and ordered until the op ends.
+            Job::Command { command, label } => unsafe {
+                backend.submit(queue, command, Origin { label, location })
+            },
             // SAFETY: the submitter vouched for the stream, and is still waiting for this call.
             Job::AwaitStream(stream) => unsafe { backend.wait_for_stream(queue, *stream) },
             Job::Run { program, section: Some(section) } => self.run_section(queue, program, *section, issue),

@@ -24,8 +24,10 @@ pub(crate) use issuer::Job;
 pub(crate) use modules::Modules;
 use pool::Pool;
 pub(crate) use staging::{CHUNK_BYTES, Chunk, Direction, Staging};
+pub(crate) use wait::Unpark;
 
 use crate::backend::{Backend, CustomCall};
+use crate::cluster::Node;
 use crate::host::{Host, Point, Progress};
 use crate::role::{self, Role};
 use crate::sync::Mutex;
@@ -40,6 +42,7 @@ pub(crate) struct Runtime {
     pub host: Arc<dyn Host>,
     pub options: ClientOptions,
     pub devices: Vec<DeviceState>,
+    pub node: Node,
     pub custom_calls: Mutex<HashMap<String, CustomCall>>,
     /// The live [`crate::Client`] values.
     pub clients: AtomicUsize,
@@ -63,13 +66,15 @@ impl Runtime {
         options.check()?;
         let host = backend.host();
         let process = fork::Process::current();
-        let devices = backend.devices().into_iter().enumerate();
-        let devices: Vec<_> =
-            devices.map(|(index, device)| DeviceState::new(index, device, &options, process)).collect();
+        let devices = options.choose(backend.devices())?;
         if devices.is_empty() {
             let message = format!("the {} backend has no devices", backend.platform_name());
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
+        let node = Node::join(&options.cluster, host.clone(), backend.platform_name(), &devices)?;
+        let devices = devices.into_iter().enumerate();
+        let devices: Vec<_> =
+            devices.map(|(index, device)| DeviceState::new(index, device, &options, process)).collect();
         let progress = host.progress();
         let workers = match progress {
             Progress::Background { workers } => workers.max(1),
@@ -89,6 +94,7 @@ impl Runtime {
             host,
             options,
             devices,
+            node,
             progress,
             process,
         }))
@@ -117,7 +123,7 @@ impl Runtime {
     }
 
     /// Whether no `Client` is left to drive or shut down this runtime.
-    fn is_orphaned(&self) -> bool {
+    pub fn is_orphaned(&self) -> bool {
         self.clients.load(Ordering::SeqCst) == 0
     }
 }

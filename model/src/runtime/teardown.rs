@@ -9,13 +9,24 @@ use crate::host::Progress;
 use crate::sync::Mutex;
 
 impl Runtime {
+    /// Waits for groups that have been dropped and transfers that have begun, whose peers need them.
+    pub fn await_peers(self: &Arc<Self>) {
+        let first = Device::new(self.clone(), 0);
+        _ = first.poll_until(|| Ok((!self.node.is_busy()).then_some(())));
+    }
+
     /// Waits until only parked work is left, and every callback has returned.
     pub fn quiesce(self: &Arc<Self>) -> Result<()> {
         let first = Device::new(self.clone(), 0);
         first.poll_until(|| {
             self.devices().skip(1).for_each(|device| _ = device.turn());
             // Each of these can give work to the others, so they must be idle twice running.
-            let idle = || !self.is_busy() && !self.pollers.is_busy() && !self.callbacks.is_busy();
+            let idle = || {
+                !self.node.is_busy()
+                    && !self.is_busy()
+                    && !self.pollers.is_busy()
+                    && !self.callbacks.is_busy()
+            };
             Ok((idle() && idle()).then_some(()))
         })
     }
@@ -26,10 +37,12 @@ impl Drop for Runtime {
         let devices = std::mem::take(&mut self.devices);
         if !self.process.is_current() {
             // The parent owns all of this, and a driver may crash if the child touches it.
+            self.node.forget();
             return std::mem::forget((devices, self.backend.clone()));
         }
         [&self.pollers, &self.tasks, &self.callbacks].iter().for_each(|pool| pool.close());
 
+        devices.iter().enumerate().for_each(|(index, device)| self.node.disconnect(index, &*device.backend));
         let busy = devices.iter().any(|device| device.core.lock().is_busy());
         let remains = Arc::new(Mutex::new(Some((devices, self.backend.clone()))));
         let tear_down = move || {

@@ -39,7 +39,7 @@ fn stand_aside(host: &dyn Host) {
     STOOD_ASIDE.with(|cell| cell.set((time, host.now())));
 }
 
-struct Unpark(Arc<dyn Parker>);
+pub(crate) struct Unpark(pub Arc<dyn Parker>);
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {

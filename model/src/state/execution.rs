@@ -8,6 +8,7 @@ use super::buffer::{Claim, Fate};
 use super::op::Kind;
 use super::{BufferId, Core, Dependency, Holder, HostOps, Label, Lane, MemoryKind, Mode, NewBuffer, OpId};
 use crate::error::{Caller, ensure};
+use crate::plan::Signature;
 use crate::rare::Rare;
 use crate::{Error, Result};
 
@@ -44,6 +45,8 @@ pub(crate) struct Execution<'a, J> {
     pub slots: &'a [Slot<'a>],
     pub after: &'a [Dependency],
     pub lane: Lane,
+    /// Present if the lane is a team's.
+    pub signature: Option<&'a Arc<Signature>>,
     /// Whether a donation that would cost a copy is refused.
     pub strict: bool,
     /// Whether the caller will poll until the execution has a slot.
@@ -82,6 +85,9 @@ impl<J: Send + 'static> Core<J> {
         runner: impl FnOnce() -> Runner<J>,
     ) -> Result<Admission> {
         self.check_alive()?;
+        if execution.signature.is_some() {
+            self.check_team(execution.lane)?;
+        }
         self.check_arguments(execution)?;
         let missing = self.reserve_from_cache(execution, owned);
         if !missing.is_empty() {
@@ -189,6 +195,9 @@ impl<J: Send + 'static> Core<J> {
             self.add_use(op, claim.block, mode, index);
         }
         execution.after.iter().for_each(|event| self.need(first, event));
+        if let Some(signature) = execution.signature {
+            self.add_run(lane, (first, op), signature);
+        }
         self.hand_over(execution, owned);
 
         if first != op {

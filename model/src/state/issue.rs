@@ -175,7 +175,11 @@ impl<J: Send + 'static> Core<J> {
     #[inline]
     fn prepare(&mut self, op: OpId, list_new_buffers: bool) -> Issue<J> {
         // Everything that it needed stood earlier in the outbox, so those results are known.
-        self.take_needed_error(op);
+        if self.teams.is_empty() {
+            self.take_needed_error(op);
+        } else {
+            self.take_early_error(op);
+        }
         let Stage::Queued(mark) = self.ops[op.index()].stage else {
             unreachable!("the outbox holds queued ops")
         };
@@ -219,6 +223,7 @@ impl<J: Send + 'static> Core<J> {
         };
         let tail = &self.ops[tail.index()];
         let is_streaming = queue.unhindered_ops >= STREAMING_AFTER
+            && !queue.is_a_teams
             && matches!((&tail.label, &self.ops[next.index()].label), (Label::Named(a), Label::Named(b)) if Arc::ptr_eq(a, b));
         (tail.refs > 0 && !is_streaming)
             || !tail.listeners.is_empty()

@@ -18,6 +18,7 @@ mod op;
 mod queue;
 mod report;
 mod schedule;
+mod team;
 #[cfg(test)]
 mod tests;
 
@@ -34,6 +35,7 @@ pub(crate) use op::{Dependency, Holder, Label, ListenerKey, OpId, Status};
 pub(crate) use queue::{Lane, Mark, Marks};
 pub use report::{EventState, LiveBuffer, PendingEvent};
 use slab::Slab;
+pub(crate) use team::{Head, Phase, Standing};
 
 use crate::rare::RareSet;
 use crate::{Error, ErrorKind, Result};
@@ -58,6 +60,7 @@ pub(crate) struct Core<J> {
     /// Whether a background thread has been asked to poll this device.
     watched: bool,
     slots: schedule::Slots,
+    teams: Vec<team::Team>,
 
     blocks: Slab<block::Block>,
     buffers: Slab<buffer::Record>,
@@ -114,6 +117,7 @@ impl<J: Send + 'static> Core<J> {
             issuing: false,
             watched: false,
             slots: schedule::Slots::new(settings.max_in_flight),
+            teams: Vec::new(),
             blocks: Slab::new(),
             buffers: Slab::new(),
             spaces: settings.limits.map(|limit| memory::Space::new(limit, settings.cache_bytes)),

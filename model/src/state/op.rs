@@ -92,6 +92,8 @@ pub(super) struct Op<J> {
     pub attended: bool,
     /// Whether it was ever parked behind an op that might never resolve.
     pub behind_outside: bool,
+    /// Whether it has been issued, and a team's end could still fail it.
+    pub may_fail_late: bool,
     pub error: Option<Error>,
     /// The ops whose failure fails this one. The first failed one gives the error.
     pub needs: SmallVec<[OpId; 4]>,
@@ -293,6 +295,7 @@ impl<J: Send + 'static> Core<J> {
             hold: None,
             attended: false,
             behind_outside: false,
+            may_fail_late: false,
             error: None,
             needs: SmallVec::new(),
             dependents: SmallVec::new(),

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use smallvec::SmallVec;
 
 use super::{Core, OpId};
+use crate::Error;
 
 /// One of a device's queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +80,10 @@ pub(super) struct Queue {
     pub seen: Marks,
     /// How far its ops wait for the others, issued or not.
     pub awaited: Marks,
+    /// Whether its work waits for other devices.
+    pub is_a_teams: bool,
+    /// What all that work fails with, once the team has failed.
+    pub failure: Option<Error>,
 }
 
 impl Queue {

@@ -110,6 +110,9 @@ impl<J: Send + 'static> Core<J> {
     /// Ends an op that its queue has passed.
     pub(super) fn retire(&mut self, op: OpId) {
         let freed_slot = matches!(self.ops[op.index()].kind, Kind::Device { execution: true, .. });
+        if self.ops[op.index()].may_fail_late {
+            self.release_kept_needs(op);
+        }
         self.resolve(op);
         if freed_slot {
             self.slots.taken -= 1;

@@ -147,7 +147,7 @@ impl Explorer {
         let time = VirtualTime::default();
         let machine = SharedMachine::new(Machine::new(self.simulator.clone(), trial.devices, time.clone()));
         let threads = Threads::new(machine.clone(), time, settings);
-        let simulator = Simulator::on(machine, Arc::new(ScheduledHost(threads.clone())), &self.simulator);
+        let simulator = Simulator::on(machine, Arc::new(ScheduledHost(threads.clone(), 0)), &self.simulator);
 
         let faults = Faults::new(trial.seed);
         let mut options = self.client.clone();

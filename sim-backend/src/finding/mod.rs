@@ -101,7 +101,9 @@ kinds! {
     WarpMask = "warp-mask",
     /// A wait that nothing can end.
     Deadlock = "deadlock",
-    /// A kernel or a graph's loops ran past their budget.
+    /// The replicas of a group disagree about a collective.
+CollectiveMismatch = "collective-mismatch",
+/// A kernel or a graph's loops ran past their budget.
     Endless = "endless",
     /// Something was never released.
     Leak = "leak",

@@ -57,6 +57,7 @@ impl Step {
             Action::Fill { .. } => "fill",
             Action::Matmul(_) => "matrix product",
             Action::Custom { .. } => "custom call",
+            Action::Collective { collective, .. } => collective.exchange.name(),
             Action::Discard => "new temporary",
             Action::While { .. } => "loop",
             Action::Branch { .. } => "branch",

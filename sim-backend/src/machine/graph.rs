@@ -74,6 +74,9 @@ impl Layout {
                 layout.chain[before]
             }));
 
+            if node.body != 0 && matches!(node.command.action, Action::Collective { .. }) {
+                return refuse("is a collective inside a loop or a branch");
+            }
             let inner = match &node.command.action {
                 Action::While { body } => *body as usize..*body as usize + 1,
                 Action::Branch { arms } if arms.is_empty() => return refuse("has no arms"),
@@ -231,18 +234,20 @@ pub(super) struct GraphRun {
     /// For each entered body, how many of its nodes have yet to end.
     left: Vec<usize>,
     iterations: u64,
+    /// A collective that has begun, and so runs next.
+    pub begun: Option<usize>,
 }
 
 impl GraphRun {
     fn new(graph: Arc<Graph>, call: Call) -> Self {
         let (waiting, left) = (vec![0; graph.nodes.len()], vec![0; graph.layout.bodies.len()]);
-        let mut run = Self { graph, call, ready: VecDeque::new(), waiting, left, iterations: 0 };
+        let mut run = Self { graph, call, ready: VecDeque::new(), waiting, left, iterations: 0, begun: None };
         run.enter(0);
         run
     }
 
     pub fn is_finished(&self) -> bool {
-        self.ready.is_empty()
+        self.ready.is_empty() && self.begun.is_none()
     }
 
     /// Takes one of the nodes that may run now.

@@ -4,6 +4,7 @@
 
 mod access;
 mod code;
+mod collective;
 mod graph;
 mod memory;
 mod objects;
@@ -21,6 +22,7 @@ use greenroom_model::{Error, Result};
 use self::access::Labels;
 pub(crate) use self::access::{Call, Step};
 pub(crate) use self::code::Code;
+use self::collective::Communicator;
 pub(crate) use self::graph::Graph;
 use self::graph::GraphEntry;
 pub(crate) use self::memory::{AddressSpace, Borrowed};
@@ -28,6 +30,7 @@ use self::objects::Objects;
 use self::queue::Queue;
 use crate::check::Clock;
 use crate::host::{VirtualTime, lock};
+use crate::network::Port;
 use crate::schedule::Scheduler;
 use crate::{Chooser, Finding, FindingKind, SimOptions};
 
@@ -74,7 +77,9 @@ impl SharedMachine {
 
 pub(crate) struct Machine {
     pub memory: AddressSpace,
-    options: SimOptions,
+    pub options: SimOptions,
+    /// Leads to a network of this machine's own, unless it is part of a cluster.
+    pub port: Port,
     scheduler: Scheduler,
     time: VirtualTime,
     /// Indexed by lane, which is also a queue's place in every [`Clock`].
@@ -84,6 +89,7 @@ pub(crate) struct Machine {
     code: Code,
     matmuls: Objects<Matmul>,
     graphs: Objects<GraphEntry>,
+    communicators: Objects<Communicator>,
     /// The timestamps that have been reached and not yet read.
     timestamps: BTreeMap<u64, u64>,
     timestamps_requested: u64,
@@ -97,6 +103,7 @@ impl Machine {
     pub fn new(options: SimOptions, chooser: Chooser, time: VirtualTime) -> Self {
         Self {
             memory: AddressSpace::new(options.devices, options.memory_bytes),
+            port: Port::alone(time.clone()),
             scheduler: Scheduler::new(chooser, options.pace),
             time,
             queues: Vec::new(),
@@ -104,6 +111,7 @@ impl Machine {
             code: Code::default(),
             matmuls: Objects::new("matrix product"),
             graphs: Objects::new("graph"),
+            communicators: Objects::new("communicator"),
             timestamps: BTreeMap::new(),
             timestamps_requested: 0,
             labels: Labels::default(),
@@ -132,6 +140,10 @@ impl Machine {
         self.faults[device].get_or_insert_with(|| (*finding).into()).clone()
     }
 
+    pub fn seed(&self) -> Option<u64> {
+        self.scheduler.seed()
+    }
+
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
@@ -143,6 +155,7 @@ impl Machine {
             .chain(self.graphs.describe_live())
             .chain(self.code.modules.describe_live())
             .chain(self.matmuls.describe_live())
+            .chain(self.communicators.describe_live())
             .chain(queues.map(|queue| format!("queue {:?} of device {}", queue.name, queue.device)));
         let mut notes: Vec<_> = leaked.by_ref().take(LEAKS_LISTED).collect();
         let unlisted = leaked.count();

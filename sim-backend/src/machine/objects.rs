@@ -87,6 +87,14 @@ impl<T> Objects<T> {
         Ok((object.value, verdict))
     }
 
+    pub fn peek(&self, id: u64) -> Option<&T> {
+        self.live.get(&id).map(|object| &object.value)
+    }
+
+    pub fn all_of(&mut self, device: usize) -> impl Iterator<Item = &mut T> {
+        self.live.values_mut().filter(move |object| object.device == device).map(|object| &mut object.value)
+    }
+
     pub fn describe_live(&self) -> impl Iterator<Item = String> {
         self.live.iter().map(|(id, object)| format!("{} {id} of device {}", self.kind, object.device))
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use greenroom_model::backend::{Command, QueueId, Region, TimestampId};
+use greenroom_model::backend::{Command, CommunicatorId, QueueId, Region, TimestampId};
 use greenroom_model::{Error, ErrorKind, Result};
 
 use super::graph::GraphRun;
@@ -41,6 +41,8 @@ pub(super) struct Queue {
     pub clock: Clock,
     /// Unfinished operations, each with the time of its submission.
     pub pending: VecDeque<(u64, Operation)>,
+    /// The communicator whose other ranks the first of those is waiting for.
+    pub meeting: Option<CommunicatorId>,
     /// The tick of the last finished operation.
     pub done: u64,
     /// When that operation ended.
@@ -69,6 +71,7 @@ impl Queue {
 
     pub fn abandon(&mut self, lane: usize) {
         self.pending.clear();
+        self.meeting = None;
         self.timestamps.clear();
         self.done = self.clock.get(lane);
     }
@@ -188,12 +191,16 @@ impl Machine {
         self.observe(lane)
     }
 
-    pub fn synchronize(&mut self, lane: usize) -> Result<()> {
+    /// Says whether the queue has drained, which it cannot while it waits for another rank.
+    pub fn synchronize(&mut self, lane: usize) -> Result<bool> {
         while !self.queues[lane].pending.is_empty() && self.step().is_some() {}
         self.observe(lane)?;
+        if !self.queues[lane].pending.is_empty() {
+            return Ok(false);
+        }
         self.host_clock.join(&self.queues[lane].clock);
         self.time.advance_to(self.queues[lane].time);
-        Ok(())
+        Ok(true)
     }
 
     /// Teaches the host the signals that the queue has passed, and gives the highest.

@@ -46,12 +46,12 @@ impl Machine {
         Some(last.ended_at)
     }
 
-    /// Runs one step of some queue. A wait follows the work that it is for, so only an idle machine
-    /// has none to run.
+    /// Runs one step of some queue. A wait follows the work that it is for, so a machine has none to
+    /// run only if it is idle or waits for other ranks.
     pub(super) fn step(&mut self) -> Option<Stepped> {
         let can_run = |queue: &Queue| match queue.pending.front() {
             Some((_, Operation::Wait { lane, tick })) => self.queues[*lane].done >= *tick,
-            next => next.is_some(),
+            next => next.is_some() && queue.meeting.is_none_or(|communicator| self.has_met(communicator)),
         };
         let lanes = (0..self.queues.len()).filter(|&lane| can_run(&self.queues[lane]));
         let lane = self.scheduler.pick_queue(&lanes.collect::<SmallVec<[usize; 8]>>())?;
@@ -83,7 +83,7 @@ impl Machine {
         };
         let queue = &mut self.queues[lane];
         queue.time = stepped.ended_at;
-        if matches!(&operation, Operation::Graph(run) if !run.is_finished()) {
+        if queue.meeting.is_some() || matches!(&operation, Operation::Graph(run) if !run.is_finished()) {
             queue.pending.push_front((submitted_at, operation));
         } else {
             queue.done += 1;
@@ -97,7 +97,7 @@ impl Machine {
     }
 
     fn run_node(&mut self, lane: usize, run: &mut GraphRun) -> Checked<u64> {
-        let Some(index) = run.pick(&mut self.scheduler) else { return Ok(0) };
+        let Some(index) = run.begun.take().or_else(|| run.pick(&mut self.scheduler)) else { return Ok(0) };
         let node = run.graph.nodes[index].clone();
         let mut attempt = || {
             let mut condition = [0; 4];
@@ -106,6 +106,10 @@ impl Machine {
                 self.with_operands(&node.command, |operands| operands.read(0, 0, &mut condition[..len]))?;
             }
             let nanos = self.execute(lane, &node.command, &unfinished(&run.graph, index))?;
+            if self.queues[lane].meeting.is_some() {
+                run.begun = Some(index);
+                return Ok(nanos);
+            }
             run.advance(index, u32::from_le_bytes(condition), self.options.loop_budget).map(|()| nanos)
         };
         attempt()
@@ -141,6 +145,9 @@ impl Machine {
                 self.with_operands(command, |operands| {
                     execute::stand_in(call, shapes, attributes, operands)
                 })?;
+            }
+            Action::Collective { communicator, collective } => {
+                self.exchange(lane, *communicator, collective, &command.operands)?
             }
             Action::Discard => return self.memory.discard(region(0)).map(|()| 0),
             Action::While { .. } | Action::Branch { .. } => {}

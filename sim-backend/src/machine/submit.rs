@@ -71,6 +71,10 @@ impl Machine {
             (Action::Custom { shapes, .. }, operands) => {
                 (shapes.len() == operands.len(), "a custom call needs a shape for each operand")
             }
+            (Action::Collective { communicator, collective }, operands) => (
+                self.communicators.get(device, communicator.0)?.value.accepts(collective, operands),
+                "a collective needs a communicator that is prepared for it, an input and an output",
+            ),
             (Action::Discard, operands) => {
                 (matches!(operands, [only] if only.access.writes()), "a discard needs one written operand")
             }
@@ -96,6 +100,10 @@ impl Machine {
             Action::Matmul(id) => {
                 let new = self.new_use(lane, step);
                 self.matmuls.get(device, id.0).map(|matmul| matmul.record(new))
+            }
+            Action::Collective { communicator, .. } => {
+                let new = self.new_use(lane, step);
+                self.communicators.get(device, communicator.0).map(|communicator| communicator.record(new))
             }
             _ => Ok(()),
         };

@@ -20,9 +20,9 @@ impl Chooser {
     }
 
     /// One of a seed's independent sequences of choices.
-    pub(crate) fn from_stream(seed: u64, stream: u8) -> Self {
+    pub(crate) fn from_stream(seed: u64, stream: u64) -> Self {
         let mut key = [0; 32];
-        key[8] = stream;
+        key[8..16].copy_from_slice(&stream.to_le_bytes());
         key[..8].copy_from_slice(&seed.to_le_bytes());
         Self(Source::Seed(seed, Box::new(ChaCha8Rng::from_seed(key))))
     }

@@ -17,7 +17,8 @@ const WORKERS: usize = 2;
 const HOPELESS: Duration = Duration::from_secs(3600);
 const STRANGERS_PAUSE: Duration = Duration::from_micros(200);
 
-pub(crate) struct ScheduledHost(pub Arc<Threads>);
+/// With the place of its machine.
+pub(crate) struct ScheduledHost(pub Arc<Threads>, pub usize);
 
 impl Host for ScheduledHost {
     fn now(&self) -> Duration {
@@ -25,7 +26,7 @@ impl Host for ScheduledHost {
     }
 
     fn spawn(&self, name: &str, body: Box<dyn FnOnce() + Send>) -> Result<()> {
-        let member = self.0.add(|id| format!("thread {id} ({name})"), false);
+        let member = self.0.add(|id| format!("thread {id} ({name})"), false, self.1);
         let started = member.clone();
         OsHost::default().spawn(name, Box::new(move || started.run(body))).inspect_err(|_| member.cancel())
     }
@@ -36,10 +37,11 @@ impl Host for ScheduledHost {
 
     fn pause(&self, waited: Duration, deadline: Option<Duration>) {
         let (threads, limit) = (&self.0, deadline.map_or(u64::MAX, nanos));
-        let reached = threads.machine.lock().run_to_signal();
+        let (machine, news) = (threads.machine(self.1), Wake::News(self.1));
+        let reached = machine.lock().run_to_signal();
         if let Some(time) = reached {
             threads.time.advance_to(time.min(limit));
-            threads.lock().wake(Wake::News);
+            threads.lock().wake(news);
             return self.reach(Point::Switch);
         }
         // With idle devices the poller sleeps, so it starves nobody. Its sleeps double, so that a
@@ -49,7 +51,8 @@ impl Host for ScheduledHost {
             Some(member) => {
                 let is_hopeless = waited > HOPELESS && deadline.is_none();
                 let until = (!is_hopeless).then(|| after(waited.max(SHORTEST_PAUSE)));
-                member.sleep(member.enter(), until, Wake::News);
+                let until = until.into_iter().chain(machine.lock().next_arrival()).min();
+                member.sleep(member.enter(), until, news);
             }
             None => threads.sleep_as_stranger(Some(after(STRANGERS_PAUSE.max(waited / 8))), || false),
         }
@@ -66,7 +69,7 @@ impl Host for ScheduledHost {
     fn reach(&self, point: Point) {
         let Some(member) = self.0.member() else {
             let mut state = self.0.admit_stranger();
-            state.wake(Wake::News);
+            state.wake(Wake::News(self.1));
             return self.0.release(state);
         };
         match point {

@@ -4,6 +4,7 @@
 //! lock, and so around every public call and every backend call, but never under a lock.
 
 mod host;
+mod places;
 mod plan;
 mod spawn;
 mod state;
@@ -19,6 +20,7 @@ use greenroom_model::{Error, ErrorKind, Result};
 
 pub(crate) use self::host::ScheduledHost;
 pub(crate) use self::plan::{Decision, Occasion, Plan, Schedule};
+pub(crate) use self::spawn::sleep_unnoted;
 pub use self::spawn::{JoinHandle, Scope, block_on, choose, now, scope, sleep, spawn, spawn_task, yield_now};
 pub(crate) use self::state::{Awaited, Record, Status, Thread, Wake};
 use self::state::{Phase, State};
@@ -52,8 +54,9 @@ pub(crate) struct Threads {
     state: Mutex<State>,
     /// What threads that are not scheduled sleep on.
     strangers: Condvar,
-    machine: SharedMachine,
-    time: VirtualTime,
+    /// By place. Nothing else is locked under this.
+    machines: Mutex<Vec<SharedMachine>>,
+    pub time: VirtualTime,
     patience: Duration,
     is_quiet: bool,
 }
@@ -69,7 +72,14 @@ impl Threads {
     pub fn new(machine: SharedMachine, time: VirtualTime, settings: Settings) -> Arc<Self> {
         let Settings { plan, patience, keeps_decisions, is_quiet } = settings;
         let state = Mutex::new(State::new(plan, time.clone(), keeps_decisions));
-        Arc::new(Self { state, strangers: Condvar::new(), machine, time, patience, is_quiet })
+        Arc::new(Self {
+            state,
+            strangers: Condvar::new(),
+            machines: Mutex::new(vec![machine]),
+            time,
+            patience,
+            is_quiet,
+        })
     }
 
     /// Runs `main` on this thread as the first of the run, and then lets the others finish.
@@ -79,7 +89,7 @@ impl Threads {
         main: impl FnOnce(&Member),
         diagnose: impl Fn(&[Thread]) -> Error + Send,
     ) -> Record {
-        let member = self.add(|_| "main".into(), true);
+        let member = self.add(|_| "main".into(), true, 0);
         std::thread::scope(|scope| {
             let watchdog = scope.spawn(move || self.watch(diagnose));
             member.as_current(|| {
@@ -105,9 +115,9 @@ impl Threads {
     }
 
     /// A new thread, which somebody must [`Member::run`].
-    fn add(self: &Arc<Self>, name: impl FnOnce(ThreadId) -> String, is_users: bool) -> Member {
+    fn add(self: &Arc<Self>, name: impl FnOnce(ThreadId) -> String, is_users: bool, place: usize) -> Member {
         let mut state = self.lock();
-        let id = state.add(name, is_users);
+        let id = state.add(name, is_users, place);
         self.release(state);
         Member { threads: self.clone(), id }
     }
@@ -152,7 +162,7 @@ impl Member {
     /// Runs `body`. If it panics, the run fails.
     pub fn catch<T>(&self, body: impl FnOnce() -> T) -> std::thread::Result<T> {
         catch_unwind(AssertUnwindSafe(body)).inspect_err(|payload| {
-            if !payload.is::<Doom>() {
+            if !payload.is::<Doom>() && !self.has_crashed() {
                 let name = self.threads.lock().thread(self.id).name.clone();
                 let message = format!("{name} panicked: {}", panic_text(&**payload));
                 self.threads.fail(Error::new(ErrorKind::Internal, message));
@@ -189,7 +199,7 @@ impl Member {
     fn cancel(&self) {
         let mut state = self.threads.lock();
         state.holder.take_if(|holder| *holder == self.id);
-        state.threads.retain(|thread| thread.id != self.id);
+        state.forget(self.id);
         self.threads.release(state);
     }
 
@@ -210,7 +220,7 @@ impl Member {
         if state.holder == Some(self.id) {
             return state;
         }
-        state.thread(self.id).status = Status::Ready;
+        state.set_status(self.id, Status::Ready);
         self.await_turn(state)
     }
 
@@ -238,7 +248,7 @@ impl Member {
     /// Sleeps. This is the one place where a thread is made to unwind, since the runtime holds
     /// nothing half done while it waits.
     fn sleep<'a>(&'a self, mut state: Guard<'a>, until: Option<u64>, on: Wake) {
-        if state.phase != Phase::Over {
+        if state.phase != Phase::Over && !state.thread(self.id).doomed {
             state.sleep(self.id, until, on);
             state = self.await_turn(state);
         }

@@ -85,6 +85,11 @@ pub fn yield_now() {
 #[track_caller]
 pub fn sleep(duration: Duration) {
     note_call(Location::caller());
+    sleep_unnoted(duration);
+}
+
+/// As [`sleep`], for the simulator's own code, which no report should point to.
+pub(crate) fn sleep_unnoted(duration: Duration) {
     let host = host();
     host.parker().park(Some(host.now().saturating_add(duration)));
 }
@@ -208,7 +213,8 @@ fn start<'a, T: Send + 'a>(
     launch: impl FnOnce(Box<dyn FnOnce() + Send + 'a>) -> std::io::Result<()>,
 ) -> JoinHandle<T> {
     let (at, parent) = (Location::caller(), Member::current());
-    let child = parent.as_ref().map(|parent| parent.threads.add(|id| format!("{kind} {id}"), true));
+    let child =
+        parent.as_ref().map(|parent| parent.threads.add(|id| format!("{kind} {id}"), true, parent.place()));
     let slot = Slot::new();
     let (filled, started) = (slot.clone(), child.clone());
     let body = move || {
@@ -253,7 +259,7 @@ fn block_on_at<T>(future: impl Future<Output = T>, at: Caller) -> T {
 fn host() -> Arc<dyn Host> {
     static OS: LazyLock<Arc<OsHost>> = LazyLock::new(Arc::default);
     match Member::current() {
-        Some(member) => Arc::new(ScheduledHost(member.threads)),
+        Some(member) => Arc::new(ScheduledHost(member.threads.clone(), member.place())),
         None => OS.clone(),
     }
 }

@@ -1,5 +1,6 @@
 //! The threads of one run, as plain data: who has the turn, who sleeps, and when time moves.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar};
 
@@ -28,12 +29,12 @@ pub(crate) enum Status {
 }
 
 /// What ends a sleep before its time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Wake {
     /// The parker at this address.
     Parker(usize),
-    /// Anything that a polling loop might want to see.
-    News,
+    /// Anything that a polling loop at this place might want to see.
+    News(usize),
     /// The end of one of the user's threads.
     Exit,
     /// Nothing else is left to happen.
@@ -52,6 +53,9 @@ pub(crate) struct Thread {
     pub name: String,
     /// Otherwise it is the runtime's, for which sleeping for ever is normal.
     pub is_users: bool,
+    /// The machine that it runs on. The test's own is 0.
+    pub place: usize,
+    /// Only `set_status` changes it.
     pub status: Status,
     pub at: Option<Caller>,
     pub awaits: Vec<Awaited>,
@@ -106,6 +110,15 @@ pub(super) struct State {
     pub activity: u64,
     /// Whether a thread that is not scheduled has called in.
     pub has_strangers: bool,
+    /// Places whose users' threads must unwind, and whose failures do not count.
+    pub crashed: BTreeSet<usize>,
+    /// Places where no timer fires any more.
+    pub stilled: BTreeSet<usize>,
+    /// The threads by status, so that a switch costs little among thousands. `ready` is in order.
+    ready: Vec<ThreadId>,
+    timers: BTreeSet<(u64, ThreadId)>,
+    sleepers: BTreeSet<(Wake, ThreadId)>,
+    outsiders: BTreeSet<ThreadId>,
     plan: Plan,
     time: VirtualTime,
     keeps_decisions: bool,
@@ -123,6 +136,12 @@ impl State {
             record: Record::default(),
             activity: 0,
             has_strangers: false,
+            crashed: BTreeSet::new(),
+            stilled: BTreeSet::new(),
+            ready: Vec::new(),
+            timers: BTreeSet::new(),
+            sleepers: BTreeSet::new(),
+            outsiders: BTreeSet::new(),
             plan,
             time,
             keeps_decisions,
@@ -133,21 +152,66 @@ impl State {
     }
 
     pub fn thread(&mut self, id: ThreadId) -> &mut Thread {
-        self.threads.iter_mut().find(|thread| thread.id == id).expect("only living threads call in")
+        let index =
+            self.threads.binary_search_by_key(&id, |thread| thread.id).expect("only living threads call in");
+        &mut self.threads[index]
     }
 
-    pub fn add(&mut self, name: impl FnOnce(ThreadId) -> String, is_users: bool) -> ThreadId {
+    pub fn set_status(&mut self, id: ThreadId, status: Status) {
+        self.unlist(id);
+        self.thread(id).status = status;
+        match status {
+            Status::Ready => self.ready.insert(self.ready.partition_point(|&other| other < id), id),
+            Status::Asleep { until, on } => {
+                self.sleepers.insert((on, id));
+                self.timers.extend(until.map(|until| (until, id)));
+            }
+            Status::Outside => _ = self.outsiders.insert(id),
+        }
+    }
+
+    /// Forgets a thread that has ended, or never began.
+    pub fn forget(&mut self, id: ThreadId) {
+        self.unlist(id);
+        self.threads.retain(|thread| thread.id != id);
+    }
+
+    fn unlist(&mut self, id: ThreadId) {
+        match self.thread(id).status {
+            Status::Ready => _ = self.ready.remove(self.ready.partition_point(|&other| other < id)),
+            Status::Asleep { until, on } => {
+                self.sleepers.remove(&(on, id));
+                until.inspect(|&until| _ = self.timers.remove(&(until, id)));
+            }
+            Status::Outside => _ = self.outsiders.remove(&id),
+        }
+    }
+
+    /// Makes the user's threads that `is_chosen` unwind when they next sleep, or now if they do.
+    pub fn doom(&mut self, is_chosen: impl Fn(&Thread) -> bool) {
+        let chosen = self.threads.iter().filter(|thread| thread.is_users && is_chosen(thread));
+        for id in Vec::from_iter(chosen.map(|thread| thread.id)) {
+            self.thread(id).doomed = true;
+            if self.thread(id).status != Status::Outside {
+                self.set_status(id, Status::Ready);
+            }
+        }
+    }
+
+    pub fn add(&mut self, name: impl FnOnce(ThreadId) -> String, is_users: bool, place: usize) -> ThreadId {
         let (id, name) = (self.started, name(self.started));
         self.started += 1;
+        self.ready.push(id);
         self.record.names.extend(self.keeps_decisions.then(|| name.clone()));
         self.threads.push(Thread {
             id,
             name,
             is_users,
+            place,
             status: Status::Ready,
             at: None,
             awaits: Vec::new(),
-            doomed: false,
+            doomed: is_users && self.crashed.contains(&place),
             watched: false,
             stat: None,
             turn: Arc::default(),
@@ -172,10 +236,11 @@ impl State {
     }
 
     pub fn sleep(&mut self, id: ThreadId, until: Option<u64>, on: Wake) {
-        if on != Wake::News {
-            self.wake(Wake::News);
+        let place = self.thread(id).place;
+        if !matches!(on, Wake::News(_)) {
+            self.wake(Wake::News(place));
         }
-        self.thread(id).status = Status::Asleep { until, on };
+        self.set_status(id, Status::Asleep { until: until.filter(|_| !self.stilled.contains(&place)), on });
         self.vacate(id);
     }
 
@@ -184,12 +249,12 @@ impl State {
             self.wake(Wake::Exit);
         }
         self.sleep(id, None, Wake::Parker(0));
-        self.threads.retain(|thread| thread.id != id);
+        self.forget(id);
     }
 
     /// Takes the turn from a thread that will not reach a switch point by itself.
     pub fn set_aside(&mut self, id: ThreadId) {
-        self.thread(id).status = Status::Outside;
+        self.set_status(id, Status::Outside);
         // If nothing can happen meanwhile, the run still replays.
         if self.is_turn_wanted() {
             self.note_outsider();
@@ -198,7 +263,9 @@ impl State {
     }
 
     pub fn wake(&mut self, cause: Wake) {
-        self.wake_where(|_, on| on == cause);
+        while let Some(&(_, id)) = self.sleepers.range((cause, 0)..=(cause, ThreadId::MAX)).next() {
+            self.set_status(id, Status::Ready);
+        }
     }
 
     /// Gives the turn to somebody, if nobody has it and somebody can take it.
@@ -216,21 +283,16 @@ impl State {
     }
 
     pub fn has_outsider(&self) -> bool {
-        self.threads.iter().any(|thread| thread.status == Status::Outside)
+        !self.outsiders.is_empty()
     }
 
     pub fn next_timer(&self) -> Option<u64> {
-        let timer = |thread: &Thread| match thread.status {
-            Status::Asleep { until, .. } => until,
-            _ => None,
-        };
-        self.threads.iter().filter_map(timer).min()
+        self.timers.first().map(|&(time, _)| time)
     }
 
     /// Whether anybody would run if the holder gave way.
     pub fn is_turn_wanted(&self) -> bool {
-        let is_waiting = |thread: &Thread| thread.status == Status::Ready && Some(thread.id) != self.holder;
-        self.threads.iter().any(is_waiting) || self.next_timer().is_some()
+        self.ready.iter().any(|&id| Some(id) != self.holder) || self.next_timer().is_some()
     }
 
     pub fn decide(&mut self, id: ThreadId, occasion: Occasion, options: Options) -> usize {
@@ -274,20 +336,13 @@ impl State {
     /// The threads that can run now, starting at `first` and going round.
     fn ready_from(&mut self, first: ThreadId) -> Options {
         let now = self.time.now();
-        self.wake_where(|until, _| until.is_some_and(|until| until <= now));
-        let ready = self.threads.iter().filter(|thread| thread.status == Status::Ready);
-        let mut ids: Options = ready.map(|thread| thread.id).collect();
+        while let Some(&(_, id)) = self.timers.first().filter(|(time, _)| *time <= now) {
+            self.set_status(id, Status::Ready);
+        }
+        let mut ids = Options::from_slice(&self.ready);
         let earlier = ids.partition_point(|&id| id < first);
         ids.rotate_left(earlier);
         ids
-    }
-
-    fn wake_where(&mut self, is_due: impl Fn(Option<u64>, Wake) -> bool) {
-        for thread in &mut self.threads {
-            if matches!(thread.status, Status::Asleep { until, on } if is_due(until, on)) {
-                thread.status = Status::Ready;
-            }
-        }
     }
 
     fn give_turn(&mut self, id: ThreadId) {
@@ -298,9 +353,8 @@ impl State {
     }
 
     fn note_outsider(&mut self) {
-        if let Some(outsider) = self.threads.iter().find(|thread| thread.status == Status::Outside) {
-            let escape = || format!("{} blocked or spun outside greenroom", outsider.name);
-            self.record.escape.get_or_insert_with(escape);
+        if let (Some(&id), None) = (self.outsiders.first(), &self.record.escape) {
+            self.record.escape = Some(format!("{} blocked or spun outside greenroom", self.thread(id).name));
         }
     }
 }

@@ -31,8 +31,9 @@ impl Threads {
         loop {
             let before = Instant::now();
             std::thread::park_timeout(tick);
-            let is_simulating = self.machine.is_locked();
             let mut state = self.lock();
+            let place = state.holder.map_or(0, |id| state.thread(id).place);
+            let is_simulating = self.machine(place).is_locked();
             if state.phase == Phase::Over {
                 return;
             }
@@ -109,11 +110,7 @@ impl Threads {
         // The diagnosis calls the runtime from this thread, which is no escape.
         (state.record.escape, state.has_strangers) = (escape, had_strangers);
         state.phase = Phase::Unwinding;
-        for thread in state.threads.iter_mut().filter(|thread| thread.is_users) {
-            if thread.status != Status::Outside {
-                (thread.status, thread.doomed) = (Status::Ready, true);
-            }
-        }
+        state.doom(|thread| thread.status != Status::Outside);
         self.strangers.notify_all();
         self.release(state);
     }

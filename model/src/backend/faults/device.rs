@@ -72,6 +72,7 @@ impl FaultyDevice {
             return Ok(drained);
         }
         if !std::mem::replace(&mut *drained, true) {
+            self.inner.transport().inspect(|transport| transport.abort_all());
             for &queue in self.queues.lock().keys() {
                 // A real fault ends the work too.
                 let _ = self.inner.synchronize(queue);

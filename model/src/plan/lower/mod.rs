@@ -1,5 +1,6 @@
 //! Walks a program's steps and writes their commands to a [`Tape`].
 
+mod collective;
 mod control;
 mod data;
 mod launch;
@@ -10,11 +11,11 @@ use std::sync::Arc;
 
 use thin_vec::ThinVec;
 
-use super::Target;
 use super::bind::{Field, ScalarRule};
 use super::code::Code;
 use super::number::{Base, DeviceTerm, HostTerm, Location, Number, Ramp, Use};
 use super::tape::{Item, Tape, Work};
+use super::{Signature, Target};
 use crate::backend::{Action, Matmul};
 use crate::error::ensure;
 use crate::program::validate::in_step;
@@ -29,6 +30,8 @@ pub(super) struct Lowerer<'a> {
     pub tape: Tape,
     pub code: Code,
     pub matmuls: Vec<Matmul>,
+    /// With the first of its slots.
+    pub signature: Option<(&'a Signature, usize)>,
     matmul_indices: HashMap<Matmul, usize>,
     /// By slot.
     scalar_rules: &'a mut [Option<ScalarRule>],
@@ -74,6 +77,7 @@ impl<'a> Lowerer<'a> {
             tape: Tape::new(),
             code: Code::default(),
             matmuls: Vec::new(),
+            signature: None,
             matmul_indices: HashMap::new(),
             scalar_rules,
             scalar_slots,
@@ -134,6 +138,8 @@ impl<'a> Lowerer<'a> {
             Op::Fill { array, value } => self.fill_array(*array, value),
             Op::Matmul { lhs, rhs, bias, out, tf32 } => self.matmul([*lhs, *rhs, *out], *bias, *tf32),
             Op::CustomCall(call) => self.custom_call(call),
+            Op::Collective(step) => self.collective(step),
+            Op::ReplicaId(array) => self.replica_id(*array),
             Op::Sequence { name, body } => self.sequence(name, body),
             Op::Repeat { count, counter, body } => self.repeat(count, *counter, body),
             Op::While { condition, body } => self.repeat_while(*condition, body),

@@ -85,6 +85,10 @@ fn headline(program: &Definition, op: &Op) -> String {
             let arguments = list(call.arguments.iter().map(|&(array, access)| pointer(array, access)));
             format!("({arguments}) with {} bytes of attributes", call.attributes.len())
         }
+        Op::Collective(step) => {
+            return format!("{} {} to {} among {}", step.exchange, step.from, step.to, step.groups);
+        }
+        Op::ReplicaId(array) => format!(" to {array}"),
         Op::Sequence { .. } => String::new(),
         Op::Repeat { count, counter, .. } => format!(" {counter} from 0 below {count}"),
         Op::While { condition, .. } => format!(" {condition}"),

@@ -1,12 +1,12 @@
 //! From a message to a definition, which validation has yet to check.
 
-use super::proto::{self, argument, array, field, index, module, parameter, step, value};
-use crate::backend::Access;
+use super::proto::{self, argument, array, collective, field, index, module, parameter, step, value};
+use crate::backend::{Access, Exchange, Reduction};
 use crate::error::ensure;
 use crate::program::{
-    Arg, Array, ArrayInfo, Axes, Body, Call, Counter, Definition, Extent, Field, Grid, Index, Kernel, Launch,
-    Module, Op, Output, Owner, Param, Parameter, ScalarInfo, ScalarInput, Source, Step, Storage, Struct,
-    Value, Window, validate,
+    Arg, Array, ArrayInfo, Axes, Body, Call, Collective, Counter, Definition, Extent, Field, Grid, Index,
+    Kernel, Launch, Module, Op, Output, Owner, Param, Parameter, ReplicaGroups, ScalarInfo, ScalarInput,
+    Source, Step, Storage, Struct, Value, Window, validate,
 };
 use crate::{Error, Result, Scalar};
 
@@ -62,6 +62,28 @@ fn param(role: i32) -> Result<Param> {
         proto::Role::ByValue => Ok(Param::ByValue),
         proto::Role::Unspecified => required(None, "an argument's role"),
     }
+}
+
+fn exchange(exchange: collective::Exchange) -> Result<Exchange> {
+    let reduction = |code| match proto::Reduction::try_from(code).unwrap_or_default() {
+        proto::Reduction::Sum => Ok(Reduction::Sum),
+        proto::Reduction::Product => Ok(Reduction::Product),
+        proto::Reduction::Min => Ok(Reduction::Min),
+        proto::Reduction::Max => Ok(Reduction::Max),
+        proto::Reduction::Unspecified => required(None, "the reduction"),
+    };
+    Ok(match exchange {
+        collective::Exchange::AllReduce(code) => Exchange::AllReduce(reduction(code)?),
+        collective::Exchange::AllGather(_) => Exchange::AllGather,
+        collective::Exchange::ReduceScatter(code) => Exchange::ReduceScatter(reduction(code)?),
+        collective::Exchange::AllToAll(_) => Exchange::AllToAll,
+        collective::Exchange::Broadcast(root) => Exchange::Broadcast { root },
+        collective::Exchange::Permute(proto::Ranks { ranks }) => {
+            let (pairs, odd) = ranks.as_chunks();
+            ensure!(odd.is_empty(), "a permute's last source has no target");
+            Exchange::Permute(pairs.iter().map(|&[from, to]| (from, to)).collect())
+        }
+    })
 }
 
 fn integer(number: proto::Integer) -> i128 {
@@ -138,6 +160,13 @@ impl Decoder {
                 arguments: each(call.arguments, |pointer| self.pointer(pointer))?,
                 attributes: call.attributes.into(),
             }),
+            step::Op::Collective(step) => Op::Collective(Box::new(Collective {
+                exchange: exchange(required(step.exchange, "the kind of collective")?)?,
+                from: self.array(step.from),
+                to: self.array(step.to),
+                groups: ReplicaGroups::new(step.groups.into_iter().map(|group| group.ranks)),
+            })),
+            step::Op::ReplicaId(array) => Op::ReplicaId(self.array(array)),
             step::Op::Sequence(name) => Op::Sequence { name: name.into(), body: body()? },
             step::Op::Repeat(repeat) => {
                 let count = self.index(required(repeat.count, "the count")?);

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::proto::{self, argument, array, field, index, module, parameter, step, value};
-use crate::backend::{Access, Image};
+use super::proto::{self, argument, array, collective, field, index, module, parameter, step, value};
+use crate::backend::{Access, Exchange, Image, Reduction};
 use crate::program::{
-    Arg, Array, ArrayInfo, Body, Definition, Extent, Field, Index, Kernel, Launch, Module, Op, Param,
-    Parameter, ScalarInfo, Source, Storage, Value, Window,
+    Arg, Array, ArrayInfo, Body, Collective, Definition, Extent, Field, Index, Kernel, Launch, Module, Op,
+    Param, Parameter, ScalarInfo, Source, Storage, Value, Window,
 };
 
 pub(super) fn program(definition: &Definition) -> proto::Program {
@@ -142,6 +142,8 @@ fn op<'a>(op: &'a Op, code: &mut Code<'a>) -> step::Op {
             arguments: call.arguments.iter().map(|(array, access)| pointer(array, *access)).collect(),
             attributes: call.attributes.to_vec(),
         }),
+        Op::Collective(step) => step::Op::Collective(exchange(step)),
+        Op::ReplicaId(array) => step::Op::ReplicaId(id(array)),
         Op::Sequence { name, .. } => step::Op::Sequence(name.to_string()),
         Op::Repeat { count, counter, .. } => {
             step::Op::Repeat(proto::Repeat { count: Some(index(count)), counter: counter.index as u32 })
@@ -156,6 +158,29 @@ fn op<'a>(op: &'a Op, code: &mut Code<'a>) -> step::Op {
             step::Op::Sliced(proto::Sliced { windows: windows.iter().map(window).collect() })
         }
     }
+}
+
+fn exchange(step: &Collective) -> proto::Collective {
+    let code = |reduction: &Reduction| {
+        i32::from(match reduction {
+            Reduction::Sum => proto::Reduction::Sum,
+            Reduction::Product => proto::Reduction::Product,
+            Reduction::Min => proto::Reduction::Min,
+            Reduction::Max => proto::Reduction::Max,
+        })
+    };
+    let exchange = match &step.exchange {
+        Exchange::AllReduce(reduction) => collective::Exchange::AllReduce(code(reduction)),
+        Exchange::AllGather => collective::Exchange::AllGather(proto::Empty {}),
+        Exchange::ReduceScatter(reduction) => collective::Exchange::ReduceScatter(code(reduction)),
+        Exchange::AllToAll => collective::Exchange::AllToAll(proto::Empty {}),
+        Exchange::Broadcast { root } => collective::Exchange::Broadcast(*root),
+        Exchange::Permute(pairs) => collective::Exchange::Permute(proto::Ranks {
+            ranks: pairs.iter().flat_map(|&(from, to)| [from, to]).collect(),
+        }),
+    };
+    let groups = step.groups.lists().iter().map(|ranks| proto::Ranks { ranks: ranks.clone() }).collect();
+    proto::Collective { from: id(&step.from), to: id(&step.to), groups, exchange: Some(exchange) }
 }
 
 fn launch(launch: &Launch, kernel: u32) -> proto::Launch {

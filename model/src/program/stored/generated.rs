@@ -144,7 +144,7 @@ pub struct Body {
 pub struct Step {
     #[prost(message, repeated, tag = "1")]
     pub bodies: ::prost::alloc::vec::Vec<Body>,
-    #[prost(oneof = "step::Op", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "step::Op", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     pub op: ::core::option::Option<step::Op>,
 }
 /// Nested message and enum types in `Step`.
@@ -171,6 +171,10 @@ pub mod step {
         Branch(super::Index),
         #[prost(message, tag = "11")]
         Sliced(super::Sliced),
+        #[prost(message, tag = "12")]
+        Collective(super::Collective),
+        #[prost(uint32, tag = "13")]
+        ReplicaId(u32),
     }
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -307,6 +311,40 @@ pub struct Call {
     #[prost(bytes = "vec", tag = "3")]
     pub attributes: ::prost::alloc::vec::Vec<u8>,
 }
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Collective {
+    #[prost(uint32, tag = "1")]
+    pub from: u32,
+    #[prost(uint32, tag = "2")]
+    pub to: u32,
+    #[prost(message, repeated, tag = "3")]
+    pub groups: ::prost::alloc::vec::Vec<Ranks>,
+    #[prost(oneof = "collective::Exchange", tags = "4, 5, 6, 7, 8, 9")]
+    pub exchange: ::core::option::Option<collective::Exchange>,
+}
+/// Nested message and enum types in `Collective`.
+pub mod collective {
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Exchange {
+        #[prost(enumeration = "super::Reduction", tag = "4")]
+        AllReduce(i32),
+        #[prost(message, tag = "5")]
+        AllGather(super::Empty),
+        #[prost(enumeration = "super::Reduction", tag = "6")]
+        ReduceScatter(i32),
+        #[prost(message, tag = "7")]
+        AllToAll(super::Empty),
+        #[prost(uint32, tag = "8")]
+        Broadcast(u32),
+        #[prost(message, tag = "9")]
+        Permute(super::Ranks),
+    }
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Ranks {
+    #[prost(uint32, repeated, tag = "1")]
+    pub ranks: ::prost::alloc::vec::Vec<u32>,
+}
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Index {
     #[prost(message, optional, tag = "1")]
@@ -381,6 +419,41 @@ impl Role {
             "ROLE_IN_OUT" => Some(Self::InOut),
             "ROLE_SCALAR" => Some(Self::Scalar),
             "ROLE_BY_VALUE" => Some(Self::ByValue),
+            _ => None,
+        }
+    }
+}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Reduction {
+    Unspecified = 0,
+    Sum = 1,
+    Product = 2,
+    Min = 3,
+    Max = 4,
+}
+impl Reduction {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "REDUCTION_UNSPECIFIED",
+            Self::Sum => "REDUCTION_SUM",
+            Self::Product => "REDUCTION_PRODUCT",
+            Self::Min => "REDUCTION_MIN",
+            Self::Max => "REDUCTION_MAX",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "REDUCTION_UNSPECIFIED" => Some(Self::Unspecified),
+            "REDUCTION_SUM" => Some(Self::Sum),
+            "REDUCTION_PRODUCT" => Some(Self::Product),
+            "REDUCTION_MIN" => Some(Self::Min),
+            "REDUCTION_MAX" => Some(Self::Max),
             _ => None,
         }
     }

@@ -200,6 +200,8 @@ impl<'a> Checker<'a> {
                 let bias = bias.map(|bias| self.shape(bias));
                 product(self.shape(*lhs), self.shape(*rhs), bias, self.shape(*out)).map(drop)
             }
+            Op::Collective(step) => step.check(self.shape(step.from), self.shape(step.to)),
+            Op::ReplicaId(array) => shapes::copy(&Shape::scalar(ElementType::U32), self.shape(*array)),
             Op::CustomCall(_) | Op::Sequence { .. } => Ok(()),
             Op::Repeat { count, counter, .. } => {
                 self.index(count, "the count", false)?;

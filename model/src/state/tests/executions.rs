@@ -94,6 +94,7 @@ fn a_host_driven_run_starts_once_its_inputs_are_ready() {
     rig.send(UPLOAD, "upload", (x, Mode::Define));
     let slots = &[updates(x, true)];
     let execution = Execution {
+        signature: None,
         slots,
         after: &[],
         lane: COMPUTE,

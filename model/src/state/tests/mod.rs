@@ -118,6 +118,7 @@ impl Rig {
     ) -> Result<(Accepted, Vec<BufferId>)> {
         let name = self.program.clone();
         let mut execution = Execution {
+            signature: None,
             slots,
             after,
             lane: COMPUTE,

@@ -1,0 +1,127 @@
+//! A part of the store, with the clock and the pace that go with it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::record::{Digest, Record};
+use super::{ClusterOptions, MemoryStore, Store};
+use crate::host::Host;
+use crate::{Error, ErrorKind, Result};
+
+const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
+
+/// The time that a call is given: longer while a deadline is far off, and never too short to succeed.
+const CALL_TIME: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
+
+#[derive(Clone)]
+pub(super) struct Board {
+    store: Arc<dyn Store>,
+    prefix: String,
+    pub host: Arc<dyn Host>,
+    /// The longest that a node takes to see what another has written, while the store is well.
+    pub poll_interval: Duration,
+    deadline: Duration,
+}
+
+impl Board {
+    /// The job's part of its store. A node without peers gets a store of its own.
+    pub fn new(options: &ClusterOptions, host: Arc<dyn Host>) -> Self {
+        let is_plain = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+        let plain: String = options.job.chars().filter(is_plain).take(64).collect();
+        let digest = if plain == options.job {
+            String::new()
+        } else {
+            format!("+{:x}", Digest::new().of(&options.job).0)
+        };
+        Self {
+            store: options.store.clone().filter(|_| options.has_peers()).unwrap_or_else(private_store),
+            prefix: format!("greenroom/{plain}{digest}/"),
+            host,
+            poll_interval: (options.heartbeat_interval / 4).min(options.collective_timeout / 8),
+            deadline: Duration::MAX,
+        }
+    }
+
+    pub fn within(&self, folder: &str) -> Self {
+        Self { prefix: format!("{}{folder}/", self.prefix), ..self.clone() }
+    }
+
+    /// An empty board that no other node can see.
+    pub fn private(&self) -> Self {
+        Self { store: private_store(), ..self.clone() }
+    }
+
+    /// The same board, whose calls and polls end after `timeout`.
+    pub fn for_at_most(&self, timeout: Duration) -> Self {
+        Self { deadline: self.host.now().saturating_add(timeout), ..self.clone() }
+    }
+
+    pub fn get<R: Record>(&self, key: &str) -> Result<Option<R>> {
+        let bytes = self.store.get(&self.key(key), self.call_time())?;
+        bytes.map(|bytes| self.unseal(key, &bytes)).transpose()
+    }
+
+    pub fn put(&self, key: &str, record: &impl Record) -> Result<()> {
+        self.store.put(&self.key(key), &record.seal(), self.call_time())
+    }
+
+    /// Writes a record unless there is one, and gives the one that stands.
+    pub fn insert<R: Record>(&self, key: &str, record: &R) -> Result<R> {
+        self.unseal(key, &self.store.insert(&self.key(key), &record.seal(), self.call_time())?)
+    }
+
+    /// Asks until there is an answer, through any outage. `None` means that the deadline has passed.
+    pub fn poll<T>(&self, mut ask: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+        let (start, parker) = (self.host.now(), self.host.parker());
+        loop {
+            let (answer, now) = (ask(), self.host.now());
+            match answer {
+                Err(error) if is_passing(&error) && now >= self.deadline => {
+                    let message = format!("the key-value store cannot be reached: {}", error.message());
+                    return Err(Error::new(ErrorKind::Unavailable, message));
+                }
+                Err(error) if is_passing(&error) => tracing::debug!(%error, "the store does not answer"),
+                Ok(None) if now < self.deadline => {}
+                answer => return answer,
+            }
+            parker.park(Some(self.next_look(start).min(self.deadline)));
+        }
+    }
+
+    /// Repeats a call until the store answers it.
+    pub fn persist<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        self.poll(|| call().map(Some)).map(|answer| answer.expect("a call that succeeds has an answer"))
+    }
+
+    /// When to look again for something that has been awaited since `start`.
+    pub fn next_look(&self, start: Duration) -> Duration {
+        let now = self.host.now();
+        now.saturating_add((now.saturating_sub(start) / 2).max(SHORTEST_PAUSE).min(self.poll_interval))
+    }
+
+    fn key(&self, key: &str) -> String {
+        format!("{}{key}", self.prefix)
+    }
+
+    fn unseal<R: Record>(&self, key: &str, bytes: &[u8]) -> Result<R> {
+        R::unseal(bytes).map_err(|error| error.context(format_args!("in the store, at {}", self.key(key))))
+    }
+
+    fn call_time(&self) -> Duration {
+        self.deadline.saturating_sub(self.host.now()).clamp(CALL_TIME[0], CALL_TIME[1])
+    }
+}
+
+fn private_store() -> Arc<dyn Store> {
+    Arc::new(MemoryStore::default())
+}
+
+/// Whether a store's error may go away by itself.
+pub(super) fn is_passing(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::DeadlineExceeded)
+}
+
+/// Takes an outage for no news.
+pub(super) fn patiently<T>(answer: Result<Option<T>>) -> Result<Option<T>> {
+    answer.or_else(|error| if is_passing(&error) { Ok(None) } else { Err(error) })
+}

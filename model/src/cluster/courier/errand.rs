@@ -1,0 +1,259 @@
+//! What the two ends of a transfer have in common: waiting, moving the data, and the verdict.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use super::link::{Link, Route, SENDER};
+use super::tasks::Alarm;
+use super::{Address, Control, Courier};
+use crate::backend::{Access, Action, Command, Operand, Region};
+use crate::cluster::board::{Board, patiently};
+use crate::cluster::heartbeat::{Life, Watch};
+use crate::cluster::lease::Lease;
+use crate::cluster::node::Busy;
+use crate::cluster::record::Verdict;
+use crate::error::Caller;
+use crate::event::OpRef;
+use crate::runtime::Job;
+use crate::{Device, Error, ErrorKind, Event, Result};
+
+const VERDICT: &str = "verdict";
+
+pub(super) struct Errand {
+    pub device: Device,
+    pub control: Arc<Control>,
+    pub alarm: Arc<Alarm>,
+    pub origin: (&'static str, Caller),
+    /// When it must have ended, and the timeout that says so.
+    deadline: Option<(Duration, Duration)>,
+    /// The transfer's part of the store, once both ends are known.
+    pub board: Option<Board>,
+    watch: Option<Watch>,
+    next_look: Duration,
+    pub link: Option<(Route, Link)>,
+    moving: Option<(Lease, Event)>,
+    /// Last, so that it is given up after everything else.
+    busy: Option<Busy>,
+}
+
+/// What a task is waiting for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pace {
+    /// Something that wakes it.
+    Woken,
+    /// Something that it must keep asking about.
+    Polled,
+}
+
+impl Errand {
+    pub fn new(device: &Device, timeout: Option<Duration>, origin: (&'static str, Caller)) -> Self {
+        let alarm = Alarm::new(&device.runtime.node.courier.tasks);
+        let control = Control::new(Waker::from(alarm.clone()));
+        let (board, watch, link, moving, busy) = Default::default();
+        let mut errand = Self {
+            device: device.clone(),
+            control,
+            alarm,
+            origin,
+            deadline: None,
+            board,
+            watch,
+            next_look: Duration::ZERO,
+            link,
+            moving,
+            busy,
+        };
+        timeout.into_iter().for_each(|timeout| errand.end_within(timeout));
+        errand
+    }
+
+    /// Runs `body` as this errand's task.
+    pub fn spawn<F: Future<Output = ()> + Send + 'static>(self, body: impl FnOnce(Self) -> F) -> Result<()> {
+        let (runtime, alarm) = (self.device.runtime.clone(), self.alarm.clone());
+        runtime.node.courier.tasks.spawn(&runtime.host, alarm, body(self))
+    }
+
+    pub fn courier(&self) -> &Courier {
+        &self.device.runtime.node.courier
+    }
+
+    pub fn address(&self) -> Address {
+        Address { device: self.device.id() as u64, incarnation: self.device.runtime.node.life.incarnation }
+    }
+
+    pub fn life_at(&self, address: Address) -> Result<Life> {
+        let node =
+            self.device.runtime.topology().node_of(usize::try_from(address.device).unwrap_or(usize::MAX))?;
+        Ok(Life { node, incarnation: address.incarnation })
+    }
+
+    /// The part of the store for a receive.
+    pub fn board_of(&self, receiver: Life, serial: u64) -> Board {
+        let Life { node, incarnation } = receiver;
+        self.device.runtime.node.board.within(&format!("node/{node}/{incarnation}/receive/{serial}"))
+    }
+
+    /// From now on, waits also end when the other end fails or dies.
+    pub fn meet(&mut self, peer: Life, board: Board) {
+        (self.board, self.watch) = (Some(board), Watch::new(peer, &self.device.runtime.options.cluster));
+    }
+
+    /// From now on the transfer ends by itself, and the end of the client waits for it.
+    pub fn begin(&mut self) {
+        self.busy = Some(self.device.runtime.node.busy());
+        self.end_within(self.device.runtime.options.cluster.collective_timeout);
+    }
+
+    fn end_within(&mut self, timeout: Duration) {
+        let deadline = (self.device.runtime.host.now().saturating_add(timeout), timeout);
+        self.deadline = Some(self.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+    }
+
+    /// Asks until there is an answer, or the transfer must end.
+    pub async fn until<T>(
+        &mut self,
+        pace: Pace,
+        mut ask: impl FnMut(&mut Self) -> Result<Option<T>> + Send,
+    ) -> Result<T> {
+        let runtime = self.device.runtime.clone();
+        let start = runtime.host.now();
+        loop {
+            self.check()?;
+            if let Some(answer) = ask(self)? {
+                return Ok(answer);
+            }
+            let next = if pace == Pace::Polled { runtime.node.board.next_look(start) } else { Duration::MAX };
+            self.alarm
+                .sleep(next.min(self.next_look).min(self.deadline.map_or(Duration::MAX, |it| it.0)))
+                .await;
+        }
+    }
+
+    /// The result of a future that wakes this task, if it has one yet.
+    pub fn peek<T>(&self, future: Pin<&mut impl Future<Output = Result<T>>>) -> Result<Option<T>> {
+        match future.poll(&mut Context::from_waker(&self.control.task)) {
+            Poll::Ready(result) => result.map(Some),
+            Poll::Pending => Ok(None),
+        }
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let (runtime, what) = (&self.device.runtime, self.origin.0);
+        let (now, node) = (runtime.host.now(), runtime.node.life.node);
+        self.control.state.lock().cancelled.clone().map_or(Ok(()), Err)?;
+        if let Some((_, timeout)) = self.deadline.filter(|(deadline, _)| now >= *deadline) {
+            let message = format!("the {what} on node {node} did not end within {timeout:?}");
+            return Err(Error::new(ErrorKind::DeadlineExceeded, message));
+        } else if self.busy.is_none() && runtime.is_orphaned() {
+            return Err(Error::new(
+                ErrorKind::Cancelled,
+                format!("the client on node {node} ended before its {what} began"),
+            ));
+        }
+        if now >= self.next_look {
+            let interval = runtime.options.cluster.heartbeat_interval;
+            self.next_look = now.saturating_add(if self.busy.is_some() {
+                runtime.node.board.poll_interval
+            } else {
+                interval
+            });
+            self.verdict()?;
+            self.watch.as_mut().map_or(Ok(()), |watch| watch.check(&runtime.node.board))?;
+        }
+        Ok(())
+    }
+
+    /// The token of the send that succeeded, or the transfer's error, if either end has decided.
+    pub fn verdict(&self) -> Result<Option<Vec<u8>>> {
+        let Some(board) = &self.board else { return Ok(None) };
+        patiently(board.get::<Verdict>(VERDICT))?.map(Verdict::result).transpose()
+    }
+
+    /// Decides the transfer unless the other end has, and gives the result that stands.
+    pub fn conclude(board: &Board, result: Result<Vec<u8>>) -> Result<Option<Result<Vec<u8>>>> {
+        patiently(board.insert(VERDICT, &Verdict::of(result)).map(|verdict| Some(verdict.result())))
+    }
+
+    /// Takes the route's idle link if it is `wanted`, and otherwise closes it.
+    pub fn reuse_link(&mut self, route: Route, wanted: impl FnOnce(&Link) -> bool) {
+        let idle = self.courier().links.lock().idle.remove(&route);
+        match idle {
+            Some(link) if wanted(&link) => self.link = Some((route, link)),
+            // SAFETY: it was idle.
+            stale => stale.into_iter().for_each(|link| unsafe { link.close(&*self.device.state().backend) }),
+        }
+    }
+
+    pub fn new_link(&mut self, route: Route, invitation: Vec<u8>, incarnation: u64) -> Result<()> {
+        let transport = self.device.transport()?;
+        let communicator = transport.create(route.1, 2)?;
+        let (_, link) = self.link.insert((route, Link { communicator, invitation, incarnation }));
+        transport.connect(communicator, &link.invitation)
+    }
+
+    /// Sends or receives `memory` over the link, if there is one.
+    ///
+    /// # Safety
+    /// The memory is this errand's to read, or for a receiver to write, until `finish` has returned.
+    pub async unsafe fn carry(&mut self, memory: Region, is_new_link: bool) -> Result<()> {
+        let Some(((_, rank, _), Link { communicator, .. })) = self.link else { return Ok(()) };
+        let regions = if rank == SENDER { [memory, Region::default()] } else { [Region::default(), memory] };
+        let is_ready =
+            move |this: &mut Self| Ok(this.device.transport()?.is_ready(communicator)?.then_some(()));
+        if is_new_link {
+            self.until(Pace::Polled, is_ready).await?;
+            self.device.transport()?.prepare(
+                communicator,
+                &Link::collective(),
+                regions.map(|region| region.len),
+            )?;
+            self.until(Pace::Polled, is_ready).await?;
+        }
+        let lease = self
+            .until(Pace::Polled, |this| Lease::new(&this.device, "transfers", this.control.task.clone()))
+            .await?;
+        let operand =
+            |argument: u32, access| Operand { region: regions[argument as usize], access, argument };
+        let command = Box::new(Command {
+            action: Action::Collective { communicator, collective: Link::collective() },
+            operands: [operand(0, Access::Read), operand(1, Access::Write)].into(),
+        });
+        let work = (lease.lane, Job::Command { command, label: self.origin.0 });
+        let op = self.device.submit(|core| core.untracked_op(work, false, None, &[], self.origin))?;
+        let mut moved = Event::from(OpRef::adopt(&self.device, op));
+        self.moving = Some((lease, moved.clone()));
+        self.until(Pace::Woken, |this| is_ready(this).and_then(|_| this.peek(Pin::new(&mut moved)))).await
+    }
+
+    /// Tells the other end of a failure, and lets go of the memory and the link. It gives the result
+    /// that stands, which is the other end's if that came first.
+    pub async fn finish(&mut self, result: Result<Vec<u8>>) -> Result<Vec<u8>> {
+        let backend = self.device.state().backend.clone();
+        let Err(error) = result else {
+            let replaced = self
+                .link
+                .take()
+                .and_then(|(route, link)| self.courier().links.lock().idle.insert(route, link));
+            // SAFETY: it was idle.
+            replaced.into_iter().for_each(|link| unsafe { link.close(&*backend) });
+            return result;
+        };
+        let standing =
+            self.board.as_ref().and_then(|board| Self::conclude(board, Err(error.clone())).ok().flatten());
+        if let (Some((_, link)), Some(transport)) = (&self.link, backend.transport()) {
+            if let Some((lease, _)) = &self.moving {
+                _ = self.device.submit(|core| core.fail_team(lease.lane, &error));
+            }
+            transport.abort(link.communicator);
+        }
+        if let Some((_lease, moved)) = self.moving.take() {
+            _ = moved.await;
+        }
+        // SAFETY: its only command has ended.
+        self.link.take().into_iter().for_each(|(_, link)| unsafe { link.close(&*backend) });
+        // An error of our own keeps its causes.
+        standing.filter(|standing| standing.as_ref().err() != Some(&error)).unwrap_or(Err(error))
+    }
+}

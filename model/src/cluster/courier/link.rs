@@ -1,0 +1,76 @@
+//! Communicators of two ranks, from a sender to a receiver. Connecting is slow, so each is kept for
+//! the next transfer. It carries one at a time, so that giving one up harms no other.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::Courier;
+use crate::ElementType;
+use crate::backend::{BackendDevice, Collective, CommunicatorId, Exchange};
+
+/// A local device's index, its rank, and the id of the device at the other end.
+pub(super) type Route = (usize, u32, u64);
+
+pub(super) const SENDER: u32 = 0;
+pub(super) const RECEIVER: u32 = 1;
+
+pub(super) struct Link {
+    pub communicator: CommunicatorId,
+    pub invitation: Vec<u8>,
+    /// That of the other end.
+    pub incarnation: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Links {
+    pub idle: BTreeMap<Route, Link>,
+    /// The sends that are ready to go on each route, by token. The first has its turn.
+    turns: BTreeMap<Route, VecDeque<(u64, Waker)>>,
+}
+
+impl Links {
+    /// Joins the line if need be, and says whether this send is first in it.
+    pub fn has_turn(&mut self, route: Route, token: u64, task: &Waker) -> bool {
+        let line = self.turns.entry(route).or_default();
+        if line.iter().all(|(waiting, _)| *waiting != token) {
+            line.push_back((token, task.clone()));
+        }
+        line[0].0 == token
+    }
+
+    /// Leaves the line, and gives the task that is now first in it.
+    pub fn end_turn(&mut self, route: Route, token: u64) -> Option<Waker> {
+        let line = self.turns.get_mut(&route)?;
+        line.retain(|(waiting, _)| *waiting != token);
+        line.front().map(|(_, task)| task.clone())
+    }
+}
+
+impl Link {
+    pub fn collective() -> Collective {
+        Collective {
+            exchange: Exchange::Permute(Arc::new([(SENDER, RECEIVER)])),
+            element_type: ElementType::U8,
+        }
+    }
+
+    /// # Safety
+    /// No unfinished command uses it.
+    pub unsafe fn close(self, backend: &dyn BackendDevice) {
+        if let Some(transport) = backend.transport() {
+            // The other end may be long gone, and nothing is left to flush.
+            transport.abort(self.communicator);
+            // SAFETY: the caller's promise, and no graph holds a link.
+            unsafe { transport.destroy(self.communicator) };
+        }
+    }
+}
+
+impl Courier {
+    pub fn close_links(&self, device: usize, backend: &dyn BackendDevice) {
+        let links: Vec<_> = self.links.lock().idle.extract_if(.., |route, _| route.0 == device).collect();
+        // SAFETY: they were idle.
+        links.into_iter().for_each(|(_, link)| unsafe { link.close(backend) });
+    }
+}

@@ -1,0 +1,124 @@
+//! Moving buffers between devices of any nodes.
+//!
+//! A receive is known by its process and a serial number, which its descriptor carries. The sender
+//! puts an offer in that process's inbox in the store, and both move the data over a `link`. The
+//! first of the two to write the transfer's verdict decides its outcome for both.
+
+mod errand;
+mod link;
+mod receive;
+mod send;
+mod tasks;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::task::Waker;
+
+use prost::Message;
+pub use receive::Incoming;
+pub use send::Outgoing;
+
+use super::heartbeat::Life;
+use super::record::{Failure, records};
+use crate::sync::Mutex;
+use crate::{Error, Result};
+
+/// A node's transfers.
+#[derive(Default)]
+pub(super) struct Courier {
+    tasks: Arc<tasks::Tasks>,
+    links: Mutex<link::Links>,
+    post: Mutex<Post>,
+}
+
+#[derive(Default)]
+struct Post {
+    last_serial: u64,
+    /// The receives that have had no offer.
+    awaited: BTreeMap<u64, Arc<Control>>,
+    /// The task that reads this node's inbox, while there is one.
+    reader: Option<Waker>,
+    /// The entries of our inbox that have been read.
+    read: u64,
+    /// For each process, how many entries its inbox is known to have.
+    written: HashMap<Life, u64>,
+}
+
+/// What a transfer's handle shares with its task.
+struct Control {
+    task: Waker,
+    state: Mutex<Told>,
+}
+
+#[derive(Default)]
+struct Told {
+    descriptor: Option<Result<Descriptor>>,
+    offer: Option<Offer>,
+    cancelled: Option<Error>,
+    is_addressed: bool,
+    is_dropped: bool,
+    has_begun: bool,
+}
+
+impl Control {
+    fn new(task: Waker) -> Arc<Self> {
+        Arc::new(Self { task, state: Mutex::default() })
+    }
+
+    fn tell<T>(&self, change: impl FnOnce(&mut Told) -> T) -> T {
+        let value = change(&mut self.state.lock());
+        self.task.wake_by_ref();
+        value
+    }
+}
+
+/// A device of one process.
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Address {
+    #[prost(uint64, tag = "1")]
+    device: u64,
+    #[prost(uint64, tag = "2")]
+    incarnation: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Descriptor {
+    #[prost(string, tag = "1")]
+    job: String,
+    #[prost(message, required, tag = "2")]
+    receiver: Address,
+    #[prost(uint64, tag = "3")]
+    serial: u64,
+    #[prost(string, tag = "4")]
+    shape: String,
+    #[prost(uint64, tag = "5")]
+    bytes: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Offer {
+    /// The receive's.
+    #[prost(uint64, tag = "1")]
+    serial: u64,
+    #[prost(message, required, tag = "2")]
+    sender: Address,
+    /// Tells two sends to one descriptor apart.
+    #[prost(fixed64, tag = "3")]
+    token: u64,
+    #[prost(uint64, tag = "4")]
+    bytes: u64,
+    /// Names the link.
+    #[prost(bytes, tag = "5")]
+    invitation: Vec<u8>,
+    #[prost(bool, tag = "6")]
+    is_new_link: bool,
+    /// Why nothing will be sent.
+    #[prost(message, optional, tag = "7")]
+    failure: Option<Failure>,
+}
+
+records!(Descriptor = "descriptor", Offer = "offer");
+
+fn inbox_key(life: Life, entry: u64) -> String {
+    format!("node/{}/{}/inbox/{entry}", life.node, life.incarnation)
+}

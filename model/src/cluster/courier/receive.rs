@@ -1,0 +1,171 @@
+//! The receiving end of a transfer.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::errand::{Errand, Pace};
+use super::link::RECEIVER;
+use super::send::SENT;
+use super::tasks::Alarm;
+use super::{Control, Descriptor, Offer, inbox_key};
+use crate::backend::Region;
+use crate::cluster::board::patiently;
+use crate::cluster::record::{Record, Verdict};
+use crate::error::{Caller, at_caller, ensure};
+use crate::state::{Holder, Mode};
+use crate::transfer::HostAccess;
+use crate::{Buffer, Device, Error, ErrorKind, Result, Shape};
+
+const LABEL: &str = "receive";
+
+/// A buffer that another device will fill, from [`Device::receive`]. Dropping this cancels nothing.
+#[non_exhaustive]
+pub struct Incoming {
+    /// It can be used at once. It is poisoned if the transfer fails.
+    pub buffer: Buffer,
+    /// For [`Outgoing::to`](super::Outgoing::to). Bring it to the sender by any means.
+    pub descriptor: Vec<u8>,
+    control: Arc<Control>,
+}
+
+impl Incoming {
+    /// Fails the transfer at both ends with `Cancelled`, unless it has ended.
+    pub fn cancel(&self) {
+        if self.buffer.device().runtime.process.is_current() {
+            let error = Error::new(ErrorKind::Cancelled, "the receiver cancelled the transfer");
+            self.control.tell(|told| told.cancelled = Some(error));
+        }
+    }
+}
+
+impl fmt::Debug for Incoming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Incoming").field(&self.buffer).finish()
+    }
+}
+
+impl Device {
+    /// Gives a pending buffer for each shape, for a device of any node to [send](crate::Client::send)
+    /// to. One that has not arrived after `timeout` fails at both ends with `DeadlineExceeded`.
+    #[track_caller]
+    pub fn receive(&self, shapes: &[Shape], timeout: Option<Duration>) -> Result<Vec<Incoming>> {
+        at_caller(|at| {
+            ensure!(!shapes.is_empty(), "a receive needs at least one shape");
+            self.transport()?;
+            let buffers = shapes.iter().map(|shape| self.memory().allocate_buffer(shape, None, None, at));
+            let buffers = buffers.collect::<Result<Vec<_>>>()?;
+            buffers.into_iter().map(|buffer| self.await_sender(buffer, timeout, at)).collect()
+        })
+    }
+
+    fn await_sender(&self, buffer: Buffer, timeout: Option<Duration>, at: Caller) -> Result<Incoming> {
+        let mut access = HostAccess::begin(&buffer.handle, Mode::Define, Holder::Outside, (LABEL, at))?;
+        let errand = Errand::new(self, timeout, (LABEL, at));
+        let (control, len) = (errand.control.clone(), buffer.byte_size());
+        let serial = {
+            let mut post = errand.courier().post.lock();
+            post.last_serial += 1;
+            post.last_serial
+        };
+        let (job, shape) = (self.runtime.options.cluster.job.clone(), buffer.shape.to_string());
+        let descriptor =
+            Descriptor { job, receiver: errand.address(), serial, shape, bytes: len as u64 }.seal();
+        errand.courier().post.lock().awaited.insert(serial, control.clone());
+        errand.spawn(|mut errand| async move {
+            let received = errand.receive(serial, &mut access, len).await;
+            errand.courier().post.lock().awaited.remove(&serial);
+            errand.board = Some(errand.board_of(errand.device.runtime.node.life, serial));
+            let result = errand.finish(received).await;
+            _ = access.finish(result.map(drop).map_err(|error| error.at(at)));
+            errand.courier().post.lock().reader.clone().into_iter().for_each(Waker::wake);
+        })?;
+        self.start_reading_inbox()?;
+        Ok(Incoming { buffer, descriptor, control })
+    }
+
+    /// One task looks for the offers of all receives, for as long as any awaits one.
+    fn start_reading_inbox(&self) -> Result<()> {
+        let (runtime, courier) = (self.runtime.clone(), &self.runtime.node.courier);
+        let alarm = Alarm::new(&courier.tasks);
+        let reader = {
+            let mut post = courier.post.lock();
+            let running = post.reader.clone();
+            post.reader.get_or_insert_with(|| alarm.clone().into());
+            running
+        };
+        if let Some(reader) = reader {
+            reader.wake();
+            return Ok(());
+        }
+        let own = alarm.clone();
+        let read = async move {
+            let (node, mut news) = (&runtime.node, (0, 0, Duration::ZERO));
+            loop {
+                let entry = {
+                    let mut post = node.courier.post.lock();
+                    if post.awaited.is_empty() {
+                        post.reader = None;
+                        return;
+                    } else if (post.read, post.last_serial) != (news.0, news.1) {
+                        news = (post.read, post.last_serial, runtime.host.now());
+                    }
+                    post.read
+                };
+                let Some(offer) =
+                    patiently(node.board.get::<Offer>(&inbox_key(node.life, entry))).transpose()
+                else {
+                    own.sleep(node.board.next_look(news.2)).await;
+                    continue;
+                };
+                node.courier.post.lock().read += 1;
+                match offer {
+                    Ok(offer) => {
+                        let control = node.courier.post.lock().awaited.remove(&offer.serial);
+                        control.inspect(|control| control.tell(|told| told.offer = Some(offer)));
+                    }
+                    // Nobody knows which receive it was for.
+                    Err(error) => {
+                        let awaited = std::mem::take(&mut node.courier.post.lock().awaited);
+                        awaited
+                            .values()
+                            .for_each(|control| control.tell(|told| told.cancelled = Some(error.clone())));
+                    }
+                }
+            }
+        };
+        courier
+            .tasks
+            .spawn(&self.runtime.host, alarm, read)
+            .inspect_err(|_| courier.post.lock().reader = None)
+    }
+}
+
+impl Errand {
+    async fn receive(&mut self, serial: u64, access: &mut HostAccess, len: usize) -> Result<Vec<u8>> {
+        let offer = self.until(Pace::Woken, |this| Ok(this.control.state.lock().offer.take())).await?;
+        if let Some(failure) = offer.failure {
+            return Err(failure.into());
+        }
+        ensure!(offer.bytes == len as u64, "{} bytes were sent to a receive of {len}", offer.bytes);
+        let board = self.board_of(self.device.runtime.node.life, serial);
+        self.meet(self.life_at(offer.sender)?, board.clone());
+        self.begin();
+        let address = access.started().await?[0];
+        if len > 0 {
+            let route = (self.device.index, RECEIVER, offer.sender.device);
+            self.reuse_link(route, |link| !offer.is_new_link && link.invitation == offer.invitation);
+            if offer.is_new_link {
+                self.new_link(route, offer.invitation, offer.sender.incarnation)?;
+            } else if self.link.is_none() {
+                return Err(Error::new(ErrorKind::Unavailable, "the connection to the sender was lost"));
+            }
+        }
+        // SAFETY: the access holds the buffer, which has `len` bytes, until the errand has finished.
+        unsafe { self.carry(Region { address, len }, offer.is_new_link) }.await?;
+        // A sender that was cut short may have handed over wrong values.
+        self.until(Pace::Polled, |_| patiently(board.get::<Verdict>(SENT))).await?;
+        self.until(Pace::Polled, |_| Self::conclude(&board, Ok(offer.token.to_le_bytes().into()))).await?
+    }
+}

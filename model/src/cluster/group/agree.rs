@@ -1,0 +1,117 @@
+//! What comes before the first run of a kind: comparing signatures, connecting and preparing.
+
+use std::collections::HashSet;
+
+use prost::Message;
+
+use super::roll_call::{Progress, Roll};
+use super::supervisor::Supervisor;
+use super::{Member, Shared};
+use crate::Result;
+use crate::backend::{Collective, CommunicatorId};
+use crate::cluster::board::patiently;
+use crate::cluster::meeting::Meeting;
+use crate::cluster::record::records;
+use crate::plan::Signature;
+use crate::program::ReplicaGroups;
+
+#[derive(Clone, PartialEq, Message)]
+struct Invitation {
+    #[prost(bytes, tag = "1")]
+    bytes: Vec<u8>,
+}
+
+records!(Invitation = "invitation");
+
+/// What earlier agreements have done. It is the same on all the ranks of a communicator.
+#[derive(Default)]
+pub(super) struct Done {
+    /// With the member's index.
+    connected: HashSet<(usize, CommunicatorId)>,
+    prepared: HashSet<(ReplicaGroups, Collective, [usize; 2])>,
+}
+
+impl Supervisor {
+    /// Gets the oldest run ready, which every local replica has and is waiting to agree on.
+    pub(super) fn agree(&mut self, run: u64, signature: &Signature) -> Result<()> {
+        let group = self.group.clone();
+        self.compare(&group, run)?;
+        let seat = |member: &Member| member.seat(signature, group.devices.len());
+        let seats = group.members.iter().map(seat).collect::<Result<Vec<_>>>()?;
+        let communicators =
+            |groups: usize| Vec::from_iter(seats.iter().map(|seat| CommunicatorId(seat.slots[1 + groups])));
+        for (index, groups) in signature.groups.iter().enumerate() {
+            self.connect(&group, &format!("run/{run}/invitation/{index}"), groups, &communicators(index))?;
+        }
+        for step in signature.steps.iter().filter(|step| step.bytes()[0] > 0) {
+            if self.done.prepared.insert((
+                signature.groups[step.groups].clone(),
+                step.collective.clone(),
+                step.bytes(),
+            )) {
+                let communicators = communicators(step.groups);
+                for (member, &communicator) in group.members.iter().zip(&communicators) {
+                    member.lease.device.transport()?.prepare(communicator, &step.collective, step.bytes())?;
+                }
+                self.await_ready(&group, &communicators)?;
+            }
+        }
+        for Member { lease, .. } in &group.members {
+            lease.device.submit(|core| core.open_gate(lease.lane))?;
+        }
+        group.first_device().runtime.expect_progress();
+        Ok(())
+    }
+
+    fn compare(&mut self, group: &Shared, run: u64) -> Result<()> {
+        let nodes = Vec::from_iter(group.lives.iter().map(|life| life.node));
+        let (board, me) =
+            (self.board.within(&format!("run/{run}")), group.first_device().runtime.node.life.node);
+        let mut meeting = Meeting::new(board, &nodes, me, Progress::of(group, &self.standings));
+        let judge =
+            |reports: &[Progress]| Roll { group, run, reports }.mismatch().map_or(Ok(Vec::new()), Err);
+        self.wait(|| patiently(meeting.advance(judge)))?.result().map(drop)
+    }
+
+    fn connect(
+        &mut self,
+        group: &Shared,
+        folder: &str,
+        groups: &ReplicaGroups,
+        communicators: &[CommunicatorId],
+    ) -> Result<()> {
+        let board = self.board.within(folder);
+        let is_new = |&index: &usize| self.done.connected.insert((index, communicators[index]));
+        let first_rank = |index: usize| group.members[index].peers(groups).map_or(0, |peers| peers[0]);
+        let mut unconnected: Vec<_> = (0..communicators.len()).filter(is_new).collect();
+        // Those that invite go first, or two nodes could each wait for the other's invitation.
+        unconnected.sort_by_key(|&index| first_rank(index) != group.members[index].replica);
+        let mut last: Option<(u32, Invitation)> = None;
+        for index in unconnected {
+            let (member, host) = (&group.members[index], first_rank(index));
+            let (transport, key) = (member.lease.device.transport()?, host.to_string());
+            let invitation = match last.take().filter(|(known, _)| *known == host) {
+                Some((_, invitation)) => invitation,
+                None if host == member.replica => {
+                    let invitation = Invitation { bytes: transport.invite()? };
+                    self.wait(|| patiently(board.insert(&key, &invitation).map(Some)))?
+                }
+                None => self.wait(|| patiently(board.get(&key)))?,
+            };
+            transport.connect(communicators[index], &invitation.bytes)?;
+            last = Some((host, invitation));
+        }
+        self.await_ready(group, communicators)
+    }
+
+    /// Errors are left to `wait`, which looks for a better explanation first.
+    fn await_ready(&mut self, group: &Shared, communicators: &[CommunicatorId]) -> Result<()> {
+        let mut pending: Vec<_> = group.members.iter().zip(communicators).collect();
+        self.wait(|| {
+            pending.retain(|(member, id)| {
+                member.lease.device.transport().and_then(|it| it.is_ready(**id)) != Ok(true)
+            });
+            Ok(pending.is_empty().then_some(()))
+        })
+    }
+}

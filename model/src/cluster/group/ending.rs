@@ -1,0 +1,127 @@
+//! The end of a group. Nodes tell each other through one list in the store, to which a node adds
+//! only an end that is earlier than all in it.
+
+use std::time::Duration;
+
+use prost::Message;
+
+use super::supervisor::Supervisor;
+use super::{End, Member};
+use crate::Error;
+use crate::cluster::record::{Failure, records};
+use crate::event::OpRef;
+
+#[derive(Clone, PartialEq, Message)]
+struct EndRecord {
+    #[prost(uint64, tag = "1")]
+    from: u64,
+    #[prost(message, required, tag = "2")]
+    failure: Failure,
+    #[prost(bool, tag = "3")]
+    is_orderly: bool,
+}
+
+records!(EndRecord = "end of a group");
+
+#[derive(Default)]
+pub(super) struct Ending {
+    earliest: Option<End>,
+    /// Since when that has been known.
+    since: Duration,
+    is_unpublished: bool,
+    /// The records in the list that have been read.
+    read: u64,
+}
+
+impl Ending {
+    pub fn earliest(&self) -> Option<&End> {
+        self.earliest.as_ref()
+    }
+
+    fn next_key(&self) -> String {
+        format!("end/{}", self.read)
+    }
+}
+
+impl Supervisor {
+    pub(super) fn learn(&mut self, end: End) {
+        if self.ending.earliest().is_some_and(|known| known.from <= end.from) {
+            return;
+        }
+        self.group.refuse_from(end.from, &end.error);
+        for Member { lease, .. } in &self.group.members {
+            _ = lease.device.submit(|core| core.wake_when_drained(lease.lane));
+        }
+        self.runtime().expect_progress();
+        let (since, is_unpublished) = (self.board.host.now(), self.has_peers());
+        self.ending = Ending { earliest: Some(end), since, is_unpublished, ..self.ending };
+    }
+
+    pub(super) fn read_ends(&mut self) {
+        while self.has_peers()
+            && let Ok(Some(record)) = self.board.get(&self.ending.next_key())
+        {
+            self.take_in(record);
+        }
+    }
+
+    pub(super) fn publish_end(&mut self) {
+        while let (true, Some(End { from, error, is_orderly })) =
+            (self.ending.is_unpublished, self.ending.earliest())
+        {
+            let record = EndRecord { from: *from, failure: error.into(), is_orderly: *is_orderly };
+            let Ok(standing) = self.board.insert(&self.ending.next_key(), &record) else { return };
+            self.take_in(standing);
+        }
+    }
+
+    fn take_in(&mut self, EndRecord { from, failure, is_orderly }: EndRecord) {
+        self.learn(End { from, error: failure.into(), is_orderly });
+        self.ending.read += 1;
+        self.ending.is_unpublished &= self.ending.earliest().is_some_and(|end| end.from < from);
+    }
+
+    /// Fails the runs that are left, frees the queues, and gives the communicators back.
+    pub(super) fn close(mut self, error: &Error) {
+        let (group, mut is_running) = (self.group.clone(), false);
+        for member @ Member { lease, .. } in &group.members {
+            member.close(error);
+            is_running |= lease.device.submit(|core| core.fail_team(lease.lane, error)) == Ok(true);
+        }
+        self.runtime().expect_progress();
+
+        // A rank that is cut short may hand its peers wrong values, so they must hear of the end first.
+        let since = self.ending.since;
+        let heard_by = since.saturating_add(self.board.poll_interval.saturating_mul(2));
+        while self.has_peers()
+            && (is_running || self.ending.is_unpublished)
+            && self.board.host.now() < heard_by
+        {
+            group.parker.park(Some(self.board.next_look(since).min(heard_by)));
+            self.publish_end();
+        }
+        if is_running || !self.ending.earliest().is_some_and(|end| end.is_orderly) {
+            for member in &group.members {
+                _ = member.each_communicator(|transport, id| {
+                    transport.abort(id);
+                    Ok(())
+                });
+            }
+        }
+
+        for member @ Member { lease, .. } in &group.members {
+            if let Ok(drained) = lease.device.submit(|core| core.after_team(lease.lane, group.location)) {
+                OpRef::adopt(&lease.device, drained).block_until(None);
+            }
+            let (state, communicators) = (lease.device.state(), member.communicators());
+            state.graphs.lock().evict_holders(state, &communicators);
+        }
+        for member in &group.members {
+            _ = member.each_communicator(|transport, id| {
+                // SAFETY: the queue has drained, its later work is skipped, and the graphs are out of the cache.
+                unsafe { transport.destroy(id) };
+                Ok(())
+            });
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! One local replica, and its communicators.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::Waker;
+
+use crate::backend::{CommunicatorId, Transport};
+use crate::cluster::lease::Lease;
+use crate::plan::Signature;
+use crate::program::ReplicaGroups;
+use crate::state::Lane;
+use crate::sync::Mutex;
+use crate::{Device, Error, ErrorKind, Result};
+
+pub(super) struct Member {
+    pub lease: Lease,
+    pub replica: u32,
+    links: Mutex<Links>,
+}
+
+#[derive(Default)]
+struct Links {
+    /// In order of creation, each with its ranks' replicas. None stands for all.
+    communicators: Vec<(Option<Vec<u32>>, CommunicatorId)>,
+    /// By signature.
+    slots: HashMap<u64, Arc<[u64]>>,
+    closed_by: Option<Error>,
+}
+
+/// What a run takes from its group.
+pub(crate) struct Seat {
+    pub lane: Lane,
+    /// The values of the signature's slots.
+    pub slots: Arc<[u64]>,
+}
+
+impl Member {
+    pub fn new(device: &Device, replica: u32, group: &str, supervisor: Waker) -> Result<Self> {
+        device.transport()?;
+        let full = || {
+            Error::new(ErrorKind::ResourceExhausted, format!("{device} has no queue left for another group"))
+        };
+        let lease = Lease::new(device, &format!("group {group}"), supervisor)?.ok_or_else(full)?;
+        Ok(Self { lease, replica, links: Mutex::default() })
+    }
+
+    pub fn seat(&self, signature: &Signature, replicas: usize) -> Result<Seat> {
+        let mut links = self.links.lock();
+        links.closed_by.clone().map_or(Ok(()), Err)?;
+        if let Some(slots) = links.slots.get(&signature.digest) {
+            return Ok(Seat { lane: self.lease.lane, slots: slots.clone() });
+        }
+        signature.check_replicas(replicas)?;
+        let mut slots = vec![self.replica.into()];
+        for groups in &signature.groups {
+            let peers = self.peers(groups);
+            let known = links.communicators.iter().find(|(known, _)| known.as_deref() == peers);
+            let communicator = match known {
+                Some(&(_, communicator)) => communicator,
+                None => {
+                    let rank = peers.and_then(|peers| peers.iter().position(|&peer| peer == self.replica));
+                    let size = peers.map_or(replicas, <[u32]>::len) as u32;
+                    let new = self
+                        .lease
+                        .device
+                        .transport()?
+                        .create(rank.map_or(self.replica, |rank| rank as u32), size)?;
+                    links.communicators.push((peers.map(Vec::from), new));
+                    new
+                }
+            };
+            slots.push(communicator.0);
+        }
+        let slots = links.slots.entry(signature.digest).or_insert(slots.into()).clone();
+        Ok(Seat { lane: self.lease.lane, slots })
+    }
+
+    /// The list that holds this replica, or none if all take part.
+    pub fn peers<'a>(&self, groups: &'a ReplicaGroups) -> Option<&'a [u32]> {
+        groups.lists().iter().find(|list| list.contains(&self.replica)).map(Vec::as_slice)
+    }
+
+    pub fn communicators(&self) -> Vec<CommunicatorId> {
+        self.links.lock().communicators.iter().map(|&(_, communicator)| communicator).collect()
+    }
+
+    pub fn each_communicator(
+        &self,
+        call: impl Fn(&dyn Transport, CommunicatorId) -> Result<()>,
+    ) -> Result<()> {
+        let transport = self.lease.device.transport()?;
+        self.communicators().into_iter().try_for_each(|communicator| call(transport, communicator))
+    }
+
+    /// Makes no more communicators.
+    pub fn close(&self, error: &Error) {
+        self.links.lock().closed_by = Some(error.clone());
+    }
+}

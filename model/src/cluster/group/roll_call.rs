@@ -1,0 +1,236 @@
+//! Saying where each replica stands, when they disagree or some are late.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::time::Duration;
+
+use prost::Message;
+
+use super::Shared;
+use crate::cluster::record::{listed, records};
+use crate::error::Caller;
+use crate::state::{Head, Phase, Standing};
+use crate::{Error, ErrorKind};
+
+/// Nodes tell each other this many of a program's collectives, and this much of each.
+const MOST_STEPS: usize = 512;
+const MOST_CHARACTERS: usize = 300;
+const MOST_LINES: usize = 64;
+
+/// What each replica of a group was doing. It is the cause of the error when they disagree about
+/// a collective, or one times out: see [`Error::find_cause`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct RollCall(pub(in crate::cluster) Vec<Line>);
+
+/// Some words, and the place in the user's source that they are about.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub(in crate::cluster) struct Line {
+    #[prost(string, tag = "1")]
+    text: String,
+    #[prost(string, tag = "2")]
+    file: String,
+    #[prost(uint32, tag = "3")]
+    line: u32,
+}
+
+/// Where a node's replicas stand.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Progress {
+    #[prost(message, repeated, tag = "1")]
+    pub places: Vec<Place>,
+}
+
+/// Where some replicas stand alike.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Place {
+    #[prost(uint32, repeated, tag = "1")]
+    replicas: Vec<u32>,
+    #[prost(uint64, tag = "2")]
+    finished: u64,
+    /// That of the next run, if it has been accepted.
+    #[prost(fixed64, optional, tag = "3")]
+    signature: Option<u64>,
+    #[prost(bool, tag = "4")]
+    lacks_inputs: bool,
+    /// The run's collectives, and then its end.
+    #[prost(message, repeated, tag = "5")]
+    steps: Vec<Line>,
+}
+
+records!(Progress = "report of progress");
+
+impl RollCall {
+    /// A sentence for each set of replicas that stood alike, with the file and line where they were.
+    pub fn lines(&self) -> impl Iterator<Item = (&str, Option<(&str, u32)>)> {
+        self.0.iter().map(|line| (&*line.text, (line.line > 0).then_some((&*line.file, line.line))))
+    }
+}
+
+impl fmt::Display for RollCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the replicas stand as follows")?;
+        self.lines().try_for_each(|(text, source)| match source {
+            Some((file, line)) => write!(f, "\n  {text} (at {file}:{line})"),
+            None => write!(f, "\n  {text}"),
+        })
+    }
+}
+
+impl std::error::Error for RollCall {}
+
+impl Line {
+    fn new(text: &str, at: Caller) -> Self {
+        Self { text: text.chars().take(MOST_CHARACTERS).collect(), file: at.file().into(), line: at.line() }
+    }
+}
+
+impl Progress {
+    pub fn of(group: &Shared, standings: &[Standing]) -> Self {
+        let mut places = Vec::<Place>::new();
+        for (member, standing) in group.members.iter().zip(standings) {
+            let head = standing.head.as_ref();
+            let signature = head.map(|head| head.signature.digest);
+            let lacks_inputs = head.is_some_and(|head| head.phase == Phase::AwaitingInputs);
+            let key = (standing.finished, signature, lacks_inputs);
+            match places.iter_mut().find(|it| (it.finished, it.signature, it.lacks_inputs) == key) {
+                Some(place) => place.replicas.push(member.replica),
+                None => {
+                    let steps = head.map(steps).unwrap_or_default();
+                    places.push(Place {
+                        replicas: vec![member.replica],
+                        finished: key.0,
+                        signature,
+                        lacks_inputs,
+                        steps,
+                    });
+                }
+            }
+        }
+        Self { places }
+    }
+}
+
+fn steps(Head { signature, location, .. }: &Head) -> Vec<Line> {
+    let listed = signature.steps.iter().take(MOST_STEPS);
+    let rest = match signature.steps.len() {
+        ..=MOST_STEPS => "no further collective".into(),
+        count => format!(
+            "the last {} of {count} collectives, with the digest {:x}",
+            count - MOST_STEPS,
+            signature.digest
+        ),
+    };
+    let lines = listed.map(|step| Line::new(&step.text, step.location.unwrap_or(location)));
+    lines.chain([Line::new(&rest, location)]).collect()
+}
+
+/// Makes the errors of one run from what the nodes have reported.
+pub(super) struct Roll<'a> {
+    pub group: &'a Shared,
+    pub run: u64,
+    pub reports: &'a [Progress],
+}
+
+impl Roll<'_> {
+    /// Why the replicas that have this run cannot take it together, if they cannot.
+    pub fn mismatch(&self) -> Option<Error> {
+        let in_run = || self.places().filter(|place| place.finished == self.run && place.signature.is_some());
+        let first = in_run().next()?;
+        let other = in_run().find(|place| place.signature != first.signature)?;
+        let step = first.steps.iter().zip(&other.steps).position(|(a, b)| a.text != b.text).unwrap_or(0);
+        let side = |place: &Place| {
+            let alike = in_run().filter(|it| it.signature == place.signature).flat_map(|it| &it.replicas);
+            let text = place.steps.get(step).map_or("", |line| &line.text);
+            format!("{text} on {}", self.name(alike.map(|&replica| replica as usize).collect()))
+        };
+        let (name, run) = (&self.group.name, self.run + 1);
+        let message = format!(
+            "the replicas of the group {name:?} disagree about collective {} of run {run}: it is {}, and {}",
+            step + 1,
+            side(first),
+            side(other)
+        );
+        Some(Error::new(ErrorKind::InvalidArgument, message).caused_by(self.call(step)))
+    }
+
+    /// `is_complete` is whether every node's last report could be read.
+    pub fn timeout(&self, after: Duration, is_complete: bool) -> Error {
+        if let Some(mismatch) = self.mismatch() {
+            return mismatch;
+        }
+        let has_come = |place: &&Place| {
+            place.finished > self.run
+                || (place.finished == self.run && place.signature.is_some() && !place.lacks_inputs)
+        };
+        let behind = self.all_but(self.places().filter(has_come));
+        let step = self
+            .places()
+            .find(|place| place.finished == self.run && has_come(place))
+            .and_then(|it| it.steps.first());
+        let cause = match behind.len() {
+            _ if !is_complete => "the store cannot be reached, so this node may be cut off".into(),
+            0 => "every replica has begun it, so the network is down, the run is too long or loops differ"
+                .into(),
+            1 => format!("{} is behind", self.name(behind)),
+            _ => format!("{} are behind", self.name(behind)),
+        };
+        let (name, run, step) = (&self.group.name, self.run + 1, step.map_or("", |line| &line.text));
+        let message = format!(
+            "the group {name:?} timed out after {after:?} in run {run}, which starts with {step}: {cause}"
+        );
+        let error = Error::new(ErrorKind::DeadlineExceeded, message);
+        if is_complete { error.caused_by(self.call(0)) } else { error }
+    }
+
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        self.reports.iter().flat_map(|report| &report.places)
+    }
+
+    fn all_but<'a>(&self, places: impl Iterator<Item = &'a Place>) -> Vec<usize> {
+        let mut is_left = vec![true; self.group.devices.len()];
+        for &replica in places.flat_map(|place| &place.replicas) {
+            is_left.get_mut(replica as usize).into_iter().for_each(|it| *it = false);
+        }
+        (0..is_left.len()).filter(|&replica| is_left[replica]).collect()
+    }
+
+    fn call(&self, step: usize) -> RollCall {
+        let silent = Place {
+            replicas: self.all_but(self.places()).into_iter().map(|it| it as u32).collect(),
+            ..Place::default()
+        };
+        let mut alike = HashMap::<Line, Vec<usize>>::new();
+        for place in self.places().chain([&silent]).filter(|place| !place.replicas.is_empty()) {
+            let run = place.finished.saturating_add(1);
+            let at =
+                place.steps.get(if place.finished == self.run { step } else { 0 }).or(place.steps.last());
+            let text = match at {
+                None => format!("not yet given run {run}"),
+                Some(at) if place.lacks_inputs => {
+                    format!("waiting for the inputs of run {run}, with {}", at.text)
+                }
+                Some(at) => format!("waiting in run {run}, with {}", at.text),
+            };
+            let line = Line { text, ..at.cloned().unwrap_or_default() };
+            alike.entry(line).or_default().extend(place.replicas.iter().map(|&replica| replica as usize));
+        }
+        let mut alike = Vec::from_iter(alike);
+        alike.sort_by_key(|(_, replicas)| replicas.iter().min().copied());
+        let line = |(line, replicas): (Line, _)| Line {
+            text: format!("{}: {}", self.name(replicas), line.text),
+            ..line
+        };
+        RollCall(alike.into_iter().take(MOST_LINES).map(line).collect())
+    }
+
+    /// Such as `replicas 2, 3 (node 1)`.
+    fn name(&self, mut replicas: Vec<usize>) -> String {
+        let topology = self.group.first_device().runtime.topology();
+        let node = |&replica: &usize| topology.node_of(*self.group.devices.get(replica)?).ok();
+        let mut nodes: Vec<_> = replicas.iter().filter_map(node).collect();
+        replicas.sort_unstable();
+        nodes.sort_unstable();
+        nodes.dedup();
+        format!("{} ({})", listed("replica", &replicas), listed("node", &nodes))
+    }
+}

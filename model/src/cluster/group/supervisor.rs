@@ -1,0 +1,177 @@
+//! The thread that looks after a group on one node, from its forming to its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::agree::Done;
+use super::ending::Ending;
+use super::{End, Member, Shared};
+use crate::Result;
+use crate::cluster::board::Board;
+use crate::cluster::heartbeat::Watch;
+use crate::cluster::node::Busy;
+use crate::runtime::Runtime;
+use crate::state::{Phase, Standing};
+use crate::sync::Mutex;
+
+/// What changes when a replica makes progress.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Mark {
+    finished: u64,
+    position: u64,
+    pub phase: Option<Phase>,
+}
+
+pub(super) struct Supervisor {
+    pub group: Arc<Shared>,
+    pub board: Board,
+    /// For each member, as of the last look.
+    pub standings: Vec<Standing>,
+    /// For each member, its last mark and since when it has stood there.
+    pub stalls: Vec<(Mark, Duration)>,
+    /// The marks at the last round, and those last reported to the other nodes.
+    pub marks: [Vec<Mark>; 2],
+    pub done: Done,
+    pub ending: Ending,
+    /// Each node watches only the next, so that a large group costs it no more than a small one.
+    watch: Option<Watch>,
+    /// Since when a communicator has been broken.
+    pub broken_since: Option<Duration>,
+    /// When next to poll the devices and the store.
+    next_round: Duration,
+    /// Last, so that it is given up after everything else.
+    closing: Arc<Mutex<Option<Busy>>>,
+}
+
+impl Supervisor {
+    pub fn new(group: Arc<Shared>, board: Board, closing: Arc<Mutex<Option<Busy>>>) -> Self {
+        let runtime = &group.first_device().runtime;
+        let others = group.lives.iter().filter(|life| life.node != runtime.node.life.node);
+        let next = others.min_by_key(|life| life.node < runtime.node.life.node);
+        let idle = vec![Mark::default(); group.members.len()];
+        Self {
+            watch: next.and_then(|&life| Watch::new(life, &runtime.options.cluster)),
+            stalls: idle.iter().map(|&mark| (mark, Duration::ZERO)).collect(),
+            marks: [idle.clone(), idle],
+            standings: Vec::new(),
+            done: Done::default(),
+            ending: Ending::default(),
+            broken_since: None,
+            next_round: Duration::ZERO,
+            group,
+            board,
+            closing,
+        }
+    }
+
+    pub fn run(mut self) {
+        let error = loop {
+            if let Err(error) = self.look() {
+                break error;
+            }
+            let first = &self.standings[0];
+            let agrees = |it: &Standing| {
+                it.finished == first.finished
+                    && it.head.as_ref().is_some_and(|it| it.phase == Phase::Agreeing)
+            };
+            let Some(head) = first.head.as_ref().filter(|_| self.standings.iter().all(agrees)) else {
+                self.rest();
+                continue;
+            };
+            let (run, signature) = (first.finished, head.signature.clone());
+            if let Err(error) = self.agree(run, &signature) {
+                self.learn(End::failure(run, error));
+            }
+        };
+        self.close(&error);
+    }
+
+    /// Asks until there is an answer, and looks after the group meanwhile.
+    pub fn wait<T>(&mut self, mut ask: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let start = self.board.host.now();
+        loop {
+            if let Some(answer) = ask()? {
+                return Ok(answer);
+            }
+            self.group.parker.park(Some(self.board.next_look(start).min(self.next_round)));
+            self.look()?;
+        }
+    }
+
+    pub fn runtime(&self) -> &Arc<Runtime> {
+        &self.group.first_device().runtime
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.group.lives.len() > 1
+    }
+
+    /// Sleeps until the next round. A group within one node needs none while its queues are empty.
+    fn rest(&self) {
+        let now = self.board.host.now();
+        let settled = || self.stalls.iter().filter(|(_, since)| now - *since >= self.board.poll_interval);
+        if settled().any(|(mark, _)| mark.phase == Some(Phase::AwaitingInputs)) {
+            // The end of a client does not wait for parked work.
+            self.closing.lock().take();
+        }
+        let is_still = |Member { lease, .. }: &Member| {
+            lease.device.with(|core| core.wake_at_next_move(lease.lane)) == Ok(true)
+        };
+        let may_sleep = !self.has_peers()
+            && settled().count() == self.stalls.len()
+            && self.group.members.iter().all(is_still);
+        self.group.parker.park((!may_sleep).then_some(self.next_round));
+    }
+
+    /// Takes in all news. It fails, with the group's error, once no run is left that could finish.
+    fn look(&mut self) -> Result<()> {
+        let is_round = self.board.host.now() >= self.next_round;
+        if is_round {
+            self.read_ends();
+            let board = &self.group.first_device().runtime.node.board;
+            if let Some(Err(error)) = self.watch.as_mut().map(|watch| watch.check(board)) {
+                self.learn(End::failure(
+                    0,
+                    error.context(format_args!("the group {:?} has failed", self.group.name)),
+                ));
+            }
+        }
+        self.inspect(is_round)?;
+        let requests = std::mem::take(&mut *self.group.requests.lock());
+        requests.into_iter().for_each(|end| self.learn(end));
+        self.find_fault().into_iter().for_each(|end| self.learn(end));
+        if is_round {
+            self.report();
+            self.next_round = self.board.host.now().saturating_add(self.board.poll_interval);
+        }
+        self.publish_end();
+
+        let Some(end) = self.ending.earliest() else { return Ok(()) };
+        let heads = || self.standings.iter().filter(|standing| standing.head.is_some());
+        let is_over = heads().all(|it| it.finished >= end.from)
+            && (heads().next().is_some() || self.standings.iter().all(|it| it.finished >= end.from));
+        if is_over { Err(end.error.clone()) } else { Ok(()) }
+    }
+
+    fn inspect(&mut self, is_round: bool) -> Result<()> {
+        self.standings.clear();
+        for (Member { lease, .. }, (last, since)) in self.group.members.iter().zip(&mut self.stalls) {
+            if is_round && last.phase.is_some() {
+                lease.device.submit(|core| core.want_progress_of(lease.lane))?;
+                lease.device.poll_queues();
+            }
+            let standing = lease.device.with(|core| core.standing(lease.lane))?;
+            let phase = standing.head.as_ref().map(|head| head.phase);
+            let mark = Mark { finished: standing.finished, position: standing.position, phase };
+            if mark != *last {
+                (*last, *since) = (mark, self.board.host.now());
+            } else if is_round && phase.is_some() {
+                // A simulated device moves only while somebody waits for it.
+                lease.device.submit(|core| core.watch_team(lease.lane))?;
+                lease.device.runtime.expect_progress();
+            }
+            self.standings.push(standing);
+        }
+        Ok(())
+    }
+}

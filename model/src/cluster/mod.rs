@@ -1,0 +1,31 @@
+//! Many devices and many hosts.
+//!
+//! Each process of a job is a *node*, with one [`Client`](crate::Client). Nodes meet through a
+//! [`Store`], from which they learn the [`Topology`]. A [`Group`] of devices runs programs with
+//! collectives, and [`Device::receive`](crate::Device::receive) moves single buffers.
+//!
+//! The store carries only control: who is there, who is alive, and what they are about to do.
+//! Data goes through the backend's [`Transport`](crate::backend::Transport).
+
+mod board;
+mod client;
+mod courier;
+mod environment;
+mod group;
+mod heartbeat;
+mod lease;
+mod meeting;
+mod node;
+mod options;
+mod record;
+mod store;
+mod topology;
+
+pub use courier::{Incoming, Outgoing};
+pub(crate) use group::Seat;
+pub use group::{Group, RollCall};
+pub(crate) use node::Node;
+pub use options::ClusterOptions;
+pub(crate) use record::Digest;
+pub use store::{DirectoryStore, MemoryStore, Store};
+pub use topology::{Assignment, DeviceInfo, Layout, Topology};

@@ -1,0 +1,127 @@
+//! This process as a node of its job: how it joins, and what it keeps.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use super::board::Board;
+use super::courier::Courier;
+use super::heartbeat::{Heartbeat, Life};
+use super::meeting::Meeting;
+use super::record::listed;
+use super::topology::{DeviceRecord, Report};
+use super::{ClusterOptions, Topology};
+use crate::backend::BackendDevice;
+use crate::host::Host;
+use crate::sync::Mutex;
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Node {
+    pub(super) life: Life,
+    pub(super) board: Board,
+    /// A node on its own works it out when asked, since that may load a library.
+    topology: OnceLock<Topology>,
+    /// For each kind of group, how many this node is known to have joined or missed.
+    pub(super) generations: Mutex<HashMap<u64, u64>>,
+    pub(super) courier: Courier,
+    heartbeat: Option<Heartbeat>,
+    busy: Busy,
+}
+
+/// Held for work that will end by itself, and that the end of the client waits for.
+#[derive(Clone, Default)]
+pub(super) struct Busy(Arc<()>);
+
+impl Node {
+    /// Waits until the whole job has started, if there is more to it than this node.
+    pub fn join(
+        options: &ClusterOptions,
+        host: Arc<dyn Host>,
+        platform: &str,
+        devices: &[Arc<dyn BackendDevice>],
+    ) -> Result<Self> {
+        let mut node = Self {
+            life: Life { node: options.node_id, incarnation: 1 },
+            board: Board::new(options, host),
+            topology: OnceLock::new(),
+            generations: Mutex::default(),
+            courier: Courier::default(),
+            heartbeat: None,
+            busy: Busy::default(),
+        };
+        let report = || report(options, platform, devices.iter().map(|device| &**device));
+        if let Some(layout) = options.mock_topology {
+            node.topology = Topology::mock(layout, report())?.into();
+        } else if options.has_peers() {
+            let context = format!("node {} cannot join the job {:?}", options.node_id, options.job);
+            node.topology = node.exchange(options, &report()).map_err(|error| error.context(context))?.into();
+        }
+        Ok(node)
+    }
+
+    fn exchange(&mut self, options: &ClusterOptions, report: &Report) -> Result<Topology> {
+        let (me, nodes) = (options.node_id, Vec::from_iter(0..options.nodes()));
+        let timeout = if me == 0 { options.gather_timeout } else { options.join_timeout };
+        let board = self.board.for_at_most(timeout);
+        self.life = Life::claim(&board, options)?;
+        self.heartbeat = Some(Heartbeat::start(&self.board, self.life, options.heartbeat_interval)?);
+
+        let mut meeting = Meeting::new(board.within("topology"), &nodes, me, report.clone());
+        let assemble = |reports: &[Report]| Ok(Topology::assemble(reports)?.to_bytes());
+        let Some(verdict) = board.poll(|| meeting.advance(assemble))? else {
+            let message = match &meeting.absent()?[..] {
+                [] => format!("node 0 did not publish the topology within {timeout:?}"),
+                absent => format!("{} did not start within {timeout:?}", listed("node", absent)),
+            };
+            return Err(Error::new(ErrorKind::DeadlineExceeded, message));
+        };
+        let topology = Topology::from_bytes(&verdict.result()?)?;
+        topology.check_node(me, report).map(|()| topology)
+    }
+
+    /// The id of the client's first device.
+    pub(super) fn first_device(&self) -> usize {
+        self.topology.get().map_or(0, |topology| topology.devices_of(self.life.node).start)
+    }
+
+    pub(super) fn topology(&self, alone: impl FnOnce() -> Report) -> &Topology {
+        self.topology.get_or_init(|| Topology::assemble(&[alone()]).expect("a client has devices"))
+    }
+
+    pub(super) fn busy(&self) -> Busy {
+        self.busy.clone()
+    }
+
+    /// Whether a group is closing, or a transfer is under way.
+    pub fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.busy.0) > 1
+    }
+
+    /// In the child of a fork, where the heartbeat's thread does not exist.
+    pub fn forget(&mut self) {
+        std::mem::forget(self.heartbeat.take());
+    }
+
+    /// Gives back what the backend holds for transfers, once none is left.
+    pub fn disconnect(&self, device: usize, backend: &dyn BackendDevice) {
+        self.courier.close_links(device, backend);
+    }
+}
+
+pub(super) fn report<'a>(
+    options: &ClusterOptions,
+    platform: &str,
+    devices: impl Iterator<Item = &'a dyn BackendDevice>,
+) -> Report {
+    let this_machine = || {
+        let read = |path| std::fs::read_to_string(path).ok();
+        let name = read("/proc/sys/kernel/random/boot_id").or_else(|| read("/etc/hostname"));
+        name.or_else(|| std::env::var("HOSTNAME").ok()).unwrap_or_else(|| format!("node {}", options.node_id))
+    };
+    Report {
+        platform: platform.into(),
+        node_count: options.nodes() as u32,
+        machine: options.machine.clone().unwrap_or_else(this_machine).trim().into(),
+        partition: options.partition.map(|index| index as u32),
+        devices: devices.map(DeviceRecord::of).collect(),
+    }
+}

@@ -1,0 +1,119 @@
+//! How a client takes part in a job.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Layout, Store, Topology};
+use crate::Result;
+use crate::error::ensure;
+
+/// A client's place in a job, and the job's deadlines. The default is a job of one node.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClusterOptions {
+    /// Where the nodes meet. One node needs none.
+    pub store: Option<Arc<dyn Store>>,
+    /// A name that this run's nodes share, and no other run that uses the store.
+    pub job: String,
+    /// This node, from 0.
+    pub node_id: usize,
+    /// The number of nodes. By default it is 1, or that of the mock topology.
+    pub node_count: Option<usize>,
+    /// This process among several on its machine. If the backend has several devices, and
+    /// [`visible_devices`](crate::ClientOptions::visible_devices) does not choose, it takes that one.
+    pub local_id: Option<usize>,
+    /// This node's partition. Every node gives one, or none does and each machine is a partition.
+    pub partition: Option<usize>,
+    /// What nodes on one machine have in common. By default, the boot id or else the host name.
+    pub machine: Option<String>,
+    /// A topology to pretend, with no store and no peers.
+    pub mock_topology: Option<Layout>,
+    /// How long node 0 waits for the others to start. Two minutes by default.
+    pub gather_timeout: Duration,
+    /// How long the others wait for node 0, and any node for a group to form. Five minutes by default.
+    pub join_timeout: Duration,
+    /// How long a group or a transfer that has begun may make no progress. Five minutes by default.
+    pub collective_timeout: Duration,
+    /// How often a node says that it is alive. One second by default.
+    pub heartbeat_interval: Duration,
+    /// After how much silence a node is dead. Ten seconds by default, and at least three intervals.
+    pub heartbeat_timeout: Duration,
+    /// Whether a node's death or restart fails its groups and transfers, as it does by default.
+    /// Otherwise they end at `collective_timeout`.
+    pub abort_on_failure: bool,
+    /// Whether replicas compare their collectives before every run, and not only before the first
+    /// of its kind. That finds any difference in order, and costs round trips to the store. All
+    /// nodes must choose alike. Off by default.
+    pub compare_every_run: bool,
+}
+
+impl Default for ClusterOptions {
+    fn default() -> Self {
+        Self {
+            store: None,
+            job: String::new(),
+            node_id: 0,
+            node_count: None,
+            local_id: None,
+            partition: None,
+            machine: None,
+            mock_topology: None,
+            gather_timeout: Duration::from_secs(120),
+            join_timeout: Duration::from_secs(300),
+            collective_timeout: Duration::from_secs(300),
+            heartbeat_interval: Duration::from_secs(1),
+            heartbeat_timeout: Duration::from_secs(10),
+            abort_on_failure: true,
+            compare_every_run: false,
+        }
+    }
+}
+
+impl ClusterOptions {
+    /// The options of one node of a job.
+    pub fn new(store: Arc<dyn Store>, job: &str, node_id: usize, node_count: usize) -> Self {
+        Self { store: Some(store), job: job.into(), node_id, node_count: Some(node_count), ..Self::default() }
+    }
+
+    pub(super) fn nodes(&self) -> usize {
+        self.node_count.or(self.mock_topology.map(|layout| layout.nodes())).unwrap_or(1)
+    }
+
+    /// Whether there are real nodes besides this one.
+    pub(super) fn has_peers(&self) -> bool {
+        self.nodes() > 1 && self.mock_topology.is_none()
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let (id, count, most) = (self.node_id, self.nodes(), Topology::MAX_NODES);
+        if let Some(layout) = self.mock_topology {
+            layout.check()?;
+            ensure!(
+                layout.nodes() == count,
+                "the mock topology {layout} has {} nodes, not {count}",
+                layout.nodes()
+            );
+        }
+        ensure!((1..=most).contains(&count), "a job has 1 to {most} nodes, not {count}");
+        ensure!(id < count, "the node id {id} is out of range: the job has {count} node(s)");
+        if self.has_peers() {
+            ensure!(self.store.is_some(), "a job of {count} nodes needs a key-value store");
+            ensure!(!self.job.is_empty(), "a job of {count} nodes needs a name");
+        }
+        ensure!(self.partition.is_none_or(|index| index < most), "a partition index must be below {most}");
+        ensure!(
+            self.machine.as_ref().is_none_or(|name| name.len() <= 255),
+            "a machine's name has at most 255 bytes"
+        );
+        ensure!(
+            self.heartbeat_interval >= Duration::from_millis(1)
+                && self.heartbeat_timeout / 3 >= self.heartbeat_interval,
+            "heartbeat_interval must be at least 1 ms, and heartbeat_timeout at least three times as long"
+        );
+        ensure!(
+            self.collective_timeout >= Duration::from_millis(1),
+            "collective_timeout must be at least 1 ms"
+        );
+        Ok(())
+    }
+}

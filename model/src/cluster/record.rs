@@ -1,0 +1,148 @@
+//! What nodes write for each other: protobuf messages with a name, a version and a checksum.
+
+use std::hash::{BuildHasher, RandomState};
+
+use prost::Message;
+
+use super::group::{Line, RollCall};
+use crate::error::ensure;
+use crate::{Error, ErrorKind, Result};
+
+const VERSION: u8 = 1;
+
+/// A message that is stored as `greenroom NAME`, a NUL, the version, its fields and their CRC-32.
+pub(super) trait Record: Message + Default {
+    const NAME: &str;
+
+    fn seal(&self) -> Vec<u8> {
+        let mut bytes = [magic(Self::NAME), vec![VERSION], self.encode_to_vec()].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    fn unseal(bytes: &[u8]) -> Result<Self> {
+        let (name, magic) = (Self::NAME, magic(Self::NAME));
+        ensure!(bytes.starts_with(&magic), "these {} bytes are not a greenroom {name}", bytes.len());
+        let corrupt = || Error::invalid(format!("the {name} is truncated or corrupt"));
+        let (covered, checksum) = bytes.split_last_chunk().ok_or_else(corrupt)?;
+        let is_whole = crc32fast::hash(covered) == u32::from_le_bytes(*checksum);
+        match covered.get(magic.len()..).filter(|_| is_whole) {
+            Some([VERSION, fields @ ..]) => Self::decode(fields).map_err(|_| corrupt()),
+            Some([version, ..]) => Err(Error::new(
+                ErrorKind::Unimplemented,
+                format!("the {name} has format version {version}, and this greenroom reads {VERSION}"),
+            )),
+            _ => Err(corrupt()),
+        }
+    }
+}
+
+fn magic(name: &str) -> Vec<u8> {
+    format!("greenroom {name}\0").into()
+}
+
+macro_rules! records {
+    ($($type:ty = $name:literal),+) => {$(
+        impl $crate::cluster::record::Record for $type {
+            const NAME: &str = $name;
+        }
+    )+};
+}
+pub(super) use records;
+
+/// An error, as another node gets it.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Failure {
+    #[prost(uint32, tag = "1")]
+    kind: u32,
+    #[prost(string, tag = "2")]
+    message: String,
+    #[prost(message, repeated, tag = "3")]
+    roll_call: Vec<Line>,
+}
+
+const KINDS: [ErrorKind; 10] = [
+    ErrorKind::Internal,
+    ErrorKind::InvalidArgument,
+    ErrorKind::FailedPrecondition,
+    ErrorKind::ResourceExhausted,
+    ErrorKind::Cancelled,
+    ErrorKind::DeadlineExceeded,
+    ErrorKind::Unavailable,
+    ErrorKind::Unimplemented,
+    ErrorKind::DeviceFault,
+    ErrorKind::Finding,
+];
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        const MOST_CHARACTERS: usize = 8192;
+        Self {
+            kind: KINDS.iter().position(|&kind| kind == error.kind()).unwrap_or(0) as u32,
+            message: error.message().chars().take(MOST_CHARACTERS).collect(),
+            roll_call: error.find_cause::<RollCall>().map(|it| it.0.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(Failure { kind, message, roll_call }: Failure) -> Self {
+        let error = Self::new(KINDS.get(kind as usize).copied().unwrap_or(ErrorKind::Internal), message);
+        if roll_call.is_empty() { error } else { error.caused_by(RollCall(roll_call)) }
+    }
+}
+
+/// A result that the first node to write it decides for all.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Verdict {
+    #[prost(bytes, tag = "1")]
+    value: Vec<u8>,
+    #[prost(message, optional, tag = "2")]
+    failure: Option<Failure>,
+}
+
+records!(Verdict = "verdict");
+
+impl Verdict {
+    pub fn of(result: Result<Vec<u8>>) -> Self {
+        Self { failure: result.as_ref().err().map(Failure::from), value: result.unwrap_or_default() }
+    }
+
+    pub fn result(self) -> Result<Vec<u8>> {
+        self.failure.map_or(Ok(self.value), |failure| Err(failure.into()))
+    }
+}
+
+/// A hash that every process and every version computes alike: FNV-1a.
+#[derive(Clone, Copy)]
+pub(crate) struct Digest(pub u64);
+
+impl Digest {
+    pub fn new() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+
+    pub fn of(self, part: impl AsRef<[u8]>) -> Self {
+        let (part, step) =
+            (part.as_ref(), |sum: u64, &byte: &u8| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        Self(part.iter().chain(&(part.len() as u64).to_le_bytes()).fold(self.0, step))
+    }
+}
+
+/// A number that no other call gives, in any process. Nothing may depend on its value, or a seed
+/// would not replay.
+pub(super) fn unique_token() -> u64 {
+    RandomState::new().hash_one(std::process::id())
+}
+
+/// Ascending numbers for people, such as `node 3` or `nodes 0-5, 9`.
+pub(super) fn listed(noun: &str, numbers: &[usize]) -> String {
+    const MOST_RANGES: usize = 32;
+    let mut ranges = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, _, .., last] => format!("{first}-{last}"),
+        _ => run.iter().map(usize::to_string).collect::<Vec<_>>().join(", "),
+    });
+    let shown = Vec::from_iter(ranges.by_ref().take(MOST_RANGES)).join(", ");
+    let rest = ranges.next().map(|_| format!(" and others, {} in all", numbers.len())).unwrap_or_default();
+    format!("{noun}{} {shown}{rest}", if numbers.len() == 1 { "" } else { "s" })
+}

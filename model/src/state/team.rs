@@ -1,0 +1,280 @@
+//! This device's part in a group: a queue of its own, and the runs on it in the order accepted.
+//!
+//! Other work fails, if at all, when it is issued. Work on such a queue can also fail *late*, when
+//! its readers are already queued behind it. So each of those keeps what it needed until it ends.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::op::{Kind, Stage};
+use super::{Core, Dependency, Effect, Holder, Label, Lane, Listener, Mark, Marks, OpId};
+use crate::error::Caller;
+use crate::plan::Signature;
+use crate::{Error, Result};
+
+/// A team is known by its lane, and its place is used again once it is closed and drained.
+pub(super) struct Team {
+    lane: Lane,
+    /// The runs that have succeeded, which is the number of the first in `runs`.
+    finished: u64,
+    runs: VecDeque<Run>,
+    /// The signatures that need no comparing, or none if all do.
+    known: Option<HashSet<u64>>,
+    /// The first run that is refused, and why.
+    end: Option<(u64, Error)>,
+    supervisor: Waker,
+    awaits_move: bool,
+    is_closed: bool,
+}
+
+struct Run {
+    /// Waits for the inputs. It is `op` itself, unless the host drives the run.
+    first: OpId,
+    op: OpId,
+    /// Held until the replicas have agreed on this run.
+    gate: Option<OpId>,
+    signature: Arc<Signature>,
+}
+
+/// How far a team has come.
+pub(crate) struct Standing {
+    pub finished: u64,
+    pub accepted: u64,
+    /// Changes whenever the queue moves.
+    pub position: u64,
+    /// The oldest unfinished run.
+    pub head: Option<Head>,
+    /// Why that run, or the device, has failed.
+    pub failure: Option<Error>,
+}
+
+pub(crate) struct Head {
+    pub phase: Phase,
+    pub signature: Arc<Signature>,
+    pub location: Caller,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Agreeing,
+    AwaitingInputs,
+    Running,
+}
+
+impl<J: Send + 'static> Core<J> {
+    /// The lane of a new team, unless the device has as many queues as it may.
+    pub fn add_team(&mut self, supervisor: Waker, compares_every_run: bool) -> Option<Lane> {
+        let is_spent = |team: &Team| {
+            team.is_closed
+                && self.queues[team.lane.index()].pending.is_empty()
+                && team.runs.iter().all(|run| self.ops[run.op.index()].stage == Stage::Resolved)
+        };
+        let lane = match self.teams.iter().position(is_spent) {
+            Some(index) => {
+                let spent = self.teams.swap_remove(index);
+                spent.runs.into_iter().for_each(|run| self.release_run(run));
+                spent.lane
+            }
+            None => self.add_queue()?,
+        };
+        let queue = &mut self.queues[lane.index()];
+        (queue.is_a_teams, queue.failure) = (true, None);
+        self.teams.push(Team {
+            lane,
+            finished: 0,
+            runs: VecDeque::new(),
+            known: (!compares_every_run).then(HashSet::new),
+            end: None,
+            supervisor,
+            awaits_move: false,
+            is_closed: false,
+        });
+        Some(lane)
+    }
+
+    pub fn close_team(&mut self, lane: Lane) {
+        self.team(lane).is_closed = true;
+    }
+
+    /// Refuses the team's next run, if it has ended.
+    pub fn check_team(&mut self, lane: Lane) -> Result<()> {
+        let team = self.team(lane);
+        let next = team.finished + team.runs.len() as u64;
+        team.end.iter().filter(|(from, _)| *from <= next).try_for_each(|(_, error)| Err(error.clone()))
+    }
+
+    /// Refuses the runs from this number on.
+    pub fn end_team(&mut self, lane: Lane, from: u64, error: &Error) {
+        let end = &mut self.team(lane).end;
+        if end.as_ref().is_none_or(|(known, _)| from < *known) {
+            *end = Some((from, error.clone()));
+        }
+    }
+
+    /// Puts a run that is being accepted behind the team's others. It needs the one before, because
+    /// its collectives would otherwise pair with those that a failed run left out.
+    pub(super) fn add_run(&mut self, lane: Lane, (first, op): (OpId, OpId), signature: &Arc<Signature>) {
+        let team = self.team(lane);
+        let previous = team.runs.back().map(|run| run.op);
+        let is_new = team.known.as_mut().is_none_or(|known| known.insert(signature.digest));
+        self.note_move(lane);
+        if is_new {
+            self.wake_when_drained(lane);
+        }
+        let location = self.ops[op.index()].location;
+        let gate =
+            is_new.then(|| self.promise(Holder::Outside, Label::Fixed("agreement of the group"), location));
+        previous.into_iter().chain(gate).for_each(|earlier| self.need(first, &Dependency::Op(earlier)));
+        let run =
+            Run { first: self.retain_op(first), op: self.retain_op(op), gate, signature: signature.clone() };
+        self.team(lane).runs.push_back(run);
+    }
+
+    /// Wakes the supervisor when the runs so far have ended.
+    pub fn wake_when_drained(&mut self, lane: Lane) {
+        let team = self.team(lane);
+        let listener = Listener::Waker(team.supervisor.clone());
+        match team.runs.back().map(|run| run.op) {
+            Some(last) => _ = self.listen(last, listener),
+            None => self.effects.push(Effect::Notify(listener, Ok(()))),
+        }
+    }
+
+    /// Says whether no run has begun. If so, the next to be accepted or issued wakes the supervisor.
+    pub fn wake_at_next_move(&mut self, lane: Lane) -> bool {
+        let Standing { head, failure, .. } = self.standing(lane);
+        let is_still = head.is_none_or(|head| head.phase == Phase::AwaitingInputs && failure.is_none());
+        self.team(lane).awaits_move = is_still;
+        is_still
+    }
+
+    fn note_move(&mut self, lane: Lane) {
+        let team = self.team(lane);
+        if std::mem::take(&mut team.awaits_move) {
+            let listener = Listener::Waker(team.supervisor.clone());
+            self.effects.push(Effect::Notify(listener, Ok(())));
+        }
+    }
+
+    /// Forgets the runs that have succeeded, and reports on the rest.
+    pub fn standing(&mut self, lane: Lane) -> Standing {
+        while let Some(op) = self.team(lane).runs.front().map(|run| run.op)
+            && matches!(self.result(op), Some(Ok(())))
+        {
+            let team = self.team(lane);
+            team.finished += 1;
+            team.runs.pop_front().into_iter().for_each(|run| self.release_run(run));
+        }
+        let team = &self.teams[self.team_index(lane)];
+        let head = team.runs.front().map(|run| Head {
+            phase: match self.ops[run.first.index()].stage {
+                _ if run.gate.is_some() => Phase::Agreeing,
+                Stage::Parked | Stage::AwaitingSlot => Phase::AwaitingInputs,
+                Stage::Queued(_) | Stage::Resolved => Phase::Running,
+            },
+            signature: run.signature.clone(),
+            location: self.ops[run.op.index()].location,
+        });
+        let failure = team.runs.front().and_then(|run| self.ops[run.op.index()].error.as_ref());
+        Standing {
+            finished: team.finished,
+            accepted: team.finished + team.runs.len() as u64,
+            position: self.queues[lane.index()].completed,
+            failure: failure.or(self.fault()).cloned(),
+            head,
+        }
+    }
+
+    /// Lets the oldest run go on, now that the replicas have agreed on it.
+    pub fn open_gate(&mut self, lane: Lane) {
+        if let Some(gate) = self.team(lane).runs.front_mut().and_then(|run| run.gate.take()) {
+            self.fulfil(gate, Ok(()));
+            self.release_op(gate);
+        }
+    }
+
+    /// Has the team's queue polled until its present work has ended.
+    pub fn watch_team(&mut self, lane: Lane) {
+        self.watch(Mark { lane, seq: self.queues[lane.index()].tail() });
+    }
+
+    /// An op that resolves when the work now on the team's queue has ended.
+    pub fn after_team(&mut self, lane: Lane, location: Caller) -> OpId {
+        let mut marks = Marks::default();
+        marks.advance(Mark { lane, seq: self.queues[lane.index()].tail() });
+        self.after_marks(&marks, "end of a group", location)
+    }
+
+    /// Fails all unfinished work of the team, and whatever was queued to read its results. Only
+    /// after this may its collectives be cut short. It says whether the queue held any work.
+    pub fn fail_team(&mut self, lane: Lane, error: &Error) -> bool {
+        self.end_team(lane, 0, error);
+        let queue = &mut self.queues[lane.index()];
+        queue.failure = Some(error.clone());
+        let held_work = !queue.pending.is_empty();
+        for op in &queue.pending {
+            self.ops[op.index()].error.get_or_insert_with(|| error.clone());
+        }
+        let readers = self.ops.iter().filter(|(_, op)| op.may_fail_late && op.stage != Stage::Resolved);
+        let mut readers: Vec<_> = readers.map(|(index, op)| (op.serial, index)).collect();
+        readers.sort_unstable();
+        // An op is mostly younger than what it needs, but older than the copies of its arguments.
+        let mut unfailed = usize::MAX;
+        while readers.len() < std::mem::replace(&mut unfailed, readers.len()) {
+            readers.retain(|&(_, index)| {
+                if self.ops[index].error.is_none() {
+                    self.ops[index].error =
+                        self.ops[index].needs.iter().find_map(|need| self.ops[need.index()].error.clone());
+                }
+                self.ops[index].error.is_none()
+            });
+        }
+        let gates: Vec<_> = self.team(lane).runs.iter_mut().filter_map(|run| run.gate.take()).collect();
+        for gate in gates {
+            self.fulfil(gate, Err(error.clone()));
+            self.release_op(gate);
+        }
+        held_work
+    }
+
+    /// As `take_needed_error`, for an op that is being issued on a device that has had a team.
+    pub(super) fn take_early_error(&mut self, op: OpId) {
+        let Kind::Device { lane, .. } = self.ops[op.index()].kind else { return };
+        let is_unsettled = |need: &&OpId| {
+            let need = &self.ops[need.index()];
+            need.may_fail_late && need.stage != Stage::Resolved
+        };
+        let kept: smallvec::SmallVec<_> =
+            self.ops[op.index()].needs.iter().filter(is_unsettled).copied().collect();
+        kept.iter().for_each(|&need| _ = self.retain_op(need));
+        self.take_needed_error(op);
+        let (queue, issued) = (&self.queues[lane.index()], &mut self.ops[op.index()]);
+        issued.may_fail_late = queue.is_a_teams || !kept.is_empty();
+        issued.needs = kept;
+        if issued.error.is_none() {
+            issued.error = queue.failure.clone();
+        }
+        if queue.is_a_teams {
+            self.note_move(lane);
+        }
+    }
+
+    /// Lets go of what an op kept in case of a late failure.
+    pub(super) fn release_kept_needs(&mut self, op: OpId) {
+        std::mem::take(&mut self.ops[op.index()].needs).into_iter().for_each(|need| self.release_op(need));
+    }
+
+    fn release_run(&mut self, run: Run) {
+        [run.first, run.op].into_iter().chain(run.gate).for_each(|op| self.release_op(op));
+    }
+
+    fn team_index(&self, lane: Lane) -> usize {
+        self.teams.iter().position(|team| team.lane == lane).expect("a team outlives its lease")
+    }
+
+    fn team(&mut self, lane: Lane) -> &mut Team {
+        let index = self.team_index(lane);
+        &mut self.teams[index]
+    }
+}

@@ -1,0 +1,101 @@
+//! Many hosts in one process, with a network and a store between them.
+
+mod node;
+mod stage;
+mod store;
+
+use std::time::Duration;
+
+use greenroom_model::{ClientOptions, Error, Result};
+pub use node::Node;
+
+use self::stage::Stage;
+use crate::threads::Member;
+use crate::{SimOptions, choose};
+
+const MOST_HOSTS: usize = 1024;
+
+/// Simulated hosts, to be run inside an [exploration](crate::explore), whose seed decides the order
+/// of their threads, the network's delays and their mishaps.
+///
+/// ```
+/// use greenroom_model::{Program, Reduction};
+/// use greenroom_sim::{Cluster, explore};
+///
+/// let mut p = Program::builder("sum");
+/// let x = p.input("i32[]");
+/// p.all_reduce(x, x, Reduction::Sum);
+/// p.output(x);
+/// let program = p.build()?;
+///
+/// explore(5, |_| {
+///     Cluster::new(3, 1).run(|node| {
+///         let client = node.client()?;
+///         let (group, sum) = (client.group("all", &[0, 1, 2])?, client.load(program.clone())?);
+///         let x = client.device(0)?.upload(&[node.id() as i32], [])?;
+///         let run = sum.call(x.donate()).in_group(&group).run()?;
+///         assert_eq!(run.outputs[0].to_vec::<i32>().wait()?, [3]);
+///         Ok(())
+///     })
+/// });
+/// # Ok::<(), greenroom_model::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Cluster {
+    /// The number of hosts, from 1 to 1,024.
+    pub hosts: usize,
+    /// Each host's devices. The seed is the run's.
+    pub simulator: SimOptions,
+    /// Each host's options, less what [`Node::options`] fills in. The seed decides the default of
+    /// `compare_every_run`.
+    pub client: ClientOptions,
+    /// The longest that a message takes between hosts, or to the store and back. 2 ms by default.
+    pub longest_delay: Duration,
+    /// How many times a host crashes and restarts, or some are cut off for a while. None by default.
+    pub mishaps: usize,
+    /// The longest calm before each of those. One second by default.
+    pub longest_calm: Duration,
+    /// After this much virtual time, hosts that have not ended count as hung. An hour by default.
+    pub time_limit: Duration,
+}
+
+impl Cluster {
+    /// So many hosts, with so many devices each.
+    #[track_caller]
+    pub fn new(hosts: usize, devices: usize) -> Self {
+        let mut client = ClientOptions::default();
+        client.cluster.compare_every_run = choose(2) == 1;
+        Self {
+            hosts,
+            simulator: SimOptions { devices, ..SimOptions::default() },
+            client,
+            longest_delay: Duration::from_millis(2),
+            mishaps: 0,
+            longest_calm: Duration::from_secs(1),
+            time_limit: Duration::from_secs(3600),
+        }
+    }
+
+    /// Runs `main` on each host, and again after each restart. It gives what each returned, or
+    /// `None` for one that crashed for good.
+    ///
+    /// It fails with a device's finding, the first error of a host, a hang or a leak. An error about
+    /// replicas that disagree or are late becomes a finding that says where each of them waits.
+    #[track_caller]
+    pub fn run<T: Send>(&self, main: impl Fn(&Node<'_>) -> Result<T> + Sync) -> Result<Vec<Option<T>>> {
+        let Some(me) = Member::current() else {
+            return Err(Error::invalid(
+                "a simulated cluster runs inside `explore`, on a thread that it schedules",
+            ));
+        };
+        if !(1..=MOST_HOSTS).contains(&self.hosts) {
+            return Err(Error::invalid(format!(
+                "a simulated cluster has 1 to {MOST_HOSTS} hosts, not {}",
+                self.hosts
+            )));
+        }
+        self.simulator.validate()?;
+        Stage::new(self, me.threads).run(&main)
+    }
+}

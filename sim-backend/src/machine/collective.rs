@@ -1,0 +1,156 @@
+//! Communicators, and running a collective: a rank contributes, waits, and collects its share.
+
+use std::collections::HashSet;
+
+use greenroom_model::backend::{Collective, CommunicatorId, Exchange, Operand};
+use greenroom_model::{Error, ErrorKind, Result};
+
+use super::{Failure, Machine};
+use crate::execute::Operands;
+use crate::finding::Checked;
+use crate::network::RoundId;
+
+#[derive(Default)]
+pub(super) struct Communicator {
+    rank: usize,
+    size: usize,
+    clique: Option<u64>,
+    /// The rounds of each kind that this rank has ended.
+    setups: u64,
+    exchanges: u64,
+    is_setting_up: bool,
+    prepared: HashSet<Collective>,
+    is_aborted: bool,
+}
+
+impl Communicator {
+    pub fn accepts(&self, collective: &Collective, operands: &[Operand]) -> bool {
+        let [from, to] = operands else { return false };
+        let (from, is_written, to) = (from.region, to.access.writes(), to.region);
+        let is_apart =
+            from.address + from.len as u64 <= to.address || to.address + to.len as u64 <= from.address;
+        let fits = match collective.exchange {
+            Exchange::AllReduce(_) | Exchange::Broadcast { .. } => {
+                from.len == to.len && (is_apart || from == to)
+            }
+            Exchange::AllGather => from.len * self.size == to.len && is_apart,
+            Exchange::ReduceScatter(_) => from.len == to.len * self.size && is_apart,
+            Exchange::AllToAll => from.len == to.len && from.len.is_multiple_of(self.size) && is_apart,
+            Exchange::Permute(_) => (from.len == to.len || from.len.min(to.len) == 0) && is_apart,
+        };
+        fits && is_written && self.prepared.contains(collective) && !self.is_setting_up
+    }
+}
+
+impl Machine {
+    pub fn create_communicator(&mut self, device: usize, rank: usize, size: usize) -> Result<CommunicatorId> {
+        if rank >= size {
+            return Err(Error::invalid(format!("there is no rank {rank} among {size}")));
+        }
+        Ok(CommunicatorId(
+            self.communicators.insert(device, Communicator { rank, size, ..Communicator::default() }),
+        ))
+    }
+
+    pub fn connect(&mut self, device: usize, id: CommunicatorId, invitation: &[u8]) -> Result<(), Failure> {
+        let communicator = &mut self.communicators.get(device, id.0)?.value;
+        if communicator.clique.is_some() {
+            return Err(Error::invalid("a communicator is connected twice").into());
+        }
+        communicator.clique = Some(self.port.join(invitation)?);
+        self.set_up(device, id, None)
+    }
+
+    /// Starts a round of connecting, or of preparing a collective.
+    pub fn set_up(
+        &mut self,
+        device: usize,
+        id: CommunicatorId,
+        collective: Option<&Collective>,
+    ) -> Result<(), Failure> {
+        let it = &mut self.communicators.get(device, id.0)?.value;
+        let Some(clique) = it.clique.filter(|_| !it.is_setting_up) else {
+            return Err(Error::invalid("a communicator is prepared before it is ready").into());
+        };
+        it.is_setting_up = true;
+        it.prepared.extend(collective.cloned());
+        self.port.contribute(clique, RoundId::Setup(it.setups), (it.rank, it.size), Vec::new());
+        Ok(())
+    }
+
+    pub fn is_connected(&mut self, device: usize, id: CommunicatorId) -> Result<bool, Failure> {
+        let it = &mut self.communicators.get(device, id.0)?.value;
+        if it.is_aborted || self.port.has_crashed() {
+            return Err(Error::new(ErrorKind::Cancelled, "the communicator has been aborted").into());
+        }
+        let Some(clique) = it.clique else { return Ok(false) };
+        let round = RoundId::Setup(it.setups);
+        if it.is_setting_up && self.port.arrival(clique, round).is_some_and(|time| time <= self.time.now()) {
+            self.port.collect(clique, round, |_| ());
+            (it.setups, it.is_setting_up) = (it.setups + 1, false);
+        }
+        Ok(!it.is_setting_up)
+    }
+
+    /// Aborts one communicator, or all of the device's.
+    pub fn abort(&mut self, device: usize, id: Option<CommunicatorId>) -> Checked {
+        match id {
+            Some(id) => self.communicators.get(device, id.0)?.value.is_aborted = true,
+            None => self.communicators.all_of(device).for_each(|communicator| communicator.is_aborted = true),
+        }
+        Ok(())
+    }
+
+    pub fn destroy_communicator(&mut self, device: usize, id: CommunicatorId) -> Checked {
+        let (communicator, verdict) =
+            self.communicators.release(device, id.0, &self.host_clock, &self.queues)?;
+        communicator.clique.inspect(|&clique| self.port.leave(clique));
+        verdict
+    }
+
+    /// Whether a queue that waits in a collective can go on.
+    pub(super) fn has_met(&self, id: CommunicatorId) -> bool {
+        self.meets_at(id).is_some_and(|time| time <= self.time.now())
+    }
+
+    /// When the next result that is on its way here arrives.
+    pub fn next_arrival(&self) -> Option<u64> {
+        self.queues.iter().filter_map(|queue| self.meets_at(queue.meeting?)).min()
+    }
+
+    fn meets_at(&self, id: CommunicatorId) -> Option<u64> {
+        match self.communicators.peek(id.0).filter(|it| !it.is_aborted) {
+            Some(it) => self.port.arrival(it.clique?, RoundId::Data(it.exchanges)),
+            None => Some(0),
+        }
+    }
+
+    /// The first call contributes and leaves the queue waiting, and the second collects.
+    pub(super) fn exchange(
+        &mut self,
+        lane: usize,
+        id: CommunicatorId,
+        collective: &Collective,
+        operands: &[Operand],
+    ) -> Checked {
+        let queue = &mut self.queues[lane];
+        let it = &mut self.communicators.get(queue.device, id.0)?.value;
+        let (clique, round) = (it.clique.filter(|_| !it.is_aborted), RoundId::Data(it.exchanges));
+        let [from, to] = [0, 1].map(|index| operands[index].region.len);
+        let mut checks = self.options.checks;
+        if let (None, Some(clique)) = (queue.meeting.take(), clique) {
+            // Like a copy, one that only moves bytes may move some that nothing wrote.
+            checks.uninitialised &= collective.exchange.reduction().is_some();
+            let mut input = vec![0; from];
+            Operands::lend(&mut self.memory, operands, checks, |operands| operands.read(0, 0, &mut input))?;
+            self.port.contribute(clique, round, (it.rank, it.size), input);
+            queue.meeting = Some(id);
+            return Ok(());
+        }
+        it.exchanges += 1;
+        let output = clique
+            .and_then(|clique| self.port.collect(clique, round, |all| all.output(collective, it.rank, to)));
+        let output = output.unwrap_or_else(|| vec![0; to]);
+        Operands::lend(&mut self.memory, operands, checks, |operands| operands.write(1, 0, &output))
+    }
+}
