@@ -1,0 +1,166 @@
+//! What compiling gives, and its stored form.
+
+use greenroom_model::{Program, Result, Shape};
+use prost::Message;
+
+/// A parameter or a result of a compiled module.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Port {
+    /// Its shape on each device. A tuple is one port for each tensor, and a token is a `bool[0]`.
+    pub shape: Shape,
+    /// What the source program calls it.
+    pub name: Option<String>,
+    /// The kind of memory that the module asks for, such as `pinned_host`. The program itself takes
+    /// and gives device memory.
+    pub memory_kind: Option<String>,
+    /// Whether the module expects this parameter to be donated. It also runs if it is not.
+    pub is_donated: bool,
+    /// The result that takes over this parameter's memory, or the parameter whose memory this result takes.
+    pub alias: Option<usize>,
+    /// How many pieces the whole array is cut into along each dimension; empty if every device has all of it.
+    pub tiles: Vec<usize>,
+}
+
+impl Port {
+    pub(crate) fn new(shape: Shape) -> Self {
+        Self { shape, name: None, memory_kind: None, is_donated: false, alias: None, tiles: Vec::new() }
+    }
+}
+
+/// What a module takes and gives, and what it runs on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Interface {
+    /// The module's name.
+    pub name: String,
+    /// The arguments of an execution, in order.
+    pub parameters: Vec<Port>,
+    /// The outputs of an execution, in order.
+    pub results: Vec<Port>,
+    /// The module's `mhlo.num_replicas`.
+    pub replicas: usize,
+    /// Its `mhlo.num_partitions`. It runs on `replicas * partitions` devices.
+    pub partitions: usize,
+}
+
+/// A compiled module. Load its [`program`](Self::program) on any client.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Compiled {
+    pub(crate) program: Program,
+    pub(crate) interface: Interface,
+}
+
+const MAGIC: &[u8] = b"greenroom stablehlo\n";
+
+impl Compiled {
+    /// The version of the stored form that is written, and the newest that can be read.
+    pub const FORMAT_VERSION: u32 = 1;
+
+    /// The program, with a parameter and an output for each of the interface's.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// What it takes and gives.
+    pub fn interface(&self) -> &Interface {
+        &self.interface
+    }
+
+    /// The program and its interface, in a form that loads without NVRTC.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let Interface { parameters, results, replicas, partitions, .. } = &self.interface;
+        let stored = Stored {
+            version: Self::FORMAT_VERSION,
+            program: self.program.to_bytes()?,
+            parameters: parameters.iter().map(StoredPort::of).collect(),
+            results: results.iter().map(StoredPort::of).collect(),
+            replicas: *replicas as u64,
+            partitions: *partitions as u64,
+        };
+        let mut bytes = [MAGIC, &stored.encode_to_vec()].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        Ok(bytes)
+    }
+
+    /// Whether `bytes` start as those from [`to_bytes`](Self::to_bytes) do.
+    pub fn is_stored(bytes: &[u8]) -> bool {
+        bytes.starts_with(MAGIC)
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. Damage of any kind is an error.
+    ///
+    /// # Safety
+    /// The bytes hold device code, so their source must be trusted, as for [`Program::from_bytes`].
+    pub unsafe fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        ensure!(Self::is_stored(bytes), "this is not a compiled StableHLO module");
+        let sound = bytes.split_last_chunk().filter(|(covered, checksum)| crc32fast::hash(covered).to_le_bytes() == **checksum);
+        let stored = sound.and_then(|(covered, _)| Stored::decode(covered.strip_prefix(MAGIC)?).ok());
+        let stored = stored.ok_or_else(|| invalid!("the compiled module is truncated or corrupt"))?;
+        let (version, newest) = (stored.version, Self::FORMAT_VERSION);
+        if !(1..=newest).contains(&version) {
+            return Err(unsupported!("the compiled module has format version {version}, and the newest that this greenroom reads is {newest}"));
+        }
+        // SAFETY: the caller's promise.
+        let program = unsafe { Program::from_bytes(&stored.program) }?;
+        let ports = |ports: Vec<StoredPort>| ports.into_iter().map(StoredPort::port).collect::<Result<Vec<_>>>();
+        let (parameters, results) = (ports(stored.parameters)?, ports(stored.results)?);
+        let agree = (parameters.len(), results.len()) == (program.parameters().len(), program.outputs().len());
+        ensure!(agree, "the compiled module's interface is not its program's");
+        let (replicas, partitions) = (stored.replicas as usize, stored.partitions as usize);
+        Ok(Self { interface: Interface { name: program.name().into(), parameters, results, replicas, partitions }, program })
+    }
+}
+
+impl From<Compiled> for Program {
+    fn from(compiled: Compiled) -> Self {
+        compiled.program
+    }
+}
+
+/// The protobuf message between the magic line and the CRC-32 of all before it.
+#[derive(Message)]
+struct Stored {
+    #[prost(uint32, tag = "1")]
+    version: u32,
+    #[prost(bytes, tag = "2")]
+    program: Vec<u8>,
+    #[prost(message, repeated, tag = "3")]
+    parameters: Vec<StoredPort>,
+    #[prost(message, repeated, tag = "4")]
+    results: Vec<StoredPort>,
+    #[prost(uint64, tag = "5")]
+    replicas: u64,
+    #[prost(uint64, tag = "6")]
+    partitions: u64,
+}
+
+#[derive(Message)]
+struct StoredPort {
+    #[prost(string, tag = "1")]
+    shape: String,
+    #[prost(string, optional, tag = "2")]
+    name: Option<String>,
+    #[prost(string, optional, tag = "3")]
+    memory_kind: Option<String>,
+    #[prost(bool, tag = "4")]
+    is_donated: bool,
+    #[prost(uint64, optional, tag = "5")]
+    alias: Option<u64>,
+    #[prost(uint64, repeated, tag = "6")]
+    tiles: Vec<u64>,
+}
+
+impl StoredPort {
+    fn of(port: &Port) -> Self {
+        let Port { shape, name, memory_kind, is_donated, alias, tiles } = port.clone();
+        let (alias, tiles) = (alias.map(|index| index as u64), tiles.into_iter().map(|count| count as u64).collect());
+        Self { shape: shape.to_string(), name, memory_kind, is_donated, alias, tiles }
+    }
+
+    fn port(self) -> Result<Port> {
+        let Self { shape, name, memory_kind, is_donated, alias, tiles } = self;
+        let (alias, tiles) = (alias.map(|index| index as usize), tiles.into_iter().map(|count| count as usize).collect());
+        Ok(Port { shape: shape.parse()?, name, memory_kind, is_donated, alias, tiles })
+    }
+}

@@ -1,0 +1,68 @@
+//! Writes kernels in CUDA C.
+//!
+//! Every name in them is made here. The only text that comes from the module is the name of a file
+//! in a `#line`, where all but a few harmless characters are percent-encoded.
+
+mod element;
+mod index;
+mod linear;
+mod rows;
+mod scalar;
+mod scatter;
+mod sort;
+mod writer;
+
+use greenroom_model::backend::Access;
+use greenroom_model::{Grid, Result};
+
+use self::writer::Writer;
+use crate::fuse::{Step, Work};
+use crate::ir::{BlockId, Graph, Id, Op};
+use crate::lower::Place;
+
+/// What every module of kernels starts with.
+pub(crate) const PRELUDE: &str = include_str!("prelude.cuh");
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Argument {
+    Array(Place, Access),
+    /// The iteration of the counted loop with this body.
+    Counter(BlockId),
+    Number(u32),
+}
+
+pub(crate) struct Launch {
+    /// A word for what the kernel does.
+    pub kind: &'static str,
+    /// The kernel, from its list of parameters on.
+    pub code: String,
+    pub blocks: usize,
+    pub threads: usize,
+    pub arguments: Vec<Argument>,
+}
+
+impl Launch {
+    pub fn grid(&self) -> Grid {
+        Grid::new(self.blocks, self.threads)
+    }
+
+    /// The code without its source lines, which kernels that do the same have in common.
+    pub fn essence(&self) -> String {
+        let statements = self.code.lines().filter(|line| !line.starts_with("#line"));
+        statements.chain([self.threads.to_string().as_str()]).collect()
+    }
+}
+
+/// The launches that carry out a step, whose inputs and outputs have these places.
+pub(crate) fn launches(graph: &Graph, step: &Step, place_of: &dyn Fn(Id) -> Place) -> Result<Vec<Launch>> {
+    let writer = || Writer::new(graph, step, place_of);
+    match step.work {
+        Work::Group(ref group) => rows::kernel(writer(), group, &step.outputs).map(|launch| vec![launch]),
+        Work::Node(id) => match &graph[id].op {
+            Op::Scatter(scatter) => scatter::kernel(writer(), id, scatter).map(|launch| vec![launch]),
+            &Op::Sort { comparator } => sort::kernels(&writer, id, comparator),
+            &Op::TriangularSolve { unit_diagonal } => linear::solve(writer(), id, unit_diagonal).map(|launch| vec![launch]),
+            _ => linear::cholesky(writer(), id).map(|launch| vec![launch]),
+        },
+    }
+}

@@ -1,0 +1,230 @@
+//! The kernel of a [`Group`]: elementwise work, reductions, and both together.
+//!
+//! Some lanes share a row. They run each level of reductions over it and exchange their totals, and
+//! then store what has an element for each place in the row. The first stores what has one in all.
+
+use greenroom_model::{ElementType, Result};
+
+use super::index::Index;
+use super::writer::{Writer, code};
+use super::{Launch, scalar};
+use crate::fuse::Group;
+use crate::ir::{Combiner, Graph, Id, Op, Traversal};
+
+const WARP: usize = 32;
+/// Lanes are added until a kernel has this many threads.
+const ENOUGH_THREADS: usize = 1 << 17;
+/// The fewest elements in all, and the most operations, at which a thread takes several neighbours.
+const PACKED_FROM: usize = 1 << 15;
+const PACKED_WEIGHT: usize = 200;
+const SHARED_BYTES: usize = 40 << 10;
+
+/// How a group's work is dealt out.
+struct Layout {
+    /// The rows that a thread takes together, and the elements of a row.
+    row_pack: usize,
+    element_pack: usize,
+    /// The threads that share some rows, and how far apart they are in their block.
+    lanes: usize,
+    lane_stride: usize,
+    /// The sets of lanes in a block, and in all.
+    slots: usize,
+    teams: usize,
+}
+
+impl Layout {
+    fn of(graph: &Graph, group: &Group) -> Self {
+        let (rows, count) = (group.rows, group.extent.map_or(1, |extent| extent.count));
+        let traversal = group.extent.map(|extent| extent.traversal);
+        let packs = |size: usize, pack: usize| rows * count >= PACKED_FROM && group.weight <= PACKED_WEIGHT && size.is_multiple_of(pack);
+        let (row_pack, element_pack) = match traversal {
+            None if packs(rows, 4) => (4, 1),
+            Some(Traversal::Columns) if packs(rows, 4) && rows >= 4096 => (4, 1),
+            Some(Traversal::Columns) if packs(rows, 2) && rows >= 1024 => (2, 1),
+            Some(Traversal::Rows) if packs(count, 4) && count >= 128 => (1, 4),
+            _ => (1, 1),
+        };
+        let (teams, pieces) = (rows / row_pack, count / element_pack);
+        let wanted = ENOUGH_THREADS.div_ceil(teams).next_power_of_two();
+        let mut lanes = match traversal {
+            Some(Traversal::Rows) => wanted.clamp(WARP, 1024).min(pieces.next_power_of_two()),
+            Some(Traversal::Columns) => wanted.min(128).min(pieces.div_ceil(4).next_power_of_two()),
+            _ => 1,
+        };
+        let reductions = group.members.iter().filter(|member| matches!(graph[member.0].op, Op::Reduce(_)));
+        let totals = reductions.flat_map(|member| graph.results(member.0));
+        let bytes = totals.map(|total| graph[total].element().host_bytes().max(4) * row_pack).sum::<usize>();
+        loop {
+            let is_columns = traversal == Some(Traversal::Columns);
+            let slots = if is_columns { (128 / lanes).max(8) } else { (128 / lanes).max(1).min(teams.next_power_of_two()) };
+            let layout = Self { row_pack, element_pack, lanes, lane_stride: if is_columns { slots } else { 1 }, slots, teams };
+            if layout.warps() == 1 || layout.warps() * slots * bytes <= SHARED_BYTES {
+                return layout;
+            }
+            lanes /= 2;
+        }
+    }
+
+    /// The lanes of a row that are in one warp.
+    fn lanes_in_a_warp(&self) -> usize {
+        (WARP / self.lane_stride).clamp(1, self.lanes)
+    }
+
+    /// The warps that a row is spread over.
+    fn warps(&self) -> usize {
+        self.lanes / self.lanes_in_a_warp()
+    }
+}
+
+/// A reduction's running totals for one of the thread's rows.
+struct Totals {
+    id: Id,
+    combiner: Combiner,
+    row: usize,
+    names: Vec<String>,
+    elements: Vec<ElementType>,
+}
+
+struct Rows<'a> {
+    writer: Writer<'a>,
+    layout: Layout,
+    /// The thread's rows.
+    rows: Vec<Index>,
+    count: usize,
+    unrolling: usize,
+}
+
+pub(super) fn kernel(mut writer: Writer<'_>, group: &Group, outputs: &[Id]) -> Result<Launch> {
+    let (graph, layout) = (writer.graph, Layout::of(writer.graph, group));
+    let Layout { lanes, lane_stride, slots, teams, row_pack, element_pack } = layout;
+    writer.pack = row_pack * element_pack;
+    writer.blame(group.members[0].0);
+    let slot_stride = if lane_stride == 1 { lanes } else { 1 };
+    code!(writer, "const u32 lane = threadIdx.x / {lane_stride} % {lanes}, slot = threadIdx.x / {slot_stride} % {slots};");
+    let team = writer.item_index(teams, slots, "slot");
+    let rows = (0..row_pack).map(|row| Index::of(row).plus(&team, row_pack as i64)).collect();
+    let unrolling = (400 / (group.weight * writer.pack)).clamp(1, 8);
+    let mut kernel = Rows { writer, layout, rows, count: group.extent.map_or(1, |extent| extent.count), unrolling };
+
+    for level in 0..=group.members.iter().map(|member| member.1).max().unwrap_or(0) {
+        let due = group.members.iter().filter(|member| member.1 == level);
+        let reductions = due.filter_map(|&(id, _)| if let Op::Reduce(reduce) = graph[id].op { Some((id, reduce.combiner)) } else { None });
+        kernel.reduce(&reductions.collect::<Vec<_>>());
+    }
+    let (narrow, wide): (Vec<_>, Vec<_>) = outputs.iter().partition(|&&output| graph[output].count() == group.rows);
+    if !wide.is_empty() {
+        kernel.along_rows(|writer, places| store(writer, &wide, places));
+    }
+    let Rows { mut writer, rows, .. } = kernel;
+    writer.scope("if (lane == 0)", |writer| store(writer, &narrow, &Vec::from_iter(rows.into_iter().enumerate())));
+    writer.finish(if group.extent.is_some() { "reduce" } else { "map" }, teams.div_ceil(slots), slots * lanes)
+}
+
+/// Stores neighbouring places, each given with its row. All is loaded first, as an output may be an input.
+fn store(writer: &mut Writer<'_>, outputs: &[Id], places: &[(usize, Index)]) {
+    let mut values = vec![Vec::new(); outputs.len()];
+    for (row, place) in places {
+        writer.row = *row;
+        values.iter_mut().zip(outputs).for_each(|(values, &output)| values.push(writer.operand(output, output, place)));
+    }
+    outputs.iter().zip(values).for_each(|(&output, values)| writer.store(output, &places[0].1, &values));
+}
+
+impl Rows<'_> {
+    /// Writes a loop over the lane's share of its rows. `body` gets the places of one pass.
+    fn along_rows(&mut self, body: impl FnOnce(&mut Writer<'_>, &[(usize, Index)])) {
+        let (Layout { lanes, element_pack, .. }, count, rows) = (self.layout, self.count, &self.rows);
+        let pieces = count / element_pack;
+        code!(self.writer, "_Pragma(\"unroll {}\")", self.unrolling);
+        self.writer.for_each("0", pieces.div_ceil(lanes), 1, |writer, pass| {
+            let piece = format!("{} * {lanes} + lane", writer.text(&pass));
+            let guard = if pieces.is_multiple_of(lanes) { String::new() } else { format!("if ({piece} < {pieces})") };
+            writer.scope(guard, |writer| {
+                let piece = writer.index_variable(piece, pieces);
+                let place = |row: usize, element| (row, Index::of(element).plus(&piece, element_pack as i64).plus(&rows[row], count as i64));
+                let places = (0..rows.len()).flat_map(|row| (0..element_pack).map(move |element| place(row, element)));
+                body(writer, &places.collect::<Vec<_>>());
+            });
+        });
+    }
+
+    fn reduce(&mut self, reductions: &[(Id, Combiner)]) {
+        let (graph, mut all) = (self.writer.graph, Vec::new());
+        for (&(id, combiner), row) in reductions.iter().flat_map(|reduction| (0..self.rows.len()).map(move |row| (reduction, row))) {
+            let inits = &graph[id].operands[graph[id].operands.len() / 2..];
+            let start = |&init: &Id| {
+                let value = self.writer.operand(id, init, &Index::default());
+                self.writer.variable(graph[init].element(), value)
+            };
+            let (names, elements) = (inits.iter().map(start).collect(), inits.iter().map(|&init| graph[init].element()).collect());
+            all.push(Totals { id, combiner, row, names, elements });
+        }
+        if all.is_empty() {
+            return;
+        }
+        self.along_rows(|writer, places| {
+            for (row, place) in places {
+                writer.row = *row;
+                for Totals { id, combiner, names, .. } in all.iter().filter(|totals| totals.row == *row) {
+                    let new: Vec<_> = graph[*id].operands[..names.len()].iter().map(|&input| writer.operand(*id, input, place)).collect();
+                    writer.accumulate(*id, *combiner, names, &new);
+                }
+            }
+        });
+        self.shuffle(&all, self.layout.lanes_in_a_warp());
+        if self.layout.warps() > 1 {
+            self.exchange_between_warps(&all);
+        }
+        for totals in all {
+            for (result, name) in graph.results(totals.id).into_iter().zip(totals.names) {
+                self.writer.totals.entry(result).or_default().push(name);
+            }
+        }
+    }
+
+    /// Leaves each of `lanes` lanes of a warp with the total of them all.
+    fn shuffle(&mut self, all: &[Totals], lanes: usize) {
+        let Layout { lane_stride, slots, teams, lanes: all_lanes, .. } = self.layout;
+        let own = self.layout.lanes_in_a_warp();
+        // Where some threads of a warp have returned or never were, a row's lanes name only each other.
+        let members = match teams.is_multiple_of(slots) && slots * all_lanes >= WARP {
+            true => "0xffffffffu".into(),
+            false => {
+                let pattern: usize = (0..own).map(|lane| 1 << (lane * lane_stride)).sum();
+                format!("{pattern:#x}u << (threadIdx.x & {})", (WARP - 1) & !((own - 1) * lane_stride))
+            }
+        };
+        for distance in (0..lanes.ilog2()).map(|step| lane_stride << step) {
+            for Totals { id, combiner, names, elements, .. } in all {
+                let fetch = |(name, element): (&String, &ElementType)| {
+                    let carrier = if element.bits() < 32 { ElementType::I32 } else { *element };
+                    self.writer.variable(element, format_args!("__shfl_xor_sync({members}, ({carrier}){name}, {distance})"))
+                };
+                let others: Vec<_> = names.iter().zip(elements).map(fetch).collect();
+                self.writer.accumulate(*id, *combiner, names, &others);
+            }
+        }
+    }
+
+    fn exchange_between_warps(&mut self, all: &[Totals]) {
+        let (writer, slots, own, warps) = (&mut self.writer, self.layout.slots, self.layout.lanes_in_a_warp(), self.layout.warps());
+        let mut publish = |(name, &element): (&String, &ElementType)| {
+            let board = writer.fresh_name();
+            code!(writer, "__shared__ {} {board}[{warps}][{slots}];", scalar::stored(element));
+            code!(writer, "if (lane % {own} == 0) {board}[lane / {own}][slot] = {name};");
+            board
+        };
+        let boards: Vec<Vec<_>> = all.iter().map(|totals| totals.names.iter().zip(&totals.elements).map(&mut publish).collect()).collect();
+        writer.statement("__syncthreads();");
+        let readers = own.min(warps);
+        for (Totals { id, combiner, names, .. }, boards) in all.iter().zip(boards) {
+            let read = |first: &str| Vec::from_iter(boards.iter().map(|board| format!("{board}[{first} + lane % {readers}][slot]")));
+            names.iter().zip(read("0")).for_each(|(name, value)| code!(writer, "{name} = {value};"));
+            writer.for_each(&readers.to_string(), warps, readers, |writer, first| {
+                let first = writer.text(&first);
+                writer.accumulate(*id, *combiner, names, &read(&first));
+            });
+        }
+        self.shuffle(all, readers);
+    }
+}

@@ -1,0 +1,218 @@
+//! Which operation is which, and those that need only a few lines.
+
+use greenroom_model::{ElementType, Result};
+
+use super::{Importer, Site};
+use crate::bytecode::{File, Type};
+use crate::ir::{Binary, Coordinate, Direction, Id, Unary, is_half};
+
+impl<'f, 'a> Importer<'f, 'a> {
+    pub(super) fn translate(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+        match (site.op.dialect, site.op.kind()) {
+            ("builtin", "unrealized_conversion_cast")
+            | ("sdy", "sharding_constraint" | "reshard" | "propagation_barrier" | "data_flow_edge")
+            | ("vhlo", "tuple" | "real") => Ok(site.operands.clone()),
+            ("sdy", "sharding_group") => Ok(Vec::new()),
+            ("sdy", "named_computation" | "manual_computation") => self.inline(site.region(0)?, &site.operands),
+            ("vhlo", "call") => self.call(site.attributes.get("callee", File::string)?, &site.operands),
+            ("vhlo", "composite") => self.call(site.attributes.get("decomposition", File::string)?, &site.operands),
+            ("vhlo", "get_tuple_element") => self.tuple_element(site),
+            ("vhlo", "optimization_barrier") => site.operands.iter().map(|&id| self.graph.barrier(id)).collect(),
+            ("vhlo", "while") => self.while_loop(site),
+            ("vhlo", "if" | "case") => self.branch(site),
+            ("vhlo", "custom_call") => self.custom_call(site),
+            ("vhlo", "reduce") => self.reduce(site),
+            ("vhlo", "reduce_window") => self.reduce_window(site),
+            ("vhlo", "scatter") => self.scatter(site),
+            ("vhlo", "sort") => self.sort(site),
+            ("vhlo", "rng_bit_generator") => self.random_bits(site),
+            ("vhlo", "batch_norm_inference" | "batch_norm_training" | "batch_norm_grad") => self.batch_norm(site),
+            ("vhlo", "map") => {
+                let region = self.scalar_region(site.region(0)?)?;
+                ensure!(self.graph.blocks[region].parameters.len() == site.operands.len(), "its region takes other arguments");
+                self.graph.map(region, &site.operands, site.result()?.dims())
+            }
+            ("vhlo", kind) => Ok(vec![self.single(kind, site)?]),
+            _ => Err(unsupported!("this operation is not supported")),
+        }
+    }
+
+    /// The operations that have one result.
+    fn single(&mut self, kind: &str, site: &Site<'f, 'a>) -> Result<Id> {
+        let (graph, attributes) = (&mut self.graph, &site.attributes);
+        let (operand, result) = (|| site.operands().map(|[x]| x), site.result());
+        if let Some(op) = unary(kind) {
+            return graph.unary(op, operand()?);
+        }
+        if let Some(op) = binary(kind) {
+            let [a, b] = site.operands()?;
+            return graph.binary(op, a, b);
+        }
+        match kind {
+            "constant" => self.constant(site),
+            "iota" | "dynamic_iota" => {
+                let shape = result?;
+                graph.iota(shape.element_type(), shape.dims(), attributes.size("iota_dimension")?)
+            }
+            "create_token" | "after_all" => graph.splat(ElementType::Bool, 0, &[0]),
+            "imag" => graph.float_like(operand()?, 0.0),
+            "get_dimension_size" => {
+                let size = graph[operand()?].dims().get(attributes.size("dimension")?).copied();
+                graph.splat(ElementType::I32, size.ok_or_else(|| invalid!("there is no such dimension"))? as u64, &[])
+            }
+            "logistic" => self.logistic(operand()?),
+            "compare" => {
+                use Direction::*;
+                const TOTAL_ORDER: i64 = 2;
+                let directions = [Equal, NotEqual, GreaterOrEqual, Greater, LessOrEqual, Less];
+                let direction = directions.get(attributes.size("comparison_direction")?);
+                let ([a, b], direction) = (site.operands()?, direction.ok_or_else(|| invalid!("the direction is unknown"))?);
+                graph.compare(*direction, attributes.integer("compare_type")? == TOTAL_ORDER, a, b)
+            }
+            "select" => site.operands().and_then(|[condition, a, b]| graph.select(condition, a, b)),
+            "clamp" => {
+                let [low, x, high] = site.operands()?;
+                let (low, high) = (graph.spread(low, &graph.dims(x))?, graph.spread(high, &graph.dims(x))?);
+                let raised = graph.binary(Binary::Maximum, x, low)?;
+                graph.binary(Binary::Minimum, raised, high)
+            }
+            "convert" => graph.convert(operand()?, result?.element_type()),
+            "bitcast_convert" => graph.bitcast(operand()?, result?.element_type()),
+            "reduce_precision" => {
+                graph.reduce_precision(operand()?, attributes.size("exponent_bits")?, attributes.size("mantissa_bits")?)
+            }
+            // The result's shape is static, so the operand that gives it again says nothing new.
+            "reshape" | "dynamic_reshape" => graph.reshape(site.leading::<1>()?.0[0], result?.dims()),
+            "broadcast_in_dim" | "dynamic_broadcast_in_dim" => {
+                graph.broadcast(site.leading::<1>()?.0[0], result?.dims(), &attributes.sizes("broadcast_dimensions")?)
+            }
+            "broadcast" => {
+                let (x, dims) = (operand()?, result?.dims());
+                graph.broadcast(x, dims, &Vec::from_iter(dims.len().saturating_sub(graph[x].shape.rank())..dims.len()))
+            }
+            "transpose" if self.file.is_used_once(*site.op.operands.first().ok_or_else(|| invalid!("it has no operand"))?) => {
+                graph.transpose_only_use(operand()?, &attributes.sizes("permutation")?)
+            }
+            "transpose" => graph.transpose(operand()?, &attributes.sizes("permutation")?),
+            "reverse" => graph.reverse(operand()?, &attributes.sizes("dimensions")?),
+            "concatenate" => graph.concatenate(&site.operands, attributes.size("dimension")?),
+            "slice" => self.slice(site),
+            "pad" => {
+                let (low, high) = (attributes.integers("edge_padding_low")?, attributes.integers("edge_padding_high")?);
+                let ([x, value], edges) = (site.operands()?, Vec::from_iter(low.into_iter().zip(high).map(<[i64; 2]>::from)));
+                graph.pad(x, value, &edges, &attributes.sizes("interior_padding")?)
+            }
+            "dynamic_slice" => self.dynamic_slice(site),
+            "dynamic_update_slice" => self.dynamic_update_slice(site),
+            "gather" => self.gather(site),
+            "select_and_scatter" => self.select_and_scatter(site),
+            "dot" | "dot_general" => self.dot(site),
+            "convolution" => self.convolution(site),
+            "triangular_solve" => self.triangular_solve(site),
+            "cholesky" => self.cholesky(site),
+            _ => Err(unsupported!("this operation is not supported")),
+        }
+    }
+
+    fn constant(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+        let value = site.attributes.id("value")?;
+        if let Some(&known) = self.constants.get(&value) {
+            return Ok(known);
+        }
+        let (shape, bytes) = self.file.dense(value)?;
+        let is_dense = bytes.len() > shape.element_type().host_bytes();
+        let id = self.graph.constant(shape, bytes)?;
+        if is_dense && !self.graph[id].op.is_generator() {
+            self.constants.insert(value, id);
+        }
+        Ok(id)
+    }
+
+    fn tuple_element(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+        let index = site.attributes.size("index")?;
+        let tuple = site.op.operands.first().map(|&tuple| self.file.read_type(self.file.type_of(tuple))).transpose()?;
+        let Some(Type::Tuple(parts)) = tuple else { return Err(invalid!("its operand is no tuple")) };
+        ensure!(index < parts.len(), "the tuple has no part {index}");
+        self.spend(parts.len())?;
+        let lengths = parts[..=index].iter().map(|&part| Ok(self.shapes_in(part)?.len())).collect::<Result<Vec<_>>>()?;
+        Ok(site.operands[lengths[..index].iter().sum()..][..lengths[index]].to_vec())
+    }
+
+    fn logistic(&mut self, x: Id) -> Result<Id> {
+        let (graph, element) = (&mut self.graph, self.graph[x].element());
+        let x = if is_half(element) { graph.convert(x, ElementType::F32)? } else { x };
+        let negated = graph.unary(Unary::Negate, x)?;
+        let (power, one) = (graph.unary(Unary::Math("exp"), negated)?, graph.float_like(x, 1.0)?);
+        let sum = graph.binary(Binary::Add, one, power)?;
+        let quotient = graph.binary(Binary::Divide, one, sum)?;
+        graph.convert(quotient, element)
+    }
+
+    fn slice(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+        let ([x], sizes) = (site.operands()?, |name| site.attributes.sizes(name));
+        let (starts, limits, strides) = (sizes("start_indices")?, sizes("limit_indices")?, sizes("strides")?);
+        let (mut dims, mut coordinates) = (self.graph.dims(x), Vec::new());
+        ensure!([&starts, &limits, &strides].iter().all(|list| list.len() == dims.len()), "its bounds have another rank");
+        for (dim, size) in dims.iter_mut().enumerate() {
+            let (start, limit, stride) = (starts[dim], limits[dim], strides[dim]);
+            ensure!(start <= limit && limit <= *size && stride > 0, "{start}:{limit}:{stride} is no slice of {size} elements");
+            *size = (limit - start).div_ceil(stride);
+            coordinates.push(Coordinate::fixed(start).plus(dim, stride as i64));
+        }
+        self.graph.view(x, &dims, coordinates, &[])
+    }
+
+    fn reduce(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+        let (combiner, [inputs, inits]) = self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
+        self.graph.reduce(&inputs, &inits, &site.attributes.sizes("dimensions")?, combiner, false)
+    }
+}
+
+fn unary(kind: &str) -> Option<Unary> {
+    Some(match kind {
+        "abs" => Unary::Abs,
+        "negate" => Unary::Negate,
+        "sign" => Unary::Sign,
+        "not" => Unary::Not,
+        "count_leading_zeros" => Unary::LeadingZeros,
+        "popcnt" => Unary::PopulationCount,
+        "is_finite" => Unary::IsFinite,
+        "cbrt" => Unary::Math("cbrt"),
+        "ceil" => Unary::Math("ceil"),
+        "cosine" => Unary::Math("cos"),
+        "exponential" => Unary::Math("exp"),
+        "exponential_minus_one" => Unary::Math("expm1"),
+        "floor" => Unary::Math("floor"),
+        "log" => Unary::Math("log"),
+        "log_plus_one" => Unary::Math("log1p"),
+        "round_nearest_afz" => Unary::Math("round"),
+        "round_nearest_even" => Unary::Math("rint"),
+        "rsqrt" => Unary::Math("rsqrt"),
+        "sine" => Unary::Math("sin"),
+        "sqrt" => Unary::Math("sqrt"),
+        "tan" => Unary::Math("tan"),
+        "tanh" => Unary::Math("tanh"),
+        _ => return None,
+    })
+}
+
+fn binary(kind: &str) -> Option<Binary> {
+    Some(match kind {
+        "add" => Binary::Add,
+        "subtract" => Binary::Subtract,
+        "multiply" => Binary::Multiply,
+        "divide" => Binary::Divide,
+        "remainder" => Binary::Remainder,
+        "maximum" => Binary::Maximum,
+        "minimum" => Binary::Minimum,
+        "power" => Binary::Power,
+        "atan2" => Binary::Atan2,
+        "and" => Binary::And,
+        "or" => Binary::Or,
+        "xor" => Binary::Xor,
+        "shift_left" => Binary::ShiftLeft,
+        "shift_right_arithmetic" => Binary::ShiftRightArithmetic,
+        "shift_right_logical" => Binary::ShiftRightLogical,
+        _ => return None,
+    })
+}

@@ -1,0 +1,175 @@
+//! Operations over sliding windows, as reductions over views.
+
+use greenroom_model::{ElementType, Result, Shape};
+
+use super::{Importer, Site};
+use crate::ir::{Binary, Combiner, Coordinate, Direction, Graph, Id};
+
+/// A running reduction over more elements than this is done in blocks, instead of in quadratic time.
+const LONGEST_PLAIN_SCAN: usize = 64;
+const SCAN_BLOCK: usize = 16;
+
+/// A window, with an entry for each dimension of the operand.
+#[derive(Clone, PartialEq)]
+pub(super) struct Window {
+    pub sizes: Vec<usize>,
+    pub strides: Vec<usize>,
+    pub edges: Vec<[i64; 2]>,
+    pub base_dilations: Vec<usize>,
+    pub dilations: Vec<usize>,
+}
+
+impl Window {
+    /// One element at a time.
+    pub fn trivial(rank: usize) -> Self {
+        let ones = || vec![1; rank];
+        Self { sizes: ones(), strides: ones(), edges: vec![[0, 0]; rank], base_dilations: ones(), dilations: ones() }
+    }
+
+    /// `dilations` names the attributes for the operand and for the window.
+    pub fn read(site: &Site<'_, '_>, sizes: Vec<usize>, dilations: [&str; 2]) -> Result<Self> {
+        let rank = sizes.len();
+        let factors = |name| {
+            let factors = Some(site.attributes.sizes(name)?).filter(|list| !list.is_empty()).unwrap_or(vec![1; rank]);
+            ensure!(factors.len() == rank && !factors.contains(&0), "{name} must be {rank} positive numbers");
+            Ok(factors)
+        };
+        let padding = site.attributes.integers("padding")?;
+        ensure!(padding.len() == 2 * rank, "the padding must be {rank} pairs");
+        Ok(Self {
+            sizes,
+            strides: factors("window_strides")?,
+            edges: padding.as_chunks().0.to_vec(),
+            base_dilations: factors(dilations[0])?,
+            dilations: factors(dilations[1])?,
+        })
+    }
+
+    /// Every window on `x`. The dimensions of their positions come first, and then those within one.
+    pub fn over(&self, graph: &mut Graph, x: Id, padding: Id) -> Result<Id> {
+        let interior: Vec<_> = self.base_dilations.iter().map(|dilation| dilation - 1).collect();
+        let padded = graph.pad(x, padding, &self.edges, &interior)?;
+        let (mut dims, mut coordinates) = (graph.dims(padded), Vec::new());
+        for (dim, size) in dims.iter_mut().enumerate() {
+            let reach = self.sizes[dim].checked_sub(1).map_or(0, |gaps| gaps.saturating_mul(self.dilations[dim]).saturating_add(1));
+            *size = size.checked_sub(reach).filter(|_| *size > 0).map_or(0, |room| room / self.strides[dim] + 1);
+            let along = Coordinate::default().plus(dim, self.strides[dim] as i64);
+            coordinates.push(along.plus(self.sizes.len() + dim, self.dilations[dim] as i64));
+        }
+        graph.view(padded, &[dims, self.sizes.clone()].concat(), coordinates, &[])
+    }
+
+    /// The window of a running reduction along one dimension.
+    fn running(dims: &[usize], dim: usize, is_reversed: bool) -> Self {
+        let mut window = Self::trivial(dims.len());
+        window.sizes[dim] = dims[dim];
+        window.edges[dim][usize::from(is_reversed)] = dims[dim] as i64 - 1;
+        window
+    }
+
+    fn reduce(&self, graph: &mut Graph, inputs: &[Id], inits: &[Id], combiner: Combiner, in_order: bool) -> Result<Vec<Id>> {
+        let windows = inputs.iter().zip(inits).map(|(&x, &init)| self.over(graph, x, init)).collect::<Result<Vec<_>>>()?;
+        let rank = self.sizes.len();
+        graph.reduce(&windows, inits, &Vec::from_iter(rank..2 * rank), combiner, in_order)
+    }
+}
+
+fn each(ids: &[Id], mut change: impl FnMut(usize, Id) -> Result<Id>) -> Result<Vec<Id>> {
+    ids.iter().enumerate().map(|(index, &id)| change(index, id)).collect()
+}
+
+/// The running reduction along the middle one of three dimensions.
+fn scan(graph: &mut Graph, inputs: &[Id], inits: &[Id], combiner: Combiner, dims: [usize; 3]) -> Result<Vec<Id>> {
+    let ([outer, length, inner], inputs) = (dims, each(inputs, |_, x| graph.reshape(x, &dims))?);
+    if length <= SCAN_BLOCK {
+        return Window::running(&dims, 1, false).reduce(graph, &inputs, inits, combiner, true);
+    }
+    let (blocks, filled) = (length.div_ceil(SCAN_BLOCK), length.next_multiple_of(SCAN_BLOCK));
+    let padded = each(&inputs, |index, x| graph.extend(x, inits[index], 1, filled))?;
+    let within = scan(graph, &padded, inits, combiner, [outer * blocks, SCAN_BLOCK, inner])?;
+    let totals = each(&within, |_, x| graph.narrow(x, 1, SCAN_BLOCK - 1, 1))?;
+    let running = scan(graph, &totals, inits, combiner, [outer, blocks, inner])?;
+    let before = each(&running, |index, x| {
+        let shifted = graph.pad(x, inits[index], &[[0, 0], [1, -1], [0, 0]], &[0; 3])?;
+        let shifted = graph.reshape(shifted, &[outer * blocks, inner])?;
+        graph.broadcast(shifted, &[outer * blocks, SCAN_BLOCK, inner], &[0, 2])
+    })?;
+    let combined = graph.combine(combiner, &before, &within)?;
+    each(&combined, |_, x| graph.reshape(x, &[outer, filled, inner]).and_then(|x| graph.narrow(x, 1, 0, length)))
+}
+
+impl<'f, 'a> Importer<'f, 'a> {
+    pub(super) fn reduce_window(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+        let (combiner, [inputs, inits]) = self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
+        let window = Window::read(site, site.attributes.sizes("window_dimensions")?, ["base_dilations", "window_dilations"])?;
+        let (graph, dims) = (&mut self.graph, self.graph.dims(inputs[0]));
+        ensure!(inputs.iter().all(|&x| graph[x].dims() == dims), "its inputs differ in shape");
+        let mut scans = (0..dims.len()).filter(|&dim| dims[dim] > LONGEST_PLAIN_SCAN).flat_map(|dim| [(dim, false), (dim, true)]);
+        let Some((dim, is_reversed)) = scans.find(|&(dim, is_reversed)| window == Window::running(&dims, dim, is_reversed)) else {
+            return window.reduce(graph, &inputs, &inits, combiner, false);
+        };
+        let flipped = Vec::from_iter(is_reversed.then_some(dim));
+        let inputs = each(&inputs, |_, x| graph.reverse(x, &flipped))?;
+        let around = [dims[..dim].iter().product(), dims[dim], dims[dim + 1..].iter().product()];
+        let results = scan(graph, &inputs, &inits, combiner, around)?;
+        each(&results, |_, x| graph.reshape(x, &dims).and_then(|x| graph.reverse(x, &flipped)))
+    }
+
+    /// Finds each window's choice, and then has each element collect from the windows that chose
+    /// it. That needs no atomics, and so gives the same bits in every run.
+    pub(super) fn select_and_scatter(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+        let [x, source, init] = site.operands()?;
+        let window = Window::read(site, site.attributes.sizes("window_dimensions")?, ["base_dilations", "window_dilations"])?;
+        let (combiner, [source, init]) = self.combiner(site.region(1)?, [&[source], &[init]])?;
+        let (dims, rank) = (self.graph.dims(x), window.sizes.len());
+        let index_type = if self.graph[x].count() < 1 << 31 { ElementType::I32 } else { ElementType::I64 };
+        let places = self.graph.iota(index_type, &[self.graph[x].count()], 0)?;
+        let (places, nowhere) = (self.graph.reshape(places, &dims)?, self.graph.splat(index_type, u64::MAX, &[])?);
+        let chosen = self.choices(site, &window, [x, places], nowhere)?;
+        let (graph, counts) = (&mut self.graph, self.graph.dims(chosen));
+        ensure!(graph[source[0]].dims() == counts, "it has {counts:?} windows, and its source is {}", graph[source[0]].shape);
+        if graph[chosen].count() == 0 || graph[x].count() == 0 {
+            return graph.spread(init[0], &dims);
+        }
+
+        // Over the elements, and then over the windows that can hold each.
+        let overlaps: Vec<_> = (0..rank).map(|dim| window.sizes[dim].div_ceil(window.strides[dim]).min(counts[dim])).collect();
+        let (space, mut starts) = ([&dims[..], &overlaps].concat(), Vec::new());
+        for dim in 0..rank {
+            let place = graph.iota(index_type, &dims[dim..=dim], 0)?;
+            let place = graph.with_integer(Binary::Add, place, window.edges[dim][0] as u64)?;
+            let last = graph.with_integer(Binary::Divide, place, window.strides[dim] as u64)?;
+            let first = graph.with_integer(Binary::Subtract, last, (overlaps[dim] as u64).wrapping_sub(1))?;
+            starts.push(graph.broadcast(first, &space, &[dim])?);
+        }
+        let coordinate = |dim: usize| Coordinate { start: Some(counts[dim] - overlaps[dim]), ..Coordinate::along(rank + dim) };
+        let mut nearby = |id| graph.view(id, &space, (0..rank).map(coordinate).collect(), &starts);
+        let (chosen, source) = (nearby(chosen)?, nearby(source[0])?);
+        let places = graph.broadcast(places, &space, &Vec::from_iter(0..rank))?;
+        let is_chosen = graph.compare(Direction::Equal, false, chosen, places)?;
+
+        let pair = [graph[source].element(), ElementType::Bool].map(Shape::scalar);
+        let parameters = graph.open(&[pair.clone(), pair].concat(), true)?;
+        let combined = graph.combine(combiner, &parameters[..1], &parameters[2..3])?;
+        let total = graph.select(parameters[3], combined[0], parameters[0])?;
+        let (collect, no) = (graph.close(vec![total, parameters[1]]), graph.splat(ElementType::Bool, 0, &[])?);
+        Ok(graph.reduce(&[source, is_chosen], &[init[0], no], &Vec::from_iter(rank..2 * rank), Combiner::Region(collect), true)?[0])
+    }
+
+    /// The place that each window selects. Padding is `nowhere`, and is never selected.
+    fn choices(&mut self, site: &Site<'f, 'a>, window: &Window, inputs: [Id; 2], nowhere: Id) -> Result<Id> {
+        let pair = inputs.map(|id| Shape::scalar(self.graph[id].element()));
+        let parameters = self.graph.open(&[pair.clone(), pair].concat(), true)?;
+        let [old, old_place, new, new_place] = parameters[..] else { unreachable!("there are two pairs") };
+        let verdict = self.inline(site.region(0)?, &[old, new])?;
+        let graph = &mut self.graph;
+        ensure!(graph.shapes(&verdict) == [Shape::scalar(ElementType::Bool)], "its selection must give one bool");
+        let has_old = graph.compare(Direction::NotEqual, false, old_place, nowhere)?;
+        let lacks_new = graph.compare(Direction::Equal, false, new_place, nowhere)?;
+        let old_wins = graph.binary(Binary::And, has_old, verdict[0])?;
+        let keeps = graph.binary(Binary::Or, old_wins, lacks_new)?;
+        let results = vec![graph.select(keeps, old, new)?, graph.select(keeps, old_place, new_place)?];
+        let (choose, zero) = (graph.close(results), graph.splat(graph[inputs[0]].element(), 0, &[])?);
+        Ok(window.reduce(graph, &inputs, &[zero, nowhere], Combiner::Region(choose), true)?[1])
+    }
+}

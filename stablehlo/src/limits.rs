@@ -1,0 +1,17 @@
+//! What a module may hold. Past one of these, the error names it.
+
+/// The bytes of a module, constants included.
+pub const MAX_BYTES: usize = i32::MAX as usize;
+/// The operations in a module, and again those left once every call is inlined. Each operand and
+/// each result counts as one more.
+pub const MAX_OPERATIONS: usize = 1 << 22;
+/// The levels of regions inside regions, and of tuples inside tuples.
+pub const MAX_NESTING: usize = 60;
+/// The levels of calls and regions together.
+pub const MAX_CALL_DEPTH: usize = 256;
+/// The elements of a tensor, and of the products and windows that an operation ranges over.
+pub const MAX_ELEMENTS: usize = 1 << 44;
+/// The operations in the region of a reduction, a scatter or a sort.
+pub const MAX_REGION_OPERATIONS: usize = 2048;
+/// The tensors in a tuple, the numbers in an attribute, and the devices that a module runs on.
+pub const MAX_LIST: usize = 1 << 16;

@@ -1,0 +1,117 @@
+//! Writes commands down as a program.
+
+use std::collections::HashMap;
+
+use greenroom_model::program::{Arg, Counter, Index, Value};
+use greenroom_model::{Array, Builder, Kernel, Program, Result, Shape};
+
+use super::{Body, Code, Command, Place};
+use crate::Interface;
+use crate::emit::Argument;
+use crate::fuse::Window;
+use crate::ir::{BlockId, Graph, Id, Op, unsigned};
+
+struct Scribe<'a> {
+    graph: &'a Graph,
+    shapes: &'a [Shape],
+    kernels: &'a [Kernel],
+    arrays: HashMap<Place, Array>,
+    counters: HashMap<BlockId, Counter>,
+}
+
+pub(crate) fn program(graph: &Graph, interface: &Interface, code: &Code, kernels: &[Kernel]) -> Result<Program> {
+    let (mut p, mut arrays) = (Program::builder(&interface.name), HashMap::new());
+    for (&place, port) in code.inputs.iter().zip(&interface.parameters) {
+        arrays.insert(place, p.input(&port.shape));
+        port.name.iter().for_each(|name| p.name(arrays[&place], name));
+    }
+    for (&place, port) in code.outputs.iter().zip(&interface.results) {
+        if port.alias.is_some() {
+            p.output(arrays[&place]);
+        } else {
+            arrays.insert(place, p.new_output(&port.shape));
+            port.name.iter().for_each(|name| p.name(arrays[&place], name));
+        }
+    }
+    for &(place, entry) in &code.constants {
+        arrays.insert(place, p.constant_bytes(&graph.constants[entry], &code.shapes[place]));
+    }
+    Scribe { graph, shapes: &code.shapes, kernels, arrays, counters: HashMap::new() }.body(&mut p, &code.body);
+    p.build()
+}
+
+impl Scribe<'_> {
+    fn body(&mut self, p: &mut Builder, body: &Body) {
+        self.arrays.extend(body.temporaries.iter().map(|&place| (place, p.temporary(&self.shapes[place]))));
+        for (command, label) in &body.commands {
+            if label.is_empty() { self.command(p, command) } else { p.sequence(label, |p| self.command(p, command)) }
+        }
+    }
+
+    fn command(&mut self, p: &mut Builder, command: &Command) {
+        match command {
+            Command::Launch { kernel, grid, arguments } => {
+                let arg = |argument: &Argument| match argument {
+                    Argument::Array(place, _) => Arg::from(self.arrays[place]),
+                    Argument::Counter(block) => self.counters[block].into(),
+                    Argument::Number(number) => (*number).into(),
+                };
+                // SAFETY: the kernel was generated for this grid and for arrays of these sizes. The
+                // graph has checked each fixed index against its shape, and the kernel clamps or
+                // tests the others.
+                unsafe { p.launch(&self.kernels[*kernel], *grid, arguments.iter().map(arg).collect::<Vec<_>>()) };
+            }
+            &Command::Copy { from, to } => {
+                let from = self.seen_as(p, from, &self.shapes[to]);
+                p.copy(from, self.arrays[&to]);
+            }
+            &Command::Fill { place, bits } => {
+                let element = unsigned(self.shapes[place].element_type());
+                let words = p.view(self.arrays[&place], 0, Shape::new(element, self.shapes[place].dims()));
+                p.fill(words, Value::Size(bits));
+            }
+            &Command::Matmul { id, operands, out } => self.matmul(p, id, operands, out),
+            Command::Call { call, arguments } => {
+                let views = arguments.iter().zip(&call.shapes).map(|(&(place, access), shape)| (self.seen_as(p, place, shape), access));
+                let views: Vec<_> = views.collect();
+                // SAFETY: whoever registers a function vouches for it as every program declares it.
+                unsafe { p.custom_call(&call.name, views, &call.attributes) };
+            }
+            Command::Repeat { block, count, body } => p.repeat(*count, |p, counter| {
+                self.counters.insert(*block, counter);
+                self.body(p, body);
+            }),
+            Command::While { condition, body } => p.repeat_while(self.arrays[condition], |p| self.body(p, body)),
+            Command::Branch { index, arms } => p.branch(self.arrays[index], arms.len(), |p, arm| self.body(p, &arms[arm])),
+        }
+    }
+
+    fn seen_as(&self, p: &mut Builder, place: Place, shape: &Shape) -> Array {
+        if self.shapes[place] == *shape { self.arrays[&place] } else { p.view(self.arrays[&place], 0, shape) }
+    }
+
+    fn matmul(&self, p: &mut Builder, id: Id, places: [Place; 2], out: Place) {
+        let (graph, node) = (self.graph, &self.graph[id]);
+        let Op::Matmul { transposed, tf32 } = node.op else { unreachable!("the command was made from a product") };
+        let [lhs, rhs] = [0, 1].map(|side| {
+            let (array, whole) = (self.arrays[&places[side]], graph[node.operands[side]].count());
+            let (start, length, rows) = match Window::of(graph, node.operands[side]) {
+                Some(Window { source, length, start, counter }) => {
+                    let mut index = counter.map_or(Index::from(0), |(block, _)| self.counters[&block].into());
+                    (index.start, index.stride) = (start.into(), counter.map_or(0, |(_, step)| step.into()));
+                    (index, length, graph[source].dims()[0])
+                }
+                None => (Index::from(0), 1, 1),
+            };
+            p.reshape(array, [rows, whole / length]).slice((start, 0), [length, whole / length])
+        });
+        let out = self.seen_as(p, out, &node.shape);
+        p.sliced((lhs, rhs), |p, windows| {
+            let [lhs, rhs] = [(0, windows.0), (1, windows.1)].map(|(side, window)| {
+                let matrices = p.reshape(window, graph[node.operands[side]].dims());
+                if transposed[side] { p.transposed(matrices) } else { matrices }
+            });
+            if tf32 { p.matmul_tf32(lhs, rhs, out) } else { p.matmul(lhs, rhs, out) }
+        });
+    }
+}
