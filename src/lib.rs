@@ -31,6 +31,8 @@ pub use config::{Config, Platform, client};
 pub use greenroom_cuda as cuda;
 pub use greenroom_model::*;
 pub use greenroom_sim as sim;
+#[cfg(feature = "stablehlo")]
+pub use greenroom_stablehlo::{self as stablehlo, compile};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

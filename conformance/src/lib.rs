@@ -10,6 +10,7 @@ mod cases;
 mod kernels;
 pub mod layouts;
 pub mod script;
+pub mod stablehlo;
 
 pub use cases::all as cases;
 pub use harness::{Case, Instance, Outcome, Target};

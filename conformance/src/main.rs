@@ -1,5 +1,7 @@
 //! Runs the conformance suite on any backend.
 
+mod modules;
+
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitCode};
@@ -27,6 +29,8 @@ enum Subcommands {
     Suite(Suite),
     /// Play random scripts against the reference model, under limits and faults that each seed draws.
     Swarm(Swarm),
+    /// Compile StableHLO modules, run them and check their results. It needs NVRTC.
+    Stablehlo(modules::Modules),
 }
 
 #[derive(Args)]
@@ -85,6 +89,7 @@ fn main() -> ExitCode {
     let status = match Cli::parse().command {
         Subcommands::Suite(suite) => suite.run(),
         Subcommands::Swarm(swarm) => swarm.run(),
+        Subcommands::Stablehlo(modules) => modules.run(),
     };
     status.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -80,7 +80,7 @@ pub fn cuda_sources(bytecode: &[u8]) -> Result<Vec<String>> {
 
 /// Whether `bytes` start as MLIR does: as bytecode, or as text, which [`compile`] explains how to convert.
 pub fn is_mlir(bytes: &[u8]) -> bool {
-    bytes.starts_with(bytecode::MAGIC) || bytecode::is_text(bytes)
+    bytes.starts_with(&bytecode::MAGIC[..2]) || bytecode::is_text(bytes)
 }
 
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

@@ -10,7 +10,7 @@ use crate::run::read_program;
 
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// A file that `Program::to_bytes` wrote
+    /// A stored program, or StableHLO bytecode
     program: PathBuf,
     /// Print JSON
     #[arg(long)]

@@ -1,6 +1,7 @@
 //! The `greenroom` command.
 
 mod argument;
+mod compile;
 mod devices;
 mod inspect;
 mod job;
@@ -42,10 +43,12 @@ enum Command {
     /// Run one kernel on arrays in .npy files
     #[command(after_help = [argument::HELP, launch::HELP, EXIT_CODES].join("\n\n"))]
     Launch(launch::Launch),
-    /// Run a stored program on arrays in .npy files
+    /// Compile StableHLO bytecode to a stored program, which runs without NVRTC
+    Compile(compile::Compile),
+    /// Run a stored program or StableHLO bytecode on arrays in .npy files
     #[command(after_help = [argument::HELP, run::HELP, EXIT_CODES].join("\n\n"))]
     Run(run::Run),
-    /// Show a stored program, and how the backend would run it
+    /// Show a stored program or StableHLO bytecode, and how the backend would run it
     Inspect(inspect::Inspect),
 }
 
@@ -115,6 +118,7 @@ fn dispatch(Cli { command, options }: Cli) -> Result<(), Failure> {
     config.sim.seed = options.seed.unwrap_or(config.sim.seed);
     config.trace = options.trace.or(config.trace);
     match command {
+        Command::Compile(compile) => Ok(compile.run()?),
         Command::Devices(devices) => Ok(print(&devices.describe(&config)?)?),
         Command::Inspect(inspect) => Ok(print(&inspect.describe(&config)?)?),
         Command::Launch(launch) => launch.job(&config)?.run(config, options.seeds.get()),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use greenroom::io::npy::HostArray;
 use greenroom::program::Parameter;
+use greenroom::stablehlo::{self, Compiled};
 use greenroom::{Error, Program, Result};
 
 use crate::argument::Argument;
@@ -20,7 +21,7 @@ Example:
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// A file that `Program::to_bytes` wrote
+    /// A stored program, or StableHLO bytecode
     program: PathBuf,
     /// The program's arguments and outputs
     #[arg(value_name = "ARG")]
@@ -28,8 +29,14 @@ pub struct Run {
 }
 
 pub fn read_program(path: &Path) -> Result<Program> {
-    // SAFETY: whoever names the file trusts it, as they do any program that they run.
-    parse_file(path, Program::MAX_STORED_BYTES, |bytes| unsafe { Program::from_bytes(bytes) })
+    parse_file(path, Program::MAX_STORED_BYTES, |bytes| match bytes {
+        // SAFETY: whoever names the file trusts it, as they do any program that they run.
+        _ if Program::is_stored(bytes) => unsafe { Program::from_bytes(bytes) },
+        // SAFETY: likewise.
+        _ if Compiled::is_stored(bytes) => unsafe { Compiled::from_bytes(bytes) }.map(Program::from),
+        _ if stablehlo::is_mlir(bytes) => greenroom::compile(bytes).map(Program::from),
+        _ => Err(Error::invalid("this is not a stored greenroom program, nor StableHLO bytecode")),
+    })
 }
 
 impl Run {

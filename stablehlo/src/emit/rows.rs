@@ -20,6 +20,7 @@ const PACKED_WEIGHT: usize = 200;
 const SHARED_BYTES: usize = 40 << 10;
 
 /// How a group's work is dealt out.
+#[derive(Clone, Copy)]
 struct Layout {
     /// The rows that a thread takes together, and the elements of a row.
     row_pack: usize,

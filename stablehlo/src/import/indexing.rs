@@ -176,7 +176,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     fn sorted(&mut self, inputs: &[Id], dim: usize, comparator: BlockId) -> Result<Vec<Id>> {
-        let (graph, dims) = (&mut self.graph, self.graph.dims(inputs[0]));
+        let (dims, graph) = (self.graph.dims(inputs[0]), &mut self.graph);
         let pairs: Vec<_> = inputs.iter().flat_map(|&id| [graph[id].element(); 2]).map(Shape::scalar).collect();
         let block = &graph.blocks[comparator];
         let compares = graph.shapes(&block.parameters) == pairs && graph.shapes(&block.results) == [Shape::scalar(ElementType::Bool)];

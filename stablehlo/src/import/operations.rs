@@ -139,7 +139,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     fn logistic(&mut self, x: Id) -> Result<Id> {
-        let (graph, element) = (&mut self.graph, self.graph[x].element());
+        let (element, graph) = (self.graph[x].element(), &mut self.graph);
         let x = if is_half(element) { graph.convert(x, ElementType::F32)? } else { x };
         let negated = graph.unary(Unary::Negate, x)?;
         let (power, one) = (graph.unary(Unary::Math("exp"), negated)?, graph.float_like(x, 1.0)?);

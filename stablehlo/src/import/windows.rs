@@ -102,7 +102,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     pub(super) fn reduce_window(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
         let (combiner, [inputs, inits]) = self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
         let window = Window::read(site, site.attributes.sizes("window_dimensions")?, ["base_dilations", "window_dilations"])?;
-        let (graph, dims) = (&mut self.graph, self.graph.dims(inputs[0]));
+        let (dims, graph) = (self.graph.dims(inputs[0]), &mut self.graph);
         ensure!(inputs.iter().all(|&x| graph[x].dims() == dims), "its inputs differ in shape");
         let mut scans = (0..dims.len()).filter(|&dim| dims[dim] > LONGEST_PLAIN_SCAN).flat_map(|dim| [(dim, false), (dim, true)]);
         let Some((dim, is_reversed)) = scans.find(|&(dim, is_reversed)| window == Window::running(&dims, dim, is_reversed)) else {
@@ -126,7 +126,7 @@ impl<'f, 'a> Importer<'f, 'a> {
         let places = self.graph.iota(index_type, &[self.graph[x].count()], 0)?;
         let (places, nowhere) = (self.graph.reshape(places, &dims)?, self.graph.splat(index_type, u64::MAX, &[])?);
         let chosen = self.choices(site, &window, [x, places], nowhere)?;
-        let (graph, counts) = (&mut self.graph, self.graph.dims(chosen));
+        let (counts, graph) = (self.graph.dims(chosen), &mut self.graph);
         ensure!(graph[source[0]].dims() == counts, "it has {counts:?} windows, and its source is {}", graph[source[0]].shape);
         if graph[chosen].count() == 0 || graph[x].count() == 0 {
             return graph.spread(init[0], &dims);

@@ -1,0 +1,87 @@
+//! `greenroom-conformance stablehlo`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use greenroom::{Config, Error, ErrorKind, Platform, Result};
+use greenroom_conformance::{Target, stablehlo};
+
+use crate::say;
+
+#[derive(clap::Args)]
+pub struct Modules {
+    /// A folder of `.mlirbc` files, each with `check.*` calls or beside a `.safetensors` file
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// Run only the modules whose name contains one of these
+    filters: Vec<String>,
+    /// `sim` or `cuda` [default: GREENROOM_BACKEND, or as `greenroom::client` chooses]
+    #[arg(long)]
+    backend: Option<Platform>,
+    /// How many modules to run at once [default: the number of cores]
+    #[arg(long)]
+    jobs: Option<NonZeroUsize>,
+}
+
+impl Modules {
+    pub fn run(&self) -> Result<ExitCode> {
+        let (config, modules) = (Config::from_env()?, self.find()?);
+        let platform = self.backend.unwrap_or_else(|| config.chosen_platform());
+        let target = Target::of(platform);
+        // Held to the end, so that a driver does not start up again for every module.
+        let instance = target.start(0)?;
+        let device = instance.backend.devices().remove(0);
+        device.destroy_queue(device.create_queue("warm-up", 0)?);
+        say(&format!("{platform}: {}", device.description().kind));
+
+        let (next, failed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let work = || {
+            while let Some((name, path)) = modules.get(next.fetch_add(1, Ordering::Relaxed)) {
+                match stablehlo::check(path, target.start(config.sim.seed)?) {
+                    Ok(()) => say(&format!("{name} ... ok")),
+                    Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error.context(name)),
+                    Err(error) => {
+                        failed.fetch_add(1, Ordering::Relaxed);
+                        say(&format!("{name} ... FAILED\n    {}", error.message().replace('\n', "\n    ")));
+                    }
+                }
+            }
+            Ok(())
+        };
+        let jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..jobs.min(modules.len())).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
+        let failed = failed.into_inner();
+        say(&format!("{} passed, {failed} failed", modules.len() - failed));
+        Ok(ExitCode::from(u8::from(failed > 0)))
+    }
+
+    /// The chosen modules of the folder and of those inside it, with their names.
+    fn find(&self) -> Result<Vec<(String, PathBuf)>> {
+        let (mut modules, mut folders) = (Vec::new(), vec![self.folder.clone()]);
+        while let Some(folder) = folders.pop() {
+            let unreadable = |error| Error::invalid(format!("cannot read {}: {error}", folder.display()));
+            for entry in folder.read_dir().map_err(unreadable)? {
+                let entry = entry.map_err(unreadable)?;
+                let path = entry.path();
+                let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+                let is_chosen = self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter));
+                if entry.file_type().map_err(unreadable)?.is_dir() {
+                    folders.push(path);
+                } else if is_chosen && path.extension().is_some_and(|extension| extension == "mlirbc") {
+                    modules.push((name, path));
+                }
+            }
+        }
+        modules.sort();
+        if modules.is_empty() {
+            return Err(Error::invalid(format!("{} holds no .mlirbc file that was asked for", self.folder.display())));
+        }
+        Ok(modules)
+    }
+}
