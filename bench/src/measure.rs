@@ -7,6 +7,7 @@ use anyhow::Result;
 const ROUNDS: usize = 9;
 
 /// Medians, in microseconds for each unit of work.
+#[derive(Clone)]
 pub struct Measurement {
     pub ours: f64,
     pub baseline: Option<f64>,

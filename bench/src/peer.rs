@@ -34,8 +34,12 @@ impl Peer {
     }
 
     pub fn round_of(&mut self, request: &str) -> Result<Duration> {
+        Ok(Duration::try_from_secs_f64(self.number(request)?)?)
+    }
+
+    pub fn number(&mut self, request: &str) -> Result<f64> {
         writeln!(self.process.stdin.as_mut().context("the peer has no input")?, "{request}")?;
-        Ok(Duration::try_from_secs_f64(self.reply()?.parse()?)?)
+        Ok(self.reply()?.parse()?)
     }
 
     fn reply(&mut self) -> Result<String> {

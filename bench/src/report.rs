@@ -13,6 +13,10 @@ pub struct Report {
 }
 
 impl Report {
+    fn is_memory(&self) -> bool {
+        matches!(self.row.must_reach, Target::MemoryRatio(_))
+    }
+
     fn ratio(&self) -> Option<f64> {
         self.measurement.baseline.map(|baseline| self.measurement.ours / baseline)
     }
@@ -20,7 +24,7 @@ impl Report {
     /// `None` if the baseline that the target refers to could not be measured.
     pub fn reached(&self) -> Option<bool> {
         match self.row.must_reach {
-            Target::Ratio(most) => self.ratio().map(|ratio| ratio <= most),
+            Target::Ratio(most) | Target::MemoryRatio(most) => self.ratio().map(|ratio| ratio <= most),
             Target::PerSecond(least) => Some(1e6 / self.measurement.ours >= least),
             Target::Microseconds(most) => Some(self.measurement.ours <= most),
             Target::Both(least, most) => {
@@ -36,7 +40,7 @@ impl Report {
             "ours": ours,
             "baseline": baseline,
             "ratio": self.ratio(),
-            "unit": format!("microseconds per {}", self.row.unit),
+            "unit": format!("{} per {}", if self.is_memory() { "MiB" } else { "microseconds" }, self.row.unit),
             "must_reach": self.row.must_reach.to_string(),
             "reached": self.reached(),
             "note": note,
@@ -47,7 +51,7 @@ impl Report {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Ratio(most) => write!(f, "{most}"),
+            Self::Ratio(most) | Self::MemoryRatio(most) => write!(f, "{most}"),
             Self::PerSecond(least) => write!(f, "{least} a second"),
             Self::Microseconds(most) => write!(f, "{most} µs"),
             Self::Both(least, most) => write!(f, "{least} a second and {most}"),
@@ -59,7 +63,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Row { name, unit, must_reach, .. }, Measurement { ours, baseline, note }) =
             (self.row, &self.measurement);
-        write!(f, "{name:<18} {ours:>10.2} µs per {unit:<10}")?;
+        let measure = if self.is_memory() { "MiB" } else { "µs" };
+        write!(f, "{name:<18} {ours:>10.2} {measure} per {unit:<10}")?;
         if let Some((baseline, ratio)) = baseline.zip(self.ratio()) {
             let digits = if ratio < 0.01 { 6 } else { 2 };
             write!(f, " baseline {baseline:>10.2}  ratio {ratio:>5.digits$}")?;

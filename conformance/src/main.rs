@@ -102,6 +102,12 @@ fn say(line: &str) {
     _ = writeln!(std::io::stdout(), "{line}");
 }
 
+fn conclude(passed: usize, failed: usize, skipped: usize) -> ExitCode {
+    let skipped = if skipped > 0 { format!(", {skipped} skipped") } else { String::new() };
+    say(&format!("{passed} passed, {failed} failed{skipped}"));
+    ExitCode::from(u8::from(failed > 0))
+}
+
 impl Suite {
     fn run(&self) -> Result<ExitCode> {
         let filter = self.filter.as_deref().unwrap_or_default().to_ascii_lowercase();
@@ -147,9 +153,7 @@ impl Suite {
             *tally += 1;
             say(&format!("{} ... {verdict}", case.name()));
         }
-        let skipped = if skipped > 0 { format!(", {skipped} skipped") } else { String::new() };
-        say(&format!("{passed} passed, {failed} failed{skipped}"));
-        Ok(ExitCode::from(u8::from(failed > 0)))
+        Ok(conclude(passed, failed, skipped))
     }
 }
 

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use greenroom::{Config, Error, ErrorKind, Platform, Result};
-use greenroom_conformance::{Target, stablehlo};
+use greenroom_conformance::{Outcome, Target, stablehlo};
 
-use crate::say;
+use crate::{conclude, say};
 
 #[derive(clap::Args)]
 pub struct Modules {
@@ -30,18 +30,21 @@ impl Modules {
     pub fn run(&self) -> Result<ExitCode> {
         let (config, modules) = (Config::from_env()?, self.find()?);
         let platform = self.backend.unwrap_or_else(|| config.chosen_platform());
-        let target = Target::of(platform);
         // Held to the end, so that a driver does not start up again for every module.
-        let instance = target.start(0)?;
+        let instance = Target::of(platform).start(0)?;
         let device = instance.backend.devices().remove(0);
         device.destroy_queue(device.create_queue("warm-up", 0)?);
         say(&format!("{platform}: {}", device.description().kind));
 
-        let (next, failed) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let [next, failed, skipped] = [0; 3].map(AtomicUsize::new);
         let work = || {
             while let Some((name, path)) = modules.get(next.fetch_add(1, Ordering::Relaxed)) {
-                match stablehlo::check(path, target.start(config.sim.seed)?) {
-                    Ok(()) => say(&format!("{name} ... ok")),
+                match stablehlo::check(path, platform, config.sim.seed) {
+                    Ok(Outcome::Skipped(needed)) => {
+                        skipped.fetch_add(1, Ordering::Relaxed);
+                        say(&format!("{name} ... skipped: it needs {needed}"));
+                    }
+                    Ok(_) => say(&format!("{name} ... ok")),
                     Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error.context(name)),
                     Err(error) => {
                         failed.fetch_add(1, Ordering::Relaxed);
@@ -56,9 +59,8 @@ impl Modules {
             let workers: Vec<_> = (0..jobs.min(modules.len())).map(|_| scope.spawn(work)).collect();
             workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
-        let failed = failed.into_inner();
-        say(&format!("{} passed, {failed} failed", modules.len() - failed));
-        Ok(ExitCode::from(u8::from(failed > 0)))
+        let (failed, skipped) = (failed.into_inner(), skipped.into_inner());
+        Ok(conclude(modules.len() - failed - skipped, failed, skipped))
     }
 
     /// The chosen modules of the folder and of those inside it, with their names.

@@ -2,6 +2,7 @@
 
 mod launch;
 mod npy;
+mod stablehlo;
 mod stored;
 
 use std::path::PathBuf;

@@ -8,6 +8,7 @@ mod launches;
 mod loading;
 mod loops;
 mod peers;
+mod stablehlo;
 mod transfers;
 
 use std::fmt;
@@ -19,7 +20,8 @@ use greenroom::{Client, ClientOptions, Device, Kernel, Module, Param};
 use greenroom_cuda::{CudaBackend, CudaOptions};
 
 use self::Runner::{Cpu, Gpu as OnGpu};
-use self::Target::{Both, Microseconds, PerSecond, Ratio};
+use self::stablehlo::{DECODE, Figure, MLP};
+use self::Target::{Both, MemoryRatio, Microseconds, PerSecond, Ratio};
 use self::peers::Library::{Jax, Torch};
 use crate::driver::Driver;
 use crate::measure::Measurement;
@@ -37,6 +39,8 @@ pub struct Row {
 pub enum Target {
     /// At most this much of the baseline's time.
     Ratio(f64),
+    /// At most this much of its memory. The figures are MiB.
+    MemoryRatio(f64),
     /// At least this many units a second.
     PerSecond(f64),
     /// At most this long for each unit.
@@ -79,6 +83,12 @@ pub const ROWS: &[Row] = &[
     row("graph_100_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::graph_100(gpu, Torch))),
     row("upload_torch", "256 MiB", Ratio(1.0), OnGpu(|gpu| peers::upload(gpu, Torch))),
     row("gpt2_token", "token", Ratio(0.5), OnGpu(gpt2::gpt2_token)),
+    row("mlp_step", "step", Ratio(1.5), OnGpu(|_| MLP.figure(Figure::Step))),
+    row("mlp_memory", "step", MemoryRatio(1.25), OnGpu(|_| MLP.figure(Figure::Memory))),
+    row("mlp_compile", "program", Ratio(1.0), OnGpu(|_| MLP.figure(Figure::Compile))),
+    row("decode_step", "step", Ratio(1.5), OnGpu(|_| DECODE.figure(Figure::Step))),
+    row("decode_memory", "step", MemoryRatio(1.25), OnGpu(|_| DECODE.figure(Figure::Memory))),
+    row("decode_compile", "program", Ratio(1.0), OnGpu(|_| DECODE.figure(Figure::Compile))),
     row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
     row("sim_kernel", "million", Both(500.0, 0.001), Cpu(|| interpreter::sim_kernel(Checks::NO_RACES))),
     row("sim_kernel_races", "million", PerSecond(200.0), Cpu(|| interpreter::sim_kernel(Checks::ALL))),

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod cluster;
+mod compiling;
 mod donation;
 mod events;
 mod execution;
@@ -26,6 +27,7 @@ pub fn all() -> Vec<Case> {
         execution::CASES,
         donation::CASES,
         process::CASES,
+        compiling::CASES,
         &programs::all(),
         &cluster::all(),
     ]

@@ -37,18 +37,18 @@ impl Layout {
     fn of(graph: &Graph, group: &Group) -> Self {
         let (rows, count) = (group.rows, group.extent.map_or(1, |extent| extent.count));
         let traversal = group.extent.map(|extent| extent.traversal);
-        let packs = |size: usize, pack: usize| rows * count >= PACKED_FROM && group.weight <= PACKED_WEIGHT && size.is_multiple_of(pack);
+        let packs = |size: usize, pack: usize| (rows * count >= PACKED_FROM || count >= 512) && group.weight <= PACKED_WEIGHT && size.is_multiple_of(pack);
         let (row_pack, element_pack) = match traversal {
             None if packs(rows, 4) => (4, 1),
             Some(Traversal::Columns) if packs(rows, 4) && rows >= 4096 => (4, 1),
             Some(Traversal::Columns) if packs(rows, 2) && rows >= 1024 => (2, 1),
-            Some(Traversal::Rows) if packs(count, 4) && count >= 128 => (1, 4),
+            Some(Traversal::Rows) if packs(count, 4) && count >= 32 => (1, 4),
             _ => (1, 1),
         };
         let (teams, pieces) = (rows / row_pack, count / element_pack);
         let wanted = ENOUGH_THREADS.div_ceil(teams).next_power_of_two();
         let mut lanes = match traversal {
-            Some(Traversal::Rows) => wanted.clamp(WARP, 1024).min(pieces.next_power_of_two()),
+            Some(Traversal::Rows) => wanted.clamp(WARP / element_pack, 1024).min(pieces.next_power_of_two()),
             Some(Traversal::Columns) => wanted.min(128).min(pieces.div_ceil(4).next_power_of_two()),
             _ => 1,
         };

@@ -74,6 +74,11 @@ impl Graph {
         if rows * count == 0 {
             return inits.iter().map(|&init| self.spread(init, &kept_dims)).collect();
         }
+        if let (1, Combiner::Binary(op)) = (count, combiner)
+            && identity(op, self[inits[0]].element()).map(Op::Splat).as_ref() == Some(&self[inits[0]].op)
+        {
+            return Ok(vec![self.reshape(inputs[0], &kept_dims)?]);
+        }
         let source = inputs.iter().map(|&input| self[input].source).max_by_key(|source| source.elements);
         let is_short = count <= SHORT_RUN || (count <= 4 * SHORT_RUN && rows * count <= SMALL_REDUCTION);
         let traversal = match source.and_then(|source| source.minor) {

@@ -37,6 +37,16 @@ def safetensors(tensors: dict[str, Any]) -> bytes:
     return struct.pack("<Q", len(text)) + text + data
 
 
+def pieces(prefix: str, tree: Any) -> dict[str, Any]:
+    """Each array, or each device's piece of it."""
+    tensors = {}
+    for index, leaf in enumerate(jax.tree.leaves(tree)):
+        shards = getattr(leaf, "addressable_shards", [])
+        on_devices = {f"{prefix}{index}@{shard.device.id}": shard.data for shard in shards}
+        tensors |= on_devices if len(shards) > 1 else {f"{prefix}{index}": leaf}
+    return tensors
+
+
 def portable(module: str | bytes, target: str) -> bytes:
     """Shardy's operations can stay in an artifact from version 1.11 on."""
     mixed = tuple(map(int, target.split("."))) >= (1, 11, 0)
@@ -52,9 +62,7 @@ def export(program: Program, folder: Path, options: argparse.Namespace) -> None:
         lowered = jitted.trace(*arguments).lower(lowering_platforms=(options.platform,))
     bytecode = mlir.module_to_bytecode(lowered.compiler_ir("stablehlo"))
     (folder / f"{program.name}.mlirbc").write_bytes(portable(bytecode, program.target or options.target))
-    tensors = {f"in{index}": leaf for index, leaf in enumerate(jax.tree.leaves(arguments))}
-    tensors |= {f"out{index}": leaf for index, leaf in enumerate(jax.tree.leaves(results))}
-    tensors["tolerance"] = np.float64(program.tolerance)
+    tensors = pieces("in", arguments) | pieces("out", results) | {"tolerance": np.float64(program.tolerance)}
     (folder / f"{program.name}.safetensors").write_bytes(safetensors(tensors))
 
 
@@ -71,7 +79,6 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
     jax.config.update("jax_traceback_in_locations_limit", 1 if options.fixtures else 10)
-    jax.config.update("jax_use_shardy_partitioner", int(options.target.split(".")[1]) >= 11)
     mlir._platforms_with_donation.append(options.platform)
     checked = options.folder / "checked" if options.fixtures else options.folder
     checked.mkdir(parents=True, exist_ok=True)

@@ -146,3 +146,21 @@ def sharding_on_one_device() -> tuple[Any, ...]:
         return jax.shard_map(lambda x: x + lax.psum(x, "x") + lax.axis_index("x"), mesh=mesh, in_specs=split, out_specs=split)(x)
 
     return f, normal(4, 3)
+
+
+def collectives() -> tuple[Any, ...]:
+    mesh, both = Mesh(np.reshape(jax.devices(), (2, 2)), ("x", "y")), PartitionSpec("x", "y")
+
+    def each(a: Any, b: Any) -> Any:
+        sums = lax.psum(a, "x"), lax.pmax(a.astype(jnp.int16), ("x", "y")), lax.psum_scatter(a, "y", scatter_dimension=1, tiled=True)
+        moved = lax.all_gather(a, ("y", "x"), axis=1, tiled=True), lax.all_to_all(a, "x", 1, 0, tiled=True), lax.ppermute(a, "y", [(0, 1)])
+        return sums, moved, lax.fori_loop(0, 3, lambda _, b: lax.pmean(b * b, "y") + lax.axis_index("x"), b)
+
+    def f(a: Any, b: Any) -> Any:
+        return jax.shard_map(each, mesh=mesh, in_specs=(both, PartitionSpec(("y", "x"))), out_specs=both, check_vma=False)(a, b / 2)
+
+    return f, jax.device_put(9 * normal(4, 8), NamedSharding(mesh, both)), jax.device_put(normal(8, 3), NamedSharding(mesh, PartitionSpec()))
+
+
+PROGRAMS.append(Program("collectives", collectives))
+PROGRAMS.append(Program("collectives_in_version_1_14", collectives, is_small=False, target="1.14.0"))

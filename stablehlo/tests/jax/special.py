@@ -52,6 +52,23 @@ func.func @main() {
   stablehlo.custom_call @check.expect_eq(%power, %power_due) {has_side_effect = true} : (tensor<4xi32>, tensor<4xi32>) -> ()
   return
 }""",
+    "replicas": """
+module attributes {mhlo.num_replicas = 3 : i32} { func.func @main() {
+  %id = stablehlo.replica_id : tensor<ui32>
+  %one = stablehlo.constant dense<1> : tensor<ui32>
+  %bit = stablehlo.shift_left %one, %id : tensor<ui32>
+  %all = "stablehlo.all_reduce"(%bit) ({
+    ^bb0(%a: tensor<ui32>, %b: tensor<ui32>):
+      %either = stablehlo.xor %a, %b : tensor<ui32>
+      stablehlo.return %either : tensor<ui32>
+  }) {replica_groups = dense<> : tensor<0x0xi64>} : (tensor<ui32>) -> tensor<ui32>
+  %all_due = stablehlo.constant dense<7> : tensor<ui32>
+  stablehlo.custom_call @check.expect_eq(%all, %all_due) {has_side_effect = true} : (tensor<ui32>, tensor<ui32>) -> ()
+  %last = "stablehlo.collective_broadcast"(%bit) {replica_groups = dense<[[2, 0, 1]]> : tensor<1x3xi64>} : (tensor<ui32>) -> tensor<ui32>
+  %last_due = stablehlo.constant dense<4> : tensor<ui32>
+  stablehlo.custom_call @check.expect_eq(%last, %last_due) {has_side_effect = true} : (tensor<ui32>, tensor<ui32>) -> ()
+  return
+} }""",
 }
 
 
@@ -115,6 +132,13 @@ OTHERS = {
     "refused_operation": one_operation("!stablehlo.token", "!stablehlo.token", '"stablehlo.outfeed"(%x)'),
     "refused_recursion": one_operation(VECTOR, VECTOR, "call @main(%x)"),
     "refused_oversized": one_operation("tensor<f32>", "tensor<4294967296x4294967296xf32>", "stablehlo.broadcast_in_dim %x, dims = []"),
+    "refused_partitioning": """module attributes {mhlo.num_partitions = 2 : i32} {
+      sdy.mesh @mesh = <["x"=2]>
+      func.func @main(%x: tensor<4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) -> tensor<4xf32> {
+        %y = stablehlo.negate %x : tensor<4xf32> loc("model.py":12:4)
+        return %y : tensor<4xf32>
+      }
+    }""",
     "refused_doubling": doubling_calls(40),
     "refused_nesting": nested_branches(100),
     "deep": doubling_calls(15),
