@@ -104,7 +104,9 @@ def main() -> None:
     save_file(tensors | {"expected": np.asarray(result)}, folder / "step.safetensors")
     # What one execution needs. The allocator's own peak would add what autotuning took.
     plan = step.memory_analysis()
-    needed = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes + plan.temp_size_in_bytes
+    needed = (
+        plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes + plan.temp_size_in_bytes
+    )
     print(f"JAX {jax.__version__}", flush=True)
 
     for line in sys.stdin:

@@ -57,7 +57,9 @@ impl Modules {
         let jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         thread::scope(|scope| {
             let workers: Vec<_> = (0..jobs.min(modules.len())).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            workers
+                .into_iter()
+                .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
         let (failed, skipped) = (failed.into_inner(), skipped.into_inner());
         Ok(conclude(modules.len() - failed - skipped, failed, skipped))
@@ -72,7 +74,8 @@ impl Modules {
                 let entry = entry.map_err(unreadable)?;
                 let path = entry.path();
                 let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-                let is_chosen = self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter));
+                let is_chosen =
+                    self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter));
                 if entry.file_type().map_err(unreadable)?.is_dir() {
                     folders.push(path);
                 } else if is_chosen && path.extension().is_some_and(|extension| extension == "mlirbc") {
@@ -82,7 +85,10 @@ impl Modules {
         }
         modules.sort();
         if modules.is_empty() {
-            return Err(Error::invalid(format!("{} holds no .mlirbc file that was asked for", self.folder.display())));
+            return Err(Error::invalid(format!(
+                "{} holds no .mlirbc file that was asked for",
+                self.folder.display()
+            )));
         }
         Ok(modules)
     }

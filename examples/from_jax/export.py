@@ -9,7 +9,11 @@ import jax.numpy as jnp
 
 def initialise(seed: Any) -> Any:
     keys = jax.random.split(jax.random.key(seed), 3)
-    return [jax.random.normal(keys[0], (32,)), jax.random.normal(keys[1], (32,)), jax.random.normal(keys[2], (32,)) / 32]
+    return [
+        jax.random.normal(keys[0], (32,)),
+        jax.random.normal(keys[1], (32,)),
+        jax.random.normal(keys[2], (32,)) / 32,
+    ]
 
 
 def loss(weights: Any, x: Any, y: Any) -> Any:

@@ -18,7 +18,8 @@ fn main() -> Result<()> {
     let mut last = f32::NAN;
     for round in 1..=6 {
         let loss;
-        [slopes, offsets, heights, loss] = train.execute((slopes.donate(), offsets.donate(), heights.donate(), &x, &y))?;
+        [slopes, offsets, heights, loss] =
+            train.execute((slopes.donate(), offsets.donate(), heights.donate(), &x, &y))?;
         last = loss.to_vec::<f32>().wait()?[0];
         println!("step {} loss {last:.5}", round * 50);
     }

@@ -33,9 +33,9 @@ pub struct Output {
     pub was_cached: bool,
 }
 
-/// Compiles source text, which messages and line information call `source.cu`.
+/// Compiles source text.
 pub fn compile(source: &str, options: &Options) -> Result<Output, Error> {
-    compile_with(Nvrtc::get()?, "source.cu", source, options)
+    compile_with(Nvrtc::get()?, &options.source_name, source, options)
 }
 
 /// Compiles a file. Its folder is searched for the headers that it includes in quotes.

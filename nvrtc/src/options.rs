@@ -16,6 +16,8 @@ pub struct Options {
     pub architecture_specific: bool,
     /// Records source lines, which the simulator's findings show. It is on by default.
     pub line_info: bool,
+    /// What messages and line information call text that is in no file; `source.cu` by default.
+    pub source_name: String,
     /// Macros, as names and values.
     pub defines: Vec<(String, String)>,
     /// Folders of headers, searched before those that were installed with NVRTC.
@@ -36,6 +38,7 @@ impl Default for Options {
             compute_capability: (8, 0),
             architecture_specific: false,
             line_info: true,
+            source_name: "source.cu".into(),
             defines: Vec::new(),
             include_folders: Vec::new(),
             flags: Vec::new(),

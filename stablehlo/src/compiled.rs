@@ -18,13 +18,25 @@ pub struct Port {
     pub is_donated: bool,
     /// The result that takes over this parameter's memory, or the parameter whose memory this result takes.
     pub alias: Option<usize>,
-    /// How many pieces the whole array is cut into along each dimension; empty if every device has all of it.
-    pub tiles: Vec<usize>,
+    /// The cuts, one after another, that leave a device its piece of the whole array. With none, it has all.
+    pub splits: Vec<Split>,
+}
+
+/// A cut of an array into equal pieces, of which device `d` has number `d / stride % pieces`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Split {
+    /// The dimension that is cut.
+    pub dim: usize,
+    /// How many devices in a row have the same piece.
+    pub stride: usize,
+    /// How many pieces there are.
+    pub pieces: usize,
 }
 
 impl Port {
     pub(crate) fn new(shape: Shape) -> Self {
-        Self { shape, name: None, memory_kind: None, is_donated: false, alias: None, tiles: Vec::new() }
+        Self { shape, name: None, memory_kind: None, is_donated: false, alias: None, splits: Vec::new() }
     }
 }
 
@@ -40,7 +52,8 @@ pub struct Interface {
     pub results: Vec<Port>,
     /// The module's `mhlo.num_replicas`.
     pub replicas: usize,
-    /// Its `mhlo.num_partitions`. It runs on `replicas * partitions` devices.
+    /// Its `mhlo.num_partitions`. It runs on `replicas * partitions` devices, of which number
+    /// `replica * partitions + partition` is that partition of that replica.
     pub partitions: usize,
 }
 
@@ -94,21 +107,30 @@ impl Compiled {
     /// The bytes hold device code, so their source must be trusted, as for [`Program::from_bytes`].
     pub unsafe fn from_bytes(bytes: &[u8]) -> Result<Self> {
         ensure!(Self::is_stored(bytes), "this is not a compiled StableHLO module");
-        let sound = bytes.split_last_chunk().filter(|(covered, checksum)| crc32fast::hash(covered).to_le_bytes() == **checksum);
+        let sound = bytes
+            .split_last_chunk()
+            .filter(|(covered, checksum)| crc32fast::hash(covered).to_le_bytes() == **checksum);
         let stored = sound.and_then(|(covered, _)| Stored::decode(covered.strip_prefix(MAGIC)?).ok());
         let stored = stored.ok_or_else(|| invalid!("the compiled module is truncated or corrupt"))?;
         let (version, newest) = (stored.version, Self::FORMAT_VERSION);
         if !(1..=newest).contains(&version) {
-            return Err(unsupported!("the compiled module has format version {version}, and the newest that this greenroom reads is {newest}"));
+            return Err(unsupported!(
+                "the compiled module has format version {version}, and the newest that this greenroom reads is {newest}"
+            ));
         }
         // SAFETY: the caller's promise.
         let program = unsafe { Program::from_bytes(&stored.program) }?;
-        let ports = |ports: Vec<StoredPort>| ports.into_iter().map(StoredPort::port).collect::<Result<Vec<_>>>();
+        let ports =
+            |ports: Vec<StoredPort>| ports.into_iter().map(StoredPort::port).collect::<Result<Vec<_>>>();
         let (parameters, results) = (ports(stored.parameters)?, ports(stored.results)?);
-        let agree = (parameters.len(), results.len()) == (program.parameters().len(), program.outputs().len());
+        let agree =
+            (parameters.len(), results.len()) == (program.parameters().len(), program.outputs().len());
         ensure!(agree, "the compiled module's interface is not its program's");
         let (replicas, partitions) = (stored.replicas as usize, stored.partitions as usize);
-        Ok(Self { interface: Interface { name: program.name().into(), parameters, results, replicas, partitions }, program })
+        Ok(Self {
+            interface: Interface { name: program.name().into(), parameters, results, replicas, partitions },
+            program,
+        })
     }
 }
 
@@ -147,20 +169,33 @@ struct StoredPort {
     is_donated: bool,
     #[prost(uint64, optional, tag = "5")]
     alias: Option<u64>,
+    /// The dimension, stride and pieces of each.
     #[prost(uint64, repeated, tag = "6")]
-    tiles: Vec<u64>,
+    splits: Vec<u64>,
 }
 
 impl StoredPort {
     fn of(port: &Port) -> Self {
-        let Port { shape, name, memory_kind, is_donated, alias, tiles } = port.clone();
-        let (alias, tiles) = (alias.map(|index| index as u64), tiles.into_iter().map(|count| count as u64).collect());
-        Self { shape: shape.to_string(), name, memory_kind, is_donated, alias, tiles }
+        let Port { shape, name, memory_kind, is_donated, alias, splits } = port.clone();
+        let (alias, splits) = (
+            alias.map(|index| index as u64),
+            splits
+                .iter()
+                .flat_map(|split| [split.dim, split.stride, split.pieces].map(|number| number as u64))
+                .collect(),
+        );
+        Self { shape: shape.to_string(), name, memory_kind, is_donated, alias, splits }
     }
 
     fn port(self) -> Result<Port> {
-        let Self { shape, name, memory_kind, is_donated, alias, tiles } = self;
-        let (alias, tiles) = (alias.map(|index| index as usize), tiles.into_iter().map(|count| count as usize).collect());
-        Ok(Port { shape: shape.parse()?, name, memory_kind, is_donated, alias, tiles })
+        let split = |&[dim, stride, pieces]: &[u64; 3]| Split {
+            dim: dim as usize,
+            stride: stride as usize,
+            pieces: pieces as usize,
+        };
+        let Self { shape, name, memory_kind, is_donated, alias, splits } = self;
+        let (alias, splits) =
+            (alias.map(|index| index as usize), splits.as_chunks().0.iter().map(split).collect());
+        Ok(Port { shape: shape.parse()?, name, memory_kind, is_donated, alias, splits })
     }
 }

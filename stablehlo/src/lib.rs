@@ -27,7 +27,7 @@ use std::thread::{self, ScopedJoinHandle};
 
 use greenroom_model::{Error, ErrorKind, Result};
 
-pub use crate::compiled::{Compiled, Interface, Port};
+pub use crate::compiled::{Compiled, Interface, Port, Split};
 
 /// The compiler recurses over calls, regions and fused operations, all to a limited depth.
 const STACK_BYTES: usize = 64 << 20;
@@ -74,7 +74,12 @@ pub fn compile_with(bytecode: &[u8], options: &Options) -> Result<Compiled> {
 pub fn cuda_sources(bytecode: &[u8]) -> Result<Vec<String>> {
     on_large_stack(|| {
         let (graph, interface) = import::import(bytecode, &Options::default())?;
-        Ok(lower::lower(&graph, &interface)?.kernels.modules().into_iter().map(|(source, _)| source).collect())
+        Ok(lower::lower(&graph, &interface)?
+            .kernels
+            .modules()
+            .into_iter()
+            .map(|(source, _)| source)
+            .collect())
     })
 }
 
@@ -85,8 +90,13 @@ pub fn is_mlir(bytes: &[u8]) -> bool {
 
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
-        let started = thread::Builder::new().name("greenroom-compile".into()).stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        finished(started.map_err(|error| Error::new(ErrorKind::ResourceExhausted, "cannot start a thread").caused_by(error))?)
+        let started = thread::Builder::new()
+            .name("greenroom-compile".into())
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, work);
+        finished(started.map_err(|error| {
+            Error::new(ErrorKind::ResourceExhausted, "cannot start a thread").caused_by(error)
+        })?)
     })
 }
 

@@ -58,7 +58,10 @@ fn every_truncation_is_refused_and_no_changed_byte_breaks_the_compiler() {
             let mut changed = bytes.clone();
             changed[at] ^= change;
             if let Err(error) = cuda_sources(&changed) {
-                assert!(matches!(error.kind(), InvalidArgument | Unimplemented), "{name}, byte {at}: {error}");
+                assert!(
+                    matches!(error.kind(), InvalidArgument | Unimplemented),
+                    "{name}, byte {at}: {error}"
+                );
             }
         }
     }
@@ -68,13 +71,16 @@ fn every_truncation_is_refused_and_no_changed_byte_breaks_the_compiler() {
 fn a_name_never_becomes_code() {
     let [kernel] = &kernels("hostile_name")[..] else { panic!("one operation is one kernel") };
     let lines: Vec<_> = kernel.lines().filter(|line| line.contains("injected")).collect();
-    assert_eq!(lines, [r#"#line 12 "a%22%0A%23error injected%0A%2A/ %3F%3F/%5C""#.replace("%0A", "%EF%BF%BD")]);
+    assert_eq!(lines, [r#"#line 12 "/<relative>/a%22%EF%BF%BD%23error injected%EF%BF%BD%2A/ %3F%3F/%5C""#]);
 }
 
 #[test]
 fn a_producer_and_its_reduction_are_one_kernel_in_place_without_dead_code() {
     let [kernel] = &kernels("scale_and_sum")[..] else { panic!("they were not fused") };
-    assert!(kernel.contains("(f32* p0, const f32* __restrict__ p1, f32* p2)") && !kernel.contains("cos"), "{kernel}");
+    assert!(
+        kernel.contains("(f32* p0, const f32* __restrict__ p1, f32* p2)") && !kernel.contains("cos"),
+        "{kernel}"
+    );
 }
 
 #[test]

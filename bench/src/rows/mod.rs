@@ -20,9 +20,9 @@ use greenroom::{Client, ClientOptions, Device, Kernel, Module, Param};
 use greenroom_cuda::{CudaBackend, CudaOptions};
 
 use self::Runner::{Cpu, Gpu as OnGpu};
-use self::stablehlo::{DECODE, Figure, MLP};
 use self::Target::{Both, MemoryRatio, Microseconds, PerSecond, Ratio};
 use self::peers::Library::{Jax, Torch};
+use self::stablehlo::{DECODE, Figure, MLP};
 use crate::driver::Driver;
 use crate::measure::Measurement;
 

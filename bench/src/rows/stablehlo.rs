@@ -47,7 +47,8 @@ impl Model {
         let Gpu { client, device, .. } = Gpu::open()?;
         let mut tensors = greenroom::io::safetensors::load(&device, folder.path().join("step.safetensors"))?;
         let expected = tensors.remove("expected").context("no result was saved")?.to_vec::<f32>().wait()?;
-        let mut arguments: Vec<_> = (0..).map_while(|position| tensors.remove(&format!("in{position}"))).collect();
+        let mut arguments: Vec<_> =
+            (0..).map_while(|position| tensors.remove(&format!("in{position}"))).collect();
         device.synchronize()?;
 
         let (bytecode, mut options) = (std::fs::read(folder.path().join("step.mlirbc"))?, Options::default());
@@ -56,7 +57,8 @@ impl Model {
         let (loading, step) = timed(|| Ok(client.load(compiled.into())?))?;
         let found = run(&step, &mut arguments, CHECKED_STEPS)?.to_vec::<f32>().wait()?;
         let most = self.tolerance * expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
-        let agree = found.len() == expected.len() && found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= most);
+        let agree =
+            found.len() == expected.len() && found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= most);
         ensure!(agree, "the results are not JAX's");
 
         let ours = || time_of(|| Ok(run(&step, &mut arguments, CALLS)?.ready().wait()?));
@@ -64,7 +66,10 @@ impl Model {
         let time = compare(CALLS, ours, || jax.round())?.noting(note);
         let peak = device.memory().stats()?.peak_bytes_in_use as f64 / f64::from(1 << 20);
         let memory = Measurement { ours: peak, baseline: Some(jax.number("memory")?), note: String::new() };
-        let (ours, note) = ((compiling + loading).as_secs_f64() * 1e6, format!("{loading:.2?} of it to load; measured once"));
+        let (ours, note) = (
+            (compiling + loading).as_secs_f64() * 1e6,
+            format!("{loading:.2?} of it to load; measured once"),
+        );
         Ok([time, memory, Measurement { ours, baseline: Some(jax.number("compile")? * 1e6), note }])
     }
 }
@@ -73,7 +78,10 @@ impl Model {
 fn run(step: &Executable, arguments: &mut [Buffer], calls: usize) -> Result<Buffer> {
     let (state, mut last) = (step.program().outputs().len() - 1, None);
     for _ in 0..calls {
-        let args = arguments.iter().enumerate().map(|(at, buffer)| if at < state { buffer.donate() } else { buffer.into() });
+        let args = arguments
+            .iter()
+            .enumerate()
+            .map(|(at, buffer)| if at < state { buffer.donate() } else { buffer.into() });
         let mut outputs = step.call(args.collect::<Vec<_>>()).run()?.outputs;
         last = outputs.pop();
         arguments.iter_mut().zip(outputs).for_each(|(argument, next)| *argument = next);

@@ -26,7 +26,10 @@ macro_rules! data {
 macro_rules! compiled {
     ($rig:expr, $name:literal) => {
         match compile(data!($name)) {
-            Err(error) if error.kind() == ErrorKind::Unavailable && std::env::var_os("GREENROOM_REQUIRE_NVRTC").is_none() => {
+            Err(error)
+                if error.kind() == ErrorKind::Unavailable
+                    && std::env::var_os("GREENROOM_REQUIRE_NVRTC").is_none() =>
+            {
                 assert!(error.message().contains("pip install"), "{error}");
                 return $rig.skip("NVRTC");
             }
@@ -38,9 +41,17 @@ macro_rules! compiled {
 /// Runs `scale_and_sum`, which scales its first argument in place if that is donated.
 fn check_scale_and_sum(rig: &Rig, compiled: Compiled) -> Result<()> {
     let interface = compiled.interface();
-    let ([x, by], [scaled, sum]) = (&interface.parameters[..], &interface.results[..]) else { panic!("{interface:?}") };
-    assert_eq!((x.is_donated, x.alias, scaled.alias, by.is_donated, sum.alias), (true, Some(0), Some(0), false, None));
-    assert_eq!([x.name.as_deref(), by.memory_kind.as_deref(), sum.name.as_deref()], ["x", "pinned_host", "sum"].map(Some));
+    let ([x, by], [scaled, sum]) = (&interface.parameters[..], &interface.results[..]) else {
+        panic!("{interface:?}")
+    };
+    assert_eq!(
+        (x.is_donated, x.alias, scaled.alias, by.is_donated, sum.alias),
+        (true, Some(0), Some(0), false, None)
+    );
+    assert_eq!(
+        [x.name.as_deref(), by.memory_kind.as_deref(), sum.name.as_deref()],
+        ["x", "pinned_host", "sum"].map(Some)
+    );
     assert_eq!((x.shape.to_string(), interface.replicas, interface.partitions), ("f32[4]".into(), 1, 1));
 
     let step = rig.client.load(compiled.into())?;
@@ -66,7 +77,10 @@ fn d19_a_custom_call_goes_to_the_registry(rig: &Rig) -> Result<()> {
         return Ok(());
     }
     let function = CustomCall::new("running_sum").stand_in(|call| {
-        assert_eq!((call.attributes(), call.shapes()[0].to_string()), (&br#"{"start":10}"#[..], "f32[2,3]{0,1}".into()));
+        assert_eq!(
+            (call.attributes(), call.shapes()[0].to_string()),
+            (&br#"{"start":10}"#[..], "f32[2,3]{0,1}".into())
+        );
         let sums = call.read::<f32>(0)?.into_iter().scan(10.0, |sum, value| {
             *sum += value;
             Some(*sum)
@@ -75,7 +89,8 @@ fn d19_a_custom_call_goes_to_the_registry(rig: &Rig) -> Result<()> {
     });
     // SAFETY: it has no implementation for a GPU.
     unsafe { rig.client.register_custom_call(function) }?;
-    let [sums] = rig.client.load(program)?.execute(&rig.device.upload(&[1f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?)?;
+    let [sums] =
+        rig.client.load(program)?.execute(&rig.device.upload(&[1f32, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3])?)?;
     assert_eq!(sums.to_vec::<f32>().wait()?, [11.0, 17.0, 25.0, 15.0, 22.0, 31.0]);
     Ok(())
 }
@@ -86,15 +101,20 @@ fn d19_a_finding_names_the_source_line(rig: &Rig) -> Result<()> {
     }
     let scatter = rig.client.load(compiled!(rig, "false_uniqueness.mlirbc").into())?;
     rig.ends_unclean();
-    let (x, places) = (rig.device.upload(&[1f32, 2.0, 3.0, 4.0], [4])?, rig.device.upload(&[0, 2, 2, 3], [4, 1])?);
+    let (x, places) =
+        (rig.device.upload(&[1f32, 2.0, 3.0, 4.0], [4])?, rig.device.upload(&[0, 2, 2, 3], [4, 1])?);
     let [y] = scatter.execute((&x, &places))?;
     let report = format!("{:#}", y.ready().wait().expect_err("two updates go to one place"));
-    assert!(report.contains("race") && report.contains("at model.py:31"), "{report}");
+    assert!(report.contains("race") && report.contains("--> model.py:31"), "{report}");
     Ok(())
 }
 
 fn d19_a_refusal_names_its_cause(_: &Rig) -> Result<()> {
-    assert_error!(compile(data!("refused_operation.mlirbc")), Unimplemented, "model.py:12: stablehlo.outfeed");
+    assert_error!(
+        compile(data!("refused_operation.mlirbc")),
+        Unimplemented,
+        "model.py:12: stablehlo.outfeed"
+    );
     assert_error!(compile(data!("refused_fft.mlirbc")), Unimplemented, "model.py:12: stablehlo.fft: complex");
     assert_error!(compile(&data!("scale_and_sum.mlirbc")[..200]), InvalidArgument, "truncated");
     assert_error!(compile(b"module {}"), InvalidArgument, "stablehlo-translate");

@@ -28,22 +28,32 @@ impl Rule {
             return Err(Error::invalid(format!("it is {}, not {}", actual.shape(), expected.shape())));
         }
         let (element, actual, expected) = (actual.shape().element_type(), bits(actual)?, bits(expected)?);
-        let sizes = expected.iter().filter_map(|&bits| float(element, bits)).filter(|value| value.is_finite());
+        let sizes =
+            expected.iter().filter_map(|&bits| float(element, bits)).filter(|value| value.is_finite());
         let mean = sizes.map(f64::abs).sum::<f64>() / expected.len() as f64;
-        let mut wrong = (0..actual.len()).filter(|&at| !self.holds(element, [actual[at], expected[at]], mean));
+        let mut wrong =
+            (0..actual.len()).filter(|&at| !self.holds(element, [actual[at], expected[at]], mean));
         let Some(first) = wrong.next() else { return Ok(()) };
         let show = |bits| float(element, bits).map_or(format!("{bits:#x}"), |value| format!("{value:e}"));
         let (count, found, due) = (wrong.count() + 1, show(actual[first]), show(expected[first]));
-        Err(Error::invalid(format!("{count} of {} elements break {self:?}; element {first} is {found}, not {due}", actual.len())))
+        Err(Error::invalid(format!(
+            "{count} of {} elements break {self:?}; element {first} is {found}, not {due}",
+            actual.len()
+        )))
     }
 
     fn holds(self, element: ElementType, bits: [u64; 2], mean: f64) -> bool {
-        let [Some(actual), Some(expected)] = bits.map(|bits| float(element, bits)) else { return bits[0] == bits[1] };
+        let [Some(actual), Some(expected)] = bits.map(|bits| float(element, bits)) else {
+            return bits[0] == bits[1];
+        };
         let sign = 1u64 << (element.bits() - 1);
-        let [a, b] = bits.map(|bits| if bits & sign == 0 { i128::from(bits) } else { -i128::from(bits ^ sign) });
+        let [a, b] =
+            bits.map(|bits| if bits & sign == 0 { i128::from(bits) } else { -i128::from(bits ^ sign) });
         match self {
             Self::Equal => actual == expected,
-            _ if !(actual.is_finite() && expected.is_finite()) => actual == expected || (actual.is_nan() && expected.is_nan()),
+            _ if !(actual.is_finite() && expected.is_finite()) => {
+                actual == expected || (actual.is_nan() && expected.is_nan())
+            }
             Self::Ulps(most) => a.abs_diff(b) <= most.into(),
             Self::Absolute(most) => (actual - expected).abs() <= most,
             Self::Relative(most) => (actual - expected).abs() <= most * (expected.abs() + mean),
@@ -73,9 +83,13 @@ mod tests {
 
     #[test]
     fn each_rule_has_its_edge() {
-        let holds = |rule: Rule, a: f32, b: f32| rule.holds(ElementType::F32, [a, b].map(|x| x.to_bits().into()), 1.0);
+        let holds = |rule: Rule, a: f32, b: f32| {
+            rule.holds(ElementType::F32, [a, b].map(|x| x.to_bits().into()), 1.0)
+        };
         let (tiny, nan) = (f32::from_bits(1), f32::NAN);
-        assert!(holds(Rule::Equal, 0.0, -0.0) && !holds(Rule::Equal, nan, nan) && !holds(Rule::Equal, 0.0, tiny));
+        assert!(
+            holds(Rule::Equal, 0.0, -0.0) && !holds(Rule::Equal, nan, nan) && !holds(Rule::Equal, 0.0, tiny)
+        );
         assert!(holds(Rule::Ulps(3), -tiny, 2.0 * tiny) && !holds(Rule::Ulps(3), -2.0 * tiny, 2.0 * tiny));
         assert!(holds(Rule::Ulps(3), nan, -nan) && !holds(Rule::Ulps(3), f32::MAX, f32::INFINITY));
         assert!(holds(Rule::Absolute(0.5), 1.0, 1.5) && !holds(Rule::Absolute(0.5), 1.0, 1.75));

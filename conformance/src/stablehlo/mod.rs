@@ -33,7 +33,10 @@ pub fn check(path: &Path, platform: Platform, seed: u64) -> Result<Outcome> {
     let simulator = (platform == Platform::Sim).then(|| Simulator::new(options)).transpose()?;
     let client = match &simulator {
         Some(simulator) => Client::new(Arc::new(simulator.clone()), ClientOptions::default())?,
-        None => Client::new(Arc::new(greenroom::cuda::CudaBackend::new(Default::default())?), ClientOptions::default())?,
+        None => Client::new(
+            Arc::new(greenroom::cuda::CudaBackend::new(Default::default())?),
+            ClientOptions::default(),
+        )?,
     };
     if client.device(devices - 1).is_err() {
         return Ok(Outcome::Skipped(format!("{devices} devices")));
@@ -55,7 +58,9 @@ struct Machine {
 impl Machine {
     /// Each device's results, for each device's arguments.
     fn run(&self, executable: &Executable, mut arguments: Vec<Vec<Arg<'_>>>) -> Result<Vec<Vec<Buffer>>> {
-        let group = (self.devices > 1).then(|| self.client.group("module", &Vec::from_iter(0..self.devices))).transpose()?;
+        let group = (self.devices > 1)
+            .then(|| self.client.group("module", &Vec::from_iter(0..self.devices)))
+            .transpose()?;
         let executions = match &group {
             Some(group) => executable.execute_replicas(group, arguments)?,
             None => vec![executable.call(arguments.remove(0)).run()?],
@@ -68,7 +73,10 @@ impl Machine {
         let mut rules = Vec::new();
         let observed = program.transform(|p, step| {
             let Op::CustomCall(call) = &step.op else { return Ok(()) };
-            let (Some(rule), &[(actual, _), (expected, _)]) = (Rule::named(call.name()), call.arguments()) else { return Ok(()) };
+            let (Some(rule), &[(actual, _), (expected, _)]) = (Rule::named(call.name()), call.arguments())
+            else {
+                return Ok(());
+            };
             rules.push(rule);
             let copies = [actual, expected].map(|array| (array, p.new_output(p.shape(array))));
             *step = p.record(|p| copies.into_iter().for_each(|(from, to)| p.copy(from, to)));
@@ -77,7 +85,9 @@ impl Machine {
         if rules.is_empty() {
             return Err(Error::invalid("it checks nothing, and no safetensors file lies beside it"));
         }
-        for outputs in self.run(&self.client.load(observed)?, (0..self.devices).map(|_| Vec::new()).collect())? {
+        for outputs in
+            self.run(&self.client.load(observed)?, (0..self.devices).map(|_| Vec::new()).collect())?
+        {
             let pairs = outputs[program.outputs().len()..].chunks(2);
             rules.iter().zip(pairs).try_for_each(|(rule, pair)| rule.check(&pair[0], &pair[1]))?;
         }
@@ -92,18 +102,28 @@ impl Machine {
             let found = tensors[device].get(&format!("{name}@{device}")).or(tensors[device].get(&name));
             found.ok_or_else(|| Error::invalid(format!("the recording has no {name}")))
         };
-        let tolerance = tensor("tolerance".into(), 0)?.to_vec::<f64>().wait()?.first().copied().unwrap_or(0.0);
+        let tolerance =
+            tensor("tolerance".into(), 0)?.to_vec::<f64>().wait()?.first().copied().unwrap_or(0.0);
         if tensor(format!("out{}", program.outputs().len()), 0).is_ok() {
             return Err(Error::invalid("the recording has more results than the module"));
         }
         let (count, executable) = (program.parameters().len(), self.client.load(program)?);
         for (donates, when) in [(false, ""), (true, ", after donating")] {
-            let argument = |position, device| tensor(format!("in{position}"), device).map(|buffer| if donates { buffer.donate() } else { buffer.into() });
-            let arguments = (0..self.devices).map(|device| (0..count).map(|position| argument(position, device)).collect());
-            for (device, outputs) in self.run(&executable, arguments.collect::<Result<_>>()?)?.into_iter().enumerate() {
+            let argument = |position, device| {
+                tensor(format!("in{position}"), device)
+                    .map(|buffer| if donates { buffer.donate() } else { buffer.into() })
+            };
+            let arguments = (0..self.devices)
+                .map(|device| (0..count).map(|position| argument(position, device)).collect());
+            for (device, outputs) in
+                self.run(&executable, arguments.collect::<Result<_>>()?)?.into_iter().enumerate()
+            {
                 for (position, actual) in outputs.iter().enumerate() {
-                    let verdict = Rule::Relative(tolerance).check(actual, tensor(format!("out{position}"), device)?);
-                    verdict.map_err(|error| error.context(format_args!("result {position} of device {device}{when}")))?;
+                    let verdict =
+                        Rule::Relative(tolerance).check(actual, tensor(format!("out{position}"), device)?);
+                    verdict.map_err(|error| {
+                        error.context(format_args!("result {position} of device {device}{when}"))
+                    })?;
                 }
             }
         }

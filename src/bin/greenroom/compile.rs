@@ -30,7 +30,9 @@ impl Compile {
         };
         let mut options = Options::default();
         options.tf32 = !self.no_tf32;
-        let bytes = parse_file(&self.module, limits::MAX_BYTES, |bytes| stablehlo::compile_with(bytes, &options)?.to_bytes())?;
+        let bytes = parse_file(&self.module, limits::MAX_BYTES, |bytes| {
+            stablehlo::compile_with(bytes, &options)?.to_bytes()
+        })?;
         // The file appears whole or not at all.
         let write = || -> std::io::Result<()> {
             let create = |path: &std::path::Path| std::fs::File::create_new(path);

@@ -19,21 +19,50 @@ pub(crate) enum Attribute<'a> {
     Dictionary(Vec<(AttributeId, AttributeId)>),
     Tensor(TypeId, &'a [u8]),
     Type(TypeId),
-    Alias { result: Vec<i64>, operand: i64, within_operand: Vec<i64> },
-    Line { file: AttributeId, line: u64 },
+    Alias {
+        result: Vec<i64>,
+        operand: i64,
+        within_operand: Vec<i64>,
+    },
+    Line {
+        file: AttributeId,
+        line: u64,
+    },
     /// A location with a name.
-    Named { name: AttributeId, inner: AttributeId },
+    Named {
+        name: AttributeId,
+        inner: AttributeId,
+    },
     /// Locations, the most telling first.
     Locations(Vec<AttributeId>),
-    Mesh { axes: Vec<AttributeId>, has_device_order: bool },
-    MeshAxis { name: &'a [u8], size: i64 },
+    Mesh {
+        axes: Vec<AttributeId>,
+        has_device_order: bool,
+    },
+    MeshAxis {
+        name: &'a [u8],
+        size: i64,
+    },
     /// An axis of a mesh, or the part of it that has this size and follows parts of that product.
-    Axis { name: &'a [u8], part: Option<AttributeId> },
-    AxisPart { before: i64, size: i64 },
+    Axis {
+        name: &'a [u8],
+        part: Option<AttributeId>,
+    },
+    AxisPart {
+        before: i64,
+        size: i64,
+    },
     /// An array of axes for each dimension.
-    Sharding { mesh: AttributeId, dims: Vec<AttributeId>, is_unreduced: bool },
+    Sharding {
+        mesh: AttributeId,
+        dims: Vec<AttributeId>,
+        is_unreduced: bool,
+    },
     /// The devices of a mesh that differ only along an array of axes.
-    Groups { mesh: AttributeId, axes: AttributeId },
+    Groups {
+        mesh: AttributeId,
+        axes: AttributeId,
+    },
     Other,
 }
 
@@ -150,12 +179,16 @@ impl<'a> File<'a> {
     }
 
     pub fn integer(&self, id: AttributeId) -> Result<i64> {
-        let Attribute::Integer(value) = self.attribute(id)? else { return Err(invalid!("it must be an integer")) };
+        let Attribute::Integer(value) = self.attribute(id)? else {
+            return Err(invalid!("it must be an integer"));
+        };
         Ok(value)
     }
 
     pub fn array(&self, id: AttributeId) -> Result<Vec<AttributeId>> {
-        let Attribute::Array(items) = self.attribute(id)? else { return Err(invalid!("it must be an array")) };
+        let Attribute::Array(items) = self.attribute(id)? else {
+            return Err(invalid!("it must be an array"));
+        };
         Ok(items)
     }
 
@@ -163,13 +196,20 @@ impl<'a> File<'a> {
         let Attribute::Dictionary(pairs) = self.attribute(dictionary)? else {
             return Err(invalid!("it must be a dictionary"));
         };
-        Ok(pairs.iter().find(|pair| self.string(pair.0).is_ok_and(|name| name == key.as_bytes())).map(|pair| pair.1))
+        Ok(pairs
+            .iter()
+            .find(|pair| self.string(pair.0).is_ok_and(|name| name == key.as_bytes()))
+            .map(|pair| pair.1))
     }
 
     /// The shape of a tensor, and its bytes as on a device: those of one element if all are alike.
     pub fn dense(&self, id: AttributeId) -> Result<(greenroom_model::Shape, Vec<u8>)> {
-        let Attribute::Tensor(type_id, data) = self.attribute(id)? else { return Err(invalid!("it must be a tensor")) };
-        let Ok([shape]) = <[_; 1]>::try_from(self.shapes(type_id)?) else { return Err(invalid!("it is a tuple")) };
+        let Attribute::Tensor(type_id, data) = self.attribute(id)? else {
+            return Err(invalid!("it must be a tensor"));
+        };
+        let Ok([shape]) = <[_; 1]>::try_from(self.shapes(type_id)?) else {
+            return Err(invalid!("it is a tuple"));
+        };
         let (count, width) = (shape.element_count(), shape.element_type().host_bytes());
         let bytes = match data {
             _ if shape.element_type() != ElementType::Bool => data.to_vec(),

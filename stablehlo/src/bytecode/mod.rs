@@ -60,12 +60,14 @@ impl<'a> File<'a> {
                 _ => return Err(corrupt(format_args!("section {number} is unknown or comes twice"))),
             }
         }
-        let section =
-            |number: usize| sections[number].ok_or_else(|| corrupt(format_args!("section {number} is missing")));
+        let section = |number: usize| {
+            sections[number].ok_or_else(|| corrupt(format_args!("section {number} is missing")))
+        };
 
         let strings = strings(section(section::STRINGS)?)?;
         let (dialects, names) = dialects(section(section::DIALECTS)?, &strings)?;
-        let [attributes, types] = entries(section(section::ENTRY_SIZES)?, section(section::ENTRIES)?, &dialects)?;
+        let [attributes, types] =
+            entries(section(section::ENTRY_SIZES)?, section(section::ENTRIES)?, &dialects)?;
         let properties = section(section::PROPERTIES)?.list(Cursor::blob)?;
         let mut file = Self { strings, names, attributes, types, properties, values: Vec::new() };
         let module = operation::read_module(&mut file, section(section::OPERATIONS)?)?;
@@ -109,10 +111,14 @@ fn header(bytes: &[u8]) -> Result<Cursor<'_>> {
     let (major, minor) = NEWEST_STABLEHLO;
     let remedy = format!("versions 1.0 to {major}.{minor} can be read, so serialize it for one of those");
     match version {
-        Some(found) if found > NEWEST_STABLEHLO || container != CONTAINER_VERSION => {
-            Err(unsupported!("this is StableHLO {}.{} in bytecode version {container}; {remedy}", found.0, found.1))
+        Some(found) if found > NEWEST_STABLEHLO || container != CONTAINER_VERSION => Err(unsupported!(
+            "this is StableHLO {}.{} in bytecode version {container}; {remedy}",
+            found.0,
+            found.1
+        )),
+        None if container != CONTAINER_VERSION => {
+            Err(unsupported!("this is bytecode version {container}; {remedy}"))
         }
-        None if container != CONTAINER_VERSION => Err(unsupported!("this is bytecode version {container}; {remedy}")),
         _ => Ok(cursor),
     }
 }
@@ -155,7 +161,11 @@ fn dialects<'a>(mut cursor: Cursor<'a>, strings: &[&'a [u8]]) -> Result<(Vec<&'a
     Ok((dialects, names))
 }
 
-fn entries<'a>(mut sizes: Cursor<'a>, mut data: Cursor<'a>, dialects: &[&'a str]) -> Result<[Vec<Entry<'a>>; 2]> {
+fn entries<'a>(
+    mut sizes: Cursor<'a>,
+    mut data: Cursor<'a>,
+    dialects: &[&'a str],
+) -> Result<[Vec<Entry<'a>>; 2]> {
     let (attribute_count, type_count, mut all) = (sizes.index()?, sizes.index()?, Vec::new());
     while !sizes.rest().is_empty() {
         let dialect = *entry(dialects, sizes.index()?, "dialect")?;

@@ -22,8 +22,12 @@ fn vhlo_signature(name: &str) -> &'static str {
     match name {
         "all_gather_v1" | "all_gather_v2" => "all_gather_dim channel_id replica_groups use_global_device_ids",
         "all_reduce_v1" | "all_reduce_v2" => "channel_id replica_groups use_global_device_ids",
-        "all_to_all_v1" | "all_to_all_v2" => "channel_id concat_dimension replica_groups split_count split_dimension",
-        "batch_norm_grad_v1" | "batch_norm_inference_v1" | "batch_norm_training_v1" => "epsilon feature_index",
+        "all_to_all_v1" | "all_to_all_v2" => {
+            "channel_id concat_dimension replica_groups split_count split_dimension"
+        }
+        "batch_norm_grad_v1" | "batch_norm_inference_v1" | "batch_norm_training_v1" => {
+            "epsilon feature_index"
+        }
         "broadcast_in_dim_v1" | "dynamic_broadcast_in_dim_v1" => "broadcast_dimensions",
         "call_v1" => "callee",
         "cholesky_v1" => "lower",
@@ -56,7 +60,9 @@ fn vhlo_signature(name: &str) -> &'static str {
         }
         "dynamic_slice_v1" => "slice_sizes",
         "func_v1" => "arg_attrs function_type res_attrs sym_name sym_visibility",
-        "gather_v1" => "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims slice_sizes start_index_map",
+        "gather_v1" => {
+            "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims slice_sizes start_index_map"
+        }
         "gather_v2" => {
             "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims operand_batching_dims \
              slice_sizes start_index_map start_indices_batching_dims"
@@ -110,7 +116,11 @@ impl<'a> File<'a> {
 }
 
 impl<'a> Attributes<'_, 'a> {
-    pub fn optional<T>(&self, name: &str, read: impl FnOnce(&File<'a>, AttributeId) -> Result<T>) -> Result<Option<T>> {
+    pub fn optional<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(&File<'a>, AttributeId) -> Result<T>,
+    ) -> Result<Option<T>> {
         let id = match (self.properties.iter().find(|(known, _)| *known == name), self.dictionary) {
             (Some(&(_, id)), _) => Some(id),
             (None, Some(dictionary)) => self.file.look_up(dictionary, name)?,
@@ -151,7 +161,10 @@ impl<'a> Attributes<'_, 'a> {
     }
 
     pub fn sizes(&self, name: &str) -> Result<Vec<usize>> {
-        self.integers(name)?.into_iter().map(|value| size(value).map_err(|error| error.context(name))).collect()
+        self.integers(name)?
+            .into_iter()
+            .map(|value| size(value).map_err(|error| error.context(name)))
+            .collect()
     }
 }
 

@@ -49,7 +49,9 @@ impl File<'_> {
             match self.read_type(id)? {
                 Type::Tensor(dims, element) => {
                     let dims: Option<Vec<_>> = dims.into_iter().map(|size| size.try_into().ok()).collect();
-                    let dims = dims.ok_or_else(|| unsupported!("dynamic shapes, bounded or unbounded, cannot be compiled"))?;
+                    let dims = dims.ok_or_else(|| {
+                        unsupported!("dynamic shapes, bounded or unbounded, cannot be compiled")
+                    })?;
                     shapes.push(tensor(self.element_type(element)?, &dims)?);
                 }
                 Type::Token => shapes.push(tensor(Bool, &[0])?),
@@ -59,7 +61,9 @@ impl File<'_> {
                     ensure!(visited <= MAX_LIST, "a tuple has at most {MAX_LIST} parts");
                     pending.extend(parts.into_iter().rev().map(|part| (part, depth + 1)));
                 }
-                Type::Element(element) => return Err(invalid!("a value has the type {element}, which is no tensor")),
+                Type::Element(element) => {
+                    return Err(invalid!("a value has the type {element}, which is no tensor"));
+                }
                 Type::Unsupported(name) => return Err(unsupported!("{name} cannot be compiled")),
             }
         }

@@ -19,7 +19,9 @@ impl Writer<'_> {
         }
         let at = self.atoms.below(at.clone(), self.graph[id].count());
         self.atoms.largest = self.atoms.largest.max(self.graph[id].count() as i64);
-        self.once(Key::Element(id, at.clone()), |writer| if writer.inputs.contains(&id) { writer.load(id, &at) } else { writer.compute(id, &at) })
+        self.once(Key::Element(id, at.clone()), |writer| {
+            if writer.inputs.contains(&id) { writer.load(id, &at) } else { writer.compute(id, &at) }
+        })
     }
 
     /// The same, for the sake of `user`, whose line a load is then blamed on.
@@ -46,14 +48,17 @@ impl Writer<'_> {
             }
             Op::Reshape => self.element(node.operands[0], at),
             Op::View(coordinates) => {
-                let starts: Vec<_> = node.operands[1..].iter().map(|&start| (start, self.operand(id, start, at))).collect();
-                let source = self.locate(coordinates, [node.dims(), graph[node.operands[0]].dims()], at, &starts);
+                let starts: Vec<_> =
+                    node.operands[1..].iter().map(|&start| (start, self.operand(id, start, at))).collect();
+                let source =
+                    self.locate(coordinates, [node.dims(), graph[node.operands[0]].dims()], at, &starts);
                 self.element(node.operands[0], &source)
             }
             Op::Pad(paddings) => self.padded(id, paddings, at),
             &Op::Concatenate(dim) => self.concatenated(id, dim, at),
             op => {
-                let operands: Vec<_> = node.operands.iter().map(|&operand| self.operand(id, operand, at)).collect();
+                let operands: Vec<_> =
+                    node.operands.iter().map(|&operand| self.operand(id, operand, at)).collect();
                 let from = node.operands.last().map_or(element, |&last| graph[last].element());
                 self.variable(element, scalar::expression(op, from, element, &operands))
             }
@@ -61,15 +66,25 @@ impl Writer<'_> {
     }
 
     /// Where `coordinates` take a position among `dims[0]` to, among `dims[1]`. `starts` get clamped.
-    pub(super) fn locate(&mut self, coordinates: &[Coordinate], dims: [&[usize]; 2], at: &Index, starts: &[(Id, String)]) -> Index {
+    pub(super) fn locate(
+        &mut self,
+        coordinates: &[Coordinate],
+        dims: [&[usize]; 2],
+        at: &Index,
+        starts: &[(Id, String)],
+    ) -> Index {
         let (own, mut starts) = (self.atoms.coordinates(at, dims[0]), starts.iter());
         let mut located = Vec::new();
         for coordinate in coordinates {
             let offset = Index::default().offset(coordinate.offset);
-            let mut sum = coordinate.terms.iter().fold(offset, |sum, &(dim, factor)| sum.plus(&own[dim], factor));
-            if let Some((limit, (start, name))) = coordinate.start.and_then(|limit| Some((limit, starts.next()?))) {
+            let mut sum =
+                coordinate.terms.iter().fold(offset, |sum, &(dim, factor)| sum.plus(&own[dim], factor));
+            if let Some((limit, (start, name))) =
+                coordinate.start.and_then(|limit| Some((limit, starts.next()?)))
+            {
                 let wide = unsigned(self.graph[*start].element());
-                let clamped = format_args!("{name} <= 0 ? 0 : ({wide}){name} < {limit}u ? (Index){name} : {limit}u");
+                let clamped =
+                    format_args!("{name} <= 0 ? 0 : ({wide}){name} < {limit}u ? (Index){name} : {limit}u");
                 sum = sum.plus(&self.index_variable(clamped, limit + 1), 1);
             }
             located.push(sum);
@@ -116,7 +131,13 @@ impl Writer<'_> {
     }
 
     /// A coordinate's distance from `start`, with the condition that it is within `size` of it.
-    fn inside(&mut self, coordinate: &Index, start: usize, size: usize, conditions: &mut Vec<String>) -> Index {
+    fn inside(
+        &mut self,
+        coordinate: &Index,
+        start: usize,
+        size: usize,
+        conditions: &mut Vec<String>,
+    ) -> Index {
         let distance = coordinate.offset(-(start as i64));
         let (least, most) = self.atoms.range(&distance);
         if least < 0 || most >= size as i64 {
@@ -134,7 +155,8 @@ impl Writer<'_> {
     }
 
     fn load(&mut self, id: Id, at: &Index) -> String {
-        let (element, pointer, pack) = (self.graph[id].element(), self.pointer(id, Access::Read), self.pack as i64);
+        let (element, pointer, pack) =
+            (self.graph[id].element(), self.pointer(id, Access::Read), self.pack as i64);
         let is_packed = pack > 1
             && self.graph[id].count().is_multiple_of(self.pack)
             && !at.terms.is_empty()
@@ -142,7 +164,8 @@ impl Writer<'_> {
         let value = if is_packed {
             let (first, place) = (at.offset(-at.constant.rem_euclid(pack)), at.constant.rem_euclid(pack));
             let whole = self.once(Key::Pack(id, first.clone()), |writer| {
-                let (type_name, first) = (format!("Pack<{}, {pack}>", scalar::stored(element)), writer.text(&first));
+                let (type_name, first) =
+                    (format!("Pack<{}, {pack}>", scalar::stored(element)), writer.text(&first));
                 writer.variable(&type_name, format_args!("*(const {type_name}*)({pointer} + {first})"))
             });
             format!("{whole}.at[{place}]")
@@ -155,10 +178,16 @@ impl Writer<'_> {
     /// Stores neighbouring elements. If there are several, `at` is a multiple of their number.
     pub(super) fn store(&mut self, id: Id, at: &Index, values: &[String]) {
         self.blame(id);
-        let (pointer, at, element) = (self.pointer(id, Access::Write), self.text(at), scalar::stored(self.graph[id].element()));
+        let (pointer, at, element) =
+            (self.pointer(id, Access::Write), self.text(at), scalar::stored(self.graph[id].element()));
         match values {
             [value] => code!(self, "{pointer}[{at}] = {value};"),
-            _ => code!(self, "*(Pack<{element}, {}>*)({pointer} + {at}) = {{{{{}}}}};", values.len(), values.join(", ")),
+            _ => code!(
+                self,
+                "*(Pack<{element}, {}>*)({pointer} + {at}) = {{{{{}}}}};",
+                values.len(),
+                values.join(", ")
+            ),
         }
     }
 
@@ -167,9 +196,12 @@ impl Writer<'_> {
         let (graph, block) = (self.graph, &self.graph.blocks[region]);
         self.scope("", |writer| {
             for (&parameter, argument) in block.parameters.iter().zip(arguments) {
-                writer.once(Key::Element(parameter, Index::default()), |writer| writer.variable(graph[parameter].element(), argument));
+                writer.once(Key::Element(parameter, Index::default()), |writer| {
+                    writer.variable(graph[parameter].element(), argument)
+                });
             }
-            let values: Vec<_> = block.results.iter().map(|&result| writer.element(result, &Index::default())).collect();
+            let values: Vec<_> =
+                block.results.iter().map(|&result| writer.element(result, &Index::default())).collect();
             results.iter().zip(values).for_each(|(result, value)| code!(writer, "{result} = {value};"));
         });
     }
@@ -178,7 +210,12 @@ impl Writer<'_> {
     pub(super) fn accumulate(&mut self, id: Id, combiner: Combiner, totals: &[String], new: &[String]) {
         self.blame(id);
         match combiner {
-            Combiner::Binary(op) => code!(self, "{} = {};", totals[0], scalar::binary(op, self.graph[id].element(), &totals[0], &new[0])),
+            Combiner::Binary(op) => code!(
+                self,
+                "{} = {};",
+                totals[0],
+                scalar::binary(op, self.graph[id].element(), &totals[0], &new[0])
+            ),
             Combiner::Replace => code!(self, "{} = {};", totals[0], new[0]),
             Combiner::Region(region) => self.apply(region, &[totals, new].concat(), totals),
         }

@@ -73,12 +73,18 @@ impl Atoms {
     /// `index`, for use where it is known to be below `count` and not negative.
     pub fn below(&mut self, index: Index, count: usize) -> Index {
         let (least, most) = self.range(&index);
-        if least >= 0 && most < count as i64 { index } else { self.atom(Atom::Bounded(index), count as i64 - 1) }
+        if least >= 0 && most < count as i64 {
+            index
+        } else {
+            self.atom(Atom::Bounded(index), count as i64 - 1)
+        }
     }
 
     pub fn range(&self, index: &Index) -> (i64, i64) {
         let reaches = index.terms.iter().map(|&(atom, factor)| self.all[atom].1 * factor);
-        reaches.fold((index.constant, index.constant), |(least, most), reach| (least + reach.min(0), most + reach.max(0)))
+        reaches.fold((index.constant, index.constant), |(least, most), reach| {
+            (least + reach.min(0), most + reach.max(0))
+        })
     }
 
     /// The quotient, rounded down, and the remainder.
@@ -87,12 +93,14 @@ impl Atoms {
         let (whole, rest) = index.split(divisor);
         let (least, most) = self.range(&rest);
         let below = least.div_euclid(divisor);
-        let (whole, rest, most) = (whole.offset(below), rest.offset(-below * divisor), most - below * divisor);
+        let (whole, rest, most) =
+            (whole.offset(below), rest.offset(-below * divisor), most - below * divisor);
         if most < divisor {
             return (whole, rest);
         }
         // In (4a + b) / 12 with b below 4, only a / 3 matters.
-        let mut units: Vec<_> = rest.terms.iter().map(|term| gcd(term.1.abs(), divisor)).filter(|&unit| unit > 1).collect();
+        let mut units: Vec<_> =
+            rest.terms.iter().map(|term| gcd(term.1.abs(), divisor)).filter(|&unit| unit > 1).collect();
         units.sort_unstable();
         for unit in units.into_iter().rev() {
             let (coarse, fine) = rest.split(unit);
@@ -121,7 +129,9 @@ impl Atoms {
 
     /// Undoes [`coordinates`](Self::coordinates).
     pub fn position(&self, coordinates: &[Index], dims: &[usize]) -> Index {
-        let step = |outer: Index, (coordinate, &size): (&Index, &usize)| self.rejoin(coordinate.clone().plus(&outer, size as i64));
+        let step = |outer: Index, (coordinate, &size): (&Index, &usize)| {
+            self.rejoin(coordinate.clone().plus(&outer, size as i64))
+        };
         coordinates.iter().zip(dims).fold(Index::default(), step)
     }
 
@@ -161,8 +171,12 @@ mod tests {
     fn evaluate(atoms: &Atoms, index: &Index, variables: [i64; 2]) -> i64 {
         let atom = |number| match atoms.get(number) {
             Atom::Variable(name) => variables[usize::from(name == "b")],
-            Atom::Quotient(whole, divisor) => (evaluate(atoms, whole, variables) as u32 / *divisor as u32).into(),
-            Atom::Remainder(whole, divisor) => (evaluate(atoms, whole, variables) as u32 % *divisor as u32).into(),
+            Atom::Quotient(whole, divisor) => {
+                (evaluate(atoms, whole, variables) as u32 / *divisor as u32).into()
+            }
+            Atom::Remainder(whole, divisor) => {
+                (evaluate(atoms, whole, variables) as u32 % *divisor as u32).into()
+            }
             Atom::Bounded(inner) => evaluate(atoms, inner, variables),
         };
         index.terms.iter().map(|&(number, factor)| atom(number) * factor).sum::<i64>() + index.constant
@@ -172,13 +186,22 @@ mod tests {
     fn division_agrees_with_arithmetic_for_every_value() {
         let mut atoms = Atoms::default();
         let (a, b) = (atoms.variable("a", 7), atoms.variable("b", 4));
-        for (of_a, of_b) in [-12, -4, 0, 1, 4, 6, 8].into_iter().flat_map(|a| [-1, 0, 1, 2, 28].map(|b| (a, b))) {
-            for (constant, divisor) in [-5, 0, 3, 75].into_iter().flat_map(|constant| (1..=16).map(move |n| (constant, n))) {
+        for (of_a, of_b) in
+            [-12, -4, 0, 1, 4, 6, 8].into_iter().flat_map(|a| [-1, 0, 1, 2, 28].map(|b| (a, b)))
+        {
+            for (constant, divisor) in
+                [-5, 0, 3, 75].into_iter().flat_map(|constant| (1..=16).map(move |n| (constant, n)))
+            {
                 let index = Index::default().offset(constant).plus(&a, of_a).plus(&b, of_b);
                 let (quotient, remainder) = atoms.divide(&index, divisor as usize);
                 for variables in (0..28).map(|n| [n / 4, n % 4]) {
-                    let [whole, quotient, remainder] = [&index, &quotient, &remainder].map(|it| evaluate(&atoms, it, variables));
-                    assert_eq!((quotient, remainder), (whole.div_euclid(divisor), whole.rem_euclid(divisor)), "{index:?}");
+                    let [whole, quotient, remainder] =
+                        [&index, &quotient, &remainder].map(|it| evaluate(&atoms, it, variables));
+                    assert_eq!(
+                        (quotient, remainder),
+                        (whole.div_euclid(divisor), whole.rem_euclid(divisor)),
+                        "{index:?}"
+                    );
                 }
             }
         }

@@ -26,7 +26,12 @@ pub(super) fn solve(mut writer: Writer<'_>, id: Id, unit_diagonal: bool) -> Resu
     writer.blame(id);
     let problem = writer.index_variable("blockIdx.x", problems);
     let (batch, _) = writer.atoms.divide(&problem, columns);
-    code!(writer, "{element}* x = {} + {} * {size};", writer.pointer(id, Access::Write), writer.text(&problem));
+    code!(
+        writer,
+        "{element}* x = {} + {} * {size};",
+        writer.pointer(id, Access::Write),
+        writer.text(&problem)
+    );
     let solved = |writer: &mut Writer<'_>, row: &Index| {
         let diagonal = if unit_diagonal { "1".into() } else { entry(writer, id, [&batch, row, row]) };
         format!("x[{}] / {diagonal}", writer.text(row))
@@ -42,11 +47,18 @@ pub(super) fn solve(mut writer: Writer<'_>, id: Id, unit_diagonal: bool) -> Resu
         let known = writer.variable(element, known);
         writer.for_each(&first, size, threads, |writer, row| {
             let factor = entry(writer, id, [&batch, &row, &column]);
-            code!(writer, "x[{0}] = {1}(-{factor}, {known}, x[{0}]);", writer.text(&row), scalar::math(element, "fma"));
+            code!(
+                writer,
+                "x[{0}] = {1}(-{factor}, {known}, x[{0}]);",
+                writer.text(&row),
+                scalar::math(element, "fma")
+            );
         });
     });
     writer.statement("__syncthreads();");
-    writer.for_each("threadIdx.x", size, threads, |writer, row| code!(writer, "x[{}] = {};", writer.text(&row), solved(writer, &row)));
+    writer.for_each("threadIdx.x", size, threads, |writer, row| {
+        code!(writer, "x[{}] = {};", writer.text(&row), solved(writer, &row))
+    });
     writer.finish("triangular_solve", problems, threads)
 }
 
@@ -58,11 +70,17 @@ pub(super) fn cholesky(mut writer: Writer<'_>, id: Id) -> Result<Launch> {
     writer.blame(id);
     let batch = writer.index_variable("blockIdx.x", batches);
     let (pointer, offset) = (writer.pointer(id, Access::Write), writer.text(&batch));
-    code!(writer, "auto factor = ({element} (*)[{size}]){pointer} + {offset} * {size}; bool is_definite = true;");
+    code!(
+        writer,
+        "auto factor = ({element} (*)[{size}]){pointer} + {offset} * {size}; bool is_definite = true;"
+    );
     let remainder = |writer: &mut Writer<'_>, row: &Index, column: &Index| {
         let value = entry(writer, id, [&batch, row, column]);
         let (value, row, column) = (writer.variable(element, value), writer.text(row), writer.text(column));
-        code!(writer, "for (Index k = 0; k < {column}; ++k) {value} -= factor[{row}][k] * factor[{column}][k];");
+        code!(
+            writer,
+            "for (Index k = 0; k < {column}; ++k) {value} -= factor[{row}][k] * factor[{column}][k];"
+        );
         value
     };
 
@@ -76,7 +94,14 @@ pub(super) fn cholesky(mut writer: Writer<'_>, id: Id) -> Result<Launch> {
         });
         writer.statement("__syncthreads();");
     });
-    code!(writer, "for (Index row = 0; row < {size}; ++row) for (Index at = threadIdx.x; at < {size}; at += {threads})");
-    code!(writer, "if (at > row || !is_definite) factor[row][at] = at > row ? 0 : {};", scalar::literal(element, u64::MAX >> (65 - element.bits())));
+    code!(
+        writer,
+        "for (Index row = 0; row < {size}; ++row) for (Index at = threadIdx.x; at < {size}; at += {threads})"
+    );
+    code!(
+        writer,
+        "if (at > row || !is_definite) factor[row][at] = at > row ? 0 : {};",
+        scalar::literal(element, u64::MAX >> (65 - element.bits()))
+    );
     writer.finish("cholesky", batches, threads)
 }

@@ -23,6 +23,10 @@ use crate::lower::Place;
 /// What every module of kernels starts with.
 pub(crate) const PRELUDE: &str = include_str!("prelude.cuh");
 
+/// NVRTC joins a relative name to the working folder. One is put under this instead, which is then
+/// taken out of the PTX.
+pub(crate) const RELATIVE: &str = "/<relative>/";
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Argument {
     Array(Place, Access),
@@ -61,7 +65,9 @@ pub(crate) fn launches(graph: &Graph, step: &Step, place_of: &dyn Fn(Id) -> Plac
         Work::Node(id) => match &graph[id].op {
             Op::Scatter(scatter) => scatter::kernel(writer(), id, scatter).map(|launch| vec![launch]),
             &Op::Sort { comparator } => sort::kernels(&writer, id, comparator),
-            &Op::TriangularSolve { unit_diagonal } => linear::solve(writer(), id, unit_diagonal).map(|launch| vec![launch]),
+            &Op::TriangularSolve { unit_diagonal } => {
+                linear::solve(writer(), id, unit_diagonal).map(|launch| vec![launch])
+            }
             _ => linear::cholesky(writer(), id).map(|launch| vec![launch]),
         },
     }

@@ -37,7 +37,11 @@ impl Layout {
     fn of(graph: &Graph, group: &Group) -> Self {
         let (rows, count) = (group.rows, group.extent.map_or(1, |extent| extent.count));
         let traversal = group.extent.map(|extent| extent.traversal);
-        let packs = |size: usize, pack: usize| (rows * count >= PACKED_FROM || count >= 512) && group.weight <= PACKED_WEIGHT && size.is_multiple_of(pack);
+        let packs = |size: usize, pack: usize| {
+            (rows * count >= PACKED_FROM || count >= 512)
+                && group.weight <= PACKED_WEIGHT
+                && size.is_multiple_of(pack)
+        };
         let (row_pack, element_pack) = match traversal {
             None if packs(rows, 4) => (4, 1),
             Some(Traversal::Columns) if packs(rows, 4) && rows >= 4096 => (4, 1),
@@ -57,8 +61,19 @@ impl Layout {
         let bytes = totals.map(|total| graph[total].element().host_bytes().max(4) * row_pack).sum::<usize>();
         loop {
             let is_columns = traversal == Some(Traversal::Columns);
-            let slots = if is_columns { (128 / lanes).max(8) } else { (128 / lanes).max(1).min(teams.next_power_of_two()) };
-            let layout = Self { row_pack, element_pack, lanes, lane_stride: if is_columns { slots } else { 1 }, slots, teams };
+            let slots = if is_columns {
+                (128 / lanes).max(8)
+            } else {
+                (128 / lanes).max(1).min(teams.next_power_of_two())
+            };
+            let layout = Self {
+                row_pack,
+                element_pack,
+                lanes,
+                lane_stride: if is_columns { slots } else { 1 },
+                slots,
+                teams,
+            };
             if layout.warps() == 1 || layout.warps() * slots * bytes <= SHARED_BYTES {
                 return layout;
             }
@@ -101,23 +116,32 @@ pub(super) fn kernel(mut writer: Writer<'_>, group: &Group, outputs: &[Id]) -> R
     writer.pack = row_pack * element_pack;
     writer.blame(group.members[0].0);
     let slot_stride = if lane_stride == 1 { lanes } else { 1 };
-    code!(writer, "const u32 lane = threadIdx.x / {lane_stride} % {lanes}, slot = threadIdx.x / {slot_stride} % {slots};");
+    code!(
+        writer,
+        "const u32 lane = threadIdx.x / {lane_stride} % {lanes}, slot = threadIdx.x / {slot_stride} % {slots};"
+    );
     let team = writer.item_index(teams, slots, "slot");
     let rows = (0..row_pack).map(|row| Index::of(row).plus(&team, row_pack as i64)).collect();
     let unrolling = (400 / (group.weight * writer.pack)).clamp(1, 8);
-    let mut kernel = Rows { writer, layout, rows, count: group.extent.map_or(1, |extent| extent.count), unrolling };
+    let mut kernel =
+        Rows { writer, layout, rows, count: group.extent.map_or(1, |extent| extent.count), unrolling };
 
     for level in 0..=group.members.iter().map(|member| member.1).max().unwrap_or(0) {
         let due = group.members.iter().filter(|member| member.1 == level);
-        let reductions = due.filter_map(|&(id, _)| if let Op::Reduce(reduce) = graph[id].op { Some((id, reduce.combiner)) } else { None });
+        let reductions = due.filter_map(|&(id, _)| {
+            if let Op::Reduce(reduce) = graph[id].op { Some((id, reduce.combiner)) } else { None }
+        });
         kernel.reduce(&reductions.collect::<Vec<_>>());
     }
-    let (narrow, wide): (Vec<_>, Vec<_>) = outputs.iter().partition(|&&output| graph[output].count() == group.rows);
+    let (narrow, wide): (Vec<_>, Vec<_>) =
+        outputs.iter().partition(|&&output| graph[output].count() == group.rows);
     if !wide.is_empty() {
         kernel.along_rows(|writer, places| store(writer, &wide, places));
     }
     let Rows { mut writer, rows, .. } = kernel;
-    writer.scope("if (lane == 0)", |writer| store(writer, &narrow, &Vec::from_iter(rows.into_iter().enumerate())));
+    writer.scope("if (lane == 0)", |writer| {
+        store(writer, &narrow, &Vec::from_iter(rows.into_iter().enumerate()))
+    });
     writer.finish(if group.extent.is_some() { "reduce" } else { "map" }, teams.div_ceil(slots), slots * lanes)
 }
 
@@ -126,7 +150,10 @@ fn store(writer: &mut Writer<'_>, outputs: &[Id], places: &[(usize, Index)]) {
     let mut values = vec![Vec::new(); outputs.len()];
     for (row, place) in places {
         writer.row = *row;
-        values.iter_mut().zip(outputs).for_each(|(values, &output)| values.push(writer.operand(output, output, place)));
+        values
+            .iter_mut()
+            .zip(outputs)
+            .for_each(|(values, &output)| values.push(writer.operand(output, output, place)));
     }
     outputs.iter().zip(values).for_each(|(&output, values)| writer.store(output, &places[0].1, &values));
 }
@@ -139,11 +166,15 @@ impl Rows<'_> {
         code!(self.writer, "_Pragma(\"unroll {}\")", self.unrolling);
         self.writer.for_each("0", pieces.div_ceil(lanes), 1, |writer, pass| {
             let piece = format!("{} * {lanes} + lane", writer.text(&pass));
-            let guard = if pieces.is_multiple_of(lanes) { String::new() } else { format!("if ({piece} < {pieces})") };
+            let guard =
+                if pieces.is_multiple_of(lanes) { String::new() } else { format!("if ({piece} < {pieces})") };
             writer.scope(guard, |writer| {
                 let piece = writer.index_variable(piece, pieces);
-                let place = |row: usize, element| (row, Index::of(element).plus(&piece, element_pack as i64).plus(&rows[row], count as i64));
-                let places = (0..rows.len()).flat_map(|row| (0..element_pack).map(move |element| place(row, element)));
+                let place = |row: usize, element| {
+                    (row, Index::of(element).plus(&piece, element_pack as i64).plus(&rows[row], count as i64))
+                };
+                let places =
+                    (0..rows.len()).flat_map(|row| (0..element_pack).map(move |element| place(row, element)));
                 body(writer, &places.collect::<Vec<_>>());
             });
         });
@@ -151,13 +182,18 @@ impl Rows<'_> {
 
     fn reduce(&mut self, reductions: &[(Id, Combiner)]) {
         let (graph, mut all) = (self.writer.graph, Vec::new());
-        for (&(id, combiner), row) in reductions.iter().flat_map(|reduction| (0..self.rows.len()).map(move |row| (reduction, row))) {
+        for (&(id, combiner), row) in
+            reductions.iter().flat_map(|reduction| (0..self.rows.len()).map(move |row| (reduction, row)))
+        {
             let inits = &graph[id].operands[graph[id].operands.len() / 2..];
             let start = |&init: &Id| {
                 let value = self.writer.operand(id, init, &Index::default());
                 self.writer.variable(graph[init].element(), value)
             };
-            let (names, elements) = (inits.iter().map(start).collect(), inits.iter().map(|&init| graph[init].element()).collect());
+            let (names, elements) = (
+                inits.iter().map(start).collect(),
+                inits.iter().map(|&init| graph[init].element()).collect(),
+            );
             all.push(Totals { id, combiner, row, names, elements });
         }
         if all.is_empty() {
@@ -167,7 +203,10 @@ impl Rows<'_> {
             for (row, place) in places {
                 writer.row = *row;
                 for Totals { id, combiner, names, .. } in all.iter().filter(|totals| totals.row == *row) {
-                    let new: Vec<_> = graph[*id].operands[..names.len()].iter().map(|&input| writer.operand(*id, input, place)).collect();
+                    let new: Vec<_> = graph[*id].operands[..names.len()]
+                        .iter()
+                        .map(|&input| writer.operand(*id, input, place))
+                        .collect();
                     writer.accumulate(*id, *combiner, names, &new);
                 }
             }
@@ -199,7 +238,10 @@ impl Rows<'_> {
             for Totals { id, combiner, names, elements, .. } in all {
                 let fetch = |(name, element): (&String, &ElementType)| {
                     let carrier = if element.bits() < 32 { ElementType::I32 } else { *element };
-                    self.writer.variable(element, format_args!("__shfl_xor_sync({members}, ({carrier}){name}, {distance})"))
+                    self.writer.variable(
+                        element,
+                        format_args!("__shfl_xor_sync({members}, ({carrier}){name}, {distance})"),
+                    )
                 };
                 let others: Vec<_> = names.iter().zip(elements).map(fetch).collect();
                 self.writer.accumulate(*id, *combiner, names, &others);
@@ -208,18 +250,26 @@ impl Rows<'_> {
     }
 
     fn exchange_between_warps(&mut self, all: &[Totals]) {
-        let (writer, slots, own, warps) = (&mut self.writer, self.layout.slots, self.layout.lanes_in_a_warp(), self.layout.warps());
+        let (writer, slots, own, warps) =
+            (&mut self.writer, self.layout.slots, self.layout.lanes_in_a_warp(), self.layout.warps());
         let mut publish = |(name, &element): (&String, &ElementType)| {
             let board = writer.fresh_name();
             code!(writer, "__shared__ {} {board}[{warps}][{slots}];", scalar::stored(element));
             code!(writer, "if (lane % {own} == 0) {board}[lane / {own}][slot] = {name};");
             board
         };
-        let boards: Vec<Vec<_>> = all.iter().map(|totals| totals.names.iter().zip(&totals.elements).map(&mut publish).collect()).collect();
+        let boards: Vec<Vec<_>> = all
+            .iter()
+            .map(|totals| totals.names.iter().zip(&totals.elements).map(&mut publish).collect())
+            .collect();
         writer.statement("__syncthreads();");
         let readers = own.min(warps);
         for (Totals { id, combiner, names, .. }, boards) in all.iter().zip(boards) {
-            let read = |first: &str| Vec::from_iter(boards.iter().map(|board| format!("{board}[{first} + lane % {readers}][slot]")));
+            let read = |first: &str| {
+                Vec::from_iter(
+                    boards.iter().map(|board| format!("{board}[{first} + lane % {readers}][slot]")),
+                )
+            };
             names.iter().zip(read("0")).for_each(|(name, value)| code!(writer, "{name} = {value};"));
             writer.for_each(&readers.to_string(), warps, readers, |writer, first| {
                 let first = writer.text(&first);

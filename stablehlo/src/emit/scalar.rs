@@ -86,7 +86,9 @@ fn unary(op: Unary, element: ElementType, x: &str) -> String {
         Unary::Negate if is_half(element) => format!("{x} ^ {:#x}", magnitude + 1),
         Unary::Negate if is_float(element) => format!("-{x}"),
         Unary::Negate => format!("-({wide}){x}"),
-        Unary::Sign if is_float(element) => rounded(element, format!("{value} > 0 ? 1 : {value} < 0 ? -1 : {value}")),
+        Unary::Sign if is_float(element) => {
+            rounded(element, format!("{value} > 0 ? 1 : {value} < 0 ? -1 : {value}"))
+        }
         Unary::Sign => format!("({x} > 0) - ({x} < 0)"),
         Unary::Not => format!("{}{x}", if element == Bool { '!' } else { '~' }),
         Unary::LeadingZeros => format!("__clz{suffix}({bits}) - {}", wide.bits() - element.bits()),
@@ -117,7 +119,10 @@ pub(super) fn binary(op: Binary, element: ElementType, a: &str, b: &str) -> Stri
         let (a, b) = (number(element, a), number(element, b));
         let call = |function| format!("{}({a}, {b})", math(element, function));
         let value = match op {
-            Maximum | Minimum => format!("{a} != {a} || {b} != {b} ? {a} + {b} : {}", call(if op == Maximum { "fmax" } else { "fmin" })),
+            Maximum | Minimum => format!(
+                "{a} != {a} || {b} != {b} ? {a} + {b} : {}",
+                call(if op == Maximum { "fmax" } else { "fmin" })
+            ),
             Remainder => call("fmod"),
             Power => call("pow"),
             Atan2 => call("atan2"),
@@ -130,13 +135,22 @@ pub(super) fn binary(op: Binary, element: ElementType, a: &str, b: &str) -> Stri
         _ if element == Bool => format!("{a} {symbol} {b}"),
         Maximum | Minimum => format!("{a} {symbol} {b} ? {a} : {b}"),
         Divide | Remainder => {
-            let (by_zero, by_minus_one) = if op == Divide { ("-1", format!("-({wide}){a}")) } else { (a, "0".into()) };
-            let overflow = if element.is_signed_integer() { format!("{b} == -1 ? ({element})({by_minus_one}) : ") } else { String::new() };
+            let (by_zero, by_minus_one) =
+                if op == Divide { ("-1", format!("-({wide}){a}")) } else { (a, "0".into()) };
+            let overflow = if element.is_signed_integer() {
+                format!("{b} == -1 ? ({element})({by_minus_one}) : ")
+            } else {
+                String::new()
+            };
             format!("{b} == 0 ? ({element}){by_zero} : {overflow}{a} {symbol} {b}")
         }
         Power => format!("integer_power<{wide}>({a}, {b})"),
-        ShiftRightArithmetic => format!("({}){a} >> ({amount} < {width} ? {amount} : {})", signed(element), width - 1),
-        ShiftLeft | ShiftRightLogical => format!("{amount} < {width} ? ({wide}){} {symbol} {amount} : 0", to_bits(element, a)),
+        ShiftRightArithmetic => {
+            format!("({}){a} >> ({amount} < {width} ? {amount} : {})", signed(element), width - 1)
+        }
+        ShiftLeft | ShiftRightLogical => {
+            format!("{amount} < {width} ? ({wide}){} {symbol} {amount} : 0", to_bits(element, a))
+        }
         _ => format!("({wide}){a} {symbol} ({wide}){b}"),
     }
 }
@@ -149,9 +163,12 @@ pub(super) fn convert(from: ElementType, to: ElementType, x: &str) -> String {
         F16 | BF16 => rounded(to, format!("(f32){value}")),
         _ if is_float(from) && to.is_integer() => {
             let most = mask(to) >> u32::from(to.is_signed_integer());
-            let (low, high, float) = (integer_of(to, !most), u128::from(most) + 1, if from == F64 { F64 } else { F32 });
+            let (low, high, float) =
+                (integer_of(to, !most), u128::from(most) + 1, if from == F64 { F64 } else { F32 });
             let (least, most) = (literal(to, !most & mask(to)), literal(to, most));
-            format!("{value} != {value} ? 0 : {value} <= ({float}){low}.0 ? {least} : {value} >= ({float}){high}.0 ? {most} : ({to}){value}")
+            format!(
+                "{value} != {value} ? 0 : {value} <= ({float}){low}.0 ? {least} : {value} >= ({float}){high}.0 ? {most} : ({to}){value}"
+            )
         }
         _ => format!("({to}){value}"),
     }
@@ -176,8 +193,13 @@ fn reduce_precision(element: ElementType, exponent: usize, mantissa: usize, x: &
         let bias = |exponent: usize| (1u64 << (exponent - 1)) - 1;
         let (highest, lowest) = (bias(own_exponent) + bias(exponent), bias(own_exponent) - bias(exponent));
         let infinity = all >> 1 >> own_mantissa << own_mantissa;
-        let (field, sign) = (format!("({bits} & {infinity:#x}ull) >> {own_mantissa}"), format!("({bits} & {:#x}ull)", all - (all >> 1)));
-        bits = format!("({field} > {highest} ? {sign} | {infinity:#x}ull : {field} <= {lowest} ? {sign} : {bits})");
+        let (field, sign) = (
+            format!("({bits} & {infinity:#x}ull) >> {own_mantissa}"),
+            format!("({bits} & {:#x}ull)", all - (all >> 1)),
+        );
+        bits = format!(
+            "({field} > {highest} ? {sign} | {infinity:#x}ull : {field} <= {lowest} ? {sign} : {bits})"
+        );
     }
     format!("{0} != {0} ? {x} : {1}", number(element, x), from_bits(element, &bits))
 }

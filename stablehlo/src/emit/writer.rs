@@ -7,7 +7,7 @@ use greenroom_model::backend::Access;
 use greenroom_model::{ElementType, Result};
 
 use super::index::{Atom, Atoms, Index};
-use super::{Argument, Launch, scalar};
+use super::{Argument, Launch, RELATIVE, scalar};
 use crate::fuse::Step;
 use crate::ir::{Graph, Id, Location};
 use crate::lower::Place;
@@ -78,9 +78,17 @@ impl<'a> Writer<'a> {
 
     /// Makes the statements that follow belong to a node's source line. They share one line of C.
     pub fn blame(&mut self, id: Id) {
-        let Some(location) = self.graph[id].location.as_ref().filter(|&location| Some(location) != self.line) else { return };
+        let Some(location) = self.graph[id].location.as_ref().filter(|&location| Some(location) != self.line)
+        else {
+            return;
+        };
         self.line = Some(location);
-        _ = writeln!(self.code, "\n#line {} \"{}\"", location.line.clamp(1, i32::MAX as u64), harmless(&location.file));
+        _ = writeln!(
+            self.code,
+            "\n#line {} \"{}\"",
+            location.line.clamp(1, i32::MAX as u64),
+            harmless(&location.file)
+        );
     }
 
     pub fn is_too_large(&self) -> bool {
@@ -118,7 +126,10 @@ impl<'a> Writer<'a> {
     pub fn for_each(&mut self, first: &str, count: usize, step: usize, body: impl FnOnce(&mut Self, Index)) {
         let name = self.fresh_name();
         let index = self.atoms.variable(&name, count);
-        self.scope(format_args!("for (Index {name} = {first}; {name} < {count}; {name} += {step})"), |writer| body(writer, index));
+        self.scope(
+            format_args!("for (Index {name} = {first}; {name} < {count}; {name} += {step})"),
+            |writer| body(writer, index),
+        );
     }
 
     /// The variable for `key`, which `compute` makes unless one is in scope.
@@ -166,7 +177,10 @@ impl<'a> Writer<'a> {
     }
 
     pub fn parameter(&mut self, argument: Argument, element: ElementType) -> String {
-        let known = self.parameters.iter().position(|parameter| parameter.0 == argument && matches!(argument, Argument::Counter(_)));
+        let known = self
+            .parameters
+            .iter()
+            .position(|parameter| parameter.0 == argument && matches!(argument, Argument::Counter(_)));
         self.parameters.extend(known.is_none().then_some((argument, element)));
         format!("p{}", known.unwrap_or(self.parameters.len() - 1))
     }
@@ -195,7 +209,13 @@ impl<'a> Writer<'a> {
         let parameters = self.parameters.iter().enumerate().map(declare).collect::<Vec<_>>().join(", ");
         let index = if self.atoms.largest < 1 << 31 { "u32" } else { "u64" };
         let code = format!("({parameters}) {{ typedef {index} Index; {}}}\n", self.code);
-        Ok(Launch { kind, code, blocks, threads, arguments: self.parameters.into_iter().map(|parameter| parameter.0).collect() })
+        Ok(Launch {
+            kind,
+            code,
+            blocks,
+            threads,
+            arguments: self.parameters.into_iter().map(|parameter| parameter.0).collect(),
+        })
     }
 }
 
@@ -205,5 +225,6 @@ fn harmless(name: &str) -> String {
         _ if byte.is_ascii_alphanumeric() || b"/._-+ <>@:".contains(&byte) => char::from(byte).to_string(),
         _ => format!("%{byte:02X}"),
     };
-    if name.is_empty() { "unknown".into() } else { name.bytes().map(encode).collect() }
+    let root = if name.starts_with('/') { "" } else { RELATIVE };
+    [root.into()].into_iter().chain(name.bytes().map(encode)).collect()
 }

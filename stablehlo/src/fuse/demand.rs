@@ -14,7 +14,10 @@ const DEEPEST_REPEAT: usize = 12;
 enum Demand {
     None,
     /// `root` needs each element once. All that use it ask for the same one, named by `path`.
-    Once { root: Id, path: usize },
+    Once {
+        root: Id,
+        path: usize,
+    },
     /// Elements are asked for several times, through this many nodes that are in the same plight.
     Repeated(usize),
     InMemory,
@@ -36,7 +39,8 @@ impl Demand {
 pub(super) fn stored_values(graph: &Graph) -> Vec<bool> {
     let count = graph.nodes.len();
     let (costs, (products_before, uses)) = (costs(graph), census(graph));
-    let (mut demands, mut weights, mut is_stored) = (vec![Demand::None; count], vec![0; count], vec![false; count]);
+    let (mut demands, mut weights, mut is_stored) =
+        (vec![Demand::None; count], vec![0; count], vec![false; count]);
     let (mut runs, mut paths) = (vec![false; graph.blocks.len()], 0..);
     runs[MAIN] = true;
     graph.blocks[MAIN].results.iter().for_each(|&result| demands[result] = Demand::InMemory);
@@ -57,7 +61,9 @@ pub(super) fn stored_values(graph: &Graph) -> Vec<bool> {
             Demand::InMemory => true,
             _ if node.op.is_generator() => false,
             Demand::Once { root, .. } => weights[root] > HEAVIEST_VALUE || saves_memory(root),
-            Demand::Repeated(depth) => depth > DEEPEST_REPEAT || (costs[id] > CHEAP && !matches!(node.op, Op::View(_))),
+            Demand::Repeated(depth) => {
+                depth > DEEPEST_REPEAT || (costs[id] > CHEAP && !matches!(node.op, Op::View(_)))
+            }
         };
 
         let mut fresh = |root| Demand::Once { root, path: paths.next().unwrap_or_default() };
@@ -75,7 +81,9 @@ pub(super) fn stored_values(graph: &Graph) -> Vec<bool> {
                 }
                 (Op::Scatter(_), _) if position < graph.results(id).len() => Demand::InMemory,
                 (Op::Sort { .. } | Op::TriangularSolve { .. } | Op::Cholesky, _) => Demand::Repeated(0),
-                (op, _) if !(op.is_fusible() || matches!(op, Op::Reduce(_) | Op::Scatter(_))) => Demand::InMemory,
+                (op, _) if !(op.is_fusible() || matches!(op, Op::Reduce(_) | Op::Scatter(_))) => {
+                    Demand::InMemory
+                }
                 (_, Demand::Repeated(_)) => shared,
                 _ if graph[operand].block != node.block => Demand::Repeated(0),
                 (Op::View(_), _) if graph[operand].count() < node.count() => Demand::Repeated(0),
@@ -112,8 +120,12 @@ fn costs(graph: &Graph) -> Vec<usize> {
             // What is broadcast is either cheap or stored, and then comes from a cache.
             Op::View(_) if graph[node.operands[0]].count() < node.count() => operands.min(1),
             Op::View(_) => operands,
-            Op::Unary(Unary::Math(_)) | Op::Binary(Binary::Power | Binary::Atan2) => operands.saturating_add(CHEAP + 1),
-            Op::Binary(Binary::Divide | Binary::Remainder) | Op::Pad(_) | Op::Concatenate(_) => operands.saturating_add(3),
+            Op::Unary(Unary::Math(_)) | Op::Binary(Binary::Power | Binary::Atan2) => {
+                operands.saturating_add(CHEAP + 1)
+            }
+            Op::Binary(Binary::Divide | Binary::Remainder) | Op::Pad(_) | Op::Concatenate(_) => {
+                operands.saturating_add(3)
+            }
             _ => operands.saturating_add(1),
         });
     }
@@ -126,7 +138,10 @@ fn census(graph: &Graph) -> (Vec<usize>, Vec<usize>) {
     for node in &graph.nodes {
         before.push(products);
         products += usize::from(matches!(node.op, Op::Matmul { .. }));
-        node.operands.iter().filter(|_| node.op != Op::Reshape).for_each(|&operand| uses[graph.base(operand)] += 1);
+        node.operands
+            .iter()
+            .filter(|_| node.op != Op::Reshape)
+            .for_each(|&operand| uses[graph.base(operand)] += 1);
     }
     (before, uses)
 }

@@ -55,8 +55,12 @@ impl<'g> Grouper<'g> {
         let (rows, extent) = (self.graph[id].count(), self.extent(id));
         let elements = rows * extent.map_or(1, |extent| extent.count);
         // A value that will overwrite a parameter waits for those that read it.
-        let overwritten = self.values(id).into_iter().filter_map(|value| self.last_readers.get(self.successions.get(&value)?));
-        let producers = reads.values.keys().filter_map(|value| self.producers.get(value)).map(|(position, _)| position);
+        let overwritten = self
+            .values(id)
+            .into_iter()
+            .filter_map(|value| self.last_readers.get(self.successions.get(&value)?));
+        let producers =
+            reads.values.keys().filter_map(|value| self.producers.get(value)).map(|(position, _)| position);
         let ready = producers.chain(overwritten).copied().max();
 
         let is_tiny = elements <= TINY;
@@ -66,16 +70,23 @@ impl<'g> Grouper<'g> {
             None => (0, 0),
         };
         let shared = reads.values.keys().filter(|&&value| self.graph[value].count() * 2 >= elements);
-        let siblings = shared.filter_map(|value| self.last_readers.get(value)).chain(self.tiny_groups.get(&[turn, link, rows]));
+        let siblings = shared
+            .filter_map(|value| self.last_readers.get(value))
+            .chain(self.tiny_groups.get(&[turn, link, rows]));
         let mut candidates = ready.iter().chain(siblings).filter(|&&position| Some(position) >= ready);
-        let (position, level) = match candidates.find_map(|&position| Some((position, self.level_in(position, id, &reads)?))) {
-            Some(found) => found,
-            None => {
-                let position = self.start(Work::Group(Group { rows, extent, members: Vec::new(), weight: 0 }), turn, link);
-                self.tiny_groups.extend(is_tiny.then_some(([turn, link, rows], position)));
-                (position, 0)
-            }
-        };
+        let (position, level) =
+            match candidates.find_map(|&position| Some((position, self.level_in(position, id, &reads)?))) {
+                Some(found) => found,
+                None => {
+                    let position = self.start(
+                        Work::Group(Group { rows, extent, members: Vec::new(), weight: 0 }),
+                        turn,
+                        link,
+                    );
+                    self.tiny_groups.extend(is_tiny.then_some(([turn, link, rows], position)));
+                    (position, 0)
+                }
+            };
         if let Work::Group(group) = &mut self.drafts[position.2].work {
             if extent.is_some() {
                 (group.rows, group.extent) = (rows, extent);
@@ -89,7 +100,8 @@ impl<'g> Grouper<'g> {
     pub fn finish(mut self) -> Vec<Step> {
         self.drafts.sort_by_key(|draft| draft.position);
         let step = |Draft { work, inputs, outputs, .. }| {
-            let inputs = inputs.into_iter().map(|(value, may_be_overwritten)| Input { value, may_be_overwritten });
+            let inputs =
+                inputs.into_iter().map(|(value, may_be_overwritten)| Input { value, may_be_overwritten });
             Step { work, inputs: inputs.collect(), outputs }
         };
         self.drafts.into_iter().map(step).collect()
@@ -102,8 +114,12 @@ impl<'g> Grouper<'g> {
         let count = self.graph[id].count();
         let fits = match (group.extent, self.extent(id)) {
             (None, None) => count == group.rows,
-            (None, Some(own)) => count == group.rows || (count * own.count == group.rows && stores_well(count, own)),
-            (Some(extent), None) => count == group.rows || (count == group.rows * extent.count && stores_well(group.rows, extent)),
+            (None, Some(own)) => {
+                count == group.rows || (count * own.count == group.rows && stores_well(count, own))
+            }
+            (Some(extent), None) => {
+                count == group.rows || (count == group.rows * extent.count && stores_well(group.rows, extent))
+            }
             (Some(extent), Some(own)) => count == group.rows && extent == own,
         };
         let arrays = draft.inputs.len() + draft.outputs.len().min(MOST_ARRAYS / 2) + reads.values.len();

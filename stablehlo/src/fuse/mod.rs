@@ -62,7 +62,10 @@ impl Planner<'_> {
     fn block(&mut self, block: BlockId, aliases: &[Option<usize>]) {
         let (graph, contents) = (self.graph, &self.graph.blocks[block]);
         let results: Vec<_> = contents.results.iter().map(|&result| graph.base(result)).collect();
-        let pairs = results.iter().zip(aliases).filter_map(|(&result, &alias)| Some((result, contents.parameters[alias?])));
+        let pairs = results
+            .iter()
+            .zip(aliases)
+            .filter_map(|(&result, &alias)| Some((result, contents.parameters[alias?])));
         let successions: HashMap<_, _> = pairs.collect();
 
         let mut grouper = group::Grouper::new(graph, &successions);
@@ -75,7 +78,9 @@ impl Planner<'_> {
         for step in steps.iter_mut().filter(|step| matches!(step.work, Work::Group(_))) {
             step.outputs.retain(|value| read.contains(value) || results.contains(value));
             let largest = step.outputs.iter().map(|&value| graph[value].count()).max();
-            step.inputs.iter_mut().for_each(|input| input.may_be_overwritten &= Some(graph[input.value].count()) == largest);
+            step.inputs
+                .iter_mut()
+                .for_each(|input| input.may_be_overwritten &= Some(graph[input.value].count()) == largest);
         }
         self.steps.insert(block, schedule::freeing_early(graph, steps, &successions, &results));
     }

@@ -29,7 +29,9 @@ impl Planner<'_> {
         match node.op {
             _ if !self.is_stored[id] => return,
             Op::Parameter | Op::Constant(_) | Op::Result => return,
-            _ if node.op.is_fusible() || matches!(node.op, Op::Reduce(_)) => return grouper.fuse(id, self.reads_of(id)),
+            _ if node.op.is_fusible() || matches!(node.op, Op::Reduce(_)) => {
+                return grouper.fuse(id, self.reads_of(id));
+            }
             Op::Sort { .. } | Op::TriangularSolve { .. } | Op::Cholesky => reads = self.reads_of(id),
             Op::Scatter(_) => {
                 let (bases, others) = node.operands.split_at(graph.results(id).len());
@@ -37,17 +39,25 @@ impl Planner<'_> {
                 for other in others.iter().map(|&other| graph.base(other)) {
                     let is_computed_here = !self.is_stored[other] && graph[other].block == node.block;
                     let reads = self.reads(vec![(other, false)]);
-                    if is_computed_here && bases.iter().any(|&base| reads.values.contains_key(&graph.base(base))) {
+                    if is_computed_here
+                        && bases.iter().any(|&base| reads.values.contains_key(&graph.base(base)))
+                    {
                         grouper.fuse(other, self.reads_of(other));
                         self.is_stored[other] = true;
                     }
                 }
-                reads = self.reads(others.iter().chain(self.region_results(id)).map(|&other| (other, false)).collect());
+                reads = self.reads(
+                    others.iter().chain(self.region_results(id)).map(|&other| (other, false)).collect(),
+                );
                 bases.iter().for_each(|&base| self.whole(&mut reads, base, true));
             }
             Op::Matmul { .. } => {
                 for &operand in &node.operands {
-                    self.whole(&mut reads, Window::of(graph, operand).map_or(operand, |window| window.source), false);
+                    self.whole(
+                        &mut reads,
+                        Window::of(graph, operand).map_or(operand, |window| window.source),
+                        false,
+                    );
                 }
             }
             Op::CustomCall(ref call) => {
@@ -60,8 +70,11 @@ impl Planner<'_> {
                 node.operands.iter().for_each(|&operand| self.whole(&mut reads, operand, is_loop));
                 for &body in node.op.bodies() {
                     self.block(body, &Vec::from_iter((0..graph.blocks[body].parameters.len()).map(Some)));
-                    let inputs = self.steps[&body].iter().flat_map(|step| &step.inputs).map(|input| input.value);
-                    for value in inputs.chain(graph.blocks[body].results.iter().map(|&result| graph.base(result))) {
+                    let inputs =
+                        self.steps[&body].iter().flat_map(|step| &step.inputs).map(|input| input.value);
+                    for value in
+                        inputs.chain(graph.blocks[body].results.iter().map(|&result| graph.base(result)))
+                    {
                         if graph[value].block != body {
                             self.whole(&mut reads, value, false);
                         }
@@ -110,7 +123,9 @@ impl Planner<'_> {
         let (graph, node) = (self.graph, &self.graph[id]);
         node.operands.iter().enumerate().map(move |(position, &operand)| {
             let follows = match &node.op {
-                Op::View(coordinates) if node.operands.len() == 1 => repetitions(&graph[operand].shape, &node.shape, coordinates).is_some(),
+                Op::View(coordinates) if node.operands.len() == 1 => {
+                    repetitions(&graph[operand].shape, &node.shape, coordinates).is_some()
+                }
                 Op::View(_) => position > 0,
                 Op::Reduce(_) => position < node.operands.len() / 2,
                 op => op.is_elementwise() || *op == Op::Reshape,

@@ -20,13 +20,17 @@ impl Window {
         let is_straight = |(dim, coordinate): (usize, &crate::ir::Coordinate)| {
             (node.dims()[dim] == 1 && coordinate.terms.is_empty()) || coordinate.terms == [(dim, 1)]
         };
-        let is_range = graph[source].dims().get(1..) == Some(rest) && coordinates.iter().enumerate().all(is_straight);
+        let is_range =
+            graph[source].dims().get(1..) == Some(rest) && coordinates.iter().enumerate().all(is_straight);
         if !is_range || graph[graph.base(source)].op.is_fusible() {
             return None;
         }
         match node.operands[1..] {
             [] => Some(Self { source, length, start: coordinates[0].offset, counter: None }),
-            [start] if coordinates[0].offset == 0 && coordinates[0].start == Some(graph[source].dims()[0] - length) => {
+            [start]
+                if coordinates[0].offset == 0
+                    && coordinates[0].start == Some(graph[source].dims()[0] - length) =>
+            {
                 let (block, Counting { start, step, .. }) = counting(graph, start, 8)?;
                 Some(Self { source, length, start, counter: Some((block, step)) })
             }
@@ -51,6 +55,10 @@ fn counting(graph: &Graph, value: Id, depth: usize) -> Option<(BlockId, Counting
     let (block, Counting { start, step, count }) = counting(graph, inner, depth)?;
     let (start, step) = (sign * i128::from(start) + addend, sign * i128::from(step));
     let fits = |value: i128| node.element().is_integer() && integer_of(node.element(), value as u64) == value;
-    let (is_exact, start, step) = (fits(start) && fits(start + step * (i128::from(count) - 1)), i32::try_from(start), i32::try_from(step));
+    let (is_exact, start, step) = (
+        fits(start) && fits(start + step * (i128::from(count) - 1)),
+        i32::try_from(start),
+        i32::try_from(step),
+    );
     is_exact.then_some((block, Counting { start: start.ok()?.into(), step: step.ok()?.into(), count }))
 }

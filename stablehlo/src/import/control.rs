@@ -35,20 +35,28 @@ impl<'f, 'a> Importer<'f, 'a> {
         let parameters = self.graph.open(&shapes, false)?;
         let test = self.test(condition, &state.with(&parameters))?;
         let probe = self.graph.close(Vec::new());
-        let bound = upper_bound(&self.graph, test, &parameters).filter(|_| !self.graph.blocks[probe].has_effects);
+        let bound =
+            upper_bound(&self.graph, test, &parameters).filter(|_| !self.graph.blocks[probe].has_effects);
 
         let parameters = self.graph.open(&shapes, false)?;
         let next = self.inline(body, &state.with(&parameters))?;
-        ensure!(self.graph.shapes(&next) == self.graph.shapes(&state.initial), "its body changes the types of its values");
+        ensure!(
+            self.graph.shapes(&next) == self.graph.shapes(&state.initial),
+            "its body changes the types of its values"
+        );
         let counted = bound.and_then(|(index, bound)| {
             let place = state.carried[index];
-            Some((index, counting(&self.graph, [state.initial[place], parameters[index], next[place]], bound)?))
+            Some((
+                index,
+                counting(&self.graph, [state.initial[place], parameters[index], next[place]], bound)?,
+            ))
         });
         let Some((index, counting @ Counting { start, step, count })) = counted else {
             self.graph.parameter(&Shape::scalar(ElementType::Bool))?;
             let goes_on = self.test(condition, &next)?;
             let body = self.graph.close([state.carried_of(&next), vec![goes_on]].concat());
-            let operands = [state.carried_of(&state.initial), vec![self.test(condition, &state.initial)?]].concat();
+            let operands =
+                [state.carried_of(&state.initial), vec![self.test(condition, &state.initial)?]].concat();
             return self.close_loop(&state, Op::Loop { body, count: None }, operands);
         };
 
@@ -56,7 +64,8 @@ impl<'f, 'a> Importer<'f, 'a> {
         let place = state.carried.remove(index);
         let body = self.graph.close(state.carried_of(&next));
         let last = start.wrapping_add(step.wrapping_mul(count as i64));
-        state.initial[place] = self.graph.splat(shapes[index].element_type(), last as u64, shapes[index].dims())?;
+        state.initial[place] =
+            self.graph.splat(shapes[index].element_type(), last as u64, shapes[index].dims())?;
         self.close_loop(&state, Op::Loop { body, count: Some(count) }, state.carried_of(&state.initial))
     }
 
@@ -65,15 +74,25 @@ impl<'f, 'a> Importer<'f, 'a> {
         let mut changes = Vec::new();
         for (position, &argument) in body.arguments.iter().enumerate() {
             let shapes = self.shapes_of(&[argument])?;
-            changes.extend(shapes.iter().map(|shape| returned.get(position) != Some(&argument) && shape.element_count() > 0));
+            changes.extend(
+                shapes
+                    .iter()
+                    .map(|shape| returned.get(position) != Some(&argument) && shape.element_count() > 0),
+            );
         }
         ensure!(changes.len() == site.operands.len(), "its body takes other values than it is given");
-        Ok(State { initial: site.operands.clone(), carried: (0..changes.len()).filter(|&place| changes[place]).collect() })
+        Ok(State {
+            initial: site.operands.clone(),
+            carried: (0..changes.len()).filter(|&place| changes[place]).collect(),
+        })
     }
 
     fn test(&mut self, condition: &'f Region<'a>, values: &[Id]) -> Result<Id> {
         let results = self.inline(condition, values)?;
-        ensure!(self.graph.shapes(&results) == [Shape::scalar(ElementType::Bool)], "its condition must give one bool");
+        ensure!(
+            self.graph.shapes(&results) == [Shape::scalar(ElementType::Bool)],
+            "its condition must give one bool"
+        );
         Ok(results[0])
     }
 
@@ -87,18 +106,27 @@ impl<'f, 'a> Importer<'f, 'a> {
         let is_if = site.op.kind() == "if";
         let due = Shape::scalar(if is_if { ElementType::Bool } else { ElementType::I32 });
         ensure!(self.graph[index].shape == due, "it is steered by {}, not {due}", self.graph[index].shape);
-        ensure!(if is_if { regions.len() == 2 } else { !regions.is_empty() }, "it has {} arms", regions.len());
+        ensure!(
+            if is_if { regions.len() == 2 } else { !regions.is_empty() },
+            "it has {} arms",
+            regions.len()
+        );
         if is_if {
             regions.reverse();
         }
         if let Some(known) = self.graph.integer(index) {
-            return self.inline(regions[usize::try_from(known).unwrap_or(usize::MAX).min(regions.len() - 1)], &[]);
+            return self
+                .inline(regions[usize::try_from(known).unwrap_or(usize::MAX).min(regions.len() - 1)], &[]);
         }
         let mut arms = Vec::new();
         for region in regions {
             self.graph.open(&[], false)?;
             let results = self.inline(region, &[])?;
-            ensure!(self.graph.shapes(&results) == site.results, "an arm gives {:?}", self.graph.shapes(&results));
+            ensure!(
+                self.graph.shapes(&results) == site.results,
+                "an arm gives {:?}",
+                self.graph.shapes(&results)
+            );
             arms.push(self.graph.close(results));
         }
         self.graph.add_many(Op::Branch(arms), vec![index], &site.results)
@@ -107,7 +135,9 @@ impl<'f, 'a> Importer<'f, 'a> {
 
 /// Which parameter `test` holds below a constant, and that constant.
 fn upper_bound(graph: &Graph, test: Id, parameters: &[Id]) -> Option<(usize, i128)> {
-    let (&Op::Compare { direction, .. }, &[a, b]) = (&graph[test].op, &graph[test].operands[..]) else { return None };
+    let (&Op::Compare { direction, .. }, &[a, b]) = (&graph[test].op, &graph[test].operands[..]) else {
+        return None;
+    };
     let (counter, bound) = match direction {
         Direction::Less => (a, graph.integer(b)?),
         Direction::LessOrEqual => (a, graph.integer(b)? + 1),
@@ -119,11 +149,18 @@ fn upper_bound(graph: &Graph, test: Id, parameters: &[Id]) -> Option<(usize, i12
 
 /// How a value counts up to `bound`, if it does so by a constant and without wrapping around.
 fn counting(graph: &Graph, [initial, parameter, next]: [Id; 3], bound: i128) -> Option<Counting> {
-    let (Op::Binary(Binary::Add), &[a, b]) = (&graph[next].op, &graph[next].operands[..]) else { return None };
-    let step = [(a, b), (b, a)].into_iter().find(|pair| pair.0 == parameter).and_then(|pair| graph.integer(pair.1));
+    let (Op::Binary(Binary::Add), &[a, b]) = (&graph[next].op, &graph[next].operands[..]) else {
+        return None;
+    };
+    let step =
+        [(a, b), (b, a)].into_iter().find(|pair| pair.0 == parameter).and_then(|pair| graph.integer(pair.1));
     let (start, step) = (graph.integer(initial)?, step.filter(|&step| step > 0)?);
     let count = ((bound - start).max(0) + step - 1) / step;
     let last = start + count * step;
     let fits = integer_of(graph[next].element(), last as u64) == last && count <= i32::MAX.into();
-    fits.then_some(Counting { start: start.try_into().ok()?, step: step.try_into().ok()?, count: count as u64 })
+    fits.then_some(Counting {
+        start: start.try_into().ok()?,
+        step: step.try_into().ok()?,
+        count: count as u64,
+    })
 }

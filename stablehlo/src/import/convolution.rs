@@ -12,51 +12,78 @@ impl<'f, 'a> Importer<'f, 'a> {
         let tf32 = self.allows_tf32(site)?;
         let graph = &mut self.graph;
         let order = |[first, spatial, last]: [&str; 3]| -> Result<Vec<usize>> {
-            Ok([vec![attributes.size(first)?], attributes.sizes(spatial)?, vec![attributes.size(last)?]].concat())
+            Ok([vec![attributes.size(first)?], attributes.sizes(spatial)?, vec![attributes.size(last)?]]
+                .concat())
         };
-        let input = graph.transpose(input, &order(["input_batch_dimension", "input_spatial_dimensions", "input_feature_dimension"])?)?;
-        let kernel_order = order(["kernel_input_feature_dimension", "kernel_spatial_dimensions", "kernel_output_feature_dimension"])?;
+        let input = graph.transpose(
+            input,
+            &order(["input_batch_dimension", "input_spatial_dimensions", "input_feature_dimension"])?,
+        )?;
+        let kernel_order = order([
+            "kernel_input_feature_dimension",
+            "kernel_spatial_dimensions",
+            "kernel_output_feature_dimension",
+        ])?;
         let kernel = graph.transpose(kernel, &kernel_order)?;
         let (input_dims, kernel_dims) = (graph.dims(input), graph.dims(kernel));
         ensure!(input_dims.len() == kernel_dims.len(), "its input and its kernel differ in rank");
 
         let spatial = input_dims.len() - 2;
         let (batch, features, outputs) = (input_dims[0], input_dims[spatial + 1], kernel_dims[spatial + 1]);
-        let (batch_groups, feature_groups) = (attributes.size("batch_group_count")?, attributes.size("feature_group_count")?);
+        let (batch_groups, feature_groups) =
+            (attributes.size("batch_group_count")?, attributes.size("feature_group_count")?);
         let groups = batch_groups.max(feature_groups);
         let divides = batch_groups.min(feature_groups) == 1
             && batch.is_multiple_of(batch_groups)
             && outputs.is_multiple_of(groups)
             && Some(features) == kernel_dims[0].checked_mul(feature_groups);
-        ensure!(divides, "{batch_groups} batch groups and {feature_groups} feature groups do not divide its operands");
+        ensure!(
+            divides,
+            "{batch_groups} batch groups and {feature_groups} feature groups do not divide its operands"
+        );
 
         let reversal = attributes.integers("window_reversal")?;
-        let kernel = graph.reverse(kernel, &Vec::from_iter((1..=reversal.len()).filter(|dim| reversal[dim - 1] != 0)))?;
+        let kernel = graph
+            .reverse(kernel, &Vec::from_iter((1..=reversal.len()).filter(|dim| reversal[dim - 1] != 0)))?;
         let sizes = &kernel_dims[1..=spatial];
-        let kernel = graph.reshape(kernel, &[&kernel_dims[..=spatial], &[groups, outputs / groups]].concat())?;
+        let kernel =
+            graph.reshape(kernel, &[&kernel_dims[..=spatial], &[groups, outputs / groups]].concat())?;
 
         // Only one of the two kinds of group has more than one member, so they make one dimension.
-        let split = [&[batch_groups, batch / batch_groups], &input_dims[1..=spatial], &[feature_groups, kernel_dims[0]]].concat();
+        let split = [
+            &[batch_groups, batch / batch_groups],
+            &input_dims[1..=spatial],
+            &[feature_groups, kernel_dims[0]],
+        ]
+        .concat();
         let input = graph.reshape(input, &split)?;
         let window = Window::read(site, sizes.to_vec(), ["lhs_dilation", "rhs_dilation"])?;
         let zero = graph.splat(graph[input].element(), 0, &[])?;
         let windows = window.among_four().over(graph, input, zero)?;
         let positions = graph[windows].dims()[2..2 + spatial].to_vec();
-        let windows = graph.reshape(windows, &[&split[..2], &positions, &split[2 + spatial..], sizes].concat())?;
+        let windows =
+            graph.reshape(windows, &[&split[..2], &positions, &split[2 + spatial..], sizes].concat())?;
         let (group, single) = if batch_groups > 1 { (0, spatial + 2) } else { (spatial + 2, 0) };
 
         // The features of a place come last, where they lie side by side in the usual layout.
         let contraction = Contraction {
             batch: [vec![group, single], vec![spatial + 1, spatial + 3]],
-            contracted: [(spatial + 4..2 * spatial + 4).chain([spatial + 3]).collect(), (1..=spatial).chain([0]).collect()],
+            contracted: [
+                (spatial + 4..2 * spatial + 4).chain([spatial + 3]).collect(),
+                (1..=spatial).chain([0]).collect(),
+            ],
             result: site.result()?.element_type(),
             tf32,
         };
         let kernel = graph.reshape(kernel, &[graph[kernel].dims(), &[1]].concat())?;
         let product = graph.dot([windows, kernel], &contraction)?;
-        let product = graph.transpose(product, &Vec::from_iter((2..spatial + 3).chain([0, 1, spatial + 3])))?;
+        let product =
+            graph.transpose(product, &Vec::from_iter((2..spatial + 3).chain([0, 1, spatial + 3])))?;
         let product = graph.reshape(product, &[&split[1..2], &positions, &[outputs]].concat())?;
-        graph.transpose_back(product, &order(["output_batch_dimension", "output_spatial_dimensions", "output_feature_dimension"])?)
+        graph.transpose_back(
+            product,
+            &order(["output_batch_dimension", "output_spatial_dimensions", "output_feature_dimension"])?,
+        )
     }
 }
 

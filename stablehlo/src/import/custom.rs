@@ -11,17 +11,29 @@ use crate::limits::MAX_NESTING;
 impl<'f, 'a> Importer<'f, 'a> {
     pub(super) fn custom_call(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
         let name = site.attributes.get("call_target_name", File::text)?;
-        let mut math = |function| site.operands().and_then(|[x]| Ok(vec![self.graph.unary(Unary::Math(function), x)?]));
+        let mut math =
+            |function| site.operands().and_then(|[x]| Ok(vec![self.graph.unary(Unary::Math(function), x)?]));
         match name.as_str() {
-            "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "xla.sdy.FuncResultSharding"
-            | "SPMDFullToShardShape" | "SPMDShardToFullShape" => Ok(site.operands.clone()),
-            "AllocateBuffer" => {
-                site.results.iter().map(|shape| self.graph.splat(shape.element_type(), 0, shape.dims())).collect()
+            "SPMDFullToShardShape" | "SPMDShardToFullShape" if self.partitions > 1 => {
+                Err(unsupported!("GSPMD's partitioning is not supported; export with Shardy's"))
             }
+            "Sharding"
+            | "LayoutConstraint"
+            | "annotate_device_placement"
+            | "xla.sdy.FuncResultSharding"
+            | "SPMDFullToShardShape"
+            | "SPMDShardToFullShape" => Ok(site.operands.clone()),
+            "AllocateBuffer" => site
+                .results
+                .iter()
+                .map(|shape| self.graph.splat(shape.element_type(), 0, shape.dims()))
+                .collect(),
             "mhlo.erf" => math("erf"),
             "mhlo.tan" => math("tan"),
             "mhlo.topk" => self.top_k(site),
-            _ => self.registered_call(site, name.clone()).map_err(|error| error.context(format_args!("{name:?}"))),
+            _ => self
+                .registered_call(site, name.clone())
+                .map_err(|error| error.context(format_args!("{name:?}"))),
         }
     }
 
@@ -39,7 +51,10 @@ impl<'f, 'a> Importer<'f, 'a> {
             let (result, operand) = (result.first().copied().unwrap_or(0) as usize, operand as usize);
             let is_plain = within_operand.is_empty() && site.op.operands.len() == operands.len();
             let is_due = is_plain && result < results.len() && operands.get(operand) == results.get(result);
-            ensure!(is_due && !aliases.contains(&Some(operand)), "result {result} cannot alias operand {operand}");
+            ensure!(
+                is_due && !aliases.contains(&Some(operand)),
+                "result {result} cannot alias operand {operand}"
+            );
             aliases[result] = Some(operand);
         }
 
@@ -51,14 +66,23 @@ impl<'f, 'a> Importer<'f, 'a> {
         };
         self.spend(attributes.len() / 64)?;
         let effect = site.attributes.flag("has_side_effect")?.then_some(self.graph.nodes.len());
-        let call = CustomCall { name, attributes, shapes: [&operands[..], &results].concat(), aliases, effect };
+        let call =
+            CustomCall { name, attributes, shapes: [&operands[..], &results].concat(), aliases, effect };
 
         let order = |shape: &Shape| Vec::from_iter(shape.layout().iter().rev().copied());
-        let stored = site.operands.iter().zip(&operands).map(|(&id, shape)| self.graph.transpose(id, &order(shape)));
+        let stored =
+            site.operands.iter().zip(&operands).map(|(&id, shape)| self.graph.transpose(id, &order(shape)));
         let stored = stored.collect::<Result<_>>()?;
-        let shapes = results.iter().map(|shape| Shape::new(shape.element_type(), crate::ir::pick(shape.dims(), &order(shape))));
-        let values = self.graph.add_many(Op::CustomCall(call), stored, &shapes.collect::<Result<Vec<_>>>()?)?;
-        values.into_iter().zip(&results).map(|(id, shape)| self.graph.transpose_back(id, &order(shape))).collect()
+        let shapes = results
+            .iter()
+            .map(|shape| Shape::new(shape.element_type(), crate::ir::pick(shape.dims(), &order(shape))));
+        let values =
+            self.graph.add_many(Op::CustomCall(call), stored, &shapes.collect::<Result<Vec<_>>>()?)?;
+        values
+            .into_iter()
+            .zip(&results)
+            .map(|(id, shape)| self.graph.transpose_back(id, &order(shape)))
+            .collect()
     }
 
     fn laid_out(&self, site: &Site<'f, 'a>, name: &str, shapes: Vec<Shape>) -> Result<Vec<Shape>> {
@@ -66,10 +90,16 @@ impl<'f, 'a> Importer<'f, 'a> {
         if layouts.is_empty() {
             return Ok(shapes);
         }
-        ensure!(layouts.len() == shapes.len(), "it has {} {name} for {} tensors", layouts.len(), shapes.len());
+        ensure!(
+            layouts.len() == shapes.len(),
+            "it has {} {name} for {} tensors",
+            layouts.len(),
+            shapes.len()
+        );
         let with_layout = |(shape, layout): (Shape, _)| match shape.element_count() {
             0 => Ok(shape),
-            _ => shape.with_layout(Vec::from_iter(self.file.integers(layout)?.into_iter().map(|dim| dim as usize))),
+            _ => shape
+                .with_layout(Vec::from_iter(self.file.integers(layout)?.into_iter().map(|dim| dim as usize))),
         };
         shapes.into_iter().zip(layouts).map(with_layout).collect()
     }
@@ -81,13 +111,19 @@ impl<'f, 'a> Importer<'f, 'a> {
             Attribute::Float(value) => (value.into(), 1),
             Attribute::String(bytes) => (String::from_utf8_lossy(bytes).into(), bytes.len()),
             Attribute::Tensor(..) => self.file.integers(id).map(|list| (list.clone().into(), list.len()))?,
-            Attribute::Array(items) => (items.into_iter().map(|item| self.json(item, depth + 1)).collect::<Result<_>>()?, 1),
+            Attribute::Array(items) => {
+                (items.into_iter().map(|item| self.json(item, depth + 1)).collect::<Result<_>>()?, 1)
+            }
             Attribute::Dictionary(pairs) => {
                 let size = pairs.iter().map(|pair| self.file.string(pair.0).map_or(0, <[u8]>::len)).sum();
                 let pair = |(key, value)| Ok((self.file.text(key)?, self.json(value, depth + 1)?));
                 (Value::Object(pairs.into_iter().map(pair).collect::<Result<_>>()?), size)
             }
-            _ => return Err(unsupported!("its backend_config holds more than numbers, strings, arrays and dictionaries")),
+            _ => {
+                return Err(unsupported!(
+                    "its backend_config holds more than numbers, strings, arrays and dictionaries"
+                ));
+            }
         };
         self.spend(size + 1).map(|()| value)
     }

@@ -4,7 +4,8 @@ use greenroom_model::{ElementType, Result, Shape};
 
 use super::{Importer, Site};
 use crate::ir::{
-    Binary, BlockId, Collisions, Combiner, Coordinate, Direction, Id, Op, Scatter, complement, is_float, pick, tensor,
+    Binary, BlockId, Collisions, Combiner, Coordinate, Direction, Id, Op, Scatter, complement, is_float,
+    pick, tensor,
 };
 
 /// The most updates that one thread applies in order, where the hardware has an atomic for them.
@@ -27,7 +28,8 @@ struct Numbers {
 
 impl Numbers {
     fn read(site: &Site<'_, '_>, names: [&str; 5]) -> Result<Self> {
-        let [window, collapsed, operand_batching, index_batching, targets] = names.map(|name| site.attributes.sizes(name));
+        let [window, collapsed, operand_batching, index_batching, targets] =
+            names.map(|name| site.attributes.sizes(name));
         Ok(Self {
             window: window?,
             collapsed: collapsed?,
@@ -42,7 +44,13 @@ impl Numbers {
 impl<'f, 'a> Importer<'f, 'a> {
     pub(super) fn gather(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
         let ([x, indices], dims) = (site.operands()?, site.result()?.dims());
-        let names = ["offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims", "start_index_map"];
+        let names = [
+            "offset_dims",
+            "collapsed_slice_dims",
+            "operand_batching_dims",
+            "start_indices_batching_dims",
+            "start_index_map",
+        ];
         if self.graph[x].count() == 0 {
             return self.graph.splat(self.graph[x].element(), 0, dims);
         }
@@ -60,7 +68,13 @@ impl<'f, 'a> Importer<'f, 'a> {
         if self.graph[bases[0]].count() == 0 || self.graph[updates[0]].count() == 0 {
             return Ok(bases);
         }
-        let names = ["update_window_dims", "inserted_window_dims", "input_batching_dims", "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"];
+        let names = [
+            "update_window_dims",
+            "inserted_window_dims",
+            "input_batching_dims",
+            "scatter_indices_batching_dims",
+            "scatter_dims_to_operand_dims",
+        ];
         let numbers = Numbers::read(site, names)?;
         let (mut coordinates, starts) = self.locate(bases[0], indices, &dims, &numbers)?;
 
@@ -73,33 +87,61 @@ impl<'f, 'a> Importer<'f, 'a> {
         let has_atomic = combiner == Combiner::Binary(Binary::Add) && element.bits() >= 32;
         let most = if has_atomic { IN_ORDER_BESIDE_ATOMICS } else { IN_ORDER_BESIDE_SWAPS };
         let (collisions, order) = match length {
-            _ if length == 1 || site.attributes.flag("unique_indices")? => (Collisions::Impossible, (0..dims.len()).collect()),
+            _ if length == 1 || site.attributes.flag("unique_indices")? => {
+                (Collisions::Impossible, (0..dims.len()).collect())
+            }
             // No atomic covers several arrays, or a byte alone.
-            _ if length <= most || bases.len() > 1 || element.bits() == 8 => (Collisions::InOrder(length), [apart, run].concat()),
+            _ if length <= most || bases.len() > 1 || element.bits() == 8 => {
+                (Collisions::InOrder(length), [apart, run].concat())
+            }
             _ => (Collisions::Atomic, (0..dims.len()).collect()),
         };
         for term in coordinates.iter_mut().flat_map(|coordinate| &mut coordinate.terms) {
             term.0 = order.iter().position(|&dim| dim == term.0).unwrap_or_default();
         }
-        let mut ordered = |ids: &[Id]| ids.iter().map(|&id| self.graph.transpose(id, &order)).collect::<Result<Vec<_>>>();
+        let mut ordered =
+            |ids: &[Id]| ids.iter().map(|&id| self.graph.transpose(id, &order)).collect::<Result<Vec<_>>>();
         let (updates, starts) = (ordered(&updates)?, ordered(&starts)?);
-        self.add_scatter(&bases, &updates, &starts, Scatter { coordinates, combiner, clamps: false, collisions })
+        self.add_scatter(
+            &bases,
+            &updates,
+            &starts,
+            Scatter { coordinates, combiner, clamps: false, collisions },
+        )
     }
 
-    fn add_scatter(&mut self, bases: &[Id], updates: &[Id], starts: &[Id], mut scatter: Scatter) -> Result<Vec<Id>> {
+    fn add_scatter(
+        &mut self,
+        bases: &[Id],
+        updates: &[Id],
+        starts: &[Id],
+        mut scatter: Scatter,
+    ) -> Result<Vec<Id>> {
         let dims = self.graph.dims(updates[0]);
-        let starts = self.graph.addressing(bases[0], &dims, &mut scatter.coordinates, starts, scatter.clamps)?;
-        self.graph.add_many(Op::Scatter(scatter), [bases, updates, &starts].concat(), &self.graph.shapes(bases))
+        let starts =
+            self.graph.addressing(bases[0], &dims, &mut scatter.coordinates, starts, scatter.clamps)?;
+        self.graph.add_many(
+            Op::Scatter(scatter),
+            [bases, updates, &starts].concat(),
+            &self.graph.shapes(bases),
+        )
     }
 
     /// The coordinates in `x` of each place in `dims`, and the starts that they take from `indices`.
-    fn locate(&mut self, x: Id, indices: Id, dims: &[usize], numbers: &Numbers) -> Result<(Vec<Coordinate>, Vec<Id>)> {
+    fn locate(
+        &mut self,
+        x: Id,
+        indices: Id,
+        dims: &[usize],
+        numbers: &Numbers,
+    ) -> Result<(Vec<Coordinate>, Vec<Id>)> {
         let (own, mut index_dims) = (self.graph.dims(x), self.graph.dims(indices));
         if numbers.vector_dim == index_dims.len() {
             index_dims.push(1);
         }
         let indices = self.graph.reshape(indices, &index_dims)?;
-        let (listed, batch) = (complement(index_dims.len(), &[numbers.vector_dim])?, complement(dims.len(), &numbers.window)?);
+        let (listed, batch) =
+            (complement(index_dims.len(), &[numbers.vector_dim])?, complement(dims.len(), &numbers.window)?);
         let spanned = complement(own.len(), &[&numbers.collapsed[..], &numbers.operand_batching].concat())?;
         complement(own.len(), &[&numbers.targets[..], &numbers.operand_batching].concat())?;
         complement(index_dims.len(), &[&numbers.index_batching[..], &[numbers.vector_dim]].concat())?;
@@ -107,7 +149,11 @@ impl<'f, 'a> Importer<'f, 'a> {
             && index_dims[numbers.vector_dim] == numbers.targets.len()
             && spanned.len() == numbers.window.len()
             && pick(&own, &numbers.operand_batching) == pick(&index_dims, &numbers.index_batching);
-        ensure!(agree, "its dimension numbers do not fit {}, {index_dims:?} and {dims:?}", self.graph[x].shape);
+        ensure!(
+            agree,
+            "its dimension numbers do not fit {}, {index_dims:?} and {dims:?}",
+            self.graph[x].shape
+        );
 
         let mut in_indices = vec![Coordinate::default(); index_dims.len()];
         listed.iter().zip(&batch).for_each(|(&dim, &along)| in_indices[dim] = Coordinate::along(along));
@@ -142,17 +188,26 @@ impl<'f, 'a> Importer<'f, 'a> {
         if part.element_count() == 0 || part == whole {
             return Ok(if part == whole { update } else { x });
         }
-        let scatter = Scatter { coordinates, combiner: Combiner::Replace, clamps: true, collisions: Collisions::Impossible };
+        let scatter = Scatter {
+            coordinates,
+            combiner: Combiner::Replace,
+            clamps: true,
+            collisions: Collisions::Impossible,
+        };
         Ok(self.add_scatter(&[x], &[update], &starts, scatter)?[0])
     }
 
     /// As [`locate`](Self::locate), for one window that starts at these scalars.
     fn window_at(&mut self, x: Id, starts: &[Id], dims: &[usize]) -> Result<(Vec<Coordinate>, Vec<Id>)> {
         let own = self.graph.dims(x);
-        let fits = own.len() == dims.len() && own.len() == starts.len() && own.iter().zip(dims).all(|(whole, part)| part <= whole);
+        let fits = own.len() == dims.len()
+            && own.len() == starts.len()
+            && own.iter().zip(dims).all(|(whole, part)| part <= whole);
         ensure!(fits, "{dims:?} from {} indices is no window on {}", starts.len(), self.graph[x].shape);
-        let coordinate = |dim: usize| Coordinate { start: Some(own[dim] - dims[dim]), ..Coordinate::along(dim) };
-        let starts = starts.iter().map(|&start| self.graph.broadcast(start, dims, &[])).collect::<Result<_>>()?;
+        let coordinate =
+            |dim: usize| Coordinate { start: Some(own[dim] - dims[dim]), ..Coordinate::along(dim) };
+        let starts =
+            starts.iter().map(|&start| self.graph.broadcast(start, dims, &[])).collect::<Result<_>>()?;
         Ok(((0..own.len()).map(coordinate).collect(), starts))
     }
 
@@ -169,17 +224,26 @@ impl<'f, 'a> Importer<'f, 'a> {
         let (dims, element) = (self.graph.dims(x), self.graph[x].element());
         let &wanted = wanted.filter(|_| !dims.is_empty()).ok_or_else(|| invalid!("a scalar has no rows"))?;
         let last = dims.len() - 1;
-        let parameters = self.graph.open(&[element, element, ElementType::I32, ElementType::I32].map(Shape::scalar), true)?;
-        let is_larger = self.graph.compare(Direction::Greater, is_float(element), parameters[0], parameters[1])?;
-        let (comparator, places) = (self.graph.close(vec![is_larger]), self.graph.iota(ElementType::I32, &dims, last)?);
-        self.sorted(&[x, places], last, comparator)?.into_iter().map(|id| self.graph.narrow(id, last, 0, wanted)).collect()
+        let parameters = self
+            .graph
+            .open(&[element, element, ElementType::I32, ElementType::I32].map(Shape::scalar), true)?;
+        let is_larger =
+            self.graph.compare(Direction::Greater, is_float(element), parameters[0], parameters[1])?;
+        let (comparator, places) =
+            (self.graph.close(vec![is_larger]), self.graph.iota(ElementType::I32, &dims, last)?);
+        self.sorted(&[x, places], last, comparator)?
+            .into_iter()
+            .map(|id| self.graph.narrow(id, last, 0, wanted))
+            .collect()
     }
 
     fn sorted(&mut self, inputs: &[Id], dim: usize, comparator: BlockId) -> Result<Vec<Id>> {
         let (dims, graph) = (self.graph.dims(inputs[0]), &mut self.graph);
-        let pairs: Vec<_> = inputs.iter().flat_map(|&id| [graph[id].element(); 2]).map(Shape::scalar).collect();
+        let pairs: Vec<_> =
+            inputs.iter().flat_map(|&id| [graph[id].element(); 2]).map(Shape::scalar).collect();
         let block = &graph.blocks[comparator];
-        let compares = graph.shapes(&block.parameters) == pairs && graph.shapes(&block.results) == [Shape::scalar(ElementType::Bool)];
+        let compares = graph.shapes(&block.parameters) == pairs
+            && graph.shapes(&block.results) == [Shape::scalar(ElementType::Bool)];
         ensure!(compares, "its comparator must take two scalars for each input, and give a bool");
         ensure!(inputs.iter().all(|&id| graph[id].dims() == dims), "its inputs differ in shape");
         ensure!(dims[dim] <= 1 << 30, "a sorted dimension has at most 2^30 elements");
@@ -188,11 +252,15 @@ impl<'f, 'a> Importer<'f, 'a> {
         }
         let order = [complement(dims.len(), &[dim])?, vec![dim]].concat();
         let matrix = [graph[inputs[0]].count() / dims[dim], dims[dim]];
-        let rows = inputs.iter().map(|&id| graph.transpose(id, &order).and_then(|id| graph.reshape(id, &matrix)));
+        let rows =
+            inputs.iter().map(|&id| graph.transpose(id, &order).and_then(|id| graph.reshape(id, &matrix)));
         let rows = rows.collect::<Result<Vec<_>>>()?;
         let sources = graph.add(Op::Sort { comparator }, rows.clone(), tensor(ElementType::U32, &matrix)?)?;
         let rearranged = |input| {
-            let coordinates = vec![Coordinate::along(0), Coordinate { start: Some(dims[dim] - 1), ..Coordinate::default() }];
+            let coordinates = vec![
+                Coordinate::along(0),
+                Coordinate { start: Some(dims[dim] - 1), ..Coordinate::default() },
+            ];
             let sorted = graph.view(input, &matrix, coordinates, &[sources])?;
             let sorted = graph.reshape(sorted, &pick(&dims, &order))?;
             graph.transpose_back(sorted, &order)

@@ -2,25 +2,38 @@
 
 use greenroom_model::Result;
 
+use super::sharding::{needs_partitioner, piece_dims};
 use super::{Importer, short_text};
 use crate::bytecode::{Attribute, AttributeId, File, HOW_TO_CONVERT, Operation};
-use crate::ir::MAIN;
+use crate::ir::{MAIN, Op, tensor};
 use crate::limits::MAX_LIST;
-use crate::{Interface, Port};
+use crate::{Interface, Port, Split};
 
 impl<'f, 'a> Importer<'f, 'a> {
     pub(super) fn module(&mut self, module: &'f Operation<'a>) -> Result<Interface> {
         for op in &module.regions[0].operations {
-            ensure!(op.dialect != "func", "this is MLIR bytecode, but not a portable artifact; {HOW_TO_CONVERT}");
-            self.symbols.extend(self.file.attributes_of(op)?.optional("sym_name", File::string)?.map(|name| (name, op)));
+            ensure!(
+                op.dialect != "func",
+                "this is MLIR bytecode, but not a portable artifact; {HOW_TO_CONVERT}"
+            );
+            self.symbols.extend(
+                self.file.attributes_of(op)?.optional("sym_name", File::string)?.map(|name| (name, op)),
+            );
         }
         let attributes = self.file.attributes_of(module)?;
         let count = |name| {
             let count = attributes.optional(name, File::integer)?.unwrap_or(1);
-            usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(|| invalid!("{name} is {count}"))
+            usize::try_from(count)
+                .ok()
+                .filter(|&count| count > 0)
+                .ok_or_else(|| invalid!("{name} is {count}"))
         };
         let (replicas, partitions) = (count("mhlo.num_replicas")?, count("mhlo.num_partitions")?);
-        ensure!(replicas.saturating_mul(partitions) <= MAX_LIST, "a module runs on at most {MAX_LIST} devices");
+        ensure!(
+            replicas.saturating_mul(partitions) <= MAX_LIST,
+            "a module runs on at most {MAX_LIST} devices"
+        );
+        (self.replicas, self.partitions) = (replicas, partitions);
         let name = short_text(attributes.optional("sym_name", File::string)?.unwrap_or(b"main"));
 
         let main = self.entry()?;
@@ -33,7 +46,8 @@ impl<'f, 'a> Importer<'f, 'a> {
     fn entry(&self) -> Result<&'f Operation<'a>> {
         let mut functions = self.symbols.values().filter(|op| op.kind() == "func");
         let only = functions.next().filter(|_| functions.next().is_none());
-        let entry = self.symbols.get(&b"main"[..]).or(only).filter(|op| op.kind() == "func" && op.regions.len() == 1);
+        let entry =
+            self.symbols.get(&b"main"[..]).or(only).filter(|op| op.kind() == "func" && op.regions.len() == 1);
         entry.copied().ok_or_else(|| invalid!("the module has no function named main"))
     }
 
@@ -45,38 +59,69 @@ impl<'f, 'a> Importer<'f, 'a> {
         let (mut parameters, mut arguments, mut donations) = (Vec::new(), Vec::new(), Vec::new());
         for (position, &value) in region.arguments.iter().enumerate() {
             let dictionary = of_arguments.get(position).copied();
-            let name = match region.argument_locations[position].map(|id| self.file.attribute(id)).transpose()? {
-                Some(Attribute::Named { name, .. }) => Some(short_text(self.file.string(name)?)),
-                _ => None,
-            };
+            let name =
+                match region.argument_locations[position].map(|id| self.file.attribute(id)).transpose()? {
+                    Some(Attribute::Named { name, .. }) => Some(short_text(self.file.string(name)?)),
+                    _ => None,
+                };
             let shapes = self.shapes_of(&[value]).map_err(|error| {
                 // The function has no line of its own, so the argument's first user lends one.
                 let user = region.operations.iter().find(|op| op.operands.contains(&value));
                 self.blame(error.context(format_args!("argument {position}")), user.unwrap_or(main))
             })?;
             for shape in shapes {
-                arguments.push(self.graph.parameter(&shape)?);
+                let splits = self.stated_splits(dictionary)?.unwrap_or_default();
+                let shape = tensor(shape.element_type(), &piece_dims(shape.dims(), &splits)?)?;
+                let piece = self.graph.parameter(&shape)?;
+                arguments.push(self.whole(piece, splits.clone())?);
                 let target = self.entry_of(dictionary, "tf.aliasing_output", File::integer)?;
-                let is_donor = self.entry_of(dictionary, "jax.buffer_donor", File::integer)?.is_some_and(|flag| flag != 0);
+                let is_donor = self
+                    .entry_of(dictionary, "jax.buffer_donor", File::integer)?
+                    .is_some_and(|flag| flag != 0);
                 donations.push(target);
                 let memory_kind = self.entry_of(dictionary, "mhlo.memory_kind", File::text)?;
-                parameters.push(Port { name: name.clone(), memory_kind, is_donated: is_donor || target.is_some(), ..Port::new(shape) });
+                parameters.push(Port {
+                    name: name.clone(),
+                    memory_kind,
+                    is_donated: is_donor || target.is_some(),
+                    splits,
+                    ..Port::new(shape)
+                });
             }
         }
 
-        let values = self.inline(region, &arguments)?;
+        let mut values = self.inline(region, &arguments)?;
         let mut results = Vec::new();
-        for (position, &value) in region.operations.last().into_iter().flat_map(|op| &op.operands).enumerate() {
+        for (position, &value) in region.operations.last().into_iter().flat_map(|op| &op.operands).enumerate()
+        {
             let dictionary = of_results.get(position).copied();
-            for shape in self.shapes_of(&[value])? {
-                let name = self.entry_of(dictionary, "jax.result_info", File::string)?.filter(|name| !name.is_empty());
+            for _ in 0..self.values[value].len() {
+                let value = &mut values[results.len()];
+                let own =
+                    if let Op::Split(splits) = &self.graph[*value].op { splits.clone() } else { Vec::new() };
+                let splits = self.stated_splits(dictionary)?.unwrap_or(own);
+                *value = self.piece(*value, &splits)?;
+                let shape = self.graph[*value].shape.clone();
+                let name = self
+                    .entry_of(dictionary, "jax.result_info", File::string)?
+                    .filter(|name| !name.is_empty());
                 let memory_kind = self.entry_of(dictionary, "mhlo.memory_kind", File::text)?;
-                results.push(Port { name: name.map(short_text), memory_kind, ..Port::new(shape) });
+                results.push(Port { name: name.map(short_text), memory_kind, splits, ..Port::new(shape) });
             }
         }
         self.graph.blocks[MAIN].results = values;
         pair_donations(&mut parameters, &mut results, &donations)?;
         Ok((parameters, results))
+    }
+
+    fn stated_splits(&mut self, dictionary: Option<AttributeId>) -> Result<Option<Vec<Split>>> {
+        let legacy = self.entry_of(dictionary, "mhlo.sharding", File::text)?;
+        if self.partitions > 1 && legacy.is_some_and(|sharding| sharding.contains("devices=")) {
+            return Err(needs_partitioner("an argument or a result has a sharding of GSPMD's"));
+        }
+        self.entry_of(dictionary, "sdy.sharding", |_, id| Ok(id))?
+            .map(|sharding| self.splits(sharding, None))
+            .transpose()
     }
 
     fn entry_of<T>(
@@ -96,7 +141,9 @@ fn pair_donations(parameters: &mut [Port], results: &mut [Port], targets: &[Opti
         let Some(target) = target else { continue };
         let result = usize::try_from(target).ok().and_then(|target| results.get_mut(target));
         let result = result.filter(|result| result.alias.is_none());
-        let result = result.ok_or_else(|| invalid!("argument {position} aliases result {target}, which is absent or taken"))?;
+        let result = result.ok_or_else(|| {
+            invalid!("argument {position} aliases result {target}, which is absent or taken")
+        })?;
         if result.shape == parameters[position].shape {
             (result.alias, parameters[position].alias) = (Some(position), Some(target as usize));
         }

@@ -14,7 +14,12 @@ impl<'f, 'a> Importer<'f, 'a> {
             _ => [sizes("lhs_contracting_dimensions")?, sizes("rhs_contracting_dimensions")?],
         };
         let batch = [sizes("lhs_batching_dimensions")?, sizes("rhs_batching_dimensions")?];
-        let contraction = Contraction { batch, contracted, result: site.result()?.element_type(), tf32: self.allows_tf32(site)? };
+        let contraction = Contraction {
+            batch,
+            contracted,
+            result: site.result()?.element_type(),
+            tf32: self.allows_tf32(site)?,
+        };
         self.graph.dot(operands, &contraction)
     }
 
@@ -22,7 +27,8 @@ impl<'f, 'a> Importer<'f, 'a> {
     pub(super) fn allows_tf32(&self, site: &Site<'f, 'a>) -> Result<bool> {
         const HIGHEST: i64 = 2;
         let precisions = site.attributes.get("precision_config", File::array)?;
-        let is_highest = precisions.iter().any(|&id| self.file.integer(id).is_ok_and(|level| level == HIGHEST));
+        let is_highest =
+            precisions.iter().any(|&id| self.file.integer(id).is_ok_and(|level| level == HIGHEST));
         let operand_type = match site.attributes.optional("lhs_precision_type", File::attribute)? {
             Some(Attribute::Type(id)) => Some(self.file.read_type(id)?),
             _ => None,
@@ -50,7 +56,11 @@ impl<'f, 'a> Importer<'f, 'a> {
         let backwards: &[usize] = if attributes.flag("lower")? == is_transposed { &[2, 1] } else { &[] };
         let unknowns = &backwards[..backwards.len().min(1)];
         let operands = vec![graph.reverse(a, backwards)?, graph.reverse(b, unknowns)?];
-        let x = graph.add(Op::TriangularSolve { unit_diagonal: attributes.flag("unit_diagonal")? }, operands, graph[b].shape.clone())?;
+        let x = graph.add(
+            Op::TriangularSolve { unit_diagonal: attributes.flag("unit_diagonal")? },
+            operands,
+            graph[b].shape.clone(),
+        )?;
         let x = graph.reverse(x, unknowns)?;
         let x = swap_if(graph, x, is_left)?;
         graph.reshape(x, result.dims()).and_then(|x| graph.convert(x, result.element_type()))
@@ -69,8 +79,12 @@ impl<'f, 'a> Importer<'f, 'a> {
 /// `x` with one batch dimension, in a type that sums can be kept in.
 fn matrices(graph: &mut Graph, x: Id, is_square: bool) -> Result<Id> {
     let (shape, element) = (graph[x].shape.clone(), graph[x].element());
-    let split = shape.dims().split_last_chunk().filter(|(_, [rows, columns])| is_float(element) && (rows == columns || !is_square));
-    let (batch, &[rows, columns]) = split.ok_or_else(|| invalid!("{shape} is not a fitting matrix of floats"))?;
+    let split = shape
+        .dims()
+        .split_last_chunk()
+        .filter(|(_, [rows, columns])| is_float(element) && (rows == columns || !is_square));
+    let (batch, &[rows, columns]) =
+        split.ok_or_else(|| invalid!("{shape} is not a fitting matrix of floats"))?;
     let x = graph.convert(x, if is_half(element) { ElementType::F32 } else { element })?;
     graph.reshape(x, &[batch.iter().product(), rows, columns])
 }

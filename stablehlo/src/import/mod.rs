@@ -1,5 +1,6 @@
 //! Turns the operations of a file into a graph, with calls inlined and tuples taken apart.
 
+mod collectives;
 mod control;
 mod convolution;
 mod custom;
@@ -9,6 +10,7 @@ mod linear;
 mod normalization;
 mod operations;
 mod random;
+mod sharding;
 mod windows;
 
 use std::collections::HashMap;
@@ -16,10 +18,11 @@ use std::rc::Rc;
 
 use greenroom_model::{Result, Shape};
 
-use crate::{Interface, Options};
+pub(crate) use self::sharding::needs_partitioner;
 use crate::bytecode::{AttributeId, Attributes, File, Operation, Region, TypeId, ValueId};
 use crate::ir::{BlockId, Combiner, Graph, Id, Location};
 use crate::limits::{MAX_CALL_DEPTH, MAX_OPERATIONS};
+use crate::{Interface, Options};
 
 /// The graph of a module's entry function.
 pub(crate) fn import(bytes: &[u8], options: &Options) -> Result<(Graph, Interface)> {
@@ -27,6 +30,8 @@ pub(crate) fn import(bytes: &[u8], options: &Options) -> Result<(Graph, Interfac
     let mut importer = Importer {
         file: &file,
         tf32: options.tf32,
+        replicas: 1,
+        partitions: 1,
         symbols: HashMap::new(),
         graph: Graph::new(),
         values: vec![Rc::default(); file.value_count()],
@@ -44,6 +49,8 @@ pub(crate) fn import(bytes: &[u8], options: &Options) -> Result<(Graph, Interfac
 struct Importer<'f, 'a> {
     file: &'f File<'a>,
     tf32: bool,
+    replicas: usize,
+    partitions: usize,
     symbols: HashMap<&'a [u8], &'f Operation<'a>>,
     graph: Graph,
     /// The tensors of each value, as of the latest inlining of its function.
@@ -67,7 +74,9 @@ struct Site<'f, 'a> {
 
 impl<'f, 'a> Site<'f, 'a> {
     fn operands<const N: usize>(&self) -> Result<[Id; N]> {
-        self.operands[..].try_into().map_err(|_| invalid!("it takes {N} operands, not {}", self.operands.len()))
+        self.operands[..]
+            .try_into()
+            .map_err(|_| invalid!("it takes {N} operands, not {}", self.operands.len()))
     }
 
     /// The first `N` operands, and the others.
@@ -88,12 +97,16 @@ impl<'f, 'a> Site<'f, 'a> {
 impl<'f, 'a> Importer<'f, 'a> {
     /// Adds a region's operations to the open block, and gives what it returns.
     fn inline(&mut self, region: &'f Region<'a>, arguments: &[Id]) -> Result<Vec<Id>> {
-        ensure!(self.open_regions.len() < MAX_CALL_DEPTH, "calls and regions nest at most {MAX_CALL_DEPTH} deep");
+        ensure!(
+            self.open_regions.len() < MAX_CALL_DEPTH,
+            "calls and regions nest at most {MAX_CALL_DEPTH} deep"
+        );
         if self.open_regions.iter().any(|&open| std::ptr::eq(open, region)) {
             return Err(unsupported!("a function that calls itself cannot be compiled"));
         }
         let last = region.operations.split_last().filter(|(last, _)| last.kind() == "return");
-        let (last, others) = last.ok_or_else(|| invalid!("a region or a function does not end with a return"))?;
+        let (last, others) =
+            last.ok_or_else(|| invalid!("a region or a function does not end with a return"))?;
         self.bind(&region.arguments, arguments).map_err(|error| error.context("the arguments"))?;
 
         let caller = self.graph.location.clone();
@@ -110,6 +123,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     fn operation(&mut self, op: &'f Operation<'a>) -> Result<()> {
         let (operands, results) = (self.tensors(&op.operands)?, self.shapes_of(&op.results)?);
         let site = Site { op, attributes: self.file.attributes_of(op)?, operands, results };
+        self.check_whole(&site)?;
         let results = self.translate(&site)?;
         self.bind(&op.results, &results).map_err(|error| error.context("the results"))
     }
@@ -131,12 +145,21 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     /// A region that combines values. Each of `lists` is converted to its types, which may be wider.
-    fn combiner<const N: usize>(&mut self, region: &'f Region<'a>, lists: [&[Id]; N]) -> Result<(Combiner, [Vec<Id>; N])> {
+    fn combiner<const N: usize>(
+        &mut self,
+        region: &'f Region<'a>,
+        lists: [&[Id]; N],
+    ) -> Result<(Combiner, [Vec<Id>; N])> {
         let block = self.scalar_region(region)?;
         let (combiner, elements) = self.graph.combiner(block)?;
         let mut lists = lists.map(<[Id]>::to_vec);
         for list in &mut lists {
-            ensure!(list.len() == elements.len(), "its region combines {} values, not {}", elements.len(), list.len());
+            ensure!(
+                list.len() == elements.len(),
+                "its region combines {} values, not {}",
+                elements.len(),
+                list.len()
+            );
             for (id, &element) in list.iter_mut().zip(&elements) {
                 *id = self.graph.convert(*id, element)?;
             }
@@ -145,8 +168,12 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     fn call(&mut self, name: &[u8], arguments: &[Id]) -> Result<Vec<Id>> {
-        let function = self.symbols.get(name).filter(|op| op.kind() == "func").and_then(|op| op.regions.first());
-        self.inline(function.ok_or_else(|| invalid!("there is no function \"{}\"", name.escape_ascii()))?, arguments)
+        let function =
+            self.symbols.get(name).filter(|op| op.kind() == "func").and_then(|op| op.regions.first());
+        self.inline(
+            function.ok_or_else(|| invalid!("there is no function \"{}\"", name.escape_ascii()))?,
+            arguments,
+        )
     }
 
     fn bind(&mut self, values: &[ValueId], mut tensors: &[Id]) -> Result<()> {
@@ -184,7 +211,10 @@ impl<'f, 'a> Importer<'f, 'a> {
     /// Bounds the work, which calls can make exponential in the size of the file.
     fn spend(&mut self, work: usize) -> Result<()> {
         self.work += work;
-        ensure!(self.work <= MAX_OPERATIONS, "with its calls inlined, a module has at most {MAX_OPERATIONS} operations and operands");
+        ensure!(
+            self.work <= MAX_OPERATIONS,
+            "with its calls inlined, a module has at most {MAX_OPERATIONS} operations and operands"
+        );
         Ok(())
     }
 
@@ -198,5 +228,6 @@ impl<'f, 'a> Importer<'f, 'a> {
 /// A name from the file, fit for one line of a message.
 fn short_text(bytes: &[u8]) -> String {
     const MOST_BYTES: usize = 512;
-    String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(MOST_BYTES)..]).replace(char::is_control, "\u{fffd}")
+    String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(MOST_BYTES)..])
+        .replace(char::is_control, "\u{fffd}")
 }

@@ -26,7 +26,8 @@ impl Features<'_> {
 
     fn mean(&mut self, x: Id) -> Result<Id> {
         let sum = self.sum(x)?;
-        let count = self.graph.float_like(sum, self.graph[x].count() as f64 / self.dims[self.feature] as f64)?;
+        let count =
+            self.graph.float_like(sum, self.graph[x].count() as f64 / self.dims[self.feature] as f64)?;
         self.graph.binary(Divide, sum, count)
     }
 
@@ -34,7 +35,8 @@ impl Features<'_> {
     fn normalize(&mut self, x: Id, [mean, variance]: [Id; 2], epsilon: f64) -> Result<[Id; 2]> {
         let epsilon = self.graph.float_like(variance, epsilon)?;
         let variance = self.graph.binary(Add, variance, epsilon)?;
-        let (centred, deviation) = (self.apply(Subtract, x, mean)?, self.graph.unary(Unary::Math("sqrt"), variance)?);
+        let (centred, deviation) =
+            (self.apply(Subtract, x, mean)?, self.graph.unary(Unary::Math("sqrt"), variance)?);
         Ok([self.apply(Divide, centred, deviation)?, deviation])
     }
 }
@@ -47,7 +49,9 @@ impl<'f, 'a> Importer<'f, 'a> {
         let (([x, scale, third], _), feature) = (site.leading()?, site.attributes.size("feature_index")?);
         let mut of = Features { dims: self.graph.dims(x), graph: &mut self.graph, feature };
         let moments = match (site.op.kind(), &site.operands[2..]) {
-            ("batch_norm_inference", &[_, mean, variance]) | ("batch_norm_grad", &[mean, variance, _]) => [mean, variance],
+            ("batch_norm_inference", &[_, mean, variance]) | ("batch_norm_grad", &[mean, variance, _]) => {
+                [mean, variance]
+            }
             ("batch_norm_training", [_]) => {
                 let mean = of.mean(x)?;
                 let centred = of.apply(Subtract, x, mean)?;
@@ -66,7 +70,8 @@ impl<'f, 'a> Importer<'f, 'a> {
         let weighted = of.graph.binary(Multiply, gradient, normal)?;
         let (shift, slope) = (of.mean(gradient)?, of.mean(weighted)?);
         let (centred, along) = (of.apply(Subtract, gradient, shift)?, of.apply(Multiply, normal, slope)?);
-        let (residual, factor) = (of.graph.binary(Subtract, centred, along)?, of.graph.binary(Divide, scale, deviation)?);
+        let (residual, factor) =
+            (of.graph.binary(Subtract, centred, along)?, of.graph.binary(Divide, scale, deviation)?);
         Ok(vec![of.apply(Multiply, residual, factor)?, of.sum(weighted)?, of.sum(gradient)?])
     }
 }

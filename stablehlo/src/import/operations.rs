@@ -13,11 +13,25 @@ impl<'f, 'a> Importer<'f, 'a> {
             | ("sdy", "sharding_constraint" | "reshard" | "propagation_barrier" | "data_flow_edge")
             | ("vhlo", "tuple" | "real") => Ok(site.operands.clone()),
             ("sdy", "sharding_group") => Ok(Vec::new()),
-            ("sdy", "named_computation" | "manual_computation") => self.inline(site.region(0)?, &site.operands),
+            ("sdy", "manual_computation") => self.manual_computation(site),
+            ("sdy", "named_computation") => self.inline(site.region(0)?, &site.operands),
             ("vhlo", "call") => self.call(site.attributes.get("callee", File::string)?, &site.operands),
-            ("vhlo", "composite") => self.call(site.attributes.get("decomposition", File::string)?, &site.operands),
+            ("vhlo", "composite") => {
+                self.call(site.attributes.get("decomposition", File::string)?, &site.operands)
+            }
             ("vhlo", "get_tuple_element") => self.tuple_element(site),
-            ("vhlo", "optimization_barrier") => site.operands.iter().map(|&id| self.graph.barrier(id)).collect(),
+            ("vhlo", "optimization_barrier") => {
+                site.operands.iter().map(|&id| self.graph.barrier(id)).collect()
+            }
+            (
+                "vhlo",
+                "all_gather"
+                | "all_reduce"
+                | "all_to_all"
+                | "reduce_scatter"
+                | "collective_broadcast"
+                | "collective_permute",
+            ) => self.collective(site),
             ("vhlo", "while") => self.while_loop(site),
             ("vhlo", "if" | "case") => self.branch(site),
             ("vhlo", "custom_call") => self.custom_call(site),
@@ -26,10 +40,15 @@ impl<'f, 'a> Importer<'f, 'a> {
             ("vhlo", "scatter") => self.scatter(site),
             ("vhlo", "sort") => self.sort(site),
             ("vhlo", "rng_bit_generator") => self.random_bits(site),
-            ("vhlo", "batch_norm_inference" | "batch_norm_training" | "batch_norm_grad") => self.batch_norm(site),
+            ("vhlo", "batch_norm_inference" | "batch_norm_training" | "batch_norm_grad") => {
+                self.batch_norm(site)
+            }
             ("vhlo", "map") => {
                 let region = self.scalar_region(site.region(0)?)?;
-                ensure!(self.graph.blocks[region].parameters.len() == site.operands.len(), "its region takes other arguments");
+                ensure!(
+                    self.graph.blocks[region].parameters.len() == site.operands.len(),
+                    "its region takes other arguments"
+                );
                 self.graph.map(region, &site.operands, site.result()?.dims())
             }
             ("vhlo", kind) => Ok(vec![self.single(kind, site)?]),
@@ -55,10 +74,16 @@ impl<'f, 'a> Importer<'f, 'a> {
                 graph.iota(shape.element_type(), shape.dims(), attributes.size("iota_dimension")?)
             }
             "create_token" | "after_all" => graph.splat(ElementType::Bool, 0, &[0]),
+            "replica_id" => self.device_digit(self.partitions, self.replicas),
+            "partition_id" => self.device_digit(1, self.partitions),
             "imag" => graph.float_like(operand()?, 0.0),
             "get_dimension_size" => {
                 let size = graph[operand()?].dims().get(attributes.size("dimension")?).copied();
-                graph.splat(ElementType::I32, size.ok_or_else(|| invalid!("there is no such dimension"))? as u64, &[])
+                graph.splat(
+                    ElementType::I32,
+                    size.ok_or_else(|| invalid!("there is no such dimension"))? as u64,
+                    &[],
+                )
             }
             "logistic" => self.logistic(operand()?),
             "compare" => {
@@ -66,7 +91,8 @@ impl<'f, 'a> Importer<'f, 'a> {
                 const TOTAL_ORDER: i64 = 2;
                 let directions = [Equal, NotEqual, GreaterOrEqual, Greater, LessOrEqual, Less];
                 let direction = directions.get(attributes.size("comparison_direction")?);
-                let ([a, b], direction) = (site.operands()?, direction.ok_or_else(|| invalid!("the direction is unknown"))?);
+                let ([a, b], direction) =
+                    (site.operands()?, direction.ok_or_else(|| invalid!("the direction is unknown"))?);
                 graph.compare(*direction, attributes.integer("compare_type")? == TOTAL_ORDER, a, b)
             }
             "select" => site.operands().and_then(|[condition, a, b]| graph.select(condition, a, b)),
@@ -78,19 +104,31 @@ impl<'f, 'a> Importer<'f, 'a> {
             }
             "convert" => graph.convert(operand()?, result?.element_type()),
             "bitcast_convert" => graph.bitcast(operand()?, result?.element_type()),
-            "reduce_precision" => {
-                graph.reduce_precision(operand()?, attributes.size("exponent_bits")?, attributes.size("mantissa_bits")?)
-            }
+            "reduce_precision" => graph.reduce_precision(
+                operand()?,
+                attributes.size("exponent_bits")?,
+                attributes.size("mantissa_bits")?,
+            ),
             // The result's shape is static, so the operand that gives it again says nothing new.
             "reshape" | "dynamic_reshape" => graph.reshape(site.leading::<1>()?.0[0], result?.dims()),
-            "broadcast_in_dim" | "dynamic_broadcast_in_dim" => {
-                graph.broadcast(site.leading::<1>()?.0[0], result?.dims(), &attributes.sizes("broadcast_dimensions")?)
-            }
+            "broadcast_in_dim" | "dynamic_broadcast_in_dim" => graph.broadcast(
+                site.leading::<1>()?.0[0],
+                result?.dims(),
+                &attributes.sizes("broadcast_dimensions")?,
+            ),
             "broadcast" => {
                 let (x, dims) = (operand()?, result?.dims());
-                graph.broadcast(x, dims, &Vec::from_iter(dims.len().saturating_sub(graph[x].shape.rank())..dims.len()))
+                graph.broadcast(
+                    x,
+                    dims,
+                    &Vec::from_iter(dims.len().saturating_sub(graph[x].shape.rank())..dims.len()),
+                )
             }
-            "transpose" if self.file.is_used_once(*site.op.operands.first().ok_or_else(|| invalid!("it has no operand"))?) => {
+            "transpose"
+                if self.file.is_used_once(
+                    *site.op.operands.first().ok_or_else(|| invalid!("it has no operand"))?,
+                ) =>
+            {
                 graph.transpose_only_use(operand()?, &attributes.sizes("permutation")?)
             }
             "transpose" => graph.transpose(operand()?, &attributes.sizes("permutation")?),
@@ -98,8 +136,10 @@ impl<'f, 'a> Importer<'f, 'a> {
             "concatenate" => graph.concatenate(&site.operands, attributes.size("dimension")?),
             "slice" => self.slice(site),
             "pad" => {
-                let (low, high) = (attributes.integers("edge_padding_low")?, attributes.integers("edge_padding_high")?);
-                let ([x, value], edges) = (site.operands()?, Vec::from_iter(low.into_iter().zip(high).map(<[i64; 2]>::from)));
+                let (low, high) =
+                    (attributes.integers("edge_padding_low")?, attributes.integers("edge_padding_high")?);
+                let ([x, value], edges) =
+                    (site.operands()?, Vec::from_iter(low.into_iter().zip(high).map(<[i64; 2]>::from)));
                 graph.pad(x, value, &edges, &attributes.sizes("interior_padding")?)
             }
             "dynamic_slice" => self.dynamic_slice(site),
@@ -130,11 +170,19 @@ impl<'f, 'a> Importer<'f, 'a> {
 
     fn tuple_element(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
         let index = site.attributes.size("index")?;
-        let tuple = site.op.operands.first().map(|&tuple| self.file.read_type(self.file.type_of(tuple))).transpose()?;
+        let tuple = site
+            .op
+            .operands
+            .first()
+            .map(|&tuple| self.file.read_type(self.file.type_of(tuple)))
+            .transpose()?;
         let Some(Type::Tuple(parts)) = tuple else { return Err(invalid!("its operand is no tuple")) };
         ensure!(index < parts.len(), "the tuple has no part {index}");
         self.spend(parts.len())?;
-        let lengths = parts[..=index].iter().map(|&part| Ok(self.shapes_in(part)?.len())).collect::<Result<Vec<_>>>()?;
+        let lengths = parts[..=index]
+            .iter()
+            .map(|&part| Ok(self.shapes_in(part)?.len()))
+            .collect::<Result<Vec<_>>>()?;
         Ok(site.operands[lengths[..index].iter().sum()..][..lengths[index]].to_vec())
     }
 
@@ -152,10 +200,16 @@ impl<'f, 'a> Importer<'f, 'a> {
         let ([x], sizes) = (site.operands()?, |name| site.attributes.sizes(name));
         let (starts, limits, strides) = (sizes("start_indices")?, sizes("limit_indices")?, sizes("strides")?);
         let (mut dims, mut coordinates) = (self.graph.dims(x), Vec::new());
-        ensure!([&starts, &limits, &strides].iter().all(|list| list.len() == dims.len()), "its bounds have another rank");
+        ensure!(
+            [&starts, &limits, &strides].iter().all(|list| list.len() == dims.len()),
+            "its bounds have another rank"
+        );
         for (dim, size) in dims.iter_mut().enumerate() {
             let (start, limit, stride) = (starts[dim], limits[dim], strides[dim]);
-            ensure!(start <= limit && limit <= *size && stride > 0, "{start}:{limit}:{stride} is no slice of {size} elements");
+            ensure!(
+                start <= limit && limit <= *size && stride > 0,
+                "{start}:{limit}:{stride} is no slice of {size} elements"
+            );
             *size = (limit - start).div_ceil(stride);
             coordinates.push(Coordinate::fixed(start).plus(dim, stride as i64));
         }
@@ -163,7 +217,8 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     fn reduce(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
-        let (combiner, [inputs, inits]) = self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
+        let (combiner, [inputs, inits]) =
+            self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
         self.graph.reduce(&inputs, &inits, &site.attributes.sizes("dimensions")?, combiner, false)
     }
 }

@@ -15,15 +15,21 @@ const THREEFRY: i64 = 1;
 impl<'f, 'a> Importer<'f, 'a> {
     pub(super) fn random_bits(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
         let ([state], shape, graph) = (site.operands()?, site.result()?, &mut self.graph);
-        let (is_threefry, length) = (site.attributes.integer("rng_algorithm")? == THREEFRY, graph[state].count());
-        let is_due = graph[state].element() == U64 && graph[state].shape.rank() == 1 && (length == 2 || (length == 3 && !is_threefry));
+        let (is_threefry, length) =
+            (site.attributes.integer("rng_algorithm")? == THREEFRY, graph[state].count());
+        let is_due = graph[state].element() == U64
+            && graph[state].shape.rank() == 1
+            && (length == 2 || (length == 3 && !is_threefry));
         ensure!(is_due, "{} is no state for its algorithm", graph[state].shape);
-        let word = |graph: &mut Graph, place| graph.narrow(state, 0, place, 1).and_then(|word| graph.reshape(word, &[]));
+        let word = |graph: &mut Graph, place| {
+            graph.narrow(state, 0, place, 1).and_then(|word| graph.reshape(word, &[]))
+        };
         // With a state of two words, the key is also the high half of Philox's counter.
         let (key, low, high) = (word(graph, 0)?, word(graph, 1)?, word(graph, 2 % length)?);
 
         let (count, is_wide) = (shape.element_count(), shape.element_type().bits() == 64);
-        let [outer, size, inner] = if is_threefry && !is_wide { around_split(shape.dims()) } else { [1, count, 1] };
+        let [outer, size, inner] =
+            if is_threefry && !is_wide { around_split(shape.dims()) } else { [1, count, 1] };
         let per_block = if is_threefry { 2 } else { 4 } / (1 + usize::from(is_wide));
         let blocks = [outer * size.div_ceil(per_block) * inner];
         let steps = graph.iota(U64, &blocks, 0)?;
@@ -31,13 +37,16 @@ impl<'f, 'a> Importer<'f, 'a> {
         let (block_key, [c0, c1]) = (halves(graph, block_key)?, halves(graph, counter[0])?);
         let mut words = match is_threefry {
             true => threefry(graph, block_key, [c0, c1])?.to_vec(),
-            false => halves(graph, counter[1]).and_then(|[c2, c3]| philox(graph, block_key, [c0, c1, c2, c3]))?.to_vec(),
+            false => halves(graph, counter[1])
+                .and_then(|[c2, c3]| philox(graph, block_key, [c0, c1, c2, c3]))?
+                .to_vec(),
         };
         if is_wide {
             words = words.as_chunks().0.iter().map(|&pair| whole(graph, pair)).collect::<Result<_>>()?;
         }
 
-        let lanes = words.into_iter().map(|word| graph.reshape(word, &[outer * size.div_ceil(per_block), 1, inner]));
+        let lanes =
+            words.into_iter().map(|word| graph.reshape(word, &[outer * size.div_ceil(per_block), 1, inner]));
         let lanes = lanes.collect::<Result<Vec<_>>>()?;
         let bits = graph.concatenate(&lanes, 1)?;
         let bits = graph.reshape(bits, &[outer, size.next_multiple_of(per_block), inner])?;
@@ -47,7 +56,10 @@ impl<'f, 'a> Importer<'f, 'a> {
 
         let used = graph.splat(U64, blocks[0] as u64, &[])?;
         let [low, high] = advance(graph, [low, high], used)?;
-        let next = [key, low, high][..length].iter().map(|&word| graph.reshape(word, &[1])).collect::<Result<Vec<_>>>()?;
+        let next = [key, low, high][..length]
+            .iter()
+            .map(|&word| graph.reshape(word, &[1]))
+            .collect::<Result<Vec<_>>>()?;
         Ok(vec![graph.concatenate(&next, 0)?, graph.bitcast(bits, shape.element_type())?])
     }
 }
@@ -89,7 +101,10 @@ fn threefry(graph: &mut Graph, key: [Id; 2], [mut a, mut b]: [Id; 2]) -> Result<
         (a, b) = (graph.binary(Add, a, schedule[injection % 3])?, graph.binary(Add, b, addend)?);
         for rotation in ROTATIONS[injection % 2].into_iter().filter(|_| injection < 5) {
             a = graph.binary(Add, a, b)?;
-            let (up, down) = (graph.with_integer(ShiftLeft, b, rotation)?, graph.with_integer(ShiftRightLogical, b, 32 - rotation)?);
+            let (up, down) = (
+                graph.with_integer(ShiftLeft, b, rotation)?,
+                graph.with_integer(ShiftRightLogical, b, 32 - rotation)?,
+            );
             let rotated = graph.binary(Or, up, down)?;
             b = graph.binary(Xor, a, rotated)?;
         }
@@ -105,7 +120,8 @@ fn philox(graph: &mut Graph, key: [Id; 2], mut words: [Id; 4]) -> Result<[Id; 4]
         for half in 0..2 {
             let wide = graph.convert(old[2 - 2 * half], U64)?;
             let product = graph.with_integer(Multiply, wide, FACTORS[half])?;
-            let ([low, high], round_key) = (halves(graph, product)?, graph.with_integer(Add, key[half], round * KEY_STEPS[half])?);
+            let ([low, high], round_key) =
+                (halves(graph, product)?, graph.with_integer(Add, key[half], round * KEY_STEPS[half])?);
             let mixed = graph.binary(Xor, high, old[2 * half + 1])?;
             (words[2 * half], words[2 * half + 1]) = (graph.binary(Xor, mixed, round_key)?, low);
         }

@@ -23,14 +23,21 @@ impl Window {
     /// One element at a time.
     pub fn trivial(rank: usize) -> Self {
         let ones = || vec![1; rank];
-        Self { sizes: ones(), strides: ones(), edges: vec![[0, 0]; rank], base_dilations: ones(), dilations: ones() }
+        Self {
+            sizes: ones(),
+            strides: ones(),
+            edges: vec![[0, 0]; rank],
+            base_dilations: ones(),
+            dilations: ones(),
+        }
     }
 
     /// `dilations` names the attributes for the operand and for the window.
     pub fn read(site: &Site<'_, '_>, sizes: Vec<usize>, dilations: [&str; 2]) -> Result<Self> {
         let rank = sizes.len();
         let factors = |name| {
-            let factors = Some(site.attributes.sizes(name)?).filter(|list| !list.is_empty()).unwrap_or(vec![1; rank]);
+            let factors =
+                Some(site.attributes.sizes(name)?).filter(|list| !list.is_empty()).unwrap_or(vec![1; rank]);
             ensure!(factors.len() == rank && !factors.contains(&0), "{name} must be {rank} positive numbers");
             Ok(factors)
         };
@@ -51,8 +58,11 @@ impl Window {
         let padded = graph.pad(x, padding, &self.edges, &interior)?;
         let (mut dims, mut coordinates) = (graph.dims(padded), Vec::new());
         for (dim, size) in dims.iter_mut().enumerate() {
-            let reach = self.sizes[dim].checked_sub(1).map_or(0, |gaps| gaps.saturating_mul(self.dilations[dim]).saturating_add(1));
-            *size = size.checked_sub(reach).filter(|_| *size > 0).map_or(0, |room| room / self.strides[dim] + 1);
+            let reach = self.sizes[dim]
+                .checked_sub(1)
+                .map_or(0, |gaps| gaps.saturating_mul(self.dilations[dim]).saturating_add(1));
+            *size =
+                size.checked_sub(reach).filter(|_| *size > 0).map_or(0, |room| room / self.strides[dim] + 1);
             let along = Coordinate::default().plus(dim, self.strides[dim] as i64);
             coordinates.push(along.plus(self.sizes.len() + dim, self.dilations[dim] as i64));
         }
@@ -67,8 +77,19 @@ impl Window {
         window
     }
 
-    fn reduce(&self, graph: &mut Graph, inputs: &[Id], inits: &[Id], combiner: Combiner, in_order: bool) -> Result<Vec<Id>> {
-        let windows = inputs.iter().zip(inits).map(|(&x, &init)| self.over(graph, x, init)).collect::<Result<Vec<_>>>()?;
+    fn reduce(
+        &self,
+        graph: &mut Graph,
+        inputs: &[Id],
+        inits: &[Id],
+        combiner: Combiner,
+        in_order: bool,
+    ) -> Result<Vec<Id>> {
+        let windows = inputs
+            .iter()
+            .zip(inits)
+            .map(|(&x, &init)| self.over(graph, x, init))
+            .collect::<Result<Vec<_>>>()?;
         let rank = self.sizes.len();
         graph.reduce(&windows, inits, &Vec::from_iter(rank..2 * rank), combiner, in_order)
     }
@@ -79,7 +100,13 @@ fn each(ids: &[Id], mut change: impl FnMut(usize, Id) -> Result<Id>) -> Result<V
 }
 
 /// The running reduction along the middle one of three dimensions.
-fn scan(graph: &mut Graph, inputs: &[Id], inits: &[Id], combiner: Combiner, dims: [usize; 3]) -> Result<Vec<Id>> {
+fn scan(
+    graph: &mut Graph,
+    inputs: &[Id],
+    inits: &[Id],
+    combiner: Combiner,
+    dims: [usize; 3],
+) -> Result<Vec<Id>> {
     let ([outer, length, inner], inputs) = (dims, each(inputs, |_, x| graph.reshape(x, &dims))?);
     if length <= SCAN_BLOCK {
         return Window::running(&dims, 1, false).reduce(graph, &inputs, inits, combiner, true);
@@ -95,17 +122,28 @@ fn scan(graph: &mut Graph, inputs: &[Id], inits: &[Id], combiner: Combiner, dims
         graph.broadcast(shifted, &[outer * blocks, SCAN_BLOCK, inner], &[0, 2])
     })?;
     let combined = graph.combine(combiner, &before, &within)?;
-    each(&combined, |_, x| graph.reshape(x, &[outer, filled, inner]).and_then(|x| graph.narrow(x, 1, 0, length)))
+    each(&combined, |_, x| {
+        graph.reshape(x, &[outer, filled, inner]).and_then(|x| graph.narrow(x, 1, 0, length))
+    })
 }
 
 impl<'f, 'a> Importer<'f, 'a> {
     pub(super) fn reduce_window(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
-        let (combiner, [inputs, inits]) = self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
-        let window = Window::read(site, site.attributes.sizes("window_dimensions")?, ["base_dilations", "window_dilations"])?;
+        let (combiner, [inputs, inits]) =
+            self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
+        let window = Window::read(
+            site,
+            site.attributes.sizes("window_dimensions")?,
+            ["base_dilations", "window_dilations"],
+        )?;
         let (dims, graph) = (self.graph.dims(inputs[0]), &mut self.graph);
         ensure!(inputs.iter().all(|&x| graph[x].dims() == dims), "its inputs differ in shape");
-        let mut scans = (0..dims.len()).filter(|&dim| dims[dim] > LONGEST_PLAIN_SCAN).flat_map(|dim| [(dim, false), (dim, true)]);
-        let Some((dim, is_reversed)) = scans.find(|&(dim, is_reversed)| window == Window::running(&dims, dim, is_reversed)) else {
+        let mut scans = (0..dims.len())
+            .filter(|&dim| dims[dim] > LONGEST_PLAIN_SCAN)
+            .flat_map(|dim| [(dim, false), (dim, true)]);
+        let Some((dim, is_reversed)) =
+            scans.find(|&(dim, is_reversed)| window == Window::running(&dims, dim, is_reversed))
+        else {
             return window.reduce(graph, &inputs, &inits, combiner, false);
         };
         let flipped = Vec::from_iter(is_reversed.then_some(dim));
@@ -119,21 +157,31 @@ impl<'f, 'a> Importer<'f, 'a> {
     /// it. That needs no atomics, and so gives the same bits in every run.
     pub(super) fn select_and_scatter(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
         let [x, source, init] = site.operands()?;
-        let window = Window::read(site, site.attributes.sizes("window_dimensions")?, ["base_dilations", "window_dilations"])?;
+        let window = Window::read(
+            site,
+            site.attributes.sizes("window_dimensions")?,
+            ["base_dilations", "window_dilations"],
+        )?;
         let (combiner, [source, init]) = self.combiner(site.region(1)?, [&[source], &[init]])?;
         let (dims, rank) = (self.graph.dims(x), window.sizes.len());
         let index_type = if self.graph[x].count() < 1 << 31 { ElementType::I32 } else { ElementType::I64 };
         let places = self.graph.iota(index_type, &[self.graph[x].count()], 0)?;
-        let (places, nowhere) = (self.graph.reshape(places, &dims)?, self.graph.splat(index_type, u64::MAX, &[])?);
+        let (places, nowhere) =
+            (self.graph.reshape(places, &dims)?, self.graph.splat(index_type, u64::MAX, &[])?);
         let chosen = self.choices(site, &window, [x, places], nowhere)?;
         let (counts, graph) = (self.graph.dims(chosen), &mut self.graph);
-        ensure!(graph[source[0]].dims() == counts, "it has {counts:?} windows, and its source is {}", graph[source[0]].shape);
+        ensure!(
+            graph[source[0]].dims() == counts,
+            "it has {counts:?} windows, and its source is {}",
+            graph[source[0]].shape
+        );
         if graph[chosen].count() == 0 || graph[x].count() == 0 {
             return graph.spread(init[0], &dims);
         }
 
         // Over the elements, and then over the windows that can hold each.
-        let overlaps: Vec<_> = (0..rank).map(|dim| window.sizes[dim].div_ceil(window.strides[dim]).min(counts[dim])).collect();
+        let overlaps: Vec<_> =
+            (0..rank).map(|dim| window.sizes[dim].div_ceil(window.strides[dim]).min(counts[dim])).collect();
         let (space, mut starts) = ([&dims[..], &overlaps].concat(), Vec::new());
         for dim in 0..rank {
             let place = graph.iota(index_type, &dims[dim..=dim], 0)?;
@@ -142,7 +190,10 @@ impl<'f, 'a> Importer<'f, 'a> {
             let first = graph.with_integer(Binary::Subtract, last, (overlaps[dim] as u64).wrapping_sub(1))?;
             starts.push(graph.broadcast(first, &space, &[dim])?);
         }
-        let coordinate = |dim: usize| Coordinate { start: Some(counts[dim] - overlaps[dim]), ..Coordinate::along(rank + dim) };
+        let coordinate = |dim: usize| Coordinate {
+            start: Some(counts[dim] - overlaps[dim]),
+            ..Coordinate::along(rank + dim)
+        };
         let mut nearby = |id| graph.view(id, &space, (0..rank).map(coordinate).collect(), &starts);
         let (chosen, source) = (nearby(chosen)?, nearby(source[0])?);
         let places = graph.broadcast(places, &space, &Vec::from_iter(0..rank))?;
@@ -152,8 +203,15 @@ impl<'f, 'a> Importer<'f, 'a> {
         let parameters = graph.open(&[pair.clone(), pair].concat(), true)?;
         let combined = graph.combine(combiner, &parameters[..1], &parameters[2..3])?;
         let total = graph.select(parameters[3], combined[0], parameters[0])?;
-        let (collect, no) = (graph.close(vec![total, parameters[1]]), graph.splat(ElementType::Bool, 0, &[])?);
-        Ok(graph.reduce(&[source, is_chosen], &[init[0], no], &Vec::from_iter(rank..2 * rank), Combiner::Region(collect), true)?[0])
+        let (collect, no) =
+            (graph.close(vec![total, parameters[1]]), graph.splat(ElementType::Bool, 0, &[])?);
+        Ok(graph.reduce(
+            &[source, is_chosen],
+            &[init[0], no],
+            &Vec::from_iter(rank..2 * rank),
+            Combiner::Region(collect),
+            true,
+        )?[0])
     }
 
     /// The place that each window selects. Padding is `nowhere`, and is never selected.
@@ -163,7 +221,10 @@ impl<'f, 'a> Importer<'f, 'a> {
         let [old, old_place, new, new_place] = parameters[..] else { unreachable!("there are two pairs") };
         let verdict = self.inline(site.region(0)?, &[old, new])?;
         let graph = &mut self.graph;
-        ensure!(graph.shapes(&verdict) == [Shape::scalar(ElementType::Bool)], "its selection must give one bool");
+        ensure!(
+            graph.shapes(&verdict) == [Shape::scalar(ElementType::Bool)],
+            "its selection must give one bool"
+        );
         let has_old = graph.compare(Direction::NotEqual, false, old_place, nowhere)?;
         let lacks_new = graph.compare(Direction::Equal, false, new_place, nowhere)?;
         let old_wins = graph.binary(Binary::And, has_old, verdict[0])?;

@@ -21,12 +21,18 @@ impl Graph {
     /// The result has the batch dimensions, the left operand's others, and the right one's.
     pub fn dot(&mut self, operands: [Id; 2], contraction: &Contraction) -> Result<Id> {
         let Contraction { batch, contracted, result, tf32 } = contraction;
-        let free = |side: usize| complement(self[operands[side]].shape.rank(), &[&batch[side][..], &contracted[side]].concat());
+        let free = |side: usize| {
+            complement(self[operands[side]].shape.rank(), &[&batch[side][..], &contracted[side]].concat())
+        };
         let (free, dims) = ([free(0)?, free(1)?], operands.map(|operand| self.dims(operand)));
         let sizes = |which: &[Vec<usize>; 2]| [0, 1].map(|side| pick(&dims[side], &which[side]));
-        let ([outer, other_outer], [inner, other_inner], [rows, columns]) = (sizes(batch), sizes(contracted), sizes(&free));
+        let ([outer, other_outer], [inner, other_inner], [rows, columns]) =
+            (sizes(batch), sizes(contracted), sizes(&free));
         let [lhs, rhs] = operands.map(|operand| &self[operand].shape);
-        ensure!(outer == other_outer && inner == other_inner, "the paired dimensions of {lhs} and {rhs} differ");
+        ensure!(
+            outer == other_outer && inner == other_inner,
+            "the paired dimensions of {lhs} and {rhs} differ"
+        );
         let result_dims = [&outer[..], &rows, &columns].concat();
         let [b, m, n, k] = [&outer, &rows, &columns, &inner].map(|dims| dims.iter().product::<usize>());
 
@@ -39,8 +45,11 @@ impl Graph {
             let mut factors = operands;
             for (side, factor) in factors.iter_mut().enumerate() {
                 let first_free = outer.len() + side * rows.len();
-                let places = (0..outer.len()).chain(first_free..first_free + free[side].len()).chain(result_dims.len()..all.len());
-                let ordered = self.transpose(*factor, &[&batch[side][..], &free[side], &contracted[side]].concat())?;
+                let places = (0..outer.len())
+                    .chain(first_free..first_free + free[side].len())
+                    .chain(result_dims.len()..all.len());
+                let ordered =
+                    self.transpose(*factor, &[&batch[side][..], &free[side], &contracted[side]].concat())?;
                 let spread = self.broadcast(ordered, &all, &places.collect::<Vec<_>>())?;
                 *factor = self.convert(spread, sum)?;
             }
@@ -62,7 +71,8 @@ impl Graph {
             let inner_last = self.transpose(x, &[&batch[side][..], &free[side], &inner].concat())?;
             let inner_first = self.transpose(x, &[&batch[side][..], &inner, &free[side]].concat())?;
             // Neither moves anything if it can be helped; else the one whose copy reads rows.
-            let cost = |id: Id| (matches!(self[id].op, Op::View(_)), std::cmp::Reverse(self[id].source.minor));
+            let cost =
+                |id: Id| (matches!(self[id].op, Op::View(_)), std::cmp::Reverse(self[id].source.minor));
             let is_first = cost(inner_first) < cost(inner_last);
             transposed[side] = is_first == (side == 0);
             matrices[side] = match is_first {
@@ -71,7 +81,8 @@ impl Graph {
             };
         }
         let (output, tf32) = (if input == *result { input } else { sum }, *tf32 && input == ElementType::F32);
-        let product = self.add(Op::Matmul { transposed, tf32 }, matrices.into(), tensor(output, &[b, m, n])?)?;
+        let product =
+            self.add(Op::Matmul { transposed, tf32 }, matrices.into(), tensor(output, &[b, m, n])?)?;
         let product = self.reshape(product, &result_dims)?;
         self.convert(product, *result)
     }
@@ -80,7 +91,9 @@ impl Graph {
     /// and columns change places is computed that way round.
     pub fn transpose_only_use(&mut self, x: Id, order: &[usize]) -> Result<Id> {
         let (moved, product) = (self.transpose(x, order)?, self.base(x));
-        let (Op::Matmul { transposed: [lhs, rhs], tf32 }, &[b, m, n]) = (self[product].op.clone(), self[product].dims()) else {
+        let (Op::Matmul { transposed: [lhs, rhs], tf32 }, &[b, m, n]) =
+            (self[product].op.clone(), self[product].dims())
+        else {
             return Ok(moved);
         };
         let dims = self.dims(x);
@@ -89,7 +102,8 @@ impl Graph {
         if !order.last().is_some_and(|last| (rows..columns).contains(last)) {
             return Ok(moved);
         }
-        let (operands, shape) = (self[product].operands.iter().rev().copied().collect(), tensor(self[x].element(), &[b, n, m])?);
+        let (operands, shape) =
+            (self[product].operands.iter().rev().copied().collect(), tensor(self[x].element(), &[b, n, m])?);
         let swapped = self.add(Op::Matmul { transposed: [!rhs, !lhs], tf32 }, operands, shape)?;
         let swap: Vec<_> = (0..rows).chain(columns..dims.len()).chain(rows..columns).collect();
         let swapped = self.reshape(swapped, &pick(&dims, &swap))?;
@@ -100,6 +114,9 @@ impl Graph {
     /// Orders the dimensions of `x` as they lie in what it is a view of.
     fn place_in_memory(&self, x: Id, dim: usize) -> usize {
         let Op::View(coordinates) = &self[x].op else { return dim };
-        coordinates.iter().position(|coordinate| coordinate.terms.iter().any(|term| term.0 == dim)).unwrap_or(0)
+        coordinates
+            .iter()
+            .position(|coordinate| coordinate.terms.iter().any(|term| term.0 == dim))
+            .unwrap_or(0)
     }
 }

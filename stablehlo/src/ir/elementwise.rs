@@ -14,7 +14,11 @@ impl Graph {
             Unary::IsFinite | Unary::Math(_) => is_float(element),
         };
         ensure!(suits, "it is not defined for {element}");
-        self.elementwise(Op::Unary(op), vec![x], if op == Unary::IsFinite { ElementType::Bool } else { element })
+        self.elementwise(
+            Op::Unary(op),
+            vec![x],
+            if op == Unary::IsFinite { ElementType::Bool } else { element },
+        )
     }
 
     pub fn binary(&mut self, op: Binary, a: Id, b: Id) -> Result<Id> {
@@ -98,7 +102,8 @@ impl Graph {
         let result = if to.bits() < from.bits() {
             let leading: Vec<_> = (0..dims.len()).collect();
             dims.push(from.bits() / to.bits());
-            let (whole, part) = (self.broadcast(bits, &dims, &leading)?, self.iota(unsigned(from), &dims, leading.len())?);
+            let (whole, part) =
+                (self.broadcast(bits, &dims, &leading)?, self.iota(unsigned(from), &dims, leading.len())?);
             let shift = self.with_integer(Binary::Multiply, part, to.bits() as u64)?;
             let shifted = self.binary(Binary::ShiftRightLogical, whole, shift)?;
             self.convert(shifted, unsigned(to))?
@@ -126,18 +131,22 @@ impl Graph {
     pub fn map(&mut self, region: BlockId, arguments: &[Id], dims: &[usize]) -> Result<Vec<Id>> {
         let block = &self.blocks[region];
         let (nodes, results) = (block.nodes.clone(), block.results.clone());
-        let mut copies: std::collections::HashMap<_, _> = block.parameters.iter().copied().zip(arguments.iter().copied()).collect();
+        let mut copies: std::collections::HashMap<_, _> =
+            block.parameters.iter().copied().zip(arguments.iter().copied()).collect();
         for (&parameter, &argument) in &copies {
-            let is_due = self[argument].dims() == dims && self[argument].element() == self[parameter].element();
+            let is_due =
+                self[argument].dims() == dims && self[argument].element() == self[parameter].element();
             ensure!(is_due, "the region cannot take an element of {}", self[argument].shape);
         }
-        let copy_of = |graph: &mut Self, copies: &std::collections::HashMap<Id, Id>, id: Id| match copies.get(&id) {
-            Some(&copy) => Ok(copy),
-            None => graph.reshape(id, &[]).and_then(|scalar| graph.spread(scalar, dims)),
-        };
+        let copy_of =
+            |graph: &mut Self, copies: &std::collections::HashMap<Id, Id>, id: Id| match copies.get(&id) {
+                Some(&copy) => Ok(copy),
+                None => graph.reshape(id, &[]).and_then(|scalar| graph.spread(scalar, dims)),
+            };
         for id in nodes {
             let (op, element) = (self[id].op.clone(), self[id].element());
-            let operands = self[id].operands.clone().into_iter().map(|operand| copy_of(self, &copies, operand));
+            let operands =
+                self[id].operands.clone().into_iter().map(|operand| copy_of(self, &copies, operand));
             let operands = operands.collect::<Result<Vec<_>>>()?;
             let copy = match op {
                 _ if self[id].count() != 1 => return Err(unsupported!("its region must work on scalars")),
@@ -153,7 +162,12 @@ impl Graph {
     }
 
     fn common_element(&self, a: Id, b: Id) -> Result<ElementType> {
-        ensure!(self[a].shape == self[b].shape, "the operands {} and {} differ", self[a].shape, self[b].shape);
+        ensure!(
+            self[a].shape == self[b].shape,
+            "the operands {} and {} differ",
+            self[a].shape,
+            self[b].shape
+        );
         Ok(self[a].element())
     }
 

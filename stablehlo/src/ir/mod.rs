@@ -206,7 +206,10 @@ impl Graph {
                 let id = self.push(key.0.clone(), key.1.clone(), key.2.clone())?;
                 self.known.insert(key, id);
                 self.blocks[self.current].has_effects |= self.has_effects(id);
-                shapes.iter().map(|shape| self.push(Op::Result, vec![id], shape.clone())).collect::<Result<_>>()?
+                shapes
+                    .iter()
+                    .map(|shape| self.push(Op::Result, vec![id], shape.clone()))
+                    .collect::<Result<_>>()?
             }
         };
         let usable = |(id, shape): (Id, &Shape)| match shape.element_count() {
@@ -225,14 +228,26 @@ impl Graph {
         ensure!(id < MAX_OPERATIONS, "a module expands to at most {MAX_OPERATIONS} operations");
         if block.is_region {
             let most = MAX_REGION_OPERATIONS;
-            ensure!(block.nodes.len() < most, "the region of a reduction, scatter or sort has at most {most} operations");
+            ensure!(
+                block.nodes.len() < most,
+                "the region of a reduction, scatter or sort has at most {most} operations"
+            );
             if !(op.is_fusible() || op == Op::Parameter) {
-                return Err(unsupported!("it cannot be compiled inside the region of a reduction, scatter or sort"));
+                return Err(unsupported!(
+                    "it cannot be compiled inside the region of a reduction, scatter or sort"
+                ));
             }
         }
         block.nodes.push(id);
         let source = self.source_of(&op, &operands, &shape);
-        self.nodes.push(Node { op, operands, shape, block: self.current, location: self.location.clone(), source });
+        self.nodes.push(Node {
+            op,
+            operands,
+            shape,
+            block: self.current,
+            location: self.location.clone(),
+            source,
+        });
         Ok(id)
     }
 }
@@ -254,7 +269,8 @@ pub(crate) fn is_half(element: ElementType) -> bool {
 
 /// The unsigned integer type of the same width.
 pub(crate) fn unsigned(element: ElementType) -> ElementType {
-    [ElementType::U8, ElementType::U16, ElementType::U32, ElementType::U64][element.host_bytes().ilog2() as usize]
+    [ElementType::U8, ElementType::U16, ElementType::U32, ElementType::U64]
+        [element.host_bytes().ilog2() as usize]
 }
 
 pub(crate) fn mask(element: ElementType) -> u64 {
@@ -267,5 +283,9 @@ pub(crate) fn bits_of(bytes: &[u8]) -> u64 {
 
 pub(crate) fn integer_of(element: ElementType, bits: u64) -> i128 {
     let spare = 64 - element.bits();
-    if element.is_signed_integer() { ((bits << spare) as i64 >> spare).into() } else { (bits & mask(element)).into() }
+    if element.is_signed_integer() {
+        ((bits << spare) as i64 >> spare).into()
+    } else {
+        (bits & mask(element)).into()
+    }
 }

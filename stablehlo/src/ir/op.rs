@@ -1,8 +1,11 @@
 //! The operations that StableHLO's are expressed in.
 
 use greenroom_model::Shape;
+use greenroom_model::backend::Exchange;
+use greenroom_model::program::ReplicaGroups;
 
 use super::{BlockId, Id};
+use crate::Split;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -17,12 +20,18 @@ pub(crate) enum Op {
     Counter(Counting),
     Unary(Unary),
     Binary(Binary),
-    Compare { direction: Direction, total_order: bool },
+    Compare {
+        direction: Direction,
+        total_order: bool,
+    },
     Select,
     Convert,
     /// Between types of one width.
     Bitcast,
-    ReducePrecision { exponent: usize, mantissa: usize },
+    ReducePrecision {
+        exponent: usize,
+        mantissa: usize,
+    },
     /// The same elements in the same order. It never has memory of its own.
     Reshape,
     /// Picks elements of the first operand. The others are the starts, which are clamped.
@@ -35,18 +44,33 @@ pub(crate) enum Op {
     /// Of the bases, their updates, and then the starts.
     Scatter(Scatter),
     /// For matrices of keys, where each element of a sorted row comes from. The sort is stable.
-    Sort { comparator: BlockId },
+    Sort {
+        comparator: BlockId,
+    },
     /// Of `[batch, m, k]` and `[batch, k, n]`, or of either with its last two dimensions swapped.
-    Matmul { transposed: [bool; 2], tf32: bool },
+    Matmul {
+        transposed: [bool; 2],
+        tf32: bool,
+    },
     /// For lower-triangular `a[batch, n, n]` and `b[batch, columns, n]`, solves `a x = b` for each column.
-    TriangularSolve { unit_diagonal: bool },
+    TriangularSolve {
+        unit_diagonal: bool,
+    },
     /// The lower factors of `[batch, n, n]`.
     Cholesky,
     /// Runs `count` times, or else while the last of the values that it carries is true.
-    Loop { body: BlockId, count: Option<u64> },
+    Loop {
+        body: BlockId,
+        count: Option<u64>,
+    },
     /// An index out of range picks the last arm.
     Branch(Vec<BlockId>),
     CustomCall(CustomCall),
+    Collective(Exchange, ReplicaGroups),
+    /// The number of the device among those that run the program.
+    Device,
+    /// The array of which each device has the operand as its piece. Nothing is computed from it.
+    Split(Vec<Split>),
     /// One result of an operation that has a list of them. They follow it directly.
     Result,
 }
@@ -200,7 +224,10 @@ impl Op {
     /// Whether an element depends only on the operands' elements at the same place.
     pub fn is_elementwise(&self) -> bool {
         use Op::*;
-        matches!(self, Unary(_) | Binary(_) | Compare { .. } | Select | Convert | Bitcast | ReducePrecision { .. })
+        matches!(
+            self,
+            Unary(_) | Binary(_) | Compare { .. } | Select | Convert | Bitcast | ReducePrecision { .. }
+        )
     }
 
     /// Whether a kernel can compute any element without reading memory.

@@ -4,7 +4,8 @@ use greenroom_model::{ElementType, Result, Shape};
 
 use super::elementwise::float_bits;
 use super::{
-    Binary, BlockId, Combiner, Extent, Graph, Id, Op, Reduce, Traversal, complement, is_float, is_half, mask, pick, tensor,
+    Binary, BlockId, Combiner, Extent, Graph, Id, Op, Reduce, Traversal, complement, is_float, is_half, mask,
+    pick, tensor,
 };
 
 /// A run of at most this many elements is combined in order, by one thread.
@@ -21,8 +22,12 @@ impl Graph {
     pub fn combiner(&self, region: BlockId) -> Result<(Combiner, Vec<ElementType>)> {
         let block = &self.blocks[region];
         let (parameters, results) = (self.shapes(&block.parameters), self.shapes(&block.results));
-        let is_due = parameters == [&results[..], &results].concat() && results.iter().all(|shape| shape.rank() == 0);
-        ensure!(is_due && !results.is_empty(), "a region from {parameters:?} to {results:?} cannot combine values");
+        let is_due =
+            parameters == [&results[..], &results].concat() && results.iter().all(|shape| shape.rank() == 0);
+        ensure!(
+            is_due && !results.is_empty(),
+            "a region from {parameters:?} to {results:?} cannot combine values"
+        );
         let combiner = match (&block.parameters[..], &block.results[..]) {
             (&[_, new], &[result]) if result == new => Combiner::Replace,
             (&[old, new], &[result]) => match self[result].op {
@@ -66,11 +71,17 @@ impl Graph {
         let dims = self.dims(inputs[0]);
         for (&input, &init) in inputs.iter().zip(inits) {
             let fits = self[input].dims() == dims && self[init].shape == Shape::scalar(self[input].element());
-            ensure!(fits, "{} cannot be reduced beside {dims:?} from {}", self[input].shape, self[init].shape);
+            ensure!(
+                fits,
+                "{} cannot be reduced beside {dims:?} from {}",
+                self[input].shape,
+                self[init].shape
+            );
         }
         let kept = complement(dims.len(), reduced)?;
         let (kept_dims, reduced) = (pick(&dims, &kept), complement(dims.len(), &kept)?);
-        let (rows, count) = (kept_dims.iter().product::<usize>(), pick(&dims, &reduced).iter().product::<usize>());
+        let (rows, count) =
+            (kept_dims.iter().product::<usize>(), pick(&dims, &reduced).iter().product::<usize>());
         if rows * count == 0 {
             return inits.iter().map(|&init| self.spread(init, &kept_dims)).collect();
         }
@@ -90,20 +101,25 @@ impl Graph {
         if let (Combiner::Binary(op), false) = (combiner, traversal == Traversal::InOrder) {
             let element = self[inputs[0]].element();
             if op == Binary::Add && is_half(element) {
-                let (input, init) = (self.convert(inputs[0], ElementType::F32)?, self.convert(inits[0], ElementType::F32)?);
+                let (input, init) =
+                    (self.convert(inputs[0], ElementType::F32)?, self.convert(inits[0], ElementType::F32)?);
                 let sum = self.reduce(&[input], &[init], &reduced, combiner, false)?[0];
                 return Ok(vec![self.convert(sum, element)?]);
             }
             // Every thread starts from the initial value, which must count once.
             let neutral = self.splat(element, identity(op, element).unwrap_or(0), &[])?;
             if self[inits[0]].op != self[neutral].op {
-                let (rest, init) = (self.reduce(inputs, &[neutral], &reduced, combiner, false)?, self.spread(inits[0], &kept_dims)?);
+                let (rest, init) = (
+                    self.reduce(inputs, &[neutral], &reduced, combiner, false)?,
+                    self.spread(inits[0], &kept_dims)?,
+                );
                 return self.combine(combiner, &[init], &rest);
             }
         }
 
         let order = [kept, reduced].concat();
-        let mut runs = inputs.iter().map(|&input| self.transpose(input, &order)).collect::<Result<Vec<_>>>()?;
+        let mut runs =
+            inputs.iter().map(|&input| self.transpose(input, &order)).collect::<Result<Vec<_>>>()?;
         let mut extent = Extent { count, traversal };
         if let Some(pieces) = pieces(rows, extent) {
             let length = count.div_ceil(pieces);
@@ -117,7 +133,10 @@ impl Graph {
             let partial_dims = self[runs[0]].dims()[..2].to_vec();
             let first = Reduce { combiner, extent: Extent { count: length, traversal } };
             let partial = self.reduce_runs(&runs, inits, first, &partial_dims)?;
-            runs = partial.into_iter().map(|partial| self.transpose(partial, &order[..2])).collect::<Result<_>>()?;
+            runs = partial
+                .into_iter()
+                .map(|partial| self.transpose(partial, &order[..2]))
+                .collect::<Result<_>>()?;
             extent.count = pieces;
         }
         self.reduce_runs(&runs, inits, Reduce { combiner, extent }, &kept_dims)

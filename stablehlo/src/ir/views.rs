@@ -18,7 +18,10 @@ pub(super) struct Source {
 /// The dimensions that `dims` leaves out, which must be distinct and in range.
 pub(crate) fn complement(rank: usize, dims: &[usize]) -> Result<Vec<usize>> {
     let rest: Vec<_> = (0..rank).filter(|dim| !dims.contains(dim)).collect();
-    ensure!(rest.len() + dims.len() == rank, "{dims:?} are not distinct dimensions of a tensor of rank {rank}");
+    ensure!(
+        rest.len() + dims.len() == rank,
+        "{dims:?} are not distinct dimensions of a tensor of rank {rank}"
+    );
     Ok(rest)
 }
 
@@ -33,7 +36,11 @@ pub(crate) fn pick(items: &[usize], places: &[usize]) -> Vec<usize> {
 impl Graph {
     pub fn iota(&mut self, element: ElementType, dims: &[usize], dim: usize) -> Result<Id> {
         ensure!(dim < dims.len(), "{element}{dims:?} has no dimension {dim}");
-        self.add(if dims[dim] == 1 { Op::Splat(0) } else { Op::Iota(dim) }, Vec::new(), tensor(element, dims)?)
+        self.add(
+            if dims[dim] == 1 { Op::Splat(0) } else { Op::Iota(dim) },
+            Vec::new(),
+            tensor(element, dims)?,
+        )
     }
 
     pub fn reshape(&mut self, x: Id, dims: &[usize]) -> Result<Id> {
@@ -51,7 +58,8 @@ impl Graph {
     pub fn broadcast(&mut self, x: Id, dims: &[usize], places: &[usize]) -> Result<Id> {
         complement(dims.len(), places)?;
         let own = self.dims(x);
-        let fits = own.len() == places.len() && own.iter().zip(places).all(|(&size, &at)| [1, dims[at]].contains(&size));
+        let fits = own.len() == places.len()
+            && own.iter().zip(places).all(|(&size, &at)| [1, dims[at]].contains(&size));
         ensure!(fits, "{} cannot be broadcast to {dims:?} along {places:?}", self[x].shape);
         let coordinate = |(&size, &at)| if size == 1 { Coordinate::fixed(0) } else { Coordinate::along(at) };
         self.view(x, dims, own.iter().zip(places).map(coordinate).collect(), &[])
@@ -64,7 +72,11 @@ impl Graph {
 
     /// Dimension `order[d]` of `x` becomes dimension `d`.
     pub fn transpose(&mut self, x: Id, order: &[usize]) -> Result<Id> {
-        ensure!(is_permutation(self[x].shape.rank(), order), "{order:?} is no order of the dimensions of {}", self[x].shape);
+        ensure!(
+            is_permutation(self[x].shape.rank(), order),
+            "{order:?} is no order of the dimensions of {}",
+            self[x].shape
+        );
         let mut coordinates = vec![Coordinate::default(); order.len()];
         order.iter().enumerate().for_each(|(to, &from)| coordinates[from] = Coordinate::along(to));
         self.view(x, &pick(self[x].dims(), order), coordinates, &[])
@@ -72,7 +84,11 @@ impl Graph {
 
     /// Undoes [`transpose`](Self::transpose).
     pub fn transpose_back(&mut self, x: Id, order: &[usize]) -> Result<Id> {
-        ensure!(is_permutation(self[x].shape.rank(), order), "{order:?} is no order of the dimensions of {}", self[x].shape);
+        ensure!(
+            is_permutation(self[x].shape.rank(), order),
+            "{order:?} is no order of the dimensions of {}",
+            self[x].shape
+        );
         let mut inverse = vec![0; order.len()];
         order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
         self.transpose(x, &inverse)
@@ -97,7 +113,13 @@ impl Graph {
     }
 
     /// A tensor of `dims` whose elements come from these coordinates of `x`.
-    pub fn view(&mut self, x: Id, dims: &[usize], mut coordinates: Vec<Coordinate>, starts: &[Id]) -> Result<Id> {
+    pub fn view(
+        &mut self,
+        x: Id,
+        dims: &[usize],
+        mut coordinates: Vec<Coordinate>,
+        starts: &[Id],
+    ) -> Result<Id> {
         let shape = tensor(self[x].element(), dims)?;
         if shape.element_count() == 0 {
             return self.add(Op::Splat(0), Vec::new(), shape);
@@ -109,7 +131,9 @@ impl Graph {
                 let joined = inner.iter().map(|inner| substitute(inner, &coordinates)).collect();
                 self.view(self[x].operands[0], dims, joined, &[])
             }
-            _ if starts.is_empty() && repetitions(&self[x].shape, &shape, &coordinates) == Some(1) => self.reshape(x, dims),
+            _ if starts.is_empty() && repetitions(&self[x].shape, &shape, &coordinates) == Some(1) => {
+                self.reshape(x, dims)
+            }
             _ => self.add(Op::View(coordinates), [vec![x], starts].concat(), shape),
         }
     }
@@ -128,14 +152,19 @@ impl Graph {
         let (mut starts, mut needed) = (starts.iter(), Vec::new());
         for (coordinate, &size) in coordinates.iter_mut().zip(self[x].dims()) {
             coordinate.terms.retain(|&(dim, factor)| dims[dim] > 1 && factor != 0);
-            let reaches = coordinate.terms.iter().map(|&(dim, factor)| (dims[dim] as i128 - 1) * i128::from(factor));
+            let reaches =
+                coordinate.terms.iter().map(|&(dim, factor)| (dims[dim] as i128 - 1) * i128::from(factor));
             let offset = i128::from(coordinate.offset);
-            let (least, most) = reaches.fold((offset, offset), |(least, most), reach| (least + reach.min(0), most + reach.max(0)));
+            let (least, most) = reaches
+                .fold((offset, offset), |(least, most), reach| (least + reach.min(0), most + reach.max(0)));
             let inside = least >= 0 && most + (coordinate.start.unwrap_or(0) as i128) < size as i128;
             ensure!(inside, "it reaches outside {}", self[x].shape);
             let Some(limit) = coordinate.start else { continue };
-            let start = starts.next().filter(|&&start| self[start].element().is_integer() && self[start].dims() == dims);
-            let &start = start.ok_or_else(|| invalid!("its indices must be integers, one for each dimension"))?;
+            let start = starts
+                .next()
+                .filter(|&&start| self[start].element().is_integer() && self[start].dims() == dims);
+            let &start =
+                start.ok_or_else(|| invalid!("its indices must be integers, one for each dimension"))?;
             match self.integer(start).or((clamps && limit == 0).then_some(0)) {
                 Some(known) if clamps || (0..=limit as i128).contains(&known) => {
                     coordinate.offset += known.clamp(0, limit as i128) as i64;
@@ -150,8 +179,17 @@ impl Graph {
     /// `edges` has the low and the high padding of each dimension, which cut where they are negative.
     pub fn pad(&mut self, x: Id, value: Id, edges: &[[i64; 2]], interior: &[usize]) -> Result<Id> {
         let (own, element) = (self.dims(x), self[x].element());
-        ensure!(self[value].shape == Shape::scalar(element), "{} cannot be padded with {}", self[x].shape, self[value].shape);
-        ensure!(edges.len() == own.len() && interior.len() == own.len(), "the padding has another rank than {}", self[x].shape);
+        ensure!(
+            self[value].shape == Shape::scalar(element),
+            "{} cannot be padded with {}",
+            self[x].shape,
+            self[value].shape
+        );
+        ensure!(
+            edges.len() == own.len() && interior.len() == own.len(),
+            "the padding has another rank than {}",
+            self[x].shape
+        );
         let (mut grown, mut dims, mut paddings, mut cut) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (dim, &[low, high]) in edges.iter().enumerate() {
             let inner = own[dim] as i128 + own[dim].saturating_sub(1) as i128 * interior[dim] as i128;
@@ -161,7 +199,10 @@ impl Graph {
             };
             grown.push(size(low.max(0), high.max(0))?);
             dims.push(size(low, high)?);
-            paddings.push(Padding { low: low.max(0) as usize, step: if own[dim] > 1 { interior[dim] + 1 } else { 1 } });
+            paddings.push(Padding {
+                low: low.max(0) as usize,
+                step: if own[dim] > 1 { interior[dim] + 1 } else { 1 },
+            });
             cut.push(Coordinate::fixed((-low).max(0) as usize).plus(dim, 1));
         }
         let padded = match self[x].count() {
@@ -206,17 +247,21 @@ impl Graph {
 
     pub(super) fn source_of(&self, op: &Op, operands: &[Id], shape: &Shape) -> Source {
         let (count, last) = (shape.element_count(), shape.dims().iter().rposition(|&size| size > 1));
-        let largest = operands.iter().map(|&operand| self[operand].source).max_by_key(|source| source.elements);
+        let largest =
+            operands.iter().map(|&operand| self[operand].source).max_by_key(|source| source.elements);
         match op {
             Op::Reshape => {
                 let Source { elements, minor } = self[operands[0]].source;
-                let (stride, strides) = (minor.map(|dim| self[operands[0]].shape.strides()[dim]), shape.strides());
-                let minor = (0..shape.rank()).find(|&dim| shape.dims()[dim] > 1 && Some(strides[dim]) == stride);
+                let (stride, strides) =
+                    (minor.map(|dim| self[operands[0]].shape.strides()[dim]), shape.strides());
+                let minor =
+                    (0..shape.rank()).find(|&dim| shape.dims()[dim] > 1 && Some(strides[dim]) == stride);
                 Source { elements, minor: minor.or(last) }
             }
             Op::View(coordinates) => {
                 let Source { elements, minor } = self[operands[0]].source;
-                let term = minor.and_then(|dim| coordinates[dim].terms.iter().min_by_key(|term| term.1.abs()));
+                let term =
+                    minor.and_then(|dim| coordinates[dim].terms.iter().min_by_key(|term| term.1.abs()));
                 Source { elements: elements.min(count), minor: term.map(|term| term.0) }
             }
             _ if op.is_fusible() => largest.unwrap_or_default(),
@@ -248,5 +293,6 @@ pub(crate) fn repetitions(operand: &Shape, view: &Shape, coordinates: &[Coordina
         size if to[dim] * size <= times => strides[dim] == 0,
         _ => i128::from(strides[dim]) * times as i128 == to[dim] as i128,
     };
-    (times * operand.element_count() == view.element_count() && (0..view.rank()).all(is_in_order)).then_some(times)
+    (times * operand.element_count() == view.element_count() && (0..view.rank()).all(is_in_order))
+        .then_some(times)
 }

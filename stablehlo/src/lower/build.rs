@@ -19,7 +19,12 @@ struct Scribe<'a> {
     counters: HashMap<BlockId, Counter>,
 }
 
-pub(crate) fn program(graph: &Graph, interface: &Interface, code: &Code, kernels: &[Kernel]) -> Result<Program> {
+pub(crate) fn program(
+    graph: &Graph,
+    interface: &Interface,
+    code: &Code,
+    kernels: &[Kernel],
+) -> Result<Program> {
     let (mut p, mut arrays) = (Program::builder(&interface.name), HashMap::new());
     for (&place, port) in code.inputs.iter().zip(&interface.parameters) {
         arrays.insert(place, p.input(&port.shape));
@@ -36,7 +41,8 @@ pub(crate) fn program(graph: &Graph, interface: &Interface, code: &Code, kernels
     for &(place, entry) in &code.constants {
         arrays.insert(place, p.constant_bytes(&graph.constants[entry], &code.shapes[place]));
     }
-    Scribe { graph, shapes: &code.shapes, kernels, arrays, counters: HashMap::new() }.body(&mut p, &code.body);
+    Scribe { graph, shapes: &code.shapes, kernels, arrays, counters: HashMap::new() }
+        .body(&mut p, &code.body);
     p.build()
 }
 
@@ -44,7 +50,11 @@ impl Scribe<'_> {
     fn body(&mut self, p: &mut Builder, body: &Body) {
         self.arrays.extend(body.temporaries.iter().map(|&place| (place, p.temporary(&self.shapes[place]))));
         for (command, label) in &body.commands {
-            if label.is_empty() { self.command(p, command) } else { p.sequence(label, |p| self.command(p, command)) }
+            if label.is_empty() {
+                self.command(p, command)
+            } else {
+                p.sequence(label, |p| self.command(p, command))
+            }
         }
     }
 
@@ -59,7 +69,9 @@ impl Scribe<'_> {
                 // SAFETY: the kernel was generated for this grid and for arrays of these sizes. The
                 // graph has checked each fixed index against its shape, and the kernel clamps or
                 // tests the others.
-                unsafe { p.launch(&self.kernels[*kernel], *grid, arguments.iter().map(arg).collect::<Vec<_>>()) };
+                unsafe {
+                    p.launch(&self.kernels[*kernel], *grid, arguments.iter().map(arg).collect::<Vec<_>>())
+                };
             }
             &Command::Copy { from, to } => {
                 let from = self.seen_as(p, from, &self.shapes[to]);
@@ -72,17 +84,31 @@ impl Scribe<'_> {
             }
             &Command::Matmul { id, operands, out } => self.matmul(p, id, operands, out),
             Command::Call { call, arguments } => {
-                let views = arguments.iter().zip(&call.shapes).map(|(&(place, access), shape)| (self.seen_as(p, place, shape), access));
+                let views = arguments
+                    .iter()
+                    .zip(&call.shapes)
+                    .map(|(&(place, access), shape)| (self.seen_as(p, place, shape), access));
                 let views: Vec<_> = views.collect();
                 // SAFETY: whoever registers a function vouches for it as every program declares it.
                 unsafe { p.custom_call(&call.name, views, &call.attributes) };
+            }
+            Command::Collective { exchange, groups, from, to } => {
+                p.collective(exchange.clone(), self.arrays[from], self.arrays[to], groups);
+            }
+            Command::Device(place) => {
+                let number = p.replica_id();
+                p.copy(number, self.arrays[place]);
             }
             Command::Repeat { block, count, body } => p.repeat(*count, |p, counter| {
                 self.counters.insert(*block, counter);
                 self.body(p, body);
             }),
-            Command::While { condition, body } => p.repeat_while(self.arrays[condition], |p| self.body(p, body)),
-            Command::Branch { index, arms } => p.branch(self.arrays[index], arms.len(), |p, arm| self.body(p, &arms[arm])),
+            Command::While { condition, body } => {
+                p.repeat_while(self.arrays[condition], |p| self.body(p, body))
+            }
+            Command::Branch { index, arms } => {
+                p.branch(self.arrays[index], arms.len(), |p, arm| self.body(p, &arms[arm]))
+            }
         }
     }
 
@@ -92,7 +118,9 @@ impl Scribe<'_> {
 
     fn matmul(&self, p: &mut Builder, id: Id, places: [Place; 2], out: Place) {
         let (graph, node) = (self.graph, &self.graph[id]);
-        let Op::Matmul { transposed, tf32 } = node.op else { unreachable!("the command was made from a product") };
+        let Op::Matmul { transposed, tf32 } = node.op else {
+            unreachable!("the command was made from a product")
+        };
         let [lhs, rhs] = [0, 1].map(|side| {
             let (array, whole) = (self.arrays[&places[side]], graph[node.operands[side]].count());
             let (start, length, rows) = match Window::of(graph, node.operands[side]) {

@@ -10,7 +10,7 @@ use greenroom_model::backend::Access;
 use greenroom_model::{Error, ErrorKind, Kernel, Module, Param, Result};
 
 use crate::Options;
-use crate::emit::{Argument, Launch, PRELUDE};
+use crate::emit::{Argument, Launch, PRELUDE, RELATIVE};
 
 /// A module takes kernels up to about this much source. NVRTC's start then costs a fraction of the
 /// whole, and there are modules enough for several threads.
@@ -39,12 +39,18 @@ impl Kernels {
     pub fn modules(&self) -> Vec<(String, Vec<usize>)> {
         let mut modules: Vec<(String, Vec<usize>)> = Vec::new();
         for (number, Launch { threads, code, .. }) in self.all.iter().enumerate() {
-            if modules.last().is_none_or(|(source, _)| source.len() + code.len() > PRELUDE.len() + MODULE_BYTES) {
+            if modules
+                .last()
+                .is_none_or(|(source, _)| source.len() + code.len() > PRELUDE.len() + MODULE_BYTES)
+            {
                 modules.push((PRELUDE.into(), Vec::new()));
             }
             if let Some((source, numbers)) = modules.last_mut() {
                 let name = self.name(number);
-                _ = write!(source, "\n#line 1 \"{name}\"\nextern \"C\" __global__ void __launch_bounds__({threads}) {name}{code}");
+                _ = write!(
+                    source,
+                    "\n#line 1 \"{RELATIVE}{name}\"\nextern \"C\" __global__ void __launch_bounds__({threads}) {name}{code}"
+                );
                 numbers.push(number);
             }
         }
@@ -53,18 +59,26 @@ impl Kernels {
 
     pub fn compile(&self, options: &Options) -> Result<Vec<Kernel>> {
         let mut nvrtc = greenroom_nvrtc::Options::default();
-        (nvrtc.compute_capability, nvrtc.cache_folder) = (options.compute_capability, options.cache_folder.clone());
+        (nvrtc.compute_capability, nvrtc.cache_folder) =
+            (options.compute_capability, options.cache_folder.clone());
         // A value that two kernels compute must be the same in both, so no product joins a sum in just one.
         nvrtc.flags.push("--fmad=false".into());
+        nvrtc.source_name = format!("{RELATIVE}prelude.cuh");
         let (modules, next) = (self.modules(), AtomicUsize::new(0));
+        if !modules.is_empty() && greenroom_nvrtc::version().is_ok_and(|version| version >= (12, 4)) {
+            nvrtc.flags.push("--minimal".into());
+        }
         let work = || {
             let turns = std::iter::from_fn(|| modules.get(next.fetch_add(1, Ordering::Relaxed)));
-            turns.map(|(source, numbers)| Ok((numbers[0], self.compile_module(source, numbers, &nvrtc)?))).collect::<Result<Vec<_>>>()
+            turns
+                .map(|(source, numbers)| Ok((numbers[0], self.compile_module(source, numbers, &nvrtc)?)))
+                .collect::<Result<Vec<_>>>()
         };
         let threads = thread::available_parallelism().map_or(1, NonZero::get).min(modules.len());
         let shares = thread::scope(|scope| {
             // If a thread cannot start, the others do its share.
-            let start = |_| thread::Builder::new().stack_size(crate::STACK_BYTES).spawn_scoped(scope, work).ok();
+            let start =
+                |_| thread::Builder::new().stack_size(crate::STACK_BYTES).spawn_scoped(scope, work).ok();
             let others: Vec<_> = (1..threads).filter_map(start).collect();
             [work()].into_iter().chain(others.into_iter().map(crate::finished)).collect::<Result<Vec<_>>>()
         });
@@ -73,7 +87,12 @@ impl Kernels {
         Ok(compiled.into_iter().flat_map(|(_, kernels)| kernels).collect())
     }
 
-    fn compile_module(&self, source: &str, numbers: &[usize], options: &greenroom_nvrtc::Options) -> Result<Vec<Kernel>> {
+    fn compile_module(
+        &self,
+        source: &str,
+        numbers: &[usize],
+        options: &greenroom_nvrtc::Options,
+    ) -> Result<Vec<Kernel>> {
         let output = greenroom_nvrtc::compile(source, options).map_err(|error| {
             let kind = match error {
                 greenroom_nvrtc::Error::Unavailable(_) => ErrorKind::Unavailable,
@@ -82,13 +101,16 @@ impl Kernels {
             };
             Error::new(kind, error.to_string())
         })?;
-        let module = Module::from_ptx(output.ptx)?;
+        let module = Module::from_ptx(output.ptx.replace(RELATIVE, ""))?;
         let param = |argument: &Argument| match argument {
             Argument::Array(_, Access::Read) => Param::In,
             Argument::Array(_, Access::Write) => Param::Out,
             Argument::Array(..) => Param::InOut,
             _ => Param::Scalar,
         };
-        numbers.iter().map(|&number| module.kernel(&self.name(number), self.all[number].arguments.iter().map(param))).collect()
+        numbers
+            .iter()
+            .map(|&number| module.kernel(&self.name(number), self.all[number].arguments.iter().map(param)))
+            .collect()
     }
 }

@@ -37,7 +37,8 @@ impl Lowerer<'_> {
             frame.occupants.entry(place).and_modify(|occupant| *occupant = Some(parameter));
         }
         let values = contents.results.iter().map(|&result| graph.base(result));
-        for value in steps.iter().flat_map(|step| &step.inputs).map(|input| input.value).chain(values.clone()) {
+        for value in steps.iter().flat_map(|step| &step.inputs).map(|input| input.value).chain(values.clone())
+        {
             *frame.reads_left.entry(value).or_default() += 1;
         }
         frame.targets.extend(values.zip(results.iter().copied()).rev());
@@ -58,7 +59,10 @@ impl Lowerer<'_> {
     /// Moves the results that are not yet in their places, all at once.
     pub(super) fn leave(&mut self, block: BlockId, places: &[Place], outer: Frame) -> Body {
         let results = self.graph.blocks[block].results.iter().map(|&result| self.graph.base(result));
-        let moves: Vec<_> = results.zip(places.iter().copied()).filter(|(value, to)| self.homes.get(value) != Some(to)).collect();
+        let moves: Vec<_> = results
+            .zip(places.iter().copied())
+            .filter(|(value, to)| self.homes.get(value) != Some(to))
+            .collect();
         let overwritten: HashSet<_> = moves.iter().map(|&(_, to)| to).collect();
         for &(value, _) in &moves {
             if self.homes.get(&value).is_some_and(|home| overwritten.contains(home)) {
@@ -96,14 +100,21 @@ impl Lowerer<'_> {
     pub(super) fn place_results_of_kernel(&mut self, step: &Step) {
         let (graph, spent) = (self.graph, self.spent_inputs(step));
         for &output in &step.outputs {
-            let alike = |&&input: &&Id| (graph[input].element(), graph[input].count()) == (graph[output].element(), graph[output].count());
+            let alike = |&&input: &&Id| {
+                (graph[input].element(), graph[input].count())
+                    == (graph[output].element(), graph[output].count())
+            };
             let spent: Vec<_> = spent.iter().filter(alike).copied().collect();
             self.place(output, &spent, false);
         }
     }
 
     /// Places a step's outputs. One that has a source starts out as that value, in its memory if possible.
-    pub(super) fn take_over(&mut self, step: &Step, sources: impl IntoIterator<Item = Option<Id>>) -> Vec<Place> {
+    pub(super) fn take_over(
+        &mut self,
+        step: &Step,
+        sources: impl IntoIterator<Item = Option<Id>>,
+    ) -> Vec<Place> {
         let spent: HashSet<_> = self.spent_inputs(step).into_iter().collect();
         let place = |(&output, source): (&Id, Option<Id>)| {
             let source = source.map(|source| self.graph.base(source));
@@ -116,7 +127,10 @@ impl Lowerer<'_> {
 
     /// The inputs that a step may overwrite, and that nothing reads after it.
     fn spent_inputs(&self, step: &Step) -> Vec<Id> {
-        let spent = step.inputs.iter().filter(|input| input.may_be_overwritten && self.frame.reads_left(input.value) == 1);
+        let spent = step
+            .inputs
+            .iter()
+            .filter(|input| input.may_be_overwritten && self.frame.reads_left(input.value) == 1);
         spent.map(|input| input.value).collect()
     }
 
@@ -124,10 +138,17 @@ impl Lowerer<'_> {
     fn place(&mut self, value: Id, spent: &[Id], saves_a_copy: bool) -> Place {
         let frame = &self.frame;
         let occupant = |place: &Place| frame.occupants.get(place).copied().flatten();
-        let is_free = |place: &Place| occupant(place).is_none_or(|occupant| frame.reads_left(occupant) == 0 || spent.contains(&occupant));
-        let mut vacated = spent.iter().filter_map(|input| self.homes.get(input).filter(|home| occupant(home) == Some(*input)));
+        let is_free = |place: &Place| {
+            occupant(place)
+                .is_none_or(|occupant| frame.reads_left(occupant) == 0 || spent.contains(&occupant))
+        };
+        let mut vacated = spent
+            .iter()
+            .filter_map(|input| self.homes.get(input).filter(|home| occupant(home) == Some(*input)));
         let chosen = frame.targets.get(&value).filter(|target| is_free(target));
-        let chosen = chosen.or_else(|| vacated.find(|home| saves_a_copy || !frame.result_places.contains(home))).copied();
+        let chosen = chosen
+            .or_else(|| vacated.find(|home| saves_a_copy || !frame.result_places.contains(home)))
+            .copied();
         let place = chosen.unwrap_or_else(|| self.temporary(value));
         self.frame.occupants.insert(place, Some(value));
         // Even a result that nothing reads holds its place until the step has written it.

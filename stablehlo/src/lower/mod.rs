@@ -6,7 +6,8 @@ mod memory;
 
 use std::collections::HashMap;
 
-use greenroom_model::backend::Access;
+use greenroom_model::backend::{Access, Exchange};
+use greenroom_model::program::ReplicaGroups;
 use greenroom_model::{Result, Shape};
 
 pub(crate) use self::build::program;
@@ -39,15 +40,49 @@ struct Body {
 }
 
 enum Command {
-    Launch { kernel: usize, grid: greenroom_model::Grid, arguments: Vec<Argument> },
-    Copy { from: Place, to: Place },
-    Fill { place: Place, bits: u64 },
+    Launch {
+        kernel: usize,
+        grid: greenroom_model::Grid,
+        arguments: Vec<Argument>,
+    },
+    Copy {
+        from: Place,
+        to: Place,
+    },
+    Fill {
+        place: Place,
+        bits: u64,
+    },
     /// The places of the operands or of their windows' sources.
-    Matmul { id: Id, operands: [Place; 2], out: Place },
-    Call { call: CustomCall, arguments: Vec<(Place, Access)> },
-    Repeat { block: BlockId, count: u64, body: Body },
-    While { condition: Place, body: Body },
-    Branch { index: Place, arms: Vec<Body> },
+    Matmul {
+        id: Id,
+        operands: [Place; 2],
+        out: Place,
+    },
+    Call {
+        call: CustomCall,
+        arguments: Vec<(Place, Access)>,
+    },
+    Collective {
+        exchange: Exchange,
+        groups: ReplicaGroups,
+        from: Place,
+        to: Place,
+    },
+    Device(Place),
+    Repeat {
+        block: BlockId,
+        count: u64,
+        body: Body,
+    },
+    While {
+        condition: Place,
+        body: Body,
+    },
+    Branch {
+        index: Place,
+        arms: Vec<Body>,
+    },
 }
 
 struct Lowerer<'g> {
@@ -108,13 +143,25 @@ impl Lowerer<'_> {
                 Command::Matmul { id, operands, out: self.take_over(step, [None])[0] }
             }
             Op::CustomCall(call) => {
-                let mut arguments: Vec<_> = operands.iter().map(|&operand| (self.array(operand), Access::Read)).collect();
-                let results = self.take_over(step, call.aliases.iter().map(|alias| alias.map(|operand| operands[operand])));
+                let mut arguments: Vec<_> =
+                    operands.iter().map(|&operand| (self.array(operand), Access::Read)).collect();
+                let results = self
+                    .take_over(step, call.aliases.iter().map(|alias| alias.map(|operand| operands[operand])));
                 for (place, alias) in results.into_iter().zip(&call.aliases) {
                     alias.iter().for_each(|&operand| arguments[operand] = (place, Access::ReadWrite));
                     arguments.push((place, if alias.is_some() { Access::ReadWrite } else { Access::Write }));
                 }
                 Command::Call { call: call.clone(), arguments }
+            }
+            Op::Collective(exchange, groups) => {
+                let (from, to) = (self.array(operands[0]), self.take_over(step, [None])[0]);
+                Command::Collective { exchange: exchange.clone(), groups: groups.clone(), from, to }
+            }
+            Op::Device => Command::Device(self.take_over(step, [None])[0]),
+            Op::Split(_) => {
+                return Err(crate::import::needs_partitioner(
+                    "a loop or a branch gives an array that is split among devices",
+                ));
             }
             &Op::Loop { body: block, count } => {
                 let carried = self.take_over(step, operands.iter().copied().map(Some));
@@ -125,8 +172,12 @@ impl Lowerer<'_> {
                 }
             }
             Op::Branch(arms) => {
-                let (index, results) = (self.array(operands[0]), self.take_over(step, std::iter::repeat(None)));
-                Command::Branch { index, arms: arms.iter().map(|&arm| self.block(arm, &[], &results)).collect::<Result<_>>()? }
+                let (index, results) =
+                    (self.array(operands[0]), self.take_over(step, std::iter::repeat(None)));
+                Command::Branch {
+                    index,
+                    arms: arms.iter().map(|&arm| self.block(arm, &[], &results)).collect::<Result<_>>()?,
+                }
             }
             _ => {
                 self.take_over(step, [None]);

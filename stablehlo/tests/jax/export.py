@@ -1,6 +1,6 @@
 """Exports JAX programs as StableHLO, each with its arguments and the results of JAX's CPU backend.
 
-Usage: export.py DIR [--fixtures] [--target VERSION] [--platform NAME] [--seed N] [FILTER...]
+Usage: export.py DIR [--fixtures] [--target VERSION] [--platform NAME] [--seed N] [--random N] [FILTER...]
 
 `greenroom-conformance stablehlo DIR` then runs them. With --fixtures, only the small ones that are
 committed in ../data are written, with the modules that other tests use.
@@ -16,6 +16,7 @@ import jax
 import models  # noqa: F401
 import numpy as np
 import operations  # noqa: F401
+import shuffled
 import special
 from jax._src.interpreters import mlir
 from jax._src.lib import _jax
@@ -74,6 +75,7 @@ def main() -> None:
     parser.add_argument("--target", default="1.16.2")
     parser.add_argument("--platform", default="greenroom", help="an unknown one gets plain StableHLO")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--random", type=int, default=20, help="how many random programs to add")
     options = parser.parse_intermixed_args()
 
     jax.config.update("jax_num_cpu_devices", 4)
@@ -82,7 +84,7 @@ def main() -> None:
     mlir._platforms_with_donation.append(options.platform)
     checked = options.folder / "checked" if options.fixtures else options.folder
     checked.mkdir(parents=True, exist_ok=True)
-    for program in PROGRAMS:
+    for program in PROGRAMS + shuffled.programs(options.seed, options.random):
         is_chosen = not options.filters or any(word in program.name for word in options.filters)
         if is_chosen and (program.is_small or not options.fixtures):
             export(program, checked, options)

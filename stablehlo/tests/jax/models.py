@@ -87,14 +87,20 @@ def decode(batch: int, dtype: Any) -> tuple[Any, ...]:
         def layer(x: Any, item: Any) -> Any:
             def attend(q: Any, k: Any, v: Any) -> Any:
                 keys, values = (lax.dynamic_update_slice_in_dim(c, n, position, 1) for c, n in zip(item[1], (k, v)))
-                return jax.nn.dot_product_attention(q, keys, values, mask=jnp.arange(72)[None] <= position), (keys, values)
+                return jax.nn.dot_product_attention(q, keys, values, mask=jnp.arange(72)[None] <= position), (
+                    keys,
+                    values,
+                )
 
             return block(x, item[0], attend)
 
         x, cache = lax.scan(layer, weights["embed"][token][:, None], (weights["blocks"], cache))
         return cache, x[:, 0] @ weights["embed"].T
 
-    arrays = (normal(2, batch, 72, 4, 32), normal(2, batch, 72, 4, 32)), {"embed": normal(5000, 128), "blocks": block_weights(2, 128)}
+    arrays = (
+        (normal(2, batch, 72, 4, 32), normal(2, batch, 72, 4, 32)),
+        {"embed": normal(5000, 128), "blocks": block_weights(2, 128)},
+    )
     return step, *jax.tree.map(lambda x: x.astype(dtype), arrays), integers(0, 5000, batch), jnp.int32(50)
 
 
@@ -134,7 +140,16 @@ def recurrent_gradient() -> tuple[Any, ...]:
 def reductions_large() -> tuple[Any, ...]:
     def f(a: Any, b: Any, c: Any, d: Any) -> Any:
         rows = a.sum(1), a.argmax(1), jax.nn.softmax(b), layer_norm(b, 2.0), c.max(2), (b > 0).all(1), (a > 4).any()
-        columns = a.sum(0), a.argmin(0), b.var(0), c.sum(1), c.min((0, 2)), d.sum(0), d.T.max(1), d.astype(jnp.int8).sum(0, jnp.int8)
+        columns = (
+            a.sum(0),
+            a.argmin(0),
+            b.var(0),
+            c.sum(1),
+            c.min((0, 2)),
+            d.sum(0),
+            d.T.max(1),
+            d.astype(jnp.int8).sum(0, jnp.int8),
+        )
         return rows, columns, a.sum(), a.argmax(), b.reshape(-1)[:65537].min(), lax.reduce(abs(b), 7.0, lax.add, (1,))
 
     return f, normal(3, 50001), normal(131, 1024), normal(5, 70, 300), normal(20011, 6)
@@ -143,9 +158,26 @@ def reductions_large() -> tuple[Any, ...]:
 @program(is_small=False)
 def sorts_and_scans_large() -> tuple[Any, ...]:
     def f(x: Any, keys: Any, places: Any) -> Any:
-        scans = jnp.cumsum(keys, 1), lax.cummax(x, 1, reverse=True), jnp.cumsum(abs(x).T, 0), lax.cumlogsumexp(x[:, :200], 1)
-        scatters = [getattr(x[0, :50].astype(t).at[places], op)(x[1].astype(t)) for op in ("max", "min") for t in ("f2", "f4", "i1", "i4")]
-        return jnp.sort(x), jnp.argsort(keys), lax.top_k(x, 5), scans, scatters, jnp.bincount(places, length=50), jnp.searchsorted(jnp.sort(x[0]), x[1])
+        scans = (
+            jnp.cumsum(keys, 1),
+            lax.cummax(x, 1, reverse=True),
+            jnp.cumsum(abs(x).T, 0),
+            lax.cumlogsumexp(x[:, :200], 1),
+        )
+        scatters = [
+            getattr(x[0, :50].astype(t).at[places], op)(x[1].astype(t))
+            for op in ("max", "min")
+            for t in ("f2", "f4", "i1", "i4")
+        ]
+        return (
+            jnp.sort(x),
+            jnp.argsort(keys),
+            lax.top_k(x, 5),
+            scans,
+            scatters,
+            jnp.bincount(places, length=50),
+            jnp.searchsorted(jnp.sort(x[0]), x[1]),
+        )
 
     return f, normal(2, 9001), integers(0, 100, 3, 2500), integers(-5, 55, 9001)
 
@@ -156,7 +188,16 @@ def products_large() -> tuple[Any, ...]:
         forms = ["bij,bjk->bik", "bij,bjk->bki", "bij,bjk->kib", "bij,cjk->bcik", "bij,bjk->ik", "bij,bjk->ki"]
         half = lax.dot(a[0].astype(jnp.bfloat16), b[1].astype(jnp.bfloat16), preferred_element_type=jnp.float32)
         whole = a[0].astype(jnp.int8) @ b[0].astype(jnp.int8)
-        return [jnp.einsum(form, a, b) for form in forms], (c @ c.T).T, c.T @ c, c[3:43] @ c[5:].T, c @ c[0], c[:, 0] @ c, half, whole
+        return (
+            [jnp.einsum(form, a, b) for form in forms],
+            (c @ c.T).T,
+            c.T @ c,
+            c[3:43] @ c[5:].T,
+            c @ c[0],
+            c[:, 0] @ c,
+            half,
+            whole,
+        )
 
     return f, normal(3, 33, 40), normal(3, 40, 50), normal(70, 1100)
 
@@ -175,8 +216,18 @@ def linear_algebra_large() -> tuple[Any, ...]:
 def distributions() -> tuple[Any, ...]:
     def f(seed: Any, logits: Any) -> Any:
         keys, r = jax.random.split(jax.random.key(seed), 8), jax.random
-        discrete = r.categorical(keys[0], logits), r.permutation(keys[1], 300), r.randint(keys[2], (99,), -5, 1000), r.poisson(keys[3], 3.0, (20,))
-        return discrete, r.normal(keys[4], (200, 200)), r.gamma(keys[5], 2.5, (30,)), r.truncated_normal(keys[6], -1, 2, (50,))
+        discrete = (
+            r.categorical(keys[0], logits),
+            r.permutation(keys[1], 300),
+            r.randint(keys[2], (99,), -5, 1000),
+            r.poisson(keys[3], 3.0, (20,)),
+        )
+        return (
+            discrete,
+            r.normal(keys[4], (200, 200)),
+            r.gamma(keys[5], 2.5, (30,)),
+            r.truncated_normal(keys[6], -1, 2, (50,)),
+        )
 
     return f, jnp.int32(7), normal(6, 500)
 
@@ -185,8 +236,23 @@ def distributions() -> tuple[Any, ...]:
 def special_functions() -> tuple[Any, ...]:
     def f(x: Any) -> Any:
         s, positive = jax.scipy.special, abs(x) + 0.5
-        series = s.gammaln(positive), s.digamma(positive), s.gammainc(positive, positive[::-1]), s.betainc(positive, 2.0, jax.nn.sigmoid(x))
-        return series, s.erf(x), s.erfinv(jnp.tanh(x) / 2), s.i0e(x), jnp.arcsinh(x), jnp.cosh(x), jnp.nextafter(x, 0), jnp.median(x), jnp.unique(x.round(), size=9)
+        series = (
+            s.gammaln(positive),
+            s.digamma(positive),
+            s.gammainc(positive, positive[::-1]),
+            s.betainc(positive, 2.0, jax.nn.sigmoid(x)),
+        )
+        return (
+            series,
+            s.erf(x),
+            s.erfinv(jnp.tanh(x) / 2),
+            s.i0e(x),
+            jnp.arcsinh(x),
+            jnp.cosh(x),
+            jnp.nextafter(x, 0),
+            jnp.median(x),
+            jnp.unique(x.round(), size=9),
+        )
 
     return f, normal(77)
 
@@ -195,7 +261,11 @@ def special_functions() -> tuple[Any, ...]:
 def deep_chain() -> tuple[Any, ...]:
     def f(x: Any) -> Any:
         for step in range(600):
-            x = (jnp.roll(x, 1, 0).T if step % 50 == 0 else x) * 0.5 + jnp.sin(x) * 0.3 + (x.mean() if step % 70 == 0 else 0.1)
+            x = (
+                (jnp.roll(x, 1, 0).T if step % 50 == 0 else x) * 0.5
+                + jnp.sin(x) * 0.3
+                + (x.mean() if step % 70 == 0 else 0.1)
+            )
         return x, jnp.concatenate([x[step % 9] + step for step in range(150)])
 
     return f, normal(9, 9)

@@ -14,10 +14,39 @@ from registry import PROGRAMS, Program, integers, normal, program
 
 def floats(dtype: Any) -> tuple[Any, ...]:
     def f(x: Any, y: Any) -> Any:
-        unary = lax.abs, lax.neg, lax.sign, lax.ceil, lax.floor, lax.round, jnp.round, lax.cbrt, lax.cos, lax.sin, lax.tan, lax.tanh
-        more = lax.exp, lax.expm1, lax.log, lax.log1p, lax.sqrt, lax.rsqrt, lax.logistic, lax.is_finite, partial(lax.reduce_precision, exponent_bits=3, mantissa_bits=2)
+        unary = (
+            lax.abs,
+            lax.neg,
+            lax.sign,
+            lax.ceil,
+            lax.floor,
+            lax.round,
+            jnp.round,
+            lax.cbrt,
+            lax.cos,
+            lax.sin,
+            lax.tan,
+            lax.tanh,
+        )
+        more = (
+            lax.exp,
+            lax.expm1,
+            lax.log,
+            lax.log1p,
+            lax.sqrt,
+            lax.rsqrt,
+            lax.logistic,
+            lax.is_finite,
+            partial(lax.reduce_precision, exponent_bits=3, mantissa_bits=2),
+        )
         binary = lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.max, lax.min, lax.pow, lax.atan2, lax.lt, lax.ne
-        return [op(x) for op in unary + more], [op(x, y) for op in binary], lax.clamp(-abs(y), x, abs(y)), (x * 64).astype(jnp.int8), x.astype(jnp.uint32)
+        return (
+            [op(x) for op in unary + more],
+            [op(x, y) for op in binary],
+            lax.clamp(-abs(y), x, abs(y)),
+            (x * 64).astype(jnp.int8),
+            x.astype(jnp.uint32),
+        )
 
     edges = np.array([0, -0.0, np.inf, -np.inf, np.nan, 2.5, -0.5], dtype)
     return f, np.concatenate([edges, normal(5, dtype=dtype)]), np.concatenate([normal(5, dtype=dtype), edges])
@@ -25,31 +54,85 @@ def floats(dtype: Any) -> tuple[Any, ...]:
 
 for dtype, tolerance in [(jnp.float16, 2e-3), (jnp.bfloat16, 1e-2), (jnp.float32, 1e-6), (jnp.float64, 1e-14)]:
     name = f"elementwise_{np.dtype(dtype).name}"
-    PROGRAMS.append(Program(name, partial(floats, dtype), tolerance, x64=dtype == jnp.float64, is_small=dtype != jnp.float16))
+    PROGRAMS.append(
+        Program(name, partial(floats, dtype), tolerance, x64=dtype == jnp.float64, is_small=dtype != jnp.float16)
+    )
 
 
 def whole_numbers(dtype: Any) -> tuple[Any, ...]:
     def f(x: Any, y: Any) -> Any:
-        binary = lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.max, lax.min, lax.ge, lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor
+        binary = (
+            lax.add,
+            lax.sub,
+            lax.mul,
+            lax.div,
+            lax.rem,
+            lax.max,
+            lax.min,
+            lax.ge,
+            lax.bitwise_and,
+            lax.bitwise_or,
+            lax.bitwise_xor,
+        )
         shifts = lax.shift_left, lax.shift_right_arithmetic, lax.shift_right_logical
-        unary = lax.neg, lax.sign, jnp.abs, lax.clz, lax.population_count, lax.bitwise_not, jnp.float32, jnp.int16, jnp.bool
-        return [op(x, y) for op in binary + shifts], [op(x) for op in unary], lax.bitcast_convert_type(x, jnp.uint8), x[y], x.dot(y)
+        unary = (
+            lax.neg,
+            lax.sign,
+            jnp.abs,
+            lax.clz,
+            lax.population_count,
+            lax.bitwise_not,
+            jnp.float32,
+            jnp.int16,
+            jnp.bool,
+        )
+        return (
+            [op(x, y) for op in binary + shifts],
+            [op(x) for op in unary],
+            lax.bitcast_convert_type(x, jnp.uint8),
+            x[y],
+            x.dot(y),
+        )
 
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return f, np.array([low, low, high, high, 0, 77, low + 9, 5], dtype), np.array([high if low == 0 else -1, 0, 1, high, 3, 7, 64, low], dtype)
+    return (
+        f,
+        np.array([low, low, high, high, 0, 77, low + 9, 5], dtype),
+        np.array([high if low == 0 else -1, 0, 1, high, 3, 7, 64, low], dtype),
+    )
 
 
 for name in ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]:
-    PROGRAMS.append(Program(f"elementwise_{name}", partial(whole_numbers, np.dtype(name)), x64=True, is_small=name in ("int8", "uint64")))
+    PROGRAMS.append(
+        Program(
+            f"elementwise_{name}", partial(whole_numbers, np.dtype(name)), x64=True, is_small=name in ("int8", "uint64")
+        )
+    )
 
 
 @program(target="1.0.0")
 def shapes_in_version_1_0() -> tuple[Any, ...]:
     def f(x: Any, at: Any) -> Any:
         moved = x.transpose(2, 0, 1).reshape(10, 6)[::-3, 1::2], lax.pad(x, 1.5, [(1, -1, 1), (-2, 3, 0), (0, 0, 2)])[1]
-        joined = jnp.concatenate([x[0], x[1, :0], jnp.arange(5.0)[None]]), jnp.zeros((0, 3)).sum(0), x[:0], x[1] > jnp.array([True, False] * 10).reshape(4, 5)
-        indexed = x[at], x[0].at[at].add(1), lax.dynamic_slice(x, at, (2, 2, 2)), lax.dynamic_update_slice(x[0], x[1, :2, :2], at[:2])
-        return moved, joined, indexed, jnp.exp(x[0] @ x[1].T), lax.bitcast_convert_type(x[0, :, :4].astype(jnp.int8), jnp.int32)
+        joined = (
+            jnp.concatenate([x[0], x[1, :0], jnp.arange(5.0)[None]]),
+            jnp.zeros((0, 3)).sum(0),
+            x[:0],
+            x[1] > jnp.array([True, False] * 10).reshape(4, 5),
+        )
+        indexed = (
+            x[at],
+            x[0].at[at].add(1),
+            lax.dynamic_slice(x, at, (2, 2, 2)),
+            lax.dynamic_update_slice(x[0], x[1, :2, :2], at[:2]),
+        )
+        return (
+            moved,
+            joined,
+            indexed,
+            jnp.exp(x[0] @ x[1].T),
+            lax.bitcast_convert_type(x[0, :, :4].astype(jnp.int8), jnp.int32),
+        )
 
     return f, normal(3, 4, 5), np.array([2, 9, -7], np.int32)
 
@@ -62,7 +145,15 @@ def gathers_and_scatters() -> tuple[Any, ...]:
         numbers = lax.ScatterDimensionNumbers((1,), (), (0,))
         overlapping = lax.scatter_add(x[0], at.reshape(-1, 1), jnp.tile(new, (4, 1)), numbers)
         gradient = jax.grad(lambda x: (jnp.take_along_axis(x, at, 1, mode="clip") * new).sum())(x)
-        return x.at[at[0], 1].set(x[0, :4] * 2), batched, sliced, overlapping, gradient, x.at[:, at[1]].apply(jnp.sin), x.at[at].get(mode="fill", fill_value=0)
+        return (
+            x.at[at[0], 1].set(x[0, :4] * 2),
+            batched,
+            sliced,
+            overlapping,
+            gradient,
+            x.at[:, at[1]].apply(jnp.sin),
+            x.at[at].get(mode="fill", fill_value=0),
+        )
 
     return f, normal(3, 7), np.array([[2, 0, 8, 1], [5, 5, -2, 3], [6, 1, -9, 1]], np.int32), normal(3, 4)
 
@@ -70,9 +161,22 @@ def gathers_and_scatters() -> tuple[Any, ...]:
 @program()
 def windows() -> tuple[Any, ...]:
     def f(x: Any, line: Any) -> Any:
-        pool = partial(lax.reduce_window, init_value=-jnp.inf, computation=lax.max, window_dimensions=(3, 2), window_strides=(2, 1), padding="SAME")
+        pool = partial(
+            lax.reduce_window,
+            init_value=-jnp.inf,
+            computation=lax.max,
+            window_dimensions=(3, 2),
+            window_strides=(2, 1),
+            padding="SAME",
+        )
         dilated = lax.reduce_window(x, 0.0, lax.add, (2, 3), (1, 2), [(1, 0), (-1, 2)], (2, 1), (1, 2))
-        return jax.grad(lambda x: (pool(x) ** 2).sum())(x.round()), jax.jvp(pool, (x,), (x * x,)), dilated, jnp.cumprod(x, 1), lax.cumsum(line, reverse=True)
+        return (
+            jax.grad(lambda x: (pool(x) ** 2).sum())(x.round()),
+            jax.jvp(pool, (x,), (x * x,)),
+            dilated,
+            jnp.cumprod(x, 1),
+            lax.cumsum(line, reverse=True),
+        )
 
     return f, normal(6, 7), integers(0, 9, 300)
 
@@ -84,7 +188,11 @@ def convolutions() -> tuple[Any, ...]:
             return lax.conv_general_dilated(x, w, (2, 1), [(1, -1), (2, 0)], (1, 2), (2, 1), feature_group_count=2)
 
         by_batch = lax.conv_general_dilated(x[:, :2], w, (1, 2), "VALID", batch_group_count=2)
-        return jax.value_and_grad(lambda *both: jnp.sin(grouped(*both)).sum(), (0, 1))(x, w), by_batch, jnp.convolve(x[0, 0, 0], w[0, 0, 0])
+        return (
+            jax.value_and_grad(lambda *both: jnp.sin(grouped(*both)).sum(), (0, 1))(x, w),
+            by_batch,
+            jnp.convolve(x[0, 0, 0], w[0, 0, 0]),
+        )
 
     return f, normal(2, 4, 5, 4), normal(4, 2, 2, 3)
 
@@ -94,7 +202,16 @@ def reductions_and_sorts() -> tuple[Any, ...]:
     def f(x: Any, keys: Any) -> Any:
         odd = jnp.array([jnp.nan, -0.0, 0.0, -jnp.inf, 1.0]) * x[0, 0]
         by_two = lax.sort((keys % 3, -keys, x[:4, :5]), dimension=0, num_keys=2)
-        return x.sum(0), x.argmax(1), x.max(), keys.prod(1), jax.nn.softmax(x)[0], by_two, jnp.argsort(odd), lax.top_k(x, 3)
+        return (
+            x.sum(0),
+            x.argmax(1),
+            x.max(),
+            keys.prod(1),
+            jax.nn.softmax(x)[0],
+            by_two,
+            jnp.argsort(odd),
+            lax.top_k(x, 3),
+        )
 
     return f, normal(24, 90), integers(-4, 5, 4, 5)
 
@@ -106,12 +223,22 @@ def control_flow() -> tuple[Any, ...]:
         halved = lax.while_loop(lambda s: abs(s[0]).max() > 0.1, lambda s: (s[0] / 2, s[1] + 1), (a, 0))
 
         def step(carry: Any, row: Any) -> Any:
-            carry = lax.cond(row[0] > 0, lambda: carry + row, lambda: lax.fori_loop(2, 5, lambda i, c: c.at[i % 3].mul(-i), carry))
+            carry = lax.cond(
+                row[0] > 0, lambda: carry + row, lambda: lax.fori_loop(2, 5, lambda i, c: c.at[i % 3].mul(-i), carry)
+            )
             return carry, carry.sum()
 
         arms = [lambda x: x, lambda x: x[::-1], jnp.zeros_like]
         counted = lax.fori_loop(0, 5000, lambda i, total: total + i % 7, n), lax.fori_loop(0, 0, lambda i, x: -x, a)
-        return b, swapped, halved, lax.scan(step, b[0], a, reverse=True), [lax.switch(n - k, arms, b) for k in (0, 2, 3)], counted, a
+        return (
+            b,
+            swapped,
+            halved,
+            lax.scan(step, b[0], a, reverse=True),
+            [lax.switch(n - k, arms, b) for k in (0, 2, 3)],
+            counted,
+            a,
+        )
 
     return f, normal(3, 3), normal(3, 3), jnp.int32(3)
 
@@ -120,8 +247,13 @@ def control_flow() -> tuple[Any, ...]:
 def random_bits() -> tuple[Any, ...]:
     def f(seed: Any, state: Any) -> Any:
         key, algorithms = jax.random.fold_in(jax.random.key(seed), 5), lax.RandomAlgorithm
-        forms = product([algorithms.RNG_THREE_FRY, algorithms.RNG_DEFAULT], [((3, 5), jnp.uint32), ((3, 2), jnp.uint8), ((5,), jnp.uint64)])
-        return jax.random.uniform(key, (5,), jnp.float32), [lax.rng_bit_generator(state, *form, algorithm=kind) for kind, form in forms]
+        forms = product(
+            [algorithms.RNG_THREE_FRY, algorithms.RNG_DEFAULT],
+            [((3, 5), jnp.uint32), ((3, 2), jnp.uint8), ((5,), jnp.uint64)],
+        )
+        return jax.random.uniform(key, (5,), jnp.float32), [
+            lax.rng_bit_generator(state, *form, algorithm=kind) for kind, form in forms
+        ]
 
     return f, jnp.int32(1), np.array([1, 2, 2**32 - 2, 2**32 - 1], np.uint32)
 
@@ -131,7 +263,10 @@ def linear_algebra() -> tuple[Any, ...]:
     def f(a: Any, b: Any) -> Any:
         definite, names = a @ a.mT + jnp.eye(3), ("left_side", "lower", "transpose_a")
         solve = partial(lax.linalg.triangular_solve, definite, b)
-        solutions = [solve(**dict(zip(names, flags)), unit_diagonal=sum(flags) == 1) for flags in product([False, True], repeat=3)]
+        solutions = [
+            solve(**dict(zip(names, flags)), unit_diagonal=sum(flags) == 1)
+            for flags in product([False, True], repeat=3)
+        ]
         return solutions, jnp.linalg.cholesky(definite), jnp.linalg.cholesky(-definite[0])
 
     return f, normal(2, 3, 3), normal(2, 3, 3)
@@ -143,7 +278,9 @@ def sharding_on_one_device() -> tuple[Any, ...]:
 
     def f(x: Any) -> Any:
         x = lax.optimization_barrier(lax.with_sharding_constraint(x * 2, NamedSharding(mesh, split)))
-        return jax.shard_map(lambda x: x + lax.psum(x, "x") + lax.axis_index("x"), mesh=mesh, in_specs=split, out_specs=split)(x)
+        return jax.shard_map(
+            lambda x: x + lax.psum(x, "x") + lax.axis_index("x"), mesh=mesh, in_specs=split, out_specs=split
+        )(x)
 
     return f, normal(4, 3)
 
@@ -152,14 +289,28 @@ def collectives() -> tuple[Any, ...]:
     mesh, both = Mesh(np.reshape(jax.devices(), (2, 2)), ("x", "y")), PartitionSpec("x", "y")
 
     def each(a: Any, b: Any) -> Any:
-        sums = lax.psum(a, "x"), lax.pmax(a.astype(jnp.int16), ("x", "y")), lax.psum_scatter(a, "y", scatter_dimension=1, tiled=True)
-        moved = lax.all_gather(a, ("y", "x"), axis=1, tiled=True), lax.all_to_all(a, "x", 1, 0, tiled=True), lax.ppermute(a, "y", [(0, 1)])
+        sums = (
+            lax.psum(a, "x"),
+            lax.pmax(a.astype(jnp.int16), ("x", "y")),
+            lax.psum_scatter(a, "y", scatter_dimension=1, tiled=True),
+        )
+        moved = (
+            lax.all_gather(a, ("y", "x"), axis=1, tiled=True),
+            lax.all_to_all(a, "x", 1, 0, tiled=True),
+            lax.ppermute(a, "y", [(0, 1)]),
+        )
         return sums, moved, lax.fori_loop(0, 3, lambda _, b: lax.pmean(b * b, "y") + lax.axis_index("x"), b)
 
     def f(a: Any, b: Any) -> Any:
-        return jax.shard_map(each, mesh=mesh, in_specs=(both, PartitionSpec(("y", "x"))), out_specs=both, check_vma=False)(a, b / 2)
+        return jax.shard_map(
+            each, mesh=mesh, in_specs=(both, PartitionSpec(("y", "x"))), out_specs=both, check_vma=False
+        )(a, b / 2)
 
-    return f, jax.device_put(9 * normal(4, 8), NamedSharding(mesh, both)), jax.device_put(normal(8, 3), NamedSharding(mesh, PartitionSpec()))
+    return (
+        f,
+        jax.device_put(9 * normal(4, 8), NamedSharding(mesh, both)),
+        jax.device_put(normal(8, 3), NamedSharding(mesh, PartitionSpec())),
+    )
 
 
 PROGRAMS.append(Program("collectives", collectives))

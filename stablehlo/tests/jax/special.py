@@ -127,11 +127,15 @@ OTHERS = {
     ),
     "hostile_name": one_operation(VECTOR, VECTOR, "stablehlo.negate %x", r"a\22\0A#error injected\0A*/ ??/\\"),
     "refused_fft": one_operation(VECTOR, "tensor<3xcomplex<f32>>", "stablehlo.fft %x, type = RFFT, length = [4]"),
-    "refused_quantised": one_operation(VECTOR, "tensor<4x!quant.uniform<i8:f32, 0.5>>", "stablehlo.uniform_quantize %x"),
+    "refused_quantised": one_operation(
+        VECTOR, "tensor<4x!quant.uniform<i8:f32, 0.5>>", "stablehlo.uniform_quantize %x"
+    ),
     "refused_unbounded": one_operation("tensor<?xf32>", "tensor<?xf32>", "stablehlo.negate %x"),
     "refused_operation": one_operation("!stablehlo.token", "!stablehlo.token", '"stablehlo.outfeed"(%x)'),
     "refused_recursion": one_operation(VECTOR, VECTOR, "call @main(%x)"),
-    "refused_oversized": one_operation("tensor<f32>", "tensor<4294967296x4294967296xf32>", "stablehlo.broadcast_in_dim %x, dims = []"),
+    "refused_oversized": one_operation(
+        "tensor<f32>", "tensor<4294967296x4294967296xf32>", "stablehlo.broadcast_in_dim %x, dims = []"
+    ),
     "refused_partitioning": """module attributes {mhlo.num_partitions = 2 : i32} {
       sdy.mesh @mesh = <["x"=2]>
       func.func @main(%x: tensor<4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) -> tensor<4xf32> {

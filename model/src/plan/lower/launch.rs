@@ -63,6 +63,14 @@ impl Lowerer<'_> {
                 "this backend cannot run a cubin: give it the PTX",
             ));
         }
+        let own @ (major, minor) = self.target.device.compute_capability;
+        if let Some(needed) = kernel.module().oldest_device().filter(|&needed| needed > own) {
+            let message = format!(
+                "its PTX needs compute capability {}.{}, and the device has {major}.{minor}",
+                needed.0, needed.1
+            );
+            return Err(Error::new(ErrorKind::Unimplemented, message));
+        }
         let mut arguments = Arguments::new(kernel, launch.grid);
         for (position, (arg, declared)) in launch.args.iter().zip(&kernel.entry().parameters).enumerate() {
             match (arg, kernel.params()[position].access()) {

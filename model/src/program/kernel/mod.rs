@@ -23,6 +23,7 @@ pub struct Module(Arc<Contents>);
 struct Contents {
     code: Code,
     hash: u64,
+    oldest_device: Option<(u32, u32)>,
     entries: Vec<Entry>,
     by_name: HashMap<Arc<str>, usize>,
 }
@@ -94,7 +95,8 @@ impl Module {
     fn new(entries: Vec<Entry>, code: Code) -> Self {
         let by_name = entries.iter().enumerate().map(|(index, entry)| (entry.name.clone(), index)).collect();
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&code);
-        Self(Arc::new(Contents { code, hash, entries, by_name }))
+        let oldest_device = if let Code::Ptx(text) = &code { ptx::target(text) } else { None };
+        Self(Arc::new(Contents { code, hash, oldest_device, entries, by_name }))
     }
 
     /// The code, as a backend is given it.
@@ -108,6 +110,11 @@ impl Module {
     /// The names of the kernels, in the order of the code.
     pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
         self.entries().iter().map(|entry| &*entry.name)
+    }
+
+    /// The least compute capability that its PTX runs on.
+    pub(crate) fn oldest_device(&self) -> Option<(u32, u32)> {
+        self.0.oldest_device
     }
 
     pub(crate) fn entries(&self) -> &[Entry] {

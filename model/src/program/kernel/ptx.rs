@@ -23,6 +23,13 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n") + "\n")
 }
 
+/// The compute capability in the `.target` that follows `.version`.
+pub(super) fn target(text: &str) -> Option<(u32, u32)> {
+    let name = tokens(text).take(16).find_map(|token| token.text.strip_prefix("sm_"))?;
+    let number: u32 = name.trim_end_matches(char::is_alphabetic).parse().ok()?;
+    Some((number / 10, number % 10))
+}
+
 pub(super) fn scan(text: &str) -> Result<Vec<Entry>> {
     let mut rest = tokens(text).peekable();
     match rest.peek() {
