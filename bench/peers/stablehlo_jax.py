@@ -10,6 +10,7 @@ line: `compile` with seconds, `memory` with MiB, and any other with the seconds 
 
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def mlp() -> tuple[Any, ...]:
 
         return (jax.tree.map(update, layers, first, second), first, second, count), value
 
-    layers = [(normal(m, n, scale=(2 / m) ** 0.5), np.zeros(n, np.float32)) for m, n in zip(widths, widths[1:])]
+    layers = [(normal(m, n, scale=(2 / m) ** 0.5), np.zeros(n, np.float32)) for m, n in pairwise(widths)]
     state = layers, jax.tree.map(np.zeros_like, layers), jax.tree.map(np.zeros_like, layers), np.int32(0)
     return step, state, normal(batch, widths[0]), generator.integers(0, 10, batch, np.int32)
 

@@ -9,7 +9,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         Err(error) => assert!(matches!(error.kind(), InvalidArgument | Unimplemented), "{error}"),
         // A file's name is the only text of the input's that may get through, and only within its quotes.
         Ok(sources) => {
-            for line in sources.iter().flat_map(|source| source.lines()).filter(|line| line.starts_with("#line")) {
+            for line in
+                sources.iter().flat_map(|source| source.lines()).filter(|line| line.starts_with("#line"))
+            {
                 assert!(line.is_ascii() && line.matches('"').count() == 2 && !line.contains('\\'), "{line}");
             }
         }

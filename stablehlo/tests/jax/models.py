@@ -1,6 +1,7 @@
 """Whole models. The large ones reach matrix products, packed loads and reductions across warps."""
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -40,7 +41,7 @@ def mlp(batch: int, *widths: int) -> tuple[Any, ...]:
             x = jax.nn.relu(x @ weight + bias)
         return cross_entropy(x @ layers[-1][0] + layers[-1][1], labels)
 
-    layers = [(normal(m, n) / m**0.5, normal(n)) for m, n in zip(widths, widths[1:])]
+    layers = [(normal(m, n) / m**0.5, normal(n)) for m, n in pairwise(widths)]
     return adam(loss), adam_state(layers), normal(batch, widths[0]), integers(0, widths[-1], batch)
 
 
