@@ -5,6 +5,9 @@
 //
 // The residual stream is in fixed point. Blocks add their shares to it with atomics, which saves a
 // kernel after each half of a layer, and integer sums are the same in any order.
+//
+// The registers of a layer's three kernels add up to a multiprocessor's, and each kernel has a block for
+// every multiprocessor, if only an idle one. So as a block ends, its like in the next layer takes its place.
 
 #include <cuda_bf16.h>
 
@@ -13,6 +16,10 @@ constexpr int WARPS = THREADS / 32;
 // The rows of a matrix that one warp, and one block, multiplies by a vector.
 constexpr int WARP_ROWS = 3;
 constexpr int BLOCK_ROWS = WARPS * WARP_ROWS;
+// A block holds this many columns of its rows at a time, so many octets of each row for each lane.
+constexpr int LANE_OCTETS = 3;
+constexpr int PANEL = LANE_OCTETS * 32 * 8;
+constexpr int MOST_PANELS = 3;
 constexpr int HEAD = 64;
 // The value 1 in the residual stream, which so holds up to 32,768.
 constexpr float ONE = 65536.0f;
@@ -27,17 +34,33 @@ extern __shared__ uint4 staged[];
 __device__ void let_next_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 __device__ void wait_for_earlier() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-__device__ void start_copy(void* to, const void* from) {
-  unsigned shared = __cvta_generic_to_shared(to);
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from) : "memory");
+// Weights are read once for each token, so they should not push the code and the cache out of L2.
+__device__ Key evict_first() {
+  Key policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
 }
 
-__device__ void start_copies(Octet* to, const Octet* from, int count) {
-#pragma unroll 1
-  for (int i = threadIdx.x; i < count; i += THREADS) start_copy(to + i, from + i);
+__device__ Octet load_once(const Octet* from) {
+  Octet octet;
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(octet.x), "=r"(octet.y), "=r"(octet.z), "=r"(octet.w)
+               : "l"(from), "l"(evict_first()));
+  return octet;
+}
+
+__device__ void start_copy(Octet* to, const Octet* from) {
+  unsigned shared = __cvta_generic_to_shared(to);
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
+               :
+               : "r"(shared), "l"(from), "l"(evict_first())
+               : "memory");
 }
 
 __device__ void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Where a column lies in the stream. Its cache lines are far apart, so that their atomics run side by side.
+__device__ unsigned place(unsigned column) { return column / 32 * 256 + column % 32; }
 
 struct Floats {
   float at[8];
@@ -77,86 +100,114 @@ struct NormedMatrix {
   float epsilon;
 };
 
-// One block's rows of a `NormedMatrix`. The first lanes of each warp get a result each.
+// Multiplies rows of a `NormedMatrix` by the stream. The first lanes of each warp get a result each.
 class Product {
   NormedMatrix matrix;
-  int octets;
-  float2 terms = {};
+  int lane = threadIdx.x % 32, first_row;
+  Octet weights[WARP_ROWS][LANE_OCTETS];
+  float4 gain = {};
+  float2 terms;
+  float mean, scale;
 
-  // A lane reads two neighbouring quads. Keeping them apart avoids bank conflicts.
-  __device__ float4& input(int quad) const {
-    return reinterpret_cast<float4*>(staged)[BLOCK_ROWS * octets + quad % 2 * octets + quad / 2];
+  // A lane reads two neighbouring quads. Keeping them apart, and askew, avoids bank conflicts.
+  __device__ static float4& input(unsigned quad) {
+    __shared__ float4 halves[2][MOST_PANELS * PANEL / 8 + 4];
+    return halves[quad % 2][quad / 2];
+  }
+
+  // Past an edge, it repeats the last weights. The input there is zero, and the results go unused.
+  __device__ void fetch_panel(int first_octet) {
+    int octets = matrix.width / 8;
+#pragma unroll
+    for (int r = 0; r < WARP_ROWS; r++) {
+      const Octet* row = matrix.weights + min(first_row + r, matrix.rows - 1) * octets;
+#pragma unroll
+      for (int i = 0; i < LANE_OCTETS; i++) {
+        weights[r][i] = load_once(row + min(first_octet + i * 32 + lane, octets - 1));
+      }
+    }
   }
 
  public:
-  int block_rows, own_row, row;
-  bool has_result;
-
-  __device__ Product(const NormedMatrix& m) : matrix(m), octets(m.width / 8) {
-    int first = blockIdx.x * BLOCK_ROWS, lane = threadIdx.x % 32;
-    block_rows = min(BLOCK_ROWS, m.rows - first);
-    own_row = threadIdx.x / 32 * WARP_ROWS + lane;
-    row = first + own_row;
-    has_result = lane < WARP_ROWS && own_row < block_rows;
-    start_copies(staged, m.weights + size_t(first) * octets, block_rows * octets);
-#pragma unroll 1
-    for (unsigned quad = threadIdx.x; quad < 2 * octets; quad += THREADS) start_copy(&input(quad), m.gain + quad);
-    if (has_result) terms = m.terms[row];
+  __device__ Product(const NormedMatrix& m) : matrix(m) {
+    if (threadIdx.x < m.width / 4) gain = m.gain[threadIdx.x];
+    fetch(blockIdx.x);
   }
 
-  // The shared memory after what this uses.
-  __device__ Octet* spare() const { return staged + (BLOCK_ROWS + 2) * octets; }
+  __device__ int row() const { return first_row + lane; }
+  __device__ bool has_result() const { return lane < WARP_ROWS && row() < matrix.rows; }
 
-  __device__ float times(const int4* stream) {
+  // Moves on to another block's worth of rows.
+  __device__ void fetch(int tile) {
+    first_row = tile * BLOCK_ROWS + threadIdx.x / 32 * WARP_ROWS;
+    fetch_panel(0);
+    terms = matrix.terms[min(first_row + min(lane, WARP_ROWS), matrix.rows - 1)];
+  }
+
+  // Takes in the stream. The whole block calls it.
+  __device__ void read(const int* stream) {
     __shared__ float2 moments[THREADS];
     float sum = 0, squares = 0;
-#pragma unroll 1
-    for (unsigned quad = threadIdx.x; quad < 2 * octets; quad += THREADS) {
-      int4 fixed = stream[quad];
-      float4 gain = input(quad);
+    auto take = [&](unsigned quad) {
+      int4 fixed = {};
+      if (quad < matrix.width / 4) fixed = *reinterpret_cast<const int4*>(stream + place(4 * quad));
       float x = fixed.x, y = fixed.y, z = fixed.z, w = fixed.w;
       input(quad) = {x * gain.x, y * gain.y, z * gain.z, w * gain.w};
       sum += (x + y) + (z + w);
       squares += (x * x + y * y) + (z * z + w * w);
+    };
+    take(threadIdx.x);
+    if (matrix.width > PANEL) {
+#pragma unroll 1
+      for (unsigned quad = threadIdx.x + THREADS; quad < MOST_PANELS * PANEL / 4; quad += THREADS) {
+        if (quad < matrix.width / 4) gain = matrix.gain[quad];
+        take(quad);
+      }
     }
     moments[threadIdx.x] = {sum, squares};
     __syncthreads();
-
-    int lane = threadIdx.x % 32;
-    const Octet* rows = staged + threadIdx.x / 32 * WARP_ROWS * octets;
-    float dots[WARP_ROWS] = {};
     sum = squares = 0;
 #pragma unroll
     for (int warp = 0; warp < WARPS; warp++) {
       float2 part = moments[warp * 32 + lane];
       sum += part.x, squares += part.y;
     }
-#pragma unroll 3
-    for (int first = 0; first < octets; first += 32) {
-      int i = first + lane;
-      if (i >= octets) break;
-      Floats values = join(input(2 * i), input(2 * i + 1));
+    float share = __fdividef(1, matrix.width);
+    mean = lane_sum(sum) * share;
+    scale = rsqrtf(fmaxf(lane_sum(squares) * share - mean * mean, 0) + matrix.epsilon * ONE * ONE);
+  }
+
+  // The whole warp calls it, once for each `fetch`.
+  __device__ float result() {
+    float dots[WARP_ROWS] = {}, own = 0;
+    auto add_panel = [&](int first_octet) {
 #pragma unroll
-      for (int r = 0; r < WARP_ROWS; r++) dots[r] = dot(rows[r * octets + i], values, dots[r]);
-    }
-    float own = 0, share = __fdividef(1, matrix.width), mean = lane_sum(sum) * share;
-    float variance = fmaxf(lane_sum(squares) * share - mean * mean, 0);
+      for (int i = 0; i < LANE_OCTETS; i++) {
+        unsigned octet = first_octet + i * 32 + lane;
+        Floats values = join(input(2 * octet), input(2 * octet + 1));
+#pragma unroll
+        for (int r = 0; r < WARP_ROWS; r++) dots[r] = dot(weights[r][i], values, dots[r]);
+      }
+    };
+    add_panel(0);
+#pragma unroll 1
+    for (int first = PANEL; first < matrix.width; first += PANEL) fetch_panel(first / 8), add_panel(first / 8);
 #pragma unroll
     for (int r = 0; r < WARP_ROWS; r++) {
       float total = lane_sum(dots[r]);
       if (lane == r) own = total;
     }
-    return (own - mean * terms.x) * rsqrtf(variance + matrix.epsilon * ONE * ONE) + terms.y;
+    return (own - mean * terms.x) * scale + terms.y;
   }
 };
 
 // One output of a matrix whose inputs are in groups of eight: `weights[group * stride]` is a group's.
 template <int GROUPS>
-__device__ float output_of(const Octet* weights, int stride, const float4* inputs, int groups) {
+__device__ float output_of(const Octet* weights, int stride, const float4* inputs) {
   float sum = 0;
 #pragma unroll
   for (int group = 0; group < GROUPS; group++) {
-    if (group < groups) sum += dot(weights[group * stride], join(inputs[2 * group], inputs[2 * group + 1]), 0);
+    sum += dot(weights[group * stride], join(inputs[2 * group], inputs[2 * group + 1]), 0);
   }
   return sum;
 }
@@ -170,42 +221,46 @@ extern "C" __global__ void embed(const unsigned* tokens, const int* position, co
   int at = *position, i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i == 0) *best = 0;
   if (i >= width) return;
-  stream[i] = to_fixed(float(by_token[size_t(tokens[at]) * width + i]) + float(by_position[at * width + i]));
+  float sum = float(by_token[size_t(tokens[at]) * width + i]) + float(by_position[at * width + i]);
+  stream[place(i)] = to_fixed(sum);
 }
 
 // Gives the queries, then the keys, then the values.
-extern "C" __global__ void __launch_bounds__(THREADS, 4)
-    project(NormedMatrix matrix, const int4* stream, __nv_bfloat16* qkv) {
+extern "C" __global__ void __maxnreg__(72) project(NormedMatrix matrix, const int* stream, __nv_bfloat16* qkv) {
   let_next_start();
+  if (blockIdx.x * BLOCK_ROWS >= matrix.rows) return wait_for_earlier();
   Product product(matrix);
-  finish_copies();
   wait_for_earlier();
-  float value = product.times(stream);
-  if (product.has_result) qkv[product.row] = __float2bfloat16(value);
+  product.read(stream);
+  float value = product.result();
+  if (product.has_result()) qkv[product.row()] = __float2bfloat16(value);
 }
 
 // Eight lanes share a position, and each such group takes this many positions at a time.
 constexpr int STEPS = 8;
-constexpr int GROUPS = THREADS / 8;
+constexpr int WARP_SLOTS = 4 * STEPS;
+// The columns of the stream that one block adds to.
+constexpr int COLUMNS = 96;
 
 // Block (h, c) attends with head h, and adds that head's share of some columns to the stream. It also
 // stores the new key and value in `row` of the cache, and clears `next_stream`.
 //
 // `cache` is [positions, heads, key and value], and `weights` is [width / 8, width] octets.
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __maxnreg__(112)
     attend(const Octet* qkv, const Octet* cache, Octet* row, const int* position, const Octet* weights,
            const float* bias, int* stream, int* next_stream, int width) {
   __shared__ float4 partial[WARPS][HEAD / 4], attended[HEAD / 4];
   __shared__ float2 scales[WARPS];
   let_next_start();
   int head = blockIdx.x, part = threadIdx.x % 8, group = threadIdx.x / 8, warp = threadIdx.x / 32;
-  int columns = (width + gridDim.y - 1) / gridDim.y, column = blockIdx.y * columns + threadIdx.x;
-  bool has_column = threadIdx.x < columns && column < width;
+  if (blockIdx.y * COLUMNS >= width) return wait_for_earlier();
+  int column = blockIdx.y * COLUMNS + threadIdx.x;
+  bool has_column = threadIdx.x < COLUMNS && column < width;
   float own_bias = has_column && head == 0 ? bias[column] : 0;
   if (has_column) {
 #pragma unroll
     for (int i = 0; i < HEAD / 8; i++) {
-      start_copy(&staged[i * columns + threadIdx.x], &weights[(head * HEAD / 8 + i) * width + column]);
+      start_copy(&staged[i * COLUMNS + threadIdx.x], &weights[(head * HEAD / 8 + i) * width + column]);
     }
   }
 
@@ -215,32 +270,31 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
   auto fetch = [&](int first) {
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
-      int slot = first + step * GROUPS + group;
+      int slot = first + step * 4 + group % 4;
       const Octet* pair = cache + (slot - 1) * (width / 4) + own;
       keys[step] = values[step] = {};
       if (slot > 0 && slot < slots) keys[step] = pair[0], values[step] = pair[HEAD / 8];
     }
   };
-  fetch(0);
-  finish_copies();
+  fetch(warp * WARP_SLOTS);
   wait_for_earlier();
 
   const Octet* fresh = qkv + head * HEAD / 8 + part;
   Octet narrow_query = fresh[0];
   if (group == 0) keys[0] = fresh[width / 8], values[0] = fresh[width / 4];
   if (group == 0 && blockIdx.y == 0) row[own] = keys[0], row[own + HEAD / 8] = values[0];
-  if (has_column && head == 0) next_stream[column] = 0;
+  if (has_column && head == 0) next_stream[place(column)] = 0;
 
   // Each warp keeps a running softmax. Scores are scaled for powers of two.
   constexpr float SCALE = 1.44269504f / 8, LOWEST = -1e30f;
   Floats query = widen(narrow_query), mix = {};
   float peak = LOWEST, total = 0;
-  for (int first = 0;;) {
+  for (int first = warp * WARP_SLOTS; first < slots;) {
     float scores[STEPS], old_peak = peak;
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
       float score = lane_sum<1, 8>(dot(keys[step], query, 0)) * SCALE;
-      scores[step] = first + step * GROUPS + group < slots ? score : 2 * LOWEST;
+      scores[step] = first + step * 4 + group % 4 < slots ? score : 2 * LOWEST;
       peak = fmaxf(peak, scores[step]);
     }
     for (int bit = 8; bit < 32; bit *= 2) peak = fmaxf(peak, __shfl_xor_sync(ALL, peak, bit));
@@ -254,9 +308,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
       total += weight;
       for (int i = 0; i < 8; i++) mix.at[i] = fmaf(weight, value.at[i], mix.at[i]);
     }
-    first += STEPS * GROUPS;
-    if (first >= slots) break;
-    fetch(first);
+    first += WARPS * WARP_SLOTS;
+    if (first < slots) fetch(first);
   }
   total = lane_sum<8>(total);
   for (float& sum : mix.at) sum = lane_sum<8>(sum);
@@ -279,38 +332,65 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
   }
   __syncthreads();
   if (!has_column) return;
-  float share = output_of<HEAD / 8>(staged + threadIdx.x, columns, attended, HEAD / 8);
-  atomicAdd(stream + column, to_fixed(share + own_bias));
+  finish_copies();
+  float share = output_of<HEAD / 8>(staged + threadIdx.x, COLUMNS, attended);
+  atomicAdd(stream + place(column), to_fixed(share + own_bias));
 }
 
 __device__ float gelu(float x) { return __fdividef(x, 1 + __expf(-1.59576912f * (x + 0.044715f * x * x * x))); }
 
 // Each block computes some hidden units, and adds their share of every column to `next_stream`.
 // `weights` is [hidden / 8, width] octets.
-extern "C" __global__ void __launch_bounds__(THREADS, 4)
+extern "C" __global__ void __maxnreg__(72)
     feed_forward(NormedMatrix matrix, const Octet* weights, const float* bias, const int* stream, int* next_stream) {
+  constexpr int OCTETS = BLOCK_ROWS / 8;
   __shared__ float4 hidden[BLOCK_ROWS / 4];
   let_next_start();
+  int width = matrix.width, first_row = blockIdx.x * BLOCK_ROWS;
+  if (first_row >= matrix.rows) return wait_for_earlier();
   Product product(matrix);
-  int width = matrix.width, groups = product.block_rows / 8;
-  start_copies(product.spare(), weights + size_t(blockIdx.x) * (BLOCK_ROWS / 8) * width, groups * width);
-  // Each block also carries over a few columns of the stream, with their bias.
-  int carried = blockIdx.x + threadIdx.x * gridDim.x;
-  int carry = carried < width ? to_fixed(bias[carried]) : 0;
-  finish_copies();
+  // Past an edge it repeats the last weights, as `Product` does.
+  auto fetch = [&](int first) {
+#pragma unroll
+    for (int i = 0; i < OCTETS; i++) {
+      const Octet* from = weights + min(first_row / 8 + i, matrix.rows / 8 - 1) * width;
+#pragma unroll
+      for (int step = 0; step < PANEL; step += THREADS) {
+        start_copy(&staged[i * PANEL + step + threadIdx.x], from + min(first + step + threadIdx.x, width - 1));
+      }
+    }
+  };
+  fetch(0);
+  // For every four of its hidden units, a block also carries over a column of the stream, with its bias.
+  int carried = first_row / 4 + threadIdx.x;
+  bool carries = threadIdx.x < BLOCK_ROWS / 4 && carried < width;
+  int carry = carries ? to_fixed(bias[carried]) : 0;
   wait_for_earlier();
 
-  if (carried < width) carry += stream[carried];
-  float value = product.times(reinterpret_cast<const int4*>(stream));
-  if (product.has_result) reinterpret_cast<float*>(hidden)[product.own_row] = gelu(value);
-  if (carried < width) atomicAdd(next_stream + carried, carry);
+  int old = carries ? stream[place(carried)] : 0;
+  product.read(stream);
+  float value = gelu(product.result());
+  if (threadIdx.x % 32 < WARP_ROWS) {
+    reinterpret_cast<float*>(hidden)[product.row() - first_row] = product.has_result() ? value : 0;
+  }
+  if (carries) atomicAdd(next_stream + place(carried), old + carry);
+  finish_copies();
   __syncthreads();
-  float4 inputs[BLOCK_ROWS / 4];
-  for (int i = 0; i < BLOCK_ROWS / 4; i++) inputs[i] = hidden[i];
-#pragma unroll 1
-  for (int column = threadIdx.x; column < width; column += THREADS) {
-    float share = output_of<BLOCK_ROWS / 8>(product.spare() + column, width, inputs, groups);
-    atomicAdd(next_stream + column, to_fixed(share));
+  for (int first = 0;;) {
+    float shares[PANEL / THREADS];
+#pragma unroll
+    for (int i = 0; i < PANEL / THREADS; i++) {
+      shares[i] = output_of<OCTETS>(&staged[i * THREADS + threadIdx.x], PANEL, hidden);
+    }
+#pragma unroll
+    for (int i = 0; i < PANEL / THREADS; i++) {
+      int column = first + i * THREADS + threadIdx.x;
+      atomicAdd(next_stream + place(min(column, width - 1)), column < width ? to_fixed(shares[i]) : 0);
+    }
+    first += PANEL;
+    if (first >= width) break;
+    fetch(first);
+    finish_copies();
   }
 }
 
@@ -328,27 +408,37 @@ __device__ float noise(Key seed, int position, int token) {
 }
 
 // Gives the logits, and leaves the chosen token in the low half of `best`, inverted.
-extern "C" __global__ void __launch_bounds__(THREADS, 5)
-    choose(NormedMatrix matrix, const int4* stream, const int* position, float temperature, Key seed, float* logits,
+extern "C" __global__ void __maxnreg__(80)
+    choose(NormedMatrix matrix, const int* stream, const int* position, float temperature, Key seed, float* logits,
            Key* best) {
-  __shared__ Key keys[BLOCK_ROWS];
+  __shared__ Key block_best;
   let_next_start();
   Product product(matrix);
-  float offset = temperature > 0 ? temperature * noise(seed, *position, product.row) : 0;
-  finish_copies();
+  int at = *position;
+  if (threadIdx.x == 0) block_best = 0;
   wait_for_earlier();
-  float logit = product.times(stream);
-  if (product.has_result) {
-    logits[product.row] = logit;
-    // Keys are ordered like their scores, and the lowest token wins a tie.
-    unsigned bits = __float_as_uint(logit + offset);
-    keys[product.own_row] = Key(bits ^ (int(bits) >> 31 | 0x80000000)) << 32 | ~unsigned(product.row);
+  product.read(stream);
+  Key key = 0;
+  for (int tile = blockIdx.x;;) {
+    float score = product.result();
+    int token = product.row();
+    bool has_result = product.has_result();
+    tile += gridDim.x;
+    bool is_last = tile * BLOCK_ROWS >= matrix.rows;
+    if (!is_last) product.fetch(tile);
+    if (has_result) {
+      logits[token] = score;
+      if (temperature > 0) score += temperature * noise(seed, at, token);
+      // Keys are ordered like their scores, and the lowest token wins a tie.
+      unsigned bits = __float_as_uint(score);
+      key = max(key, Key(bits ^ (int(bits) >> 31 | 0x80000000)) << 32 | ~unsigned(token));
+    }
+    if (is_last) break;
   }
+  for (int bit = 1; bit < WARP_ROWS; bit *= 2) key = max(key, __shfl_xor_sync(ALL, key, bit));
+  if (threadIdx.x % 32 == 0) atomicMax(&block_best, key);
   __syncthreads();
-  if (threadIdx.x >= 32) return;
-  Key key = threadIdx.x < product.block_rows ? keys[threadIdx.x] : 0;
-  for (int bit = 1; bit < 32; bit *= 2) key = max(key, __shfl_xor_sync(ALL, key, bit));
-  if (threadIdx.x == 0) atomicMax(best, key);
+  if (threadIdx.x == 0) atomicMax(best, block_best);
 }
 
 // Moves past a token whose successor was given.

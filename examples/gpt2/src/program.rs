@@ -3,17 +3,22 @@
 use anyhow::Result;
 use greenroom::Param::{ByValue, In, InOut, Out, Scalar};
 use greenroom::backend::DeviceDescription;
+use greenroom::program::Axes;
 use greenroom::{Array, Builder, Grid, Kernel, Module, Program, Shape, Struct, bf16};
 
 use crate::Config;
 use crate::config::HEAD;
 use crate::weights::{self, Layer, Normed, Weights};
 
-// These two are the same in the kernels.
+// These are the same in the kernels.
 const THREADS: usize = 256;
 const BLOCK_ROWS: usize = 24;
-/// The columns that one block of `attend` adds to.
-const ATTENTION_COLUMNS: usize = 128;
+const PANEL: usize = 768;
+const ATTENTION_COLUMNS: usize = 96;
+/// The stream has this many columns in each row of this many places.
+const STREAM_ROW: [usize; 2] = [32, 256];
+/// How many blocks of `choose` fit on a multiprocessor.
+const CHOOSERS: usize = 3;
 
 /// What is donated from each execution to the next: the tokens, the position of the first of them
 /// that the model has not read, and the keys and values of those before it.
@@ -34,7 +39,7 @@ pub(crate) fn state_shapes(config: &Config) -> Result<[Shape; 3]> {
 ///
 /// The results are the state, and the logits that the newest token was chosen from.
 pub(crate) fn build(config: &Config, device: &DeviceDescription) -> Result<Program> {
-    let kernels = Kernels::load(device)?;
+    let (kernels, cores) = (Kernels::load(device)?, device.core_count as usize);
     let mut p = Program::builder("gpt2");
     let state @ [tokens, position, cache] = state_shapes(config)?.map(|shape| p.input(shape));
     let end = config.positions as i32;
@@ -47,7 +52,7 @@ pub(crate) fn build(config: &Config, device: &DeviceDescription) -> Result<Progr
     }
     let logits = p.new_output(Shape::of::<f32>([config.vocabulary]));
     let (best, more) = (p.temporary("u64[1]"), p.temporary("bool[1]"));
-    let network = Network { config, kernels: &kernels, weights, tokens, position, cache, best };
+    let network = Network { config, cores, kernels: &kernels, weights, tokens, position, cache, best };
 
     p.repeat(given, |p, _| {
         network.read_token(p);
@@ -57,7 +62,8 @@ pub(crate) fn build(config: &Config, device: &DeviceDescription) -> Result<Progr
     p.fill(more, true);
     p.repeat_while(more, |p| {
         let stream = network.read_token(p);
-        let (head, grid) = network.product(&network.weights.head, 0);
+        let head = network.matrix(&network.weights.head);
+        let grid = early(config.vocabulary.div_ceil(BLOCK_ROWS).min(CHOOSERS * cores), 0);
         // SAFETY: `choose` gives a logit for each row. The position stays below `last`, so the next
         // token has a place. Before their waits both read only the position, and weights.
         unsafe {
@@ -105,6 +111,7 @@ impl Kernels {
 
 struct Network<'a> {
     config: &'a Config,
+    cores: usize,
     kernels: &'a Kernels,
     weights: Weights<Array>,
     tokens: Array,
@@ -118,12 +125,13 @@ impl Network<'_> {
     fn read_token(&self, p: &mut Builder) -> Array {
         let Self { weights, tokens, position, best, .. } = self;
         let width = self.config.width();
-        let mut stream = p.temporary(Shape::of::<i32>([width]));
+        let stream_shape = Shape::of::<i32>([width / STREAM_ROW[0], STREAM_ROW[1]]);
+        let mut stream = p.temporary(stream_shape.clone());
         let args = (*tokens, *position, weights.head.matrix, weights.by_position, stream, *best, width);
         // SAFETY: `Generation` keeps the position and the tokens within the embeddings.
         unsafe { p.launch(&self.kernels.embed, Grid::cover(width, THREADS as u32), args) };
         for (n, layer) in weights.layers.iter().enumerate() {
-            let next_stream = p.temporary(Shape::of::<i32>([width]));
+            let next_stream = p.temporary(stream_shape.clone());
             p.sequence(&format!("layer {n}"), |p| {
                 p.sliced(self.cache.row(n), |p, cache| self.layer(p, layer, cache, stream, next_stream));
             });
@@ -136,11 +144,16 @@ impl Network<'_> {
         let (Layer { qkv: projection, attention_out: out, up, down }, kernels) = (layer, self.kernels);
         let (width, position) = (self.config.width(), self.position);
         let qkv = p.temporary(Shape::of::<bf16>([3 * width]));
-        let (projection, projection_grid) = self.product(projection, 0);
-        let (up, up_grid) = self.product(up, BLOCK_ROWS * width * size_of::<bf16>());
-        let attention_grid = Grid::new((self.config.heads, width.div_ceil(ATTENTION_COLUMNS)), THREADS)
-            .shared_memory((ATTENTION_COLUMNS * HEAD * size_of::<bf16>()) as u32)
-            .start_early();
+        // The kernels say why no grid is smaller than the device.
+        let blocks = |normed: &Normed<Array>| normed.rows.div_ceil(BLOCK_ROWS).max(self.cores);
+        let (projection_grid, up_grid) =
+            (early(blocks(projection), 0), early(blocks(up), BLOCK_ROWS * PANEL));
+        let heads = self.config.heads;
+        let attention_grid = early(
+            (heads, width.div_ceil(ATTENTION_COLUMNS).max(self.cores / heads)),
+            ATTENTION_COLUMNS * HEAD,
+        );
+        let (projection, up) = (self.matrix(projection), self.matrix(up));
         // SAFETY: the arrays have the sizes that the kernels derive from `width`. Before their waits
         // they read only weights, the position and this layer's cache, which no kernel before them
         // in the same pass of the loop writes.
@@ -154,14 +167,14 @@ impl Network<'_> {
         }
     }
 
-    /// The `NormedMatrix` and the grid of a kernel that uses `Product`, and `spare` bytes after it.
-    fn product(&self, normed: &Normed<Array>, spare: usize) -> (Struct, Grid) {
-        let width = self.config.width();
+    /// The kernels' `NormedMatrix`.
+    fn matrix(&self, normed: &Normed<Array>) -> Struct {
         let arrays = Struct::new().reads(normed.matrix).reads(normed.gain).reads(normed.terms);
-        let shared = width * (BLOCK_ROWS * size_of::<bf16>() + size_of::<f32>()) + spare;
-        (
-            arrays.value(normed.rows as i32).value(width as i32).value(self.config.epsilon),
-            Grid::new(normed.rows.div_ceil(BLOCK_ROWS), THREADS).shared_memory(shared as u32).start_early(),
-        )
+        arrays.value(normed.rows as i32).value(self.config.width() as i32).value(self.config.epsilon)
     }
+}
+
+/// Blocks that start early, each with shared memory for so many weights.
+fn early(blocks: impl Into<Axes>, weights: usize) -> Grid {
+    Grid::new(blocks, THREADS).shared_memory((weights * size_of::<bf16>()) as u32).start_early()
 }

@@ -66,8 +66,8 @@ fn logits_match_the_reference_at_every_position() -> Result<()> {
 #[test]
 fn logits_match_for_wide_models_and_long_texts() -> Result<()> {
     let client = simulator(|_| {})?;
-    // Wider than one pass of a block's threads, and with ragged ends.
-    check_against_reference(&client, Config { heads: 17, ..SMALLEST }, 0, 2, 1)?;
+    // As wide as the largest GPT-2: three panels, and ragged ends.
+    check_against_reference(&client, Config { heads: 25, ..SMALLEST }, 0, 2, 1)?;
     // Longer than the keys that a block holds at once.
     check_against_reference(&client, Config { positions: 260, ..SMALLEST }, 0, 255, 4)
 }
