@@ -10,6 +10,7 @@
 // every multiprocessor, if only an idle one. So as a block ends, its like in the next layer takes its place.
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
 constexpr int THREADS = 256;
 constexpr int WARPS = THREADS / 32;
@@ -25,7 +26,7 @@ constexpr int HEAD = 64;
 constexpr float ONE = 65536.0f;
 constexpr unsigned ALL = 0xffffffff;
 
-// Eight bf16 numbers.
+// Eight weights in bf16, or eight queries, keys or values in f16. Rounding those to bf16 would move a logit by up to 1.
 using Octet = uint4;
 using Key = unsigned long long;
 
@@ -66,19 +67,24 @@ struct Floats {
   float at[8];
 };
 
-__device__ Floats widen(Octet octet) {
+__device__ Floats from_bf16(Octet octet) {
   auto low = [](unsigned pair) { return __uint_as_float(pair << 16); };
   auto high = [](unsigned pair) { return __uint_as_float(pair & 0xffff0000); };
   auto [x, y, z, w] = octet;
   return {low(x), high(x), low(y), high(y), low(z), high(z), low(w), high(w)};
 }
 
+__device__ Floats from_f16(Octet octet) {
+  auto both = [](unsigned pair) { return __half22float2(reinterpret_cast<__half2&>(pair)); };
+  float2 x = both(octet.x), y = both(octet.y), z = both(octet.z), w = both(octet.w);
+  return {x.x, x.y, y.x, y.y, z.x, z.y, w.x, w.y};
+}
+
 __device__ Floats join(float4 a, float4 b) { return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}; }
 
-__device__ float dot(Octet weights, const Floats& values, float sum) {
-  Floats wide = widen(weights);
+__device__ float dot(const Floats& a, const Floats& b, float sum) {
 #pragma unroll
-  for (int i = 0; i < 8; i++) sum = fmaf(wide.at[i], values.at[i], sum);
+  for (int i = 0; i < 8; i++) sum = fmaf(a.at[i], b.at[i], sum);
   return sum;
 }
 
@@ -186,7 +192,7 @@ class Product {
         unsigned octet = first_octet + i * 32 + lane;
         Floats values = join(input(2 * octet), input(2 * octet + 1));
 #pragma unroll
-        for (int r = 0; r < WARP_ROWS; r++) dots[r] = dot(weights[r][i], values, dots[r]);
+        for (int r = 0; r < WARP_ROWS; r++) dots[r] = dot(from_bf16(weights[r][i]), values, dots[r]);
       }
     };
     add_panel(0);
@@ -207,7 +213,7 @@ __device__ float output_of(const Octet* weights, int stride, const float4* input
   float sum = 0;
 #pragma unroll
   for (int group = 0; group < GROUPS; group++) {
-    sum += dot(weights[group * stride], join(inputs[2 * group], inputs[2 * group + 1]), 0);
+    sum += dot(from_bf16(weights[group * stride]), join(inputs[2 * group], inputs[2 * group + 1]), 0);
   }
   return sum;
 }
@@ -226,14 +232,14 @@ extern "C" __global__ void embed(const unsigned* tokens, const int* position, co
 }
 
 // Gives the queries, then the keys, then the values.
-extern "C" __global__ void __maxnreg__(72) project(NormedMatrix matrix, const int* stream, __nv_bfloat16* qkv) {
+extern "C" __global__ void __maxnreg__(72) project(NormedMatrix matrix, const int* stream, __half* qkv) {
   let_next_start();
   if (blockIdx.x * BLOCK_ROWS >= matrix.rows) return wait_for_earlier();
   Product product(matrix);
   wait_for_earlier();
   product.read(stream);
   float value = product.result();
-  if (product.has_result()) qkv[product.row()] = __float2bfloat16(value);
+  if (product.has_result()) qkv[product.row()] = __float2half(value);
 }
 
 // Eight lanes share a position, and each such group takes this many positions at a time.
@@ -287,13 +293,13 @@ extern "C" __global__ void __maxnreg__(112)
 
   // Each warp keeps a running softmax. Scores are scaled for powers of two.
   constexpr float SCALE = 1.44269504f / 8, LOWEST = -1e30f;
-  Floats query = widen(narrow_query), mix = {};
+  Floats query = from_f16(narrow_query), mix = {};
   float peak = LOWEST, total = 0;
   for (int first = warp * WARP_SLOTS; first < slots;) {
     float scores[STEPS], old_peak = peak;
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
-      float score = lane_sum<1, 8>(dot(keys[step], query, 0)) * SCALE;
+      float score = lane_sum<1, 8>(dot(from_f16(keys[step]), query, 0)) * SCALE;
       scores[step] = first + step * 4 + group % 4 < slots ? score : 2 * LOWEST;
       peak = fmaxf(peak, scores[step]);
     }
@@ -304,7 +310,7 @@ extern "C" __global__ void __maxnreg__(112)
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
       float weight = exp2f(scores[step] - peak);
-      Floats value = widen(values[step]);
+      Floats value = from_f16(values[step]);
       total += weight;
       for (int i = 0; i < 8; i++) mix.at[i] = fmaf(weight, value.at[i], mix.at[i]);
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use greenroom::Param::{ByValue, In, InOut, Out, Scalar};
 use greenroom::backend::DeviceDescription;
 use greenroom::program::Axes;
-use greenroom::{Array, Builder, Grid, Kernel, Module, Program, Shape, Struct, bf16};
+use greenroom::{Array, Builder, Grid, Kernel, Module, Program, Shape, Struct, bf16, f16};
 
 use crate::Config;
 use crate::config::HEAD;
@@ -26,7 +26,7 @@ pub(crate) fn state_shapes(config: &Config) -> Result<[Shape; 3]> {
     Ok([
         Shape::of::<u32>([config.positions + 1])?,
         Shape::of::<i32>([1])?,
-        Shape::of::<bf16>([config.layers, config.positions, config.heads, 2 * HEAD])?,
+        Shape::of::<f16>([config.layers, config.positions, config.heads, 2 * HEAD])?,
     ])
 }
 
@@ -143,7 +143,7 @@ impl Network<'_> {
     fn layer(&self, p: &mut Builder, layer: &Layer<Array>, cache: Array, stream: Array, next_stream: Array) {
         let (Layer { qkv: projection, attention_out: out, up, down }, kernels) = (layer, self.kernels);
         let (width, position) = (self.config.width(), self.position);
-        let qkv = p.temporary(Shape::of::<bf16>([3 * width]));
+        let qkv = p.temporary(Shape::of::<f16>([3 * width]));
         // The kernels say why no grid is smaller than the device.
         let blocks = |normed: &Normed<Array>| normed.rows.div_ceil(BLOCK_ROWS).max(self.cores);
         let (projection_grid, up_grid) =

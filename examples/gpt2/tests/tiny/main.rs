@@ -8,8 +8,8 @@ use greenroom::sim::{GpuProfile, explore};
 use greenroom::{Client, Platform};
 use greenroom_gpt2::{Checkpoint, Config, Decoding, Model};
 
-/// Queries, keys and values are rounded to bf16, and the reference rounds nothing.
-const TOLERANCE: f64 = 0.03;
+/// Queries, keys and values are rounded to f16, and the reference rounds nothing.
+const TOLERANCE: f64 = 0.005;
 const SMALLEST: Config = Config { layers: 1, heads: 1, ..Config::TINY };
 
 fn simulator(set: impl FnOnce(&mut greenroom::Config)) -> Result<Client> {
@@ -121,7 +121,7 @@ fn the_device_stops_at_the_stop_token() -> Result<()> {
 fn draws_follow_the_softmax() -> Result<()> {
     const DRAWS: u64 = 400;
     let checkpoint = Checkpoint::random(Config { vocabulary: 6, ..SMALLEST }, 4)?;
-    let model = Model::load(&simulator(|_| {})?, &checkpoint)?;
+    let model = Model::load(&simulator(|config| config.sim.profile = GpuProfile::L4)?, &checkpoint)?;
     let mut counts = [0.0; 6];
     for seed in 0..DRAWS {
         let decoding = Decoding { max_tokens: 1, temperature: 2.0, seed, ..Decoding::default() };
