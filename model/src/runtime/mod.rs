@@ -9,6 +9,7 @@ mod inline;
 mod issuer;
 mod modules;
 mod pool;
+mod slots;
 mod staging;
 mod task;
 mod teardown;

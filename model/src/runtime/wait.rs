@@ -1,8 +1,6 @@
 //! Waiting. A waiter polls for itself while its work is on the device, because a hand-off between
 //! threads costs more than most kernels, and sleeps while that work is parked.
 
-use std::cell::Cell;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
@@ -10,34 +8,11 @@ use std::time::Duration;
 use super::{Core, Device};
 use crate::Result;
 use crate::event::OpRef;
-use crate::host::{Host, Parker, Point, Progress};
-use crate::rare::Rare;
+use crate::host::{Parker, Point, Progress};
 use crate::state::{Listener, Mark, Status};
-use crate::sync::per_thread;
 
 /// How long a waiter polls for parked work before it leaves that to a background thread.
 const POLL_PARKED_FOR: Duration = Duration::from_micros(100);
-
-/// How long a caller with no slot stands aside for another thread that is issuing.
-const STAND_ASIDE_FOR: RangeInclusive<Duration> = Duration::from_micros(32)..=Duration::from_millis(2);
-/// A thread that is crowded out again this soon is itself submitting without a break.
-const CROWDED_AGAIN_WITHIN: Duration = Duration::from_millis(1);
-
-per_thread! {
-    /// How long this thread last stood aside, and when that ended.
-    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no such form")]
-    static STOOD_ASIDE: Cell<(Duration, Duration)> = Cell::default();
-}
-
-/// Only a thread that keeps coming back waits long, so an occasional caller is hardly delayed.
-fn stand_aside(host: &dyn Host) {
-    Rare::CrowdedSlotWait.log();
-    let (last, ended) = STOOD_ASIDE.with(Cell::get);
-    let is_again = host.now().abs_diff(ended) < CROWDED_AGAIN_WITHIN;
-    let time = (last * 4 * u32::from(is_again)).clamp(*STAND_ASIDE_FOR.start(), *STAND_ASIDE_FOR.end());
-    host.stand_aside(time);
-    STOOD_ASIDE.with(|cell| cell.set((time, host.now())));
-}
 
 pub(crate) struct Unpark(pub Arc<dyn Parker>);
 
@@ -147,25 +122,6 @@ impl OpRef {
                 backoff.after_turn(advanced, deadline.filter(|_| !(inline && runtime.is_in_other_hands())));
             }
         }
-    }
-
-    /// Waits until an execution has a slot.
-    ///
-    /// While another thread is issuing, the device has work and the driver is taken. Polling would
-    /// only fight that thread for both locks, so many submitters end up taking turns.
-    pub(crate) fn await_slot(&self) -> Result<()> {
-        let device = &self.device;
-        let mut backoff = Backoff::new(device);
-        while let Some(is_crowded) =
-            device.with(|core| core.awaits_slot(self.id).then(|| core.is_issuing()))?
-        {
-            if is_crowded {
-                stand_aside(&*device.runtime.host);
-            } else {
-                backoff.after_turn(device.turn(), None);
-            }
-        }
-        Ok(())
     }
 
     /// Waits until the backend has been given a signal that follows the op. `None` means that the

@@ -232,6 +232,11 @@ impl<J: Send + 'static> Core<J> {
         self.ops[op.index()].stage == Stage::AwaitingSlot
     }
 
+    /// The serial of the newest op.
+    pub fn last_serial(&self) -> u64 {
+        self.next_serial
+    }
+
     pub fn serial(&self, op: OpId) -> u64 {
         self.ops[op.index()].serial
     }

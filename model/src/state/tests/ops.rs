@@ -115,7 +115,7 @@ fn a_report_says_what_each_event_waits_for() {
     rig.run(&[gate, gate].map(Dependency::Op));
     rig.promise(Holder::Runtime, Label::Fixed("task"), here());
     let resolved = rig.join(&[], here());
-    assert_eq!((rig.serial(resolved), rig.describe(gate).0.as_str()), (6, "gate"));
+    assert_eq!((rig.serial(resolved), rig.last_serial(), rig.describe(gate).0.as_str()), (6, 6, "gate"));
     let events = rig.pending_events();
     assert_eq!(
         events.iter().map(|it| (it.id, &*it.label, it.state, &it.waits_for[..])).collect::<Vec<_>>(),
