@@ -1,5 +1,6 @@
 //! Choosing a backend, and making a client on it.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -7,7 +8,9 @@ use std::sync::{Arc, Once};
 
 use crate::backend::faults::Faults;
 use crate::backend::{Backend, trace};
+use crate::cluster::{ClusterOptions, DirectoryStore, Store};
 use crate::cuda::{self, CudaBackend, CudaOptions};
+use crate::host::Progress;
 use crate::sim::{SimOptions, Simulator};
 use crate::{Client, ClientOptions, Error, Result};
 
@@ -70,10 +73,20 @@ pub struct Config {
 impl Config {
     /// The defaults, with `GREENROOM_BACKEND` (`cuda` or `sim`), `GREENROOM_TRACE`,
     /// `GREENROOM_SEED` and `GREENROOM_SIM_DEVICES` where they are set and not empty.
+    ///
+    /// With `GREENROOM_STORE`, a shared directory or etcd's endpoints, the client is a node of a job:
+    /// see [`ClusterOptions::from_env`].
     pub fn from_env() -> Result<Self> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let platform = variable("GREENROOM_BACKEND").map(|name| name.to_string_lossy().parse::<Platform>());
+        let mut client = ClientOptions::default();
+        if let Some(place) = variable("GREENROOM_STORE") {
+            client.cluster = ClusterOptions::from_env(
+                open_store(&place).map_err(|error| error.context("GREENROOM_STORE"))?,
+            )?;
+        }
         Ok(Self {
+            client,
             platform: platform.transpose().map_err(|error| error.context("GREENROOM_BACKEND"))?,
             sim: SimOptions::from_env()?,
             trace: variable("GREENROOM_TRACE").map(PathBuf::from),
@@ -96,7 +109,15 @@ impl Config {
                 if self.platform.is_none() {
                     warn_of_fallback();
                 }
-                Arc::new(Simulator::new(self.sim.clone())?)
+                let mut options = self.sim.clone();
+                if self.client.cluster.node_count > Some(1)
+                    && options.progress == Progress::Inline
+                    && self.client.cluster.store.is_some()
+                {
+                    // Other processes do not share this one's virtual time.
+                    options.progress = Progress::Background { workers: 2 };
+                }
+                Arc::new(Simulator::new(options)?)
             }
         })
     }
@@ -111,6 +132,18 @@ impl Config {
             backend = faults.wrap(backend);
         }
         Client::new(backend, self.client.clone())
+    }
+}
+
+fn open_store(place: &OsStr) -> Result<Arc<dyn Store>> {
+    match place.to_str().filter(|place| place.contains("://")) {
+        None => Ok(Arc::new(DirectoryStore::new(place)?)),
+        #[cfg(feature = "etcd")]
+        Some(endpoints) => {
+            Ok(Arc::new(crate::etcd::EtcdStore::new(crate::etcd::EtcdOptions::from_env(endpoints)?)?))
+        }
+        #[cfg(not(feature = "etcd"))]
+        Some(_) => Err(Error::invalid("a store in etcd needs greenroom's feature `etcd`")),
     }
 }
 

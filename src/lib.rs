@@ -24,6 +24,8 @@
 mod config;
 #[cfg(feature = "dlpack")]
 pub mod dlpack;
+#[cfg(feature = "etcd")]
+pub mod etcd;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub mod io;
 

@@ -7,6 +7,7 @@
 #[macro_use]
 mod harness;
 mod cases;
+pub mod cluster;
 mod kernels;
 pub mod layouts;
 pub mod script;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use clap::{Args, Parser, Subcommand};
 use greenroom::{Config, Platform, Result};
 use greenroom_conformance::script::{Marks, Play};
-use greenroom_conformance::{Case, Outcome, Target, cases};
+use greenroom_conformance::{Case, Outcome, Target, cases, cluster};
 
 const SKIPPED_STATUS: u8 = 77;
 
@@ -31,6 +31,24 @@ enum Subcommands {
     Swarm(Swarm),
     /// Compile StableHLO modules, run them and check their results. It needs NVRTC.
     Stablehlo(modules::Modules),
+    /// Run small simulated clusters under crashes, partitions and faults that each seed draws.
+    Mishaps {
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        /// How many seeds to run
+        #[arg(long, default_value_t = 1000)]
+        seeds: u64,
+    },
+    /// Have one large simulated cluster exchange its topology and all-reduce.
+    Cluster {
+        /// How many hosts
+        #[arg(long, default_value_t = 128)]
+        hosts: usize,
+        /// The devices on each
+        #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..=64))]
+        devices: u8,
+    },
 }
 
 #[derive(Args)]
@@ -90,6 +108,11 @@ fn main() -> ExitCode {
         Subcommands::Suite(suite) => suite.run(),
         Subcommands::Swarm(swarm) => swarm.run(),
         Subcommands::Stablehlo(modules) => modules.run(),
+        Subcommands::Mishaps { seed, seeds } => Ok(mishaps(seed, seeds)),
+        Subcommands::Cluster { hosts, devices } => cluster::all_reduce(hosts, devices.into()).map(|()| {
+            say("1 passed, 0 failed");
+            ExitCode::SUCCESS
+        }),
     };
     status.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -193,6 +216,22 @@ impl Swarm {
         say(&format!("{passed} passed, {failed} failed"));
         Ok(ExitCode::from(u8::from(failed > 0 || counts.iter().any(|&(_, count)| count == 0))))
     }
+}
+
+fn mishaps(first: u64, count: u64) -> ExitCode {
+    let (mut failed, mut restarts, mut failures) = (0, 0, 0);
+    for seed in (0..count).map(|index| first.wrapping_add(index)) {
+        match cluster::under_mishaps(seed) {
+            Ok(ordeal) => (restarts, failures) = (restarts + ordeal.restarts, failures + ordeal.failures),
+            Err(error) => {
+                failed += 1;
+                say(&format!("seed {seed} FAILED: {error:?}"));
+            }
+        }
+    }
+    say(&format!("hosts restarted {restarts} times, and tried again {failures} times"));
+    say(&format!("{} passed, {failed} failed", count - failed));
+    ExitCode::from(u8::from(failed > 0))
 }
 
 fn report_to_parent(outcome: Outcome) -> ExitCode {

@@ -7,6 +7,7 @@ use greenroom::{Client, ClientOptions, Error, ErrorKind, Program, Result};
 use rand::RngExt;
 
 use crate::corpus::Corpus;
+use crate::network::BATCH;
 use crate::trainer::{Trainer, batch_inputs, mean};
 
 const NUDGE: f32 = 0.01;
@@ -39,7 +40,7 @@ pub fn gradients(client: &Client, corpus: &Corpus) -> Result<String> {
     let (input, [contexts, targets]) =
         (trainer.network.weights_input(&mut p, "weights"), batch_inputs(&mut p));
     // SAFETY: the shapes are the network's, and the batch comes from the corpus that it is made for.
-    let results = unsafe { trainer.network.losses_and_gradients(&mut p, input, contexts, targets) };
+    let results = unsafe { trainer.network.losses_and_gradients(&mut p, input, (contexts, targets), BATCH) };
     results.into_iter().for_each(|array| p.output(array));
     let program = client.load(p.build()?)?;
 

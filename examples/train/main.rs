@@ -12,18 +12,15 @@ mod tests;
 mod text;
 mod trainer;
 
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
-use greenroom::{Client, Error, ErrorKind, Result};
+use greenroom::{Client, ErrorKind, Result};
 
 use crate::corpus::Corpus;
-use crate::trainer::{Trainer, mean};
+use crate::trainer::{Trainer, mean, say};
 
-const DEFAULT_TEXT: &[u8] = include_bytes!("ferry.txt");
 const STEPS: u32 = 400;
 const STEADY_STEPS: u32 = 1000;
 /// A printed loss is the mean of up to this many steps.
@@ -66,8 +63,7 @@ fn main() -> ExitCode {
 }
 
 fn run(Arguments { text_file, steps, check }: Arguments) -> Result<()> {
-    let corpus =
-        Corpus::new(&text_file.map_or_else(|| Ok(text::decode(DEFAULT_TEXT)), |path| text::read(&path))?);
+    let corpus = Corpus::new(&text::read_or_story(text_file.as_deref())?);
     let client = greenroom::client()?;
     say(format_args!("backend: {} ({})", client.platform_name(), client.device(0)?.description().kind))?;
     let usual_steps = steps.unwrap_or(STEPS);
@@ -104,10 +100,4 @@ fn train(client: &Client, corpus: &Corpus, steps: u32) -> Result<()> {
         "sample:\n{}",
         sample.replace(|c: char| c.is_control() && !c.is_whitespace(), "\u{fffd}")
     ))
-}
-
-/// Like `println!`, but a closed pipe is an error and no panic.
-fn say(line: impl Display) -> Result<()> {
-    writeln!(io::stdout(), "{line}")
-        .map_err(|cause| Error::new(ErrorKind::Cancelled, format!("cannot print: {cause}")))
 }

@@ -1,7 +1,7 @@
 //! The model, as steps of a program: an embedding, one hidden layer, a softmax and Adam.
 //!
 //! This file stands alone, so that other examples can include it by `#[path]`. All weights lie in
-//! one flat array, so one launch updates them and one collective could sum their gradients.
+//! one flat array, so one launch updates them and one collective sums their gradients.
 
 use std::ops::Range;
 
@@ -145,28 +145,28 @@ impl Network {
     /// Adds the steps that give the loss of each example, and the gradients of the mean loss.
     ///
     /// # Safety
-    /// As for [`logits`](Self::logits) with [`BATCH`] rows, and `targets` holds a class for each.
+    /// As for [`logits`](Self::logits), and `targets` holds a class for each.
     pub unsafe fn losses_and_gradients(
         &self,
         p: &mut Builder,
         weights: Array,
-        contexts: Array,
-        targets: Array,
+        (contexts, targets): (Array, Array),
+        rows: usize,
     ) -> [Array; 2] {
         let gradients = p.temporary(Shape::of::<f32>([self.weight_count()]));
-        let losses = p.temporary(Shape::of::<f32>([BATCH]));
+        let losses = p.temporary(Shape::of::<f32>([rows]));
         let layers @ [_, hidden_weights, _, output_weights, _] = self.split(p, weights);
         let [d_embedding, d_hidden_weights, d_hidden_bias, d_output_weights, d_output_bias] =
             self.split(p, gradients);
         // SAFETY: the caller vouches for the contexts.
-        let Activations { features, hidden, logits } = unsafe { self.forward(p, layers, contexts, BATCH) };
+        let Activations { features, hidden, logits } = unsafe { self.forward(p, layers, contexts, rows) };
 
-        let d_logits = Matrix::temporary(p, "d_logits", BATCH, self.classes);
-        let args = (logits.array, targets, losses, d_logits.array, BATCH as i32, self.classes as i32);
+        let d_logits = Matrix::temporary(p, "d_logits", rows, self.classes);
+        let args = (logits.array, targets, losses, d_logits.array, rows as i32, self.classes as i32);
         // SAFETY: each whole warp takes one row of these arrays, and each target is a class.
-        unsafe { p.launch(&self.cross_entropy, Grid::cover(BATCH * WARP, THREADS), args) };
+        unsafe { p.launch(&self.cross_entropy, Grid::cover(rows * WARP, THREADS), args) };
 
-        let d_hidden = Matrix::temporary(p, "d_hidden", BATCH, HIDDEN);
+        let d_hidden = Matrix::temporary(p, "d_hidden", rows, HIDDEN);
         self.layer_backward(
             p,
             (hidden, output_weights),
@@ -177,7 +177,7 @@ impl Network {
         // SAFETY: both arrays have this size.
         unsafe { p.launch(&self.activate_backward, Grid::cover(hidden.size(), THREADS), args) };
 
-        let d_features = Matrix::temporary(p, "d_features", BATCH, FEATURES);
+        let d_features = Matrix::temporary(p, "d_features", rows, FEATURES);
         self.layer_backward(
             p,
             (features, hidden_weights),
@@ -185,11 +185,22 @@ impl Network {
             [d_features, d_hidden_weights, d_hidden_bias],
         );
         p.clear(d_embedding.array);
-        let args =
-            (d_features.array, contexts, d_embedding.array, EMBEDDING as i32, (BATCH * CONTEXT) as i32);
+        let args = (d_features.array, contexts, d_embedding.array, EMBEDDING as i32, (rows * CONTEXT) as i32);
         // SAFETY: `d_features` has a row of this width for each token, and each token is a class.
         unsafe { p.launch(&self.embed_backward, Grid::new(1, EMBEDDING), args) };
         [losses, gradients]
+    }
+
+    /// Adds a step that gives a multiple of the gradients.
+    ///
+    /// # Safety
+    /// The array has one `f32` for each weight.
+    #[allow(dead_code, reason = "only the data_parallel example scales them")]
+    pub unsafe fn scaled(&self, p: &mut Builder, gradients: Array, factor: f32) -> Array {
+        let (factor, count) = (Matrix::new(p.constant(&[factor], [1]), 1, 1), self.weight_count());
+        let scaled = Matrix::temporary(p, "scaled gradients", 1, count);
+        self.product(p, factor, Matrix::new(gradients, 1, count), None, scaled);
+        scaled.array
     }
 
     /// Adds a step of Adam, in place. `rate` takes a [`corrected_rate`].

@@ -11,10 +11,10 @@ use greenroom::{Client, ClientOptions, Result};
 
 use crate::corpus::Corpus;
 use crate::trainer::Trainer;
-use crate::{DEFAULT_TEXT, checks, text};
+use crate::{checks, text};
 
 fn story() -> Corpus {
-    Corpus::new(&text::decode(DEFAULT_TEXT))
+    Corpus::new(&text::read_or_story(None).unwrap())
 }
 
 fn client_of(

@@ -8,6 +8,11 @@ use greenroom::{Error, Result};
 
 const MOST_BYTES: u64 = 1 << 30;
 
+/// The text of a file, or with none a short story.
+pub fn read_or_story(path: Option<&Path>) -> Result<String> {
+    path.map_or_else(|| Ok(decode(include_bytes!("ferry.txt"))), read)
+}
+
 /// The text of a file of at most 1 GiB, which is not empty.
 pub fn read(path: &Path) -> Result<String> {
     let refuse = |why: &str| Error::invalid(format!("cannot train on {}: {why}", path.display()));

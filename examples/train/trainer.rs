@@ -1,6 +1,9 @@
 //! Training and sampling on one device.
 
-use greenroom::{Array, Buffer, Builder, Client, Device, Program, Result, Shape};
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use greenroom::{Array, Buffer, Builder, Client, Device, Error, ErrorKind, Program, Result, Shape};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -33,6 +36,17 @@ pub fn mean<T: Copy + Into<f64>>(values: &[T]) -> f64 {
     values.iter().map(|&value| value.into()).sum::<f64>() / values.len() as f64
 }
 
+/// That of one of so many steps, counted from 1.
+pub fn learning_rate(number: u32, steps: u32) -> f32 {
+    corrected_rate(FIRST_RATE * (steps - number + 1) as f32 / steps as f32, number)
+}
+
+/// Like `println!`, but a closed pipe is an error and no panic.
+pub fn say(line: impl Display) -> Result<()> {
+    writeln!(io::stdout(), "{line}")
+        .map_err(|cause| Error::new(ErrorKind::Cancelled, format!("cannot print: {cause}")))
+}
+
 impl<'a> Trainer<'a> {
     pub fn new(client: &'a Client, corpus: &'a Corpus) -> Result<Self> {
         let (device, network) = (client.device(0)?, Network::new(corpus.class_count())?);
@@ -53,7 +67,8 @@ impl<'a> Trainer<'a> {
         let ([contexts, targets], rate) = (batch_inputs(&mut p), p.scalar::<f32>());
         // SAFETY: the shapes are the network's, and batches come from the corpus that it is made for.
         let losses = unsafe {
-            let [losses, gradients] = self.network.losses_and_gradients(&mut p, state[0], contexts, targets);
+            let [losses, gradients] =
+                self.network.losses_and_gradients(&mut p, state[0], (contexts, targets), BATCH);
             self.network.update(&mut p, state, gradients, rate);
             losses
         };
@@ -75,7 +90,7 @@ impl<'a> Trainer<'a> {
             // Nothing below waits for the newest step, so this upload runs beside it.
             let batch = self.corpus.batch(&mut self.random);
             let [contexts, targets] = self.upload(&batch)?;
-            let rate = corrected_rate(FIRST_RATE * (steps - number + 1) as f32 / steps as f32, number);
+            let rate = learning_rate(number, steps);
             let [weights, means, squares] = state.each_ref().map(Buffer::donate);
             let [weights, means, squares, losses] =
                 step.execute((weights, means, squares, &contexts, &targets, rate))?;

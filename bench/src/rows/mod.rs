@@ -1,5 +1,6 @@
 //! The rows, and the figures that they must reach.
 
+mod collectives;
 mod cpu;
 mod endurance;
 mod gpt2;
@@ -89,6 +90,18 @@ pub const ROWS: &[Row] = &[
     row("decode_step", "step", Ratio(1.5), OnGpu(|_| DECODE.figure(Figure::Step))),
     row("decode_memory", "step", MemoryRatio(1.25), OnGpu(|_| DECODE.figure(Figure::Memory))),
     row("decode_compile", "program", Ratio(1.0), OnGpu(|_| DECODE.figure(Figure::Compile))),
+    row(
+        "all_reduce_4k",
+        "call",
+        Ratio(1.1),
+        OnGpu(|_| collectives::all_reduce("all_reduce_4k", 1 << 10, 40)),
+    ),
+    row(
+        "all_reduce_16m",
+        "call",
+        Ratio(1.1),
+        OnGpu(|_| collectives::all_reduce("all_reduce_16m", 4 << 20, 8)),
+    ),
     row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
     row("sim_kernel", "million", Both(500.0, 0.001), Cpu(|| interpreter::sim_kernel(Checks::NO_RACES))),
     row("sim_kernel_races", "million", PerSecond(200.0), Cpu(|| interpreter::sim_kernel(Checks::ALL))),

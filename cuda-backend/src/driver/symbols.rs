@@ -36,6 +36,8 @@ symbols! {
 
         cuGraphCreate cuGraphDestroy cuGraphAddKernelNode_v2 cuGraphAddChildGraphNode cuGraphAddEmptyNode
         cuGraphKernelNodeSetAttribute cuGraphInstantiateWithFlags cuGraphLaunch cuGraphNodeSetEnabled
+        cuGraphGetNodes cuGraphNodeGetType cuGraphHostNodeGetParams cuGraphHostNodeSetParams
+        cuUserObjectCreate cuGraphRetainUserObject
         cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2 cuGraphExecChildGraphNodeSetParams
     ]
     Version::CONDITIONAL_NODES => [cuGraphConditionalHandleCreate cuGraphAddNode_v2]

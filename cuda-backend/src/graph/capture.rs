@@ -1,7 +1,7 @@
 //! Turns a library call into a graph by running it on a capturing stream.
 
 use cudarc::driver::sys::{CUgraph, CUresult, CUstream, CUstreamCaptureMode};
-use greenroom_model::backend::Command;
+use greenroom_model::backend::{Action, Command};
 use greenroom_model::{Error, Result};
 
 use crate::driver::{Owned, call};
@@ -34,7 +34,14 @@ impl Recorder {
             };
             attempts += 1;
             match captured {
-                Ok(graph) => return enqueued.map(|()| graph),
+                Ok(graph) => {
+                    enqueued?;
+                    if let Action::Collective { communicator, .. } = &command.action {
+                        // SAFETY: the graph has just been captured from this command.
+                        unsafe { session.communicators.get(communicator.0)?.guard(graph.raw()) }?;
+                    }
+                    return Ok(graph);
+                }
                 Err(status)
                     if status.code == CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
                         && attempts < ATTEMPTS => {}

@@ -2,6 +2,7 @@
 
 mod api;
 mod communicator;
+mod guard;
 
 use greenroom_model::backend::{BackendDevice, Collective, CommunicatorId, Fabric, Transport};
 use greenroom_model::{Error, Result};

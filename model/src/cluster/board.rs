@@ -117,7 +117,7 @@ fn private_store() -> Arc<dyn Store> {
 }
 
 /// Whether a store's error may go away by itself.
-pub(super) fn is_passing(error: &Error) -> bool {
+fn is_passing(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::DeadlineExceeded)
 }
 

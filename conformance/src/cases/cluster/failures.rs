@@ -10,6 +10,7 @@ use crate::kernels::{Steps, read, vector};
 cases![
     d13_a_death_fails_only_the_groups_that_it_is_in,
     d13_a_host_is_killed_in_mid_collective,
+    d13_a_host_is_killed_in_its_first_run,
     d13_without_abort_on_failure_the_deadline_ends_the_wait,
     d13_an_abort_reaches_every_node,
     d14_a_stale_group_fails_at_once_and_a_new_one_works,
@@ -56,7 +57,16 @@ fn d13_a_death_fails_only_the_groups_that_it_is_in(rig: &Rig) -> Result<()> {
 }
 
 fn d13_a_host_is_killed_in_mid_collective(rig: &Rig) -> Result<()> {
-    let (len, rounds) = if rig.is_simulated() { (4, 8) } else { (1 << 22, 200) };
+    kill_during(rig, 2)
+}
+
+fn d13_a_host_is_killed_in_its_first_run(rig: &Rig) -> Result<()> {
+    kill_during(rig, 1)
+}
+
+/// Kills host 1 during this run of a program of many collectives. Host 0 has more runs behind that.
+fn kill_during(rig: &Rig, run: usize) -> Result<()> {
+    let (len, rounds) = if rig.is_simulated() { (4, 8) } else { (1 << 20, 150) };
     rig.hosts(2, 1, |host| {
         let replica = host.replica()?;
         let long = replica.load("long", |p| {
@@ -67,18 +77,26 @@ fn d13_a_host_is_killed_in_mid_collective(rig: &Rig) -> Result<()> {
         })?;
         let short = replica.sum(len)?;
         let mut x = replica.run(&short, &replica.ints(&vec![1; len])?)?;
-        assert_eq!(read(&x)?[len - 1], 2);
-        x = replica.run(&long, &x)?;
+
+        for _ in 0..run {
+            assert_eq!(read(&x)?[0], 2);
+            x = replica.run(&long, &x)?;
+        }
         if host.id == 1 {
             sim::sleep(Duration::from_micros(if rig.is_simulated() {
                 500 * sim::choose(16) as u64
             } else {
-                400_000
+                100_000
             }));
             host.crash(false);
         }
-        let later = replica.run(&long, &x).and_then(|x| read(&x));
-        assert_error!(later, Unavailable, "node 1 is dead");
+        let later = (0..8).try_fold(x, |x, _| replica.run(&long, &x)).and_then(|x| read(&x));
+        assert_error!(later, Unavailable);
+        // The transport may have reported a broken connection before the silence was long enough.
+        while replica.group.check().is_ok() {
+            sim::sleep(Duration::from_millis(50));
+        }
+        assert_error!(replica.group.check(), Unavailable, "node 1 is dead");
 
         // The device, and all its queues, are free again.
         replica.device.synchronize()?;

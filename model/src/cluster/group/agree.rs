@@ -57,7 +57,7 @@ impl Supervisor {
             }
         }
         for Member { lease, .. } in &group.members {
-            lease.device.submit(|core| core.open_gate(lease.lane))?;
+            lease.device.with(|core| core.open_gate(lease.lane))?;
         }
         group.first_device().runtime.expect_progress();
         Ok(())

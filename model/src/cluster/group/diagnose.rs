@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::End;
 use super::roll_call::{Progress, Roll};
 use super::supervisor::Supervisor;
-use crate::cluster::board::is_passing;
 use crate::state::Phase;
 use crate::{Error, ErrorKind};
 
@@ -21,25 +20,34 @@ impl Supervisor {
             let (run, who) = (standing.finished, || {
                 format!("replica {} (node {})", member.replica, runtime.node.life.node)
             });
-            if run >= last_run {
-                continue;
-            } else if let Some(failure) = &standing.failure {
-                let message =
-                    format!("{} skipped run {} of the group {name:?}: {}", who(), run + 1, failure.message());
-                return Some(End::failure(run, Error::new(ErrorKind::Cancelled, message)));
-            } else if mark.phase.is_none_or(|phase| phase == Phase::AwaitingInputs) {
-                continue;
-            }
-            if let Err(error) = member.each_communicator(|transport, id| transport.is_ready(id).map(drop)) {
-                // A peer's death breaks connections too, and its silence will say which peer it was.
-                let may_be_a_death = group.lives.len() > 1 && is_passing(&error);
-                let patience =
-                    options.heartbeat_timeout.saturating_add(options.heartbeat_interval.saturating_mul(3));
-                if !may_be_a_death || now - *self.broken_since.get_or_insert(now) >= patience {
-                    let error =
-                        error.context(format_args!("{} cannot reach the rest of the group {name:?}", who()));
-                    return Some(End::failure(run, error));
+            let is_waiting = mark.phase.is_some_and(|phase| phase != Phase::AwaitingInputs);
+            let fault = match &standing.failure {
+                _ if run >= last_run => continue,
+                Some(failure) => {
+                    let message = format!(
+                        "{} skipped run {} of the group {name:?}: {}",
+                        who(),
+                        run + 1,
+                        failure.message()
+                    );
+                    Err(Error::new(ErrorKind::Cancelled, message))
                 }
+                None if is_waiting => Ok(()),
+                None => continue,
+            };
+            let connected = member.each_communicator(|transport, id| transport.is_ready(id).map(drop));
+            // A peer's death breaks connections too, and its silence will say which peer it was.
+            let may_be_a_death = group.lives.len() > 1
+                && connected.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+            let patience =
+                options.heartbeat_timeout.saturating_add(options.heartbeat_interval.saturating_mul(3));
+            let broken = |error: Error| {
+                error.context(format_args!("{} cannot reach the rest of the group {name:?}", who()))
+            };
+            if let Err(error) = fault.and(connected.map_err(broken))
+                && (!may_be_a_death || now - *self.broken_since.get_or_insert(now) >= patience)
+            {
+                return Some(End::failure(run, error));
             }
             if now.saturating_sub(*since) >= options.collective_timeout {
                 return Some(End::failure(run, self.call_roll(run, options.collective_timeout)));

@@ -50,7 +50,7 @@ impl Supervisor {
         }
         self.group.refuse_from(end.from, &end.error);
         for Member { lease, .. } in &self.group.members {
-            _ = lease.device.submit(|core| core.wake_when_drained(lease.lane));
+            _ = lease.device.with(|core| core.wake_when_drained(lease.lane));
         }
         self.runtime().expect_progress();
         let (since, is_unpublished) = (self.board.host.now(), self.has_peers());
@@ -86,7 +86,7 @@ impl Supervisor {
         let (group, mut is_running) = (self.group.clone(), false);
         for member @ Member { lease, .. } in &group.members {
             member.close(error);
-            is_running |= lease.device.submit(|core| core.fail_team(lease.lane, error)) == Ok(true);
+            is_running |= lease.device.with(|core| core.fail_team(lease.lane, error)) == Ok(true);
         }
         self.runtime().expect_progress();
 

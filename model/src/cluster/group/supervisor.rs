@@ -1,4 +1,7 @@
 //! The thread that looks after a group on one node, from its forming to its end.
+//!
+//! It never issues or polls work itself before it has aborted: a driver may block those calls behind
+//! the very collective that it would have to cut short. It leaves them to the device's poller.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -156,18 +159,14 @@ impl Supervisor {
     fn inspect(&mut self, is_round: bool) -> Result<()> {
         self.standings.clear();
         for (Member { lease, .. }, (last, since)) in self.group.members.iter().zip(&mut self.stalls) {
-            if is_round && last.phase.is_some() {
-                lease.device.submit(|core| core.want_progress_of(lease.lane))?;
-                lease.device.poll_queues();
-            }
             let standing = lease.device.with(|core| core.standing(lease.lane))?;
             let phase = standing.head.as_ref().map(|head| head.phase);
             let mark = Mark { finished: standing.finished, position: standing.position, phase };
             if mark != *last {
                 (*last, *since) = (mark, self.board.host.now());
-            } else if is_round && phase.is_some() {
-                // A simulated device moves only while somebody waits for it.
-                lease.device.submit(|core| core.watch_team(lease.lane))?;
+            }
+            if is_round && phase.is_some() {
+                lease.device.with(|core| core.watch_team(lease.lane))?;
                 lease.device.runtime.expect_progress();
             }
             self.standings.push(standing);

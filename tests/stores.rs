@@ -1,0 +1,126 @@
+//! The stores that need no server, and a node's place as launchers give it.
+
+#[path = "etcd/contract.rs"]
+mod contract;
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use greenroom::cluster::{ClusterOptions, DirectoryStore, MemoryStore, Store};
+use greenroom::{Config, Error, ErrorKind, Platform, Result};
+
+use self::contract::TIMEOUT;
+
+fn join(cluster: ClusterOptions) -> Result<greenroom::Client> {
+    let mut config = Config::default();
+    (config.platform, config.client.cluster) = (Some(Platform::Sim), cluster);
+    config.client()
+}
+
+#[test]
+fn memory_keeps_the_contract() -> Result<()> {
+    contract::check(&MemoryStore::default())
+}
+
+#[test]
+fn a_directory_keeps_the_contract_and_its_keys_inside() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    contract::check(&DirectoryStore::new(folder.path().join("new/store"))?)?;
+    assert_eq!(fs::read_dir(folder.path().join("new")).unwrap().count(), 1);
+
+    fs::write(folder.path().join("file"), "").unwrap();
+    let error = DirectoryStore::new(folder.path().join("file")).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::InvalidArgument && error.message().contains("file as a store"),
+        "{error}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_damaged_topology_in_the_store_is_named() -> Result<()> {
+    let store = Arc::new(MemoryStore::default());
+    store.put("greenroom/job/topology/verdict", b"greenroom verdict\0\x01rubbish", TIMEOUT)?;
+    let error = join(ClusterOptions::new(store, "job", 1, 2)).unwrap_err();
+    assert!(error.message().contains("topology/verdict") && error.message().contains("corrupt"), "{error}");
+    Ok(())
+}
+
+/// A store as a framework lends one: it has no `insert`, and refuses to replace a value.
+#[derive(Debug, Default)]
+struct WriteOnce(Mutex<HashMap<String, Vec<u8>>>);
+
+impl Store for WriteOnce {
+    fn get(&self, key: &str, _: Duration) -> Result<Option<Vec<u8>>> {
+        Ok(self.0.lock().unwrap().get(key).cloned())
+    }
+
+    fn put(&self, key: &str, value: &[u8], _: Duration) -> Result<()> {
+        let mut values = self.0.lock().unwrap();
+        if values.contains_key(key) {
+            return Err(Error::invalid("the key exists"));
+        }
+        values.insert(key.into(), value.into());
+        Ok(())
+    }
+}
+
+#[test]
+fn a_store_that_writes_each_key_once_is_enough_to_form_a_group() {
+    let store = Arc::new(WriteOnce::default());
+    greenroom::sim::explore(10, |_| {
+        store.0.lock().unwrap().clear();
+        greenroom::sim::Cluster::new(2, 1).run(|node| {
+            let mut options = node.options();
+            options.cluster.store = Some(store.clone());
+            options.cluster.abort_on_failure = false;
+            let client = greenroom::Client::new(node.backend(), options)?;
+            let mut p = greenroom::Program::builder("ids");
+            let (id, all) = (p.replica_id(), p.new_output("u32[2]"));
+            p.all_gather(id, all);
+            let (ids, group) = (client.load(p.build()?)?, client.group("both", &[0, 1])?);
+            assert_eq!(ids.call(()).in_group(&group).run()?.outputs[0].to_vec::<u32>().wait()?, [0, 1]);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn launchers_give_a_node_its_place() {
+    let place = |variables: &str| {
+        let variables: HashMap<_, _> = variables.split(';').filter_map(|pair| pair.split_once('=')).collect();
+        let options = ClusterOptions::from_variables(Arc::new(MemoryStore::default()), |name| {
+            variables.get(name).map(|&it| it.into())
+        });
+        options
+            .map(|it| (it.node_id, it.node_count.unwrap_or(0), it.local_id, it.job))
+            .map_err(|error| error.message().to_owned())
+    };
+    let slurm = "SLURM_PROCID=5;SLURM_NTASKS=8;SLURM_LOCALID=1;SLURM_JOB_ID=77;SLURM_STEP_ID=2";
+    assert_eq!(place(&format!("{slurm};SLURM_NNODES=2")), Ok((5, 8, Some(1), "77.2".into())));
+    assert_eq!(place(&format!("{slurm};SLURM_NNODES=8")), Ok((5, 8, None, "77.2".into())));
+    let mpi = "OMPI_COMM_WORLD_RANK=1;OMPI_COMM_WORLD_SIZE=2;OMPI_COMM_WORLD_LOCAL_RANK=1;OMPI_COMM_WORLD_LOCAL_SIZE=2";
+    assert_eq!(place(&format!("{slurm};{mpi};PMIX_NAMESPACE=prte@1")), Ok((1, 2, Some(1), "prte@1".into())));
+    let torch = "RANK= 3\r;WORLD_SIZE=4;LOCAL_RANK=0;LOCAL_WORLD_SIZE=1;TORCHELASTIC_RESTART_COUNT=1";
+    assert_eq!(place(&format!("{slurm};{torch};TORCHELASTIC_RUN_ID=abc")), Ok((3, 4, None, "abc.1".into())));
+    assert_eq!(
+        place(&format!("{torch};GREENROOM_NODE_ID=0;GREENROOM_NODES=2;GREENROOM_JOB=mine")),
+        Ok((0, 2, None, "mine".into()))
+    );
+
+    for (variables, words) in [
+        ("", "set one of GREENROOM_NODE_ID, RANK"),
+        ("RANK=0", "WORLD_SIZE is not"),
+        ("RANK=-1;WORLD_SIZE=2;GREENROOM_JOB=a", "RANK must be a whole number"),
+        ("RANK=2;WORLD_SIZE=2;GREENROOM_JOB=a", "node id 2 is out of range"),
+        ("RANK=0;WORLD_SIZE=2;TORCHELASTIC_RUN_ID=none", "set GREENROOM_JOB"),
+    ] {
+        assert!(
+            place(variables).is_err_and(|message| message.contains(words)),
+            "{variables}: {:?}",
+            place(variables)
+        );
+    }
+}
