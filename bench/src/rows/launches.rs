@@ -11,7 +11,7 @@ use crate::measure::{Measurement, alone, compare, time_of, timed};
 
 pub const THREADS: usize = 32;
 const CALLS: usize = 10_000;
-const CHAIN: usize = 100;
+pub const CHAIN: usize = 100;
 const CHAIN_CALLS: usize = 500;
 
 /// Adds 1 to its argument in place.
@@ -154,13 +154,18 @@ pub fn execute_fresh(gpu: &Gpu) -> Result<Measurement> {
     compare(CALLS, our_chain(gpu, chain_program(1)?, 1, CALLS)?, || driver_round(gpu, CALLS, launches))
 }
 
-pub fn graph_100(gpu: &Gpu) -> Result<Measurement> {
+/// The chain of `graph_100`, whose kernels start early on a device that can do that.
+pub fn fastest_chain(gpu: &Gpu) -> Result<Program> {
     if !gpu.device.description().capabilities.early_starts {
-        return Ok(graph_100_plain(gpu)?.noting("this device starts no kernel early".into()));
+        return chain_program(CHAIN);
     }
     let successor =
         Module::from_ptx(include_str!("../../kernels/early.ptx"))?.kernel("successor", [In, Out])?;
-    against_driver_graph(gpu, chain_of(&successor, Grid::new(1, THREADS).start_early(), CHAIN)?)
+    chain_of(&successor, Grid::new(1, THREADS).start_early(), CHAIN)
+}
+
+pub fn graph_100(gpu: &Gpu) -> Result<Measurement> {
+    against_driver_graph(gpu, fastest_chain(gpu)?)
 }
 
 pub fn graph_100_plain(gpu: &Gpu) -> Result<Measurement> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use greenroom_cuda::cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg};
 use greenroom_cuda::cudarc::nvrtc::Ptx;
 
-use super::launches::{THREADS, chain_program, check_count, our_chain, our_in_place};
+use super::launches::{CHAIN, THREADS, check_count, fastest_chain, our_chain, our_in_place};
 use super::{Gpu, KERNELS, transfers};
 use crate::measure::{Measurement, Round, alone, compare, time_of};
 use crate::peer::Peer;
@@ -58,7 +58,7 @@ pub fn graph_100(gpu: &Gpu, library: Library) -> Result<Measurement> {
         library,
         &format!("graph_100 {CHAIN_CALLS}"),
         CHAIN_CALLS,
-        our_chain(gpu, chain_program(100)?, 100, CHAIN_CALLS)?,
+        our_chain(gpu, fastest_chain(gpu)?, CHAIN, CHAIN_CALLS)?,
     )
 }
 
