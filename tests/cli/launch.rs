@@ -24,6 +24,19 @@ fn a_kernel_runs_from_any_ordinary_form_of_its_ptx() {
 }
 
 #[test]
+fn a_struct_is_its_fields_between_braces() {
+    let folder = folder();
+    let scale = |arguments| format!("launch k.ptx scale --grid 1 --block 4 {arguments}");
+    folder.run(0, &scale("{ i16:3 in:x.npy f32:2 out:f32[3]:z.npy } f32:0.5"));
+    folder.assert_holds("z.npy", &[2.5f32, 4.5, 6.5], &[3]);
+    folder.fails(1, &scale("{ i16:3 in:x.npy f32:2 in:y.npy } f32:0"), "read-only");
+    folder.fails(2, &scale("{ i16:3 } f32:0"), "struct has 32 bytes");
+    folder.fails(2, &scale("{ i16:3"), "has no `}`");
+    folder.fails(2, &scale("i16:3 }"), "has no `{`");
+    folder.fails(2, &scale("{ { i16:3 } }"), "do not nest");
+}
+
+#[test]
 fn a_cpp_kernel_is_found_by_the_name_in_its_source() {
     let folder = folder();
     // Each is told from the others by its number of parameters.

@@ -1,10 +1,11 @@
 //! `greenroom launch`.
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use greenroom::io::npy::HostArray;
-use greenroom::program::Arg;
-use greenroom::{Config, Error, Grid, Module, Param, Program, Result};
+use greenroom::program::{Arg, Array, Builder};
+use greenroom::{Config, Error, Grid, Module, Param, Program, Result, Scalar, Struct};
 
 use crate::argument::Argument;
 use crate::job::{Input, Job, describe_device};
@@ -13,6 +14,7 @@ use crate::{parse_file, say};
 pub const HELP: &str = "\
 Give one ARG for each of the kernel's parameters, in order. The simulator holds the kernel to them:
 a write to an `in` array, or a use of what an `out` array does not yet hold, is a finding.
+A struct passed by value is its fields between braces: { i32:1000 in:x.npy }
 
 Example:
   greenroom launch saxpy.ptx saxpy --grid 4 --block 256 i32:1000 f32:2.0 in:x.npy inout:y.npy:result.npy";
@@ -37,7 +39,27 @@ pub struct Launch {
     cooperative: bool,
     /// The kernel's arguments
     #[arg(value_name = "ARG")]
-    args: Vec<Argument>,
+    args: Vec<Word>,
+}
+
+/// An argument, or one of the braces around the fields of a struct.
+#[derive(Clone)]
+enum Word {
+    Argument(Argument),
+    Open,
+    Close,
+}
+
+impl FromStr for Word {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "{" => Ok(Self::Open),
+            "}" => Ok(Self::Close),
+            _ => text.parse().map(Self::Argument),
+        }
+    }
 }
 
 fn sizes(text: &str) -> Result<[u32; 3], String> {
@@ -54,37 +76,25 @@ fn sizes(text: &str) -> Result<[u32; 3], String> {
 impl Launch {
     pub fn job(self, config: &Config) -> Result<Job> {
         let module = read_module(&self.file, config)?;
-        let params = self.args.iter().map(|argument| match argument {
-            Argument::In(_) => Param::In,
-            Argument::Out(..) => Param::Out,
-            Argument::InOut(..) => Param::InOut,
-            Argument::Scalar(_) => Param::Scalar,
-        });
-        let kernel = module.kernel(entry_name(&module, &self.kernel)?, params)?;
-
         let mut p = Program::builder(&self.kernel);
-        let (mut args, mut inputs, mut outputs) = (Vec::<Arg>::new(), Vec::new(), Vec::new());
-        for argument in self.args {
-            let (array, path) = match &argument {
-                Argument::Scalar(value) => {
-                    args.push((*value).into());
-                    continue;
-                }
-                Argument::Out(shape, path) => (p.temporary(shape), path),
-                Argument::In(path) | Argument::InOut(path, _) => {
-                    let data = HostArray::read(path)?;
-                    let shape = data.shape().clone();
-                    inputs.push(Input::Array { data, shape: shape.clone(), path: path.clone() });
-                    (p.input(shape), path)
-                }
+        let mut files = Files::default();
+        let (mut params, mut args) = (Vec::new(), Vec::<Arg>::new());
+        let mut words = self.args.into_iter();
+        while let Some(word) = words.next() {
+            let (param, arg) = match word {
+                Word::Argument(argument) => match files.declare(&mut p, argument)? {
+                    Passed::In(array) => (Param::In, array.into()),
+                    Passed::Out(array) => (Param::Out, array.into()),
+                    Passed::InOut(array) => (Param::InOut, array.into()),
+                    Passed::Scalar(value) => (Param::Scalar, value.into()),
+                },
+                Word::Open => (Param::ByValue, files.declare_struct(&mut p, &mut words)?.into()),
+                Word::Close => return Err(Error::invalid("a `}` has no `{` before it")),
             };
-            p.name(array, &path.to_string_lossy());
-            args.push(array.into());
-            if let Argument::Out(_, path) | Argument::InOut(_, path) = argument {
-                p.output(array);
-                outputs.push(path);
-            }
+            params.push(param);
+            args.push(arg);
         }
+        let kernel = module.kernel(entry_name(&module, &self.kernel)?, params)?;
         let grid = Grid::new(self.grid, self.block).shared_memory(self.shared);
         let grid = if self.cooperative { grid.cooperative() } else { grid };
         // SAFETY: whoever names the kernel and its arguments vouches for them, as for any program that they run.
@@ -92,7 +102,77 @@ impl Launch {
         // This line is none of the user's.
         step.location = None;
         p.add(step);
-        Ok(Job::new(p.build()?, inputs, outputs))
+        Ok(Job::new(p.build()?, files.inputs, files.outputs))
+    }
+}
+
+/// An argument as the kernel gets it.
+enum Passed {
+    In(Array),
+    Out(Array),
+    InOut(Array),
+    Scalar(Scalar),
+}
+
+/// What the launch reads and saves, in the order of the program's parameters and outputs.
+#[derive(Default)]
+struct Files {
+    inputs: Vec<Input>,
+    outputs: Vec<PathBuf>,
+}
+
+impl Files {
+    fn declare(&mut self, p: &mut Builder, argument: Argument) -> Result<Passed> {
+        Ok(match argument {
+            Argument::Scalar(value) => Passed::Scalar(value),
+            Argument::In(path) => Passed::In(self.read(p, path)?),
+            Argument::Out(shape, path) => {
+                let array = p.temporary(shape);
+                p.name(array, &path.to_string_lossy());
+                Passed::Out(self.save(p, array, path))
+            }
+            Argument::InOut(from, to) => {
+                let array = self.read(p, from)?;
+                Passed::InOut(self.save(p, array, to))
+            }
+        })
+    }
+
+    /// Takes the fields up to the closing brace.
+    fn declare_struct(&mut self, p: &mut Builder, words: impl Iterator<Item = Word>) -> Result<Struct> {
+        let mut fields = Struct::new();
+        for word in words {
+            fields = match word {
+                Word::Argument(argument) => match self.declare(p, argument)? {
+                    Passed::In(array) => fields.reads(array),
+                    Passed::Out(array) => fields.writes(array),
+                    Passed::InOut(array) => fields.updates(array),
+                    Passed::Scalar(value) => fields.value(value),
+                },
+                Word::Open => {
+                    return Err(Error::invalid(
+                        "braces do not nest: list the inner fields, and pad with u8:0",
+                    ));
+                }
+                Word::Close => return Ok(fields),
+            };
+        }
+        Err(Error::invalid("a `{` has no `}` after it"))
+    }
+
+    fn read(&mut self, p: &mut Builder, path: PathBuf) -> Result<Array> {
+        let data = HostArray::read(&path)?;
+        let shape = data.shape().clone();
+        let array = p.input(&shape);
+        p.name(array, &path.to_string_lossy());
+        self.inputs.push(Input::Array { data, shape, path });
+        Ok(array)
+    }
+
+    fn save(&mut self, p: &mut Builder, array: Array, path: PathBuf) -> Array {
+        p.output(array);
+        self.outputs.push(path);
+        array
     }
 }
 

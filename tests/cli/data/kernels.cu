@@ -12,3 +12,14 @@ __global__ void copy_bytes(const char *from, char *to, int n) {
 
 // Free of races, and still different in each order of the blocks.
 extern "C" __global__ void tickets(int *next, int *order) { order[blockIdx.x] = atomicAdd(next, 1); }
+
+struct Scaling {
+    short count;
+    const float *from;
+    float factor;
+    float *to;
+};
+
+extern "C" __global__ void scale(Scaling job, float bias) {
+    if (threadIdx.x < job.count) job.to[threadIdx.x] = job.factor * job.from[threadIdx.x] + bias;
+}
