@@ -6,6 +6,7 @@ mod loss;
 mod memory;
 mod ops;
 mod signals;
+mod teams;
 
 use std::panic::Location;
 use std::sync::Arc;
@@ -152,7 +153,8 @@ impl Rig {
 
     /// Carries out every step, and lists the backend's calls.
     fn issue(&mut self) -> Vec<String> {
-        let name = |mark: Mark| format!("{} {}", Lane::NAMES[mark.lane.index()], mark.seq);
+        let name =
+            |mark: Mark| format!("{} {}", Lane::NAMES.get(mark.lane.index()).unwrap_or(&"team"), mark.seq);
         let mut calls = Vec::new();
         while let Some(step) = self.next_step(false) {
             assert!(calls.len() < 10_000, "the steps never end");
