@@ -62,6 +62,19 @@ pub fn supervise(ranks: usize) -> Result<()> {
     run().map_err(|cause: io::Error| Error::new(ErrorKind::Internal, cause.to_string()))
 }
 
+/// Ends this process as `kill -9` would: with no farewell, and no core file.
+pub fn die() -> ! {
+    #[cfg(unix)]
+    {
+        const SIGKILL: i32 = 9;
+        unsafe extern "C" {
+            safe fn raise(signal: i32) -> i32;
+        }
+        raise(SIGKILL);
+    }
+    std::process::abort()
+}
+
 /// Processes on one machine hear each other at once, so they need not wait long for a dead one.
 pub fn hasten(options: &mut ClusterOptions) {
     if env::var_os(FOLDER).is_some() {

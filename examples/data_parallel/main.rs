@@ -113,8 +113,7 @@ fn take_part(mut config: Config, job: &Job<'_>, arguments: &Arguments) -> Result
     launch::hasten(&mut config.client.cluster);
     let (client, checkpoints) =
         (config.client()?, DirectoryStore::new(launch::checkpoints(&arguments.checkpoints))?);
-    let losses =
-        Rank { client: &client, job, checkpoints: &checkpoints, die: &|| std::process::abort() }.train()?;
+    let losses = Rank { client: &client, job, checkpoints: &checkpoints, die: &|| launch::die() }.train()?;
     if arguments.check && client.node_id() == 0 {
         say(compare(&client, job, &losses)?)?;
     }

@@ -17,7 +17,7 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Job<'a> {
     pub corpus: &'a Corpus,
     pub steps: u32,
-    /// The step at which the last rank dies, in its first life.
+    /// The step at which the last rank dies, in its first life, unless it is the only one.
     pub kill_at: u32,
     pub say: &'a (dyn Fn(fmt::Arguments<'_>) -> Result<()> + Sync),
 }
@@ -40,8 +40,9 @@ impl Rank<'_> {
     /// Trains to the end, through failures. Rank 0 gives every step's loss.
     pub fn train(&self) -> Result<Vec<f32>> {
         let network = Network::new(self.job.corpus.class_count())?;
+        let load = |program: Result<Program>| self.client.load(program?);
         let programs =
-            [self.client.load(share_program(&network)?)?, self.client.load(self.step_program(&network)?)?];
+            [load(share_program(&network))?, load(self.step_program(&network))?, load(barrier_program())?];
         let topology = self.client.topology();
         let devices = Vec::from_iter((0..topology.node_count()).map(|node| topology.devices_of(node).start));
         let (mut losses, mut furthest, mut failures) = (Vec::new(), 0, 0);
@@ -68,10 +69,10 @@ impl Rank<'_> {
     }
 
     /// Goes on from rank 0's checkpoint, until the end or the group's failure.
-    fn resume(&self, group: &Group, [share, step]: &[Executable; 2], losses: &mut Vec<f32>) -> Result<()> {
+    fn resume(&self, group: &Group, programs: &[Executable; 3], losses: &mut Vec<f32>) -> Result<()> {
         let (Job { corpus, steps, kill_at, .. }, (me, ranks)) =
             (self.job, (self.client.node_id(), group.devices().len()));
-        let mut trainer = Trainer::new(self.client, corpus)?;
+        let ([share, step, barrier], mut trainer) = (programs, Trainer::new(self.client, corpus)?);
         let start = self.load(trainer.network.initial_weights(&mut trainer.random))?;
         let (device, count) = (trainer.device.clone(), trainer.network.weight_count());
         let (state, done) =
@@ -92,7 +93,7 @@ impl Rank<'_> {
             let targets = device.upload(&batch.targets[me * rows..][..rows], [rows])?;
             let args = (state.donate(), &contexts, &targets, learning_rate(number, *steps));
             let mut outputs = step.call(args).in_group(group).run()?.outputs;
-            if (me + 1, number, self.client.incarnation()) == (ranks, *kill_at, 1) {
+            if me > 0 && (me + 1, number, self.client.incarnation()) == (ranks, *kill_at, 1) {
                 (self.job.say)(format_args!("rank {me} is killed in step {number}"))?;
                 (self.die)();
             }
@@ -103,7 +104,8 @@ impl Rank<'_> {
                 self.save(&state, losses)?;
             }
         }
-        Ok(())
+        // A rank that dies late in the last step comes back, and must still find the others.
+        barrier.call(()).in_group(group).run()?.done.wait()
     }
 
     /// `(state, contexts, targets, rate) -> (state, the losses of the whole batch)`
@@ -172,5 +174,13 @@ fn share_program(network: &Network) -> Result<Program> {
         p.broadcast(array, array, 0);
         p.output(array);
     }
+    p.build()
+}
+
+/// Ends once every rank has begun it.
+fn barrier_program() -> Result<Program> {
+    let mut p = Program::builder("barrier");
+    let id = p.replica_id();
+    p.all_reduce(id, id, Reduction::Max);
     p.build()
 }

@@ -31,3 +31,14 @@ fn the_losses_match_one_device_after_a_rank_is_lost() {
         Ok(exact)
     });
 }
+
+#[test]
+fn a_rank_may_be_lost_in_the_first_step_or_the_last_unless_it_is_alone() {
+    let corpus = Corpus::new("abracadabra");
+    for (ranks, kill_at) in [(2, 1), (2, 2), (1, 1)] {
+        explore(3, |client| {
+            let job = Job { corpus: &corpus, steps: 2, kill_at, say: &|_| Ok(()) };
+            compare(client, &job, &simulate(&Cluster::new(ranks, 1), &job)?).map(drop)
+        });
+    }
+}
