@@ -48,6 +48,24 @@ fn a_damaged_topology_in_the_store_is_named() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_job_name_that_has_been_used_is_pointed_out() {
+    let store = Arc::new(MemoryStore::default());
+    let run = |partitions: [Option<usize>; 2]| {
+        let node = |id: usize| {
+            let mut options = ClusterOptions::new(store.clone(), "job", id, 2);
+            options.partition = partitions[id];
+            join(options).unwrap_err().message().to_owned()
+        };
+        std::thread::scope(|scope| {
+            [0, 1].map(|id| scope.spawn(move || node(id))).map(|it| it.join().unwrap())
+        })
+    };
+    let hint = "a new run needs a new name";
+    assert!(run([Some(0), None]).iter().all(|it| it.contains("partition index") && !it.contains(hint)));
+    assert!(run([None, None]).iter().all(|it| it.contains(hint)));
+}
+
 /// A store as a framework lends one: it has no `insert`, and refuses to replace a value.
 #[derive(Debug, Default)]
 struct WriteOnce(Mutex<HashMap<String, Vec<u8>>>);
@@ -101,10 +119,14 @@ fn launchers_give_a_node_its_place() {
     let slurm = "SLURM_PROCID=5;SLURM_NTASKS=8;SLURM_LOCALID=1;SLURM_JOB_ID=77;SLURM_STEP_ID=2";
     assert_eq!(place(&format!("{slurm};SLURM_NNODES=2")), Ok((5, 8, Some(1), "77.2".into())));
     assert_eq!(place(&format!("{slurm};SLURM_NNODES=8")), Ok((5, 8, None, "77.2".into())));
+    assert_eq!(
+        place(&format!("{slurm};SLURM_NNODES=2;SLURM_GPUS_PER_TASK=2")),
+        Ok((5, 8, None, "77.2".into()))
+    );
     let mpi = "OMPI_COMM_WORLD_RANK=1;OMPI_COMM_WORLD_SIZE=2;OMPI_COMM_WORLD_LOCAL_RANK=1;OMPI_COMM_WORLD_LOCAL_SIZE=2";
     assert_eq!(place(&format!("{slurm};{mpi};PMIX_NAMESPACE=prte@1")), Ok((1, 2, Some(1), "prte@1".into())));
     let torch = "RANK= 3\r;WORLD_SIZE=4;LOCAL_RANK=0;LOCAL_WORLD_SIZE=1;TORCHELASTIC_RESTART_COUNT=1";
-    assert_eq!(place(&format!("{slurm};{torch};TORCHELASTIC_RUN_ID=abc")), Ok((3, 4, None, "abc.1".into())));
+    assert_eq!(place(&format!("{slurm};{torch};TORCHELASTIC_RUN_ID=abc")), Ok((3, 4, None, "abc".into())));
     assert_eq!(
         place(&format!("{torch};GREENROOM_NODE_ID=0;GREENROOM_NODES=2;GREENROOM_JOB=mine")),
         Ok((0, 2, None, "mine".into()))

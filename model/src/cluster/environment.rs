@@ -31,7 +31,8 @@ const LAUNCHERS: [Launcher; 4] = [
         count: &["WORLD_SIZE"],
         local_id: "LOCAL_RANK",
         job: &["TORCHELASTIC_RUN_ID"],
-        attempt: &["TORCHELASTIC_RESTART_COUNT"],
+        // Each machine's agent counts only its own restarts, so that count cannot name the job.
+        attempt: &[],
     },
     Launcher {
         id: "OMPI_COMM_WORLD_RANK",
@@ -84,6 +85,8 @@ impl ClusterOptions {
         let shares_machine = match launcher.id {
             "RANK" => number(&["LOCAL_WORLD_SIZE"]).transpose()? > Some(1),
             "OMPI_COMM_WORLD_RANK" => number(&["OMPI_COMM_WORLD_LOCAL_SIZE"]).transpose()? > Some(1),
+            // Slurm has given the task its own GPUs, and it takes all of those.
+            "SLURM_PROCID" if text("SLURM_GPUS_PER_TASK").is_some() => false,
             "SLURM_PROCID" => {
                 number(&["SLURM_STEP_NUM_NODES", "SLURM_NNODES"]).transpose()?.is_some_and(|n| n < count)
             }

@@ -44,7 +44,7 @@ impl Node {
             board: Board::new(options, host),
             topology: OnceLock::new(),
             generations: Mutex::default(),
-            courier: Courier::default(),
+            courier: Courier::new(options.has_peers()),
             heartbeat: None,
             busy: Busy::default(),
         };
@@ -74,8 +74,12 @@ impl Node {
             };
             return Err(Error::new(ErrorKind::DeadlineExceeded, message));
         };
-        let topology = Topology::from_bytes(&verdict.result()?)?;
-        topology.check_node(me, report).map(|()| topology)
+        let topology = verdict.result().and_then(|bytes| Topology::from_bytes(&bytes));
+        topology.and_then(|it| it.check_node(me, report).map(|()| it)).map_err(|error| {
+            let hint = "; the store knows this job from an earlier process, and a new run needs a new name";
+            let is_restart = self.life.incarnation > 1;
+            if is_restart { Error::new(error.kind(), format!("{}{hint}", error.message())) } else { error }
+        })
     }
 
     /// The id of the client's first device.

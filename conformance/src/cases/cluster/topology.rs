@@ -59,6 +59,11 @@ fn d1_a_client_reports_itself_and_takes_options(rig: &Rig) -> Result<()> {
     assert!((1..=6 << 20).contains(&chosen.device.staging_bytes()));
 
     assert_eq!(rig.with_options(|options| options.cluster.local_id = Some(1))?.client.devices().len(), 1);
+    assert_error!(
+        rig.with_options(|options| options.cluster.local_id = Some(2)),
+        InvalidArgument,
+        "local id 2"
+    );
     for (visible, word) in [(vec![], "empty"), (vec![9], "no device 9"), (vec![0, 0], "twice")] {
         assert_error!(
             rig.with_options(|options| options.visible_devices = Some(visible)),

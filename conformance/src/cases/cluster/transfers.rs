@@ -84,12 +84,14 @@ fn d15_a_wrong_descriptor_is_refused(rig: &Rig) -> Result<()> {
         .device
         .receive(&[vector(1)], None)?;
     assert_error!(send(&foreign[0].descriptor), InvalidArgument, "from the job \"other\"");
+    let stranger = rig.with_options(|_| {})?.client.device(1)?.receive(&[vector(1)], None)?;
+    assert_error!(send(&stranger[0].descriptor), InvalidArgument, "from another client");
     let own = rig.device.receive(&[vector(1)], None)?;
     assert_error!(send(&own[0].descriptor), InvalidArgument, "cannot send to itself");
 
     x.delete();
     assert_error!(rig.client.send(&[&x], None), InvalidArgument, "buffer 0", "deleted");
-    for unmet in [&incoming[0], &foreign[0], &own[0]] {
+    for unmet in [&incoming[0], &foreign[0], &stranger[0], &own[0]] {
         unmet.cancel();
         assert_error!(read(&unmet.buffer), Cancelled, "receiver cancelled");
     }

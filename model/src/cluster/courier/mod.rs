@@ -19,16 +19,24 @@ pub use receive::Incoming;
 pub use send::Outgoing;
 
 use super::heartbeat::Life;
-use super::record::{Failure, records};
+use super::record::{Failure, records, unique_token};
 use crate::sync::Mutex;
 use crate::{Error, Result};
 
 /// A node's transfers.
-#[derive(Default)]
 pub(super) struct Courier {
+    /// Tells apart clients without peers, which all are node 0 of a job that needs no name. 0 for others.
+    client_token: u64,
     tasks: Arc<tasks::Tasks>,
     links: Mutex<link::Links>,
     post: Mutex<Post>,
+}
+
+impl Courier {
+    pub fn new(has_peers: bool) -> Self {
+        let (tasks, links, post) = Default::default();
+        Self { client_token: if has_peers { 0 } else { unique_token() | 1 }, tasks, links, post }
+    }
 }
 
 #[derive(Default)]
@@ -93,6 +101,9 @@ struct Descriptor {
     shape: String,
     #[prost(uint64, tag = "5")]
     bytes: u64,
+    /// See [`Courier::client_token`].
+    #[prost(fixed64, tag = "6")]
+    client: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

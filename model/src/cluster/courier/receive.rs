@@ -70,8 +70,8 @@ impl Device {
             post.last_serial
         };
         let (job, shape) = (self.runtime.options.cluster.job.clone(), buffer.shape.to_string());
-        let descriptor =
-            Descriptor { job, receiver: errand.address(), serial, shape, bytes: len as u64 }.seal();
+        let (receiver, client) = (errand.address(), errand.courier().client_token);
+        let descriptor = Descriptor { job, receiver, serial, shape, bytes: len as u64, client }.seal();
         errand.courier().post.lock().awaited.insert(serial, control.clone());
         errand.spawn(|mut errand| async move {
             let received = errand.receive(serial, &mut access, len).await;

@@ -77,6 +77,10 @@ impl Outgoing {
             "the descriptor is from the job {:?}, and this is {job:?}",
             descriptor.job
         );
+        ensure!(
+            descriptor.client == runtime.node.courier.client_token,
+            "the descriptor is from another client, and the two are not nodes of one job"
+        );
         let is_real =
             runtime.topology().node_of(id)? == runtime.node.life.node || runtime.options.cluster.has_peers();
         ensure!(is_real, "the other nodes of a mock topology do not exist");

@@ -65,8 +65,9 @@ pub(super) fn meet(
             None => {
                 let absent =
                     Some(meeting.absent()?).filter(|absent| !absent.is_empty()).unwrap_or(nodes[..1].into());
+                let (absent, timeout) = (listed("node", &absent), options.join_timeout);
                 let message =
-                    format!("{} did not join within {:?}", listed("node", &absent), options.join_timeout);
+                    format!("{absent} did not join within {timeout:?}, with this name and these devices");
                 meeting.conclude(Err(Error::new(ErrorKind::DeadlineExceeded, message)))?
             }
         };

@@ -11,7 +11,9 @@ use crate::cluster::record::{Record, listed, records};
 use crate::error::ensure;
 use crate::{Error, ErrorKind, Result};
 
-const MOST_BYTES: usize = 64 << 20;
+/// Decoding can take sixty times as much. The most nodes that a job may have need a sixth of it.
+const MOST_BYTES: usize = 4 << 20;
+const MOST_NAME_BYTES: usize = 256;
 
 /// Nodes are mostly alike, so each set of devices is stored once.
 #[derive(Clone, PartialEq, Message)]
@@ -116,11 +118,11 @@ impl super::Topology {
         self.0.stored.seal()
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) wrote, up to 64 MiB. Damage of any kind is an error.
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote, up to 4 MiB. Damage of any kind is an error.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         ensure!(
             bytes.len() <= MOST_BYTES,
-            "a topology has at most 64 MiB, and this has {} bytes",
+            "a topology has at most 4 MiB, and this has {} bytes",
             bytes.len()
         );
         Self::checked(Topology::unseal(bytes)?).map_err(|error| error.context("the topology is malformed"))
@@ -200,6 +202,12 @@ impl super::Topology {
     fn checked(stored: Topology) -> Result<Self> {
         let (most, count) = (Self::MAX_NODES, stored.nodes.len());
         ensure!((1..=most).contains(&count), "a job has 1 to {most} nodes, not {count}");
+        let records = stored.sets.iter().flat_map(|set| &set.devices);
+        let names = records.flat_map(|it| [&it.kind, &it.vendor, &it.compute_capability]);
+        ensure!(
+            names.map(String::len).max() <= Some(MOST_NAME_BYTES),
+            "a device's kind, vendor and compute capability have at most {MOST_NAME_BYTES} bytes each"
+        );
         let (mut places, mut device_count, mut hosts) = (Vec::with_capacity(count), 0, BTreeMap::new());
         let size = |node: &Node| stored.sets.get(node.set as usize).map_or(0, |set| set.devices.len());
         for (index, node) in stored.nodes.iter().enumerate() {
