@@ -71,26 +71,33 @@ pub struct Config {
 }
 
 impl Config {
-    /// The defaults, with `GREENROOM_BACKEND` (`cuda` or `sim`), `GREENROOM_TRACE`,
-    /// `GREENROOM_SEED` and `GREENROOM_SIM_DEVICES` where they are set and not empty.
+    /// The defaults, with these variables where they are set and not empty.
     ///
-    /// With `GREENROOM_STORE`, a shared directory or etcd's endpoints, the client is a node of a job:
-    /// see [`ClusterOptions::from_env`].
+    /// | Variable | Value |
+    /// |---|---|
+    /// | `GREENROOM_BACKEND` | `cuda` or `sim` |
+    /// | `GREENROOM_SEED`, `GREENROOM_SIM_DEVICES` | Numbers |
+    /// | `GREENROOM_TRACE` | A file |
+    /// | `GREENROOM_MEMORY_LIMIT` | Bytes for each device, such as `4096`, `512MiB` or `1.5GB` |
+    /// | `GREENROOM_FAULTS` | A list for [`Faults::inject_listed`] |
+    /// | `GREENROOM_STORE` | A shared directory or etcd's endpoints: see [`ClusterOptions::from_env`] |
     pub fn from_env() -> Result<Self> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let platform = variable("GREENROOM_BACKEND").map(|name| name.to_string_lossy().parse::<Platform>());
+        let sim = SimOptions::from_env()?;
         let mut client = ClientOptions::default();
-        if let Some(place) = variable("GREENROOM_STORE") {
-            client.cluster = ClusterOptions::from_env(
-                open_store(&place).map_err(|error| error.context("GREENROOM_STORE"))?,
-            )?;
+        client.memory_limit = variable("GREENROOM_MEMORY_LIMIT", |size| parse_bytes(&size.to_string_lossy()))?;
+        if let Some(store) = variable("GREENROOM_STORE", open_store)? {
+            client.cluster = ClusterOptions::from_env(store)?;
         }
         Ok(Self {
             client,
-            platform: platform.transpose().map_err(|error| error.context("GREENROOM_BACKEND"))?,
-            sim: SimOptions::from_env()?,
-            trace: variable("GREENROOM_TRACE").map(PathBuf::from),
-            ..Self::default()
+            platform: variable("GREENROOM_BACKEND", |name| name.to_string_lossy().parse())?,
+            trace: variable("GREENROOM_TRACE", |path| Ok(path.into()))?,
+            faults: variable("GREENROOM_FAULTS", |list| {
+                let faults = Faults::new(sim.seed);
+                faults.inject_listed(&list.to_string_lossy()).map(|()| faults)
+            })?,
+            sim,
+            cuda: CudaOptions::default(),
         })
     }
 
@@ -133,6 +140,16 @@ impl Config {
         }
         Client::new(backend, self.client.clone())
     }
+}
+
+fn variable<T>(name: &str, parse: impl FnOnce(&OsStr) -> Result<T>) -> Result<Option<T>> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty());
+    value.map(|value| parse(&value).map_err(|error| error.context(name))).transpose()
+}
+
+fn parse_bytes(text: &str) -> Result<usize> {
+    let size = text.trim().parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    size.ok_or_else(|| Error::invalid(format!("{text:?} is not a size, such as `4096`, `512MiB` or `1.5GB`")))
 }
 
 fn open_store(place: &OsStr) -> Result<Arc<dyn Store>> {

@@ -1,15 +1,30 @@
 //! Finds NVIDIA's libraries and headers on Linux, in a CUDA toolkit or in NVIDIA's Python wheels.
 //!
-//! The search order is `CUDA_HOME`, `CUDA_PATH`, `LD_LIBRARY_PATH`, `PYTHONPATH`, the active
-//! virtual or conda environment, the installations whose `nvcc` or `python3` is on `PATH`, the usual
-//! system folders, and last whatever the dynamic loader knows.
+//! The search order is `CUDA_HOME`, `CUDA_PATH`, `LD_LIBRARY_PATH`, `PYTHONPATH`, the folders given to
+//! [`search_python_packages`], the active virtual or conda environment, the installations whose `nvcc` or
+//! `python3` is on `PATH`, the usual system folders, and last whatever the dynamic loader knows.
 
 use std::error::Error;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{env, fmt, fs};
 
 pub use libloading::Library;
+
+/// Also looks for NVIDIA's wheels in this folder of Python packages, for the libraries that have not
+/// been loaded yet. It is for a process that knows its `sys.path`. A relative path is ignored.
+pub fn search_python_packages(folder: impl Into<PathBuf>) {
+    let (folder, mut known) = (folder.into(), python_packages());
+    if folder.is_absolute() && !known.contains(&folder) {
+        known.push(folder);
+    }
+}
+
+fn python_packages() -> MutexGuard<'static, Vec<PathBuf>> {
+    static FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    FOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// One of NVIDIA's libraries.
 #[derive(Clone, Copy, Debug)]
@@ -104,6 +119,7 @@ impl Component<'_> {
         let candidates = (["CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(listed).flat_map(in_prefix))
             .chain(listed("LD_LIBRARY_PATH"))
             .chain(listed("PYTHONPATH").into_iter().flat_map(|packages| in_wheels(&packages)))
+            .chain(python_packages().clone().into_iter().flat_map(|packages| in_wheels(&packages)))
             .chain(later_prefixes.flat_map(in_prefix));
         existing(candidates)
     }

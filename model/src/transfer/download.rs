@@ -24,6 +24,13 @@ impl Buffer {
         self.download(self.whole::<T>(), Destination::Given(destination), locate, Location::caller())
     }
 
+    /// As [`Buffer::download_into`], into the bytes of an array of the host type, whatever that is.
+    #[track_caller]
+    pub fn download_untyped_into<D: AsMut<[u8]> + Send + 'static>(&self, destination: D) -> Transfer<D> {
+        let whole = Window { offset: 0, shape: self.shape.clone() };
+        self.download(Ok(whole), Destination::Given(destination), locate, Location::caller())
+    }
+
     /// As [`Buffer::to_vec`], into a borrowed array of exactly the right length. It blocks.
     #[track_caller]
     pub fn read_into<T: Element>(&self, destination: &mut [T]) -> Result<()> {
@@ -57,6 +64,17 @@ impl Buffer {
     #[track_caller]
     pub fn read_bytes(&self, offset: usize, len: usize) -> Transfer<Vec<u8>> {
         self.download(self.byte_range(offset, len), Destination::Made(new_vec), locate, Location::caller())
+    }
+
+    /// As [`Buffer::read_bytes`], for as many bytes as the destination holds.
+    #[track_caller]
+    pub fn read_bytes_into<D: AsMut<[u8]> + Send + 'static>(
+        &self,
+        offset: usize,
+        mut destination: D,
+    ) -> Transfer<D> {
+        let range = self.byte_range(offset, destination.as_mut().len());
+        self.download(range, Destination::Given(destination), locate, Location::caller())
     }
 
     /// As [`Buffer::read_bytes`], into `len` bytes that may arrive later.

@@ -15,6 +15,7 @@
 mod device;
 mod host;
 mod rules;
+mod text;
 
 use std::fmt;
 use std::sync::Arc;

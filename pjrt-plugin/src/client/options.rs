@@ -1,0 +1,68 @@
+//! The options of `PJRT_Client_Create`, which override the environment.
+
+use greenroom::backend::faults::Faults;
+use greenroom::{Config, Error, Platform, Result};
+
+use crate::abi::{NamedValue, Value};
+use crate::shape::unsigned;
+
+pub(super) fn config(options: &[NamedValue]) -> Result<Config> {
+    let (mut config, mut faults) = (Config::from_env()?, None);
+    for option in options {
+        let (name, value) = option.read()?;
+        let applied = match name.as_str() {
+            "faults" => text(value).map(|list| faults = Some(list)),
+            _ => apply(&mut config, &name, value),
+        };
+        applied.map_err(|error| error.context(format_args!("the option {name:?}")))?;
+    }
+    // On a GPU the wrapper costs time on every call, so it is there only if faults were mentioned.
+    if faults.is_some() || (config.faults.is_none() && config.chosen_platform() == Platform::Sim) {
+        let listed = config.faults.insert(Faults::new(config.sim.seed)).inject_listed(&faults.unwrap_or_default());
+        listed.map_err(|error| error.context("the option \"faults\""))?;
+    }
+    Ok(config)
+}
+
+fn apply(config: &mut Config, name: &str, value: Value) -> Result<()> {
+    let cluster = &mut config.client.cluster;
+    match name {
+        "backend" => config.platform = Some(text(value)?.parse()?),
+        "seed" => config.sim.seed = number(value)? as u64,
+        "sim_devices" => config.sim.devices = number(value)?,
+        "trace" => config.trace = Some(text(value)?.into()),
+        "memory_limit" => config.client.memory_limit = Some(number(value)?),
+        "visible_devices" => config.client.visible_devices = Some(numbers(value)?),
+        "node_id" => cluster.node_id = number(value)?,
+        "num_nodes" => cluster.node_count = Some(number(value)?),
+        "partition_index" => cluster.partition = Some(number(value)?),
+        "mock_topology" => cluster.mock_topology = Some(text(value)?.parse()?),
+        "python_path" => std::env::split_paths(&text(value)?).for_each(greenroom::cuda::search_python_packages),
+        _ => return Err(Error::invalid("there is no such option")),
+    }
+    Ok(())
+}
+
+fn text(value: Value) -> Result<String> {
+    match value {
+        Value::String(text) => Ok(text),
+        other => Err(Error::invalid(format!("it takes a string, not {other:?}"))),
+    }
+}
+
+/// JAX gives the options of its own configuration as strings, so numbers may come as those.
+fn numbers(value: Value) -> Result<Vec<usize>> {
+    let parse = |text: &str| text.trim().parse().map_err(|_| Error::invalid(format!("{text:?} is not a count")));
+    match value {
+        Value::String(list) => list.split(',').map(parse).collect(),
+        Value::Integer(number) => Ok(vec![unsigned("it", number)?]),
+        Value::Integers(list) => list.into_iter().map(|number| unsigned("it", number)).collect(),
+    }
+}
+
+fn number(value: Value) -> Result<usize> {
+    match numbers(value)?[..] {
+        [number] => Ok(number),
+        _ => Err(Error::invalid("it takes one number")),
+    }
+}

@@ -1,0 +1,153 @@
+//! `PJRT_Error`.
+
+use std::error::Error as StdError;
+use std::fmt::{self, Write};
+use std::ptr;
+
+use greenroom::{Error, ErrorKind, Result};
+
+use crate::abi::{Cursor, Handle, Input, UserData, slice_of};
+
+/// A status code of the API. As the cause of an error, it is the one that the caller chose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Code(i32);
+
+impl Code {
+    const OK: Self = Self(0);
+    const UNKNOWN: Self = Self(2);
+    pub const DEADLINE_EXCEEDED: Self = Self(4);
+    pub const NOT_FOUND: Self = Self(5);
+    pub const ALREADY_EXISTS: Self = Self(6);
+
+    const OF_KINDS: [(ErrorKind, Self); 10] = [
+        (ErrorKind::Cancelled, Self(1)),
+        (ErrorKind::InvalidArgument, Self(3)),
+        (ErrorKind::DeadlineExceeded, Self::DEADLINE_EXCEEDED),
+        (ErrorKind::ResourceExhausted, Self(8)),
+        (ErrorKind::FailedPrecondition, Self(9)),
+        (ErrorKind::Finding, Self(10)),
+        (ErrorKind::Unimplemented, Self(12)),
+        (ErrorKind::Internal, Self(13)),
+        (ErrorKind::DeviceFault, Self(13)),
+        (ErrorKind::Unavailable, Self(14)),
+    ];
+
+    pub fn of(error: &Error) -> Self {
+        let of_kind = || Self::OF_KINDS.iter().find(|(kind, _)| *kind == error.kind()).map(|(_, code)| code);
+        *error.find_cause().or_else(of_kind).unwrap_or(&Self::UNKNOWN)
+    }
+
+    fn with_message(self, message: &[u8]) -> Error {
+        let kind = Self::OF_KINDS.iter().find(|(_, code)| *code == self).map(|(kind, _)| *kind);
+        Error::new(kind.unwrap_or(ErrorKind::Internal), String::from_utf8_lossy(message)).caused_by(self)
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PJRT status {}", self.0)
+    }
+}
+
+impl StdError for Code {}
+
+/// A code and a message from the caller.
+pub(crate) struct Status(pub Result<()>);
+
+impl Status {
+    pub fn into_error(self) -> Result<Error> {
+        self.0.err().ok_or_else(|| Error::invalid("an error's code cannot be OK"))
+    }
+}
+
+impl Input for Status {
+    fn take(cursor: &mut Cursor) -> Result<Self> {
+        let (code, message) = <(i32, &[u8])>::take(cursor)?;
+        Ok(Self(if Code(code) == Code::OK { Ok(()) } else { Err(Code(code).with_message(message)) }))
+    }
+}
+
+pub(crate) fn unimplemented(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unimplemented, message)
+}
+
+/// An error and its causes. Its location is left out, because that is a line of the plugin.
+pub(crate) fn describe(error: &Error) -> String {
+    let mut text = String::from(error.message());
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        if let Some(error) = cause.downcast_ref::<Error>() {
+            _ = write!(text, "\ncaused by: {}", error.message());
+        } else if !cause.is::<Code>() {
+            _ = write!(text, "\ncaused by: {cause}");
+        }
+    }
+    text
+}
+
+/// An error as the caller holds it.
+#[repr(C)]
+pub(crate) struct Failure {
+    methods: &'static Methods,
+    error: Error,
+    message: String,
+}
+
+impl Handle for Failure {
+    const NAME: &str = "error";
+}
+
+/// `PJRT_Error_FunctionTable`.
+#[repr(C)]
+struct Methods {
+    struct_size: usize,
+    instance_size: usize,
+    extension_start: usize,
+    destroy: extern "C" fn(Option<Box<Failure>>),
+    message: extern "C" fn(&Failure, &mut *const u8, &mut usize),
+    code: extern "C" fn(&Failure) -> i32,
+    for_each_payload: extern "C" fn(&Failure, UserData, UserData),
+}
+
+static METHODS: Methods = {
+    extern "C" fn destroy(_: Option<Box<Failure>>) {}
+    extern "C" fn message(failure: &Failure, start: &mut *const u8, len: &mut usize) {
+        (*start, *len) = (failure.message.as_ptr(), failure.message.len());
+    }
+    extern "C" fn code(failure: &Failure) -> i32 {
+        Code::of(&failure.error).0
+    }
+    extern "C" fn for_each_payload(_: &Failure, _visitor: UserData, _: UserData) {}
+    let (struct_size, instance_size) = (size_of::<Methods>(), size_of::<&Methods>());
+    Methods { struct_size, instance_size, extension_start: 0, destroy, message, code, for_each_payload }
+};
+
+impl Failure {
+    /// A result for the caller to own, which is null for success.
+    pub fn of(result: Result<()>) -> *mut Self {
+        let failure = |error| Self { methods: &METHODS, message: describe(&error), error };
+        result.map_or_else(|error| Box::into_raw(Box::new(failure(error))), |()| ptr::null_mut())
+    }
+
+    /// `PJRT_CallbackError`, with which a caller's callback makes its result.
+    pub unsafe extern "C" fn from_callback(code: i32, message: *const u8, len: usize) -> *mut Self {
+        // SAFETY: the callback passes a string.
+        Self::of(unsafe { slice_of(message, len) }.and_then(|message| Err(Code(code).with_message(message))))
+    }
+
+    pub fn into_error(self) -> Error {
+        self.error
+    }
+}
+
+pub(crate) fn message(failure: &Failure) -> Result<&str> {
+    Ok(&failure.message)
+}
+
+pub(crate) fn code(failure: &Failure) -> Result<i32> {
+    Ok(Code::of(&failure.error).0)
+}
+
+/// The plugin's errors have no payloads.
+pub(crate) fn for_each_payload(_: &Failure, _visitor: UserData, _: UserData) -> Result<()> {
+    Ok(())
+}

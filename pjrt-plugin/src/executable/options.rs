@@ -1,0 +1,108 @@
+//! The parts of XLA's `CompileOptionsProto` that the plugin reads.
+
+use greenroom::stablehlo::Interface;
+use greenroom::{Error, Result};
+use prost::Message;
+
+use crate::error::unimplemented;
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct CompileOptions {
+    #[prost(bool, tag = "2")]
+    arguments_are_tupled: bool,
+    #[prost(message, optional, tag = "3")]
+    build: Option<BuildOptions>,
+    /// Whether each execution chooses the device.
+    #[prost(bool, tag = "4")]
+    pub is_portable: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct BuildOptions {
+    #[prost(int64, tag = "1")]
+    device_ordinal: i64,
+    #[prost(int64, tag = "4")]
+    replicas: i64,
+    #[prost(int64, tag = "5")]
+    partitions: i64,
+    #[prost(bool, tag = "7")]
+    partitions_automatically: bool,
+    #[prost(message, optional, tag = "9")]
+    assignment: Option<Assignment>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Assignment {
+    #[prost(int32, tag = "1")]
+    replica_count: i32,
+    #[prost(int32, tag = "2")]
+    partition_count: i32,
+    #[prost(message, repeated, tag = "3")]
+    partitions: Vec<Partition>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Partition {
+    #[prost(int64, repeated, tag = "1")]
+    device_of_replica: Vec<i64>,
+}
+
+impl CompileOptions {
+    pub fn read(bytes: &[u8]) -> Result<Self> {
+        let options = Self::decode(bytes)
+            .map_err(|error| Error::invalid("the compile options are not a CompileOptionsProto").caused_by(error))?;
+        if options.build.as_ref().is_some_and(|build| build.partitions_automatically) {
+            return Err(unimplemented("automatic partitioning is not supported: use `shard_map`"));
+        }
+        Ok(options)
+    }
+
+    /// Refuses a module that was not written for these counts of devices.
+    pub fn check(&self, interface: &Interface) -> Result<()> {
+        let asked = self.build.as_ref().map_or((1, 1), |build| (build.replicas.max(1), build.partitions.max(1)));
+        let written = (interface.replicas as i64, interface.partitions as i64);
+        if asked != written {
+            return Err(Error::invalid(format!(
+                "the options ask for {} replica(s) of {} partition(s), and the module has {} of {}",
+                asked.0, asked.1, written.0, written.1
+            )));
+        }
+        if self.is_portable && written != (1, 1) {
+            return Err(Error::invalid("a portable executable runs on one device"));
+        }
+        Ok(())
+    }
+
+    /// The id of the device of each partition of each replica, if the options assign them.
+    pub fn assigned_devices(&self, interface: &Interface) -> Result<Option<Vec<i64>>> {
+        let Some(assignment) = self.build.as_ref().and_then(|build| build.assignment.as_ref()) else {
+            return Ok(None);
+        };
+        let (replicas, partitions) = (interface.replicas, &assignment.partitions);
+        if partitions.len() != interface.partitions
+            || partitions.iter().any(|partition| partition.device_of_replica.len() != replicas)
+        {
+            return Err(Error::invalid("the device assignment does not fit the replicas and partitions"));
+        }
+        let of_replica = |replica: usize| partitions.iter().map(move |partition| partition.device_of_replica[replica]);
+        Ok(Some((0..replicas).flat_map(of_replica).collect()))
+    }
+
+    /// The local device that a program for one device names, with no assignment.
+    pub fn device_ordinal(&self) -> Option<usize> {
+        self.build.as_ref().and_then(|build| build.device_ordinal.try_into().ok())
+    }
+}
+
+/// The `DeviceAssignmentProto` of devices that are listed replica by replica.
+pub(super) fn encode_assignment(devices: &[usize], partitions: usize) -> Vec<u8> {
+    let partition = |first| Partition {
+        device_of_replica: devices.iter().skip(first).step_by(partitions).map(|&id| id as i64).collect(),
+    };
+    let assignment = Assignment {
+        replica_count: (devices.len() / partitions) as i32,
+        partition_count: partitions as i32,
+        partitions: (0..partitions).map(partition).collect(),
+    };
+    assignment.encode_to_vec()
+}

@@ -1,0 +1,41 @@
+//! greenroom as a PJRT plugin: the C API that JAX calls, over the `greenroom` crate.
+//!
+//! JAX users install the wheel from `scripts/build-wheel`. Other callers load the library and call
+//! `GetPjrtApi`.
+
+mod abi;
+mod buffer;
+mod client;
+mod device;
+mod error;
+mod event;
+mod executable;
+mod memory;
+mod shape;
+mod table;
+mod topology;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use sha2::{Digest, Sha256};
+
+pub use crate::client::control::control;
+pub use crate::table::{Api, FUNCTION_NAMES};
+
+const PLATFORM_NAME: &str = "greenroom";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The plugin's entry point.
+#[unsafe(export_name = "GetPjrtApi")]
+pub extern "C" fn get_api() -> &'static Api {
+    &table::API
+}
+
+/// A panic has been reported by the call that met it, and leaves nothing half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn digest(bytes: &[u8]) -> [u8; 32] {
+    Sha256::digest(bytes).into()
+}

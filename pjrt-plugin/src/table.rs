@@ -1,0 +1,236 @@
+//! `PJRT_Api`: the table of functions, in the order of version 0.114.
+
+use std::sync::LazyLock;
+
+use greenroom::Result;
+
+use crate::abi::{Attributes, Function, Handle, Header, NamedValue, Value, dispatch};
+use crate::buffer::{copy, create, external, transfer_manager};
+use crate::error::{Failure, unimplemented};
+use crate::executable::{execute, loaded};
+use crate::{buffer, client, device, error, event, executable, memory, topology};
+
+/// The table that [`get_api`](crate::get_api) gives: `PJRT_Api` of `pjrt_c_api.h`.
+#[repr(C)]
+pub struct Api {
+    struct_size: usize,
+    extension_start: &'static Shardings,
+    version: Version,
+    functions: [Function; FUNCTION_NAMES.len()],
+}
+
+#[repr(C)]
+struct Version {
+    header: Header,
+    major: i32,
+    minor: i32,
+}
+
+/// `PJRT_Shardings_Extension`. Without it JAX would ask for an executable's HLO, which there is none of.
+#[repr(C)]
+struct Shardings {
+    struct_size: usize,
+    kind: i32,
+    next: usize,
+    functions: [Function; 2],
+}
+
+macro_rules! function {
+    ($name:ident => $handler:expr) => {{
+        unsafe extern "C" fn function(args: *mut Header) -> *mut Failure {
+            // SAFETY: the handler declares this function's struct, which the caller has filled in.
+            unsafe { dispatch(concat!("PJRT_", stringify!($name)), args, $handler) }
+        }
+        function
+    }};
+    ($name:ident) => {
+        function!($name => || not_implemented(stringify!($name)))
+    };
+}
+
+macro_rules! table {
+    ($($name:ident $(=> $handler:expr)?,)+) => {
+        /// The functions of the table in order, without their prefix `PJRT_`.
+        pub const FUNCTION_NAMES: &[&str] = &[$(stringify!($name)),+];
+
+        pub(crate) static API: Api = Api {
+            struct_size: size_of::<Api>(),
+            extension_start: &SHARDINGS,
+            version: Version { header: Header::of::<Version>(), major: 0, minor: 114 },
+            functions: [$(function!($name $(=> $handler)?)),+],
+        };
+    };
+}
+
+static SHARDINGS: Shardings = Shardings {
+    struct_size: size_of::<Shardings>(),
+    kind: 19,
+    next: 0,
+    functions: [
+        function!(Shardings_ParameterShardings => executable::parameter_shardings),
+        function!(Shardings_OutputShardings => executable::output_shardings),
+    ],
+};
+
+table! {
+    Error_Destroy => destroy::<error::Failure>,
+    Error_Message => error::message,
+    Error_GetCode => error::code,
+    Plugin_Initialize => initialize,
+    Plugin_Attributes => attributes,
+    Event_Destroy => destroy::<event::Event>,
+    Event_IsReady => event::is_ready,
+    Event_Error => event::error,
+    Event_Await => event::wait,
+    Event_OnReady => event::on_ready,
+    Client_Create => client::create,
+    Client_Destroy => destroy::<client::Client>,
+    Client_PlatformName => client::platform_name,
+    Client_ProcessIndex => client::process_index,
+    Client_PlatformVersion => client::platform_version,
+    Client_Devices => client::devices,
+    Client_AddressableDevices => client::local_devices,
+    Client_LookupDevice => client::find_device,
+    Client_LookupAddressableDevice => client::find_local_device,
+    Client_AddressableMemories => client::memories,
+    Client_Compile => loaded::compile,
+    Client_DefaultDeviceAssignment => client::default_assignment,
+    Client_BufferFromHostBuffer => create::from_host,
+    DeviceDescription_Id => topology::device_id,
+    DeviceDescription_ProcessIndex => topology::device_process,
+    DeviceDescription_Attributes => topology::device_attributes,
+    DeviceDescription_Kind => topology::device_kind,
+    DeviceDescription_DebugString => topology::device_short_name,
+    DeviceDescription_ToString => topology::device_long_name,
+    Device_GetDescription => device::description,
+    Device_IsAddressable => device::is_addressable,
+    Device_LocalHardwareId => device::hardware_id,
+    Device_AddressableMemories => device::memories,
+    Device_DefaultMemory => device::default_memory,
+    Device_MemoryStats => device::memory_stats,
+    Memory_Id => memory::id,
+    Memory_Kind => memory::kind,
+    Memory_DebugString => memory::name,
+    Memory_ToString => memory::name,
+    Memory_AddressableByDevices => memory::devices,
+    Executable_Destroy => destroy::<executable::Executable>,
+    Executable_Name => executable::name,
+    Executable_NumReplicas => executable::replicas,
+    Executable_NumPartitions => executable::partitions,
+    Executable_NumOutputs => executable::output_count,
+    Executable_SizeOfGeneratedCodeInBytes => executable::code_size,
+    Executable_GetCostAnalysis,
+    Executable_OutputMemoryKinds => executable::output_memory_kinds,
+    Executable_OptimizedProgram,
+    Executable_Serialize => executable::serialize,
+    LoadedExecutable_Destroy => destroy::<loaded::Loaded>,
+    LoadedExecutable_GetExecutable => loaded::executable,
+    LoadedExecutable_AddressableDevices => loaded::devices,
+    LoadedExecutable_Delete => loaded::delete,
+    LoadedExecutable_IsDeleted => loaded::is_deleted,
+    LoadedExecutable_Execute => execute::execute,
+    Executable_DeserializeAndLoad => loaded::deserialize,
+    LoadedExecutable_Fingerprint => loaded::fingerprint,
+    Buffer_Destroy => destroy::<buffer::Buffer>,
+    Buffer_ElementType => buffer::element_type,
+    Buffer_Dimensions => buffer::dimensions,
+    Buffer_UnpaddedDimensions => buffer::dimensions,
+    Buffer_DynamicDimensionIndices => buffer::dynamic_dimensions,
+    Buffer_GetMemoryLayout => buffer::layout,
+    Buffer_OnDeviceSizeInBytes => buffer::byte_size,
+    Buffer_Device => buffer::device,
+    Buffer_Memory => buffer::memory,
+    Buffer_Delete => buffer::delete,
+    Buffer_IsDeleted => buffer::is_deleted,
+    Buffer_CopyToDevice => copy::to_device,
+    Buffer_ToHostBuffer => copy::to_host,
+    Buffer_IsOnCpu => buffer::is_on_cpu,
+    Buffer_ReadyEvent => buffer::ready,
+    Buffer_UnsafePointer => external::address,
+    Buffer_IncreaseExternalReferenceCount => external::add_reference,
+    Buffer_DecreaseExternalReferenceCount => external::drop_reference,
+    Buffer_OpaqueDeviceMemoryDataPointer => external::address,
+    CopyToDeviceStream_Destroy,
+    CopyToDeviceStream_AddChunk,
+    CopyToDeviceStream_TotalBytes,
+    CopyToDeviceStream_GranuleSize,
+    CopyToDeviceStream_CurrentBytes,
+    TopologyDescription_Create => topology::create,
+    TopologyDescription_Destroy => destroy::<topology::Topology>,
+    TopologyDescription_PlatformName => topology::platform_name,
+    TopologyDescription_PlatformVersion => topology::platform_version,
+    TopologyDescription_GetDeviceDescriptions => topology::descriptions,
+    TopologyDescription_Serialize => topology::serialize,
+    TopologyDescription_Attributes => topology::attributes,
+    Compile => executable::compile,
+    Executable_OutputElementTypes => executable::output_types,
+    Executable_OutputDimensions => executable::output_dims,
+    Buffer_CopyToMemory => copy::to_memory,
+    Client_CreateViewOfDeviceBuffer => external::view,
+    Executable_Fingerprint => executable::fingerprint,
+    Client_TopologyDescription => client::topology,
+    Executable_GetCompiledMemoryStats => executable::memory_stats,
+    Memory_Kind_Id => memory::kind_id,
+    ExecuteContext_Create,
+    ExecuteContext_Destroy,
+    Buffer_CopyRawToHost => copy::raw_to_host,
+    AsyncHostToDeviceTransferManager_Destroy => destroy::<transfer_manager::TransferManager>,
+    AsyncHostToDeviceTransferManager_TransferData => transfer_manager::write_chunk,
+    Client_CreateBuffersForAsyncHostToDevice => transfer_manager::create,
+    AsyncHostToDeviceTransferManager_RetrieveBuffer => transfer_manager::take_buffer,
+    AsyncHostToDeviceTransferManager_Device => transfer_manager::device,
+    AsyncHostToDeviceTransferManager_BufferCount => transfer_manager::buffer_count,
+    AsyncHostToDeviceTransferManager_BufferSize => transfer_manager::buffer_size,
+    AsyncHostToDeviceTransferManager_SetBufferError => transfer_manager::fail,
+    AsyncHostToDeviceTransferManager_AddMetadata => transfer_manager::add_metadata,
+    Client_DmaMap,
+    Client_DmaUnmap,
+    Client_CreateUninitializedBuffer => create::uninitialized,
+    Client_UpdateGlobalProcessInfo => client::update_processes,
+    TopologyDescription_Deserialize => topology::deserialize,
+    Client_CreateAliasBuffer,
+    Client_FulfillAliasBuffer,
+    LoadedExecutable_GetDeviceAssignment => loaded::assignment,
+    Client_CreateErrorBuffer => create::poisoned,
+    AsyncHostToDeviceTransferManager_TransferLiteral => transfer_manager::write_array,
+    Buffer_CopyRawToHostFuture,
+    Device_PoisonExecution,
+    Device_CreateAsyncTrackingEvent => device::create_tracking_event,
+    AsyncTrackingEvent_Destroy => device::destroy_tracking_event,
+    Executable_GetCompileOptions => executable::compile_options,
+    Buffer_DonateWithControlDependency,
+    Event_Create => event::create,
+    Event_Set => event::set,
+    Device_GetAttributes => device::attributes,
+    Client_Load => loaded::load,
+    LoadedExecutable_AddressableDeviceLogicalIds => loaded::roles,
+    Buffer_Bitcast,
+    Error_ForEachPayload => error::for_each_payload,
+    TopologyDescription_Fingerprint => topology::fingerprint,
+    Executable_ParameterMemoryKinds => executable::parameter_memory_kinds,
+    Device_ClearMemoryStats,
+    TopologyDescription_MakeCanonicalShapeForMemorySpace,
+    TopologyDescription_GetMemorySpaceKindIds => topology::memory_kind_ids,
+}
+
+fn not_implemented(name: &str) -> Result<()> {
+    Err(unimplemented(format!("greenroom does not implement PJRT_{name}")))
+}
+
+fn destroy<T: Handle>(_: Option<Box<T>>) -> Result<()> {
+    Ok(())
+}
+
+fn initialize() -> Result<()> {
+    Ok(())
+}
+
+fn attributes() -> Result<&'static [NamedValue]> {
+    static ATTRIBUTES: LazyLock<Attributes> = LazyLock::new(|| {
+        Attributes::new(vec![
+            ("stablehlo_current_version", Value::Integers(vec![1, 20, 0])),
+            ("stablehlo_minimum_version", Value::Integers(vec![1, 0, 0])),
+        ])
+    });
+    Ok(ATTRIBUTES.list())
+}
