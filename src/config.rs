@@ -84,7 +84,8 @@ impl Config {
     pub fn from_env() -> Result<Self> {
         let sim = SimOptions::from_env()?;
         let mut client = ClientOptions::default();
-        client.memory_limit = variable("GREENROOM_MEMORY_LIMIT", |size| parse_bytes(&size.to_string_lossy()))?;
+        client.memory_limit =
+            variable("GREENROOM_MEMORY_LIMIT", |size| parse_bytes(&size.to_string_lossy()))?;
         if let Some(store) = variable("GREENROOM_STORE", open_store)? {
             client.cluster = ClusterOptions::from_env(store)?;
         }

@@ -71,9 +71,9 @@ fn a_forged_topology_is_refused_or_is_consistent() {
                     .flat_map(|node| topology.devices_of(node).map(move |id| (id, node)));
                 prop_assert!(topology.devices().map(|info| (info.id, info.node)).eq(by_node));
                 let count = topology.device_count();
-                prop_assert!(topology.layout().is_none_or(|it| {
-                    it.partitions * it.hosts_per_partition * it.devices_per_host == count
-                }));
+                if let Some(it) = topology.layout() {
+                    prop_assert_eq!(it.partitions * it.hosts_per_partition * it.devices_per_host, count);
+                }
                 prop_assert!(topology.default_assignment(0, count, 1).is_ok());
                 prop_assert_eq!(Topology::from_bytes(&topology.to_bytes()), Ok(topology));
             }
@@ -148,7 +148,7 @@ fn work(node: &sim::Node<'_>, options: ClientOptions, forges_descriptor: bool) -
     assert_eq!(two.to_vec::<i32>().wait()?, [2]);
 
     if node.id() == 0 {
-        let incoming = device.receive(&[Shape::of::<i32>([])], Some(patience))?.remove(0);
+        let incoming = device.receive(&[Shape::of::<i32>([])?], Some(patience))?.remove(0);
         let descriptor = &incoming.descriptor;
         let given = if forges_descriptor { drawn_forgery(descriptor) } else { descriptor.clone() };
         mail.put("descriptor", &given, patience)?;

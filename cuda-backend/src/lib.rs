@@ -27,3 +27,4 @@ pub use backend::{CudaBackend, CudaOptions};
 use bindings::bindings;
 pub use cudarc;
 pub use driver::is_driver_installed;
+pub use greenroom_toolkit::search_python_packages;

@@ -22,7 +22,8 @@ impl Handle for Device {
 impl Device {
     pub fn new(description: Arc<Description>, local: Option<greenroom::Device>) -> Arc<Self> {
         Arc::new_cyclic(|device| {
-            let memories = local.map_or_else(Vec::new, |local| Memory::all_of(&local, Address::of(device.as_ptr())));
+            let memories =
+                local.map_or_else(Vec::new, |local| Memory::all_of(&local, Address::of(device.as_ptr())));
             let memory_addresses = memories.iter().map(|memory| Address::of(memory)).collect();
             Self { description, memories, memory_addresses }
         })

@@ -6,7 +6,8 @@ use crate::abi::{Address, Handle};
 use crate::device::Device;
 
 /// A device's memories, in the order of their kinds' ids.
-pub(crate) const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::PinnedHost, MemoryKind::UnpinnedHost];
+pub(crate) const KINDS: [MemoryKind; 3] =
+    [MemoryKind::Device, MemoryKind::PinnedHost, MemoryKind::UnpinnedHost];
 
 #[repr(C)]
 pub(crate) struct Memory {

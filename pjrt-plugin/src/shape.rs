@@ -12,7 +12,7 @@ const TOKEN: i32 = 23;
 #[rustfmt::skip]
 const TYPES: [Result<ElementType, &str>; 34] = [
     Err("invalid"), Ok(Bool), Ok(I8), Ok(I16), Ok(I32), Ok(I64), Ok(U8), Ok(U16), Ok(U32), Ok(U64),
-    Ok(F16), Ok(F32), Ok(F64), Ok(Bf16), Err("complex64"), Err("complex128"), Ok(F8E5M2), Ok(F8E4M3),
+    Ok(F16), Ok(F32), Ok(F64), Ok(BF16), Ok(C64), Ok(C128), Ok(F8E5M2), Ok(F8E4M3),
     Err("float8_e4m3b11fnuz"), Err("float8_e5m2fnuz"), Err("float8_e4m3fnuz"), Ok(I4), Ok(U4), Err("token"),
     Ok(I2), Ok(U2), Err("float8_e4m3"), Err("float8_e3m4"), Err("float8_e8m0fnu"), Ok(F4E2M1), Err("int1"),
     Err("uint1"), Err("float6_e2m3fn"), Err("float6_e3m2fn"),
@@ -117,7 +117,9 @@ impl LayoutPointer {
         // layout, so only the fields that `kind` calls for are read.
         unsafe {
             if (*self.0).kind != TILED || (*self.0).tile_count > 0 {
-                return Err(unimplemented("a layout can only order the dimensions: it has no tiles or strides"));
+                return Err(unimplemented(
+                    "a layout can only order the dimensions: it has no tiles or strides",
+                ));
             }
             let order = slice_of((*self.0).minor_to_major, (*self.0).rank)?;
             all_unsigned("a layout's dimension", order).map(|order| Layout(Some(order)))

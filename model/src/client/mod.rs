@@ -131,6 +131,12 @@ impl Client {
         })
     }
 
+    /// Writes the work that has finished to the trace, if there is one, and reports an error in writing.
+    #[track_caller]
+    pub fn flush_trace(&self) -> Result<()> {
+        at_caller(|_| self.runtime.process.check().and_then(|()| self.runtime.backend.flush()))
+    }
+
     /// Waits for all work that is not parked and for all callbacks, and lets go of the client.
     ///
     /// It reports a device's fatal fault, or else the buffers that are still alive. If no other

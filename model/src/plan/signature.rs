@@ -33,7 +33,7 @@ pub(crate) struct Entry {
 impl Signature {
     /// None for a program that needs no group.
     pub fn of(program: &Definition) -> Result<Option<Self>> {
-        if !program.body.walk().any(|step| matches!(step.op, Op::Collective(_) | Op::ReplicaId(_))) {
+        if !program.needs_group() {
             return Ok(None);
         }
         let mut signature = Self::default();

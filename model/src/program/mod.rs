@@ -131,6 +131,12 @@ impl Program {
         self.0.body.walk()
     }
 
+    /// Whether it has a collective or reads its replica's number, and so runs only in a
+    /// [`Group`](crate::cluster::Group).
+    pub fn needs_group(&self) -> bool {
+        self.0.needs_group()
+    }
+
     /// The arrays that a step and those inside it read and write, offset values included. A view
     /// or a window counts as the array that it is part of.
     pub fn uses(&self, step: &Step) -> Result<Vec<(Array, Access)>> {
@@ -193,6 +199,10 @@ impl Program {
 }
 
 impl Definition {
+    pub fn needs_group(&self) -> bool {
+        self.body.walk().any(|step| matches!(step.op, Op::Collective(_) | Op::ReplicaId(_)))
+    }
+
     fn look_up<'a, T>(&self, table: &'a [T], owner: Owner, index: usize, what: Table) -> Result<&'a T> {
         ensure!(
             owner.is(self.owner) || self.heritage.holds(owner, what, index),

@@ -75,7 +75,11 @@ for_each_arity!(A B C D E F G H I J K L M);
 ///
 /// # Safety
 /// `args` is null, or the struct that `handler` declares, filled in as `pjrt_c_api.h` demands.
-pub(crate) unsafe fn dispatch<I: Input, H: Handler<I>>(name: &str, args: *mut Header, handler: H) -> *mut Failure {
+pub(crate) unsafe fn dispatch<I: Input, H: Handler<I>>(
+    name: &str,
+    args: *mut Header,
+    handler: H,
+) -> *mut Failure {
     let result = without_unwinding(name, || {
         let in_call = |error: Error| error.context(name);
         // SAFETY: the caller's promise.

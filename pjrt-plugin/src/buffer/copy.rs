@@ -42,7 +42,12 @@ pub(crate) fn to_host(
     Ok(())
 }
 
-pub(crate) fn raw_to_host(buffer: &Buffer, destination: *mut u8, offset: i64, len: i64) -> Result<Box<Event>> {
+pub(crate) fn raw_to_host(
+    buffer: &Buffer,
+    destination: *mut u8,
+    offset: i64,
+    len: i64,
+) -> Result<Box<Event>> {
     // SAFETY: the caller lends that many bytes until the event is ready.
     let destination = unsafe { HostBytes::new(destination, unsigned("a size", len)?) }?;
     Ok(Event::of_download(buffer.buffer.read_bytes_into(unsigned("an offset", offset)?, destination)))

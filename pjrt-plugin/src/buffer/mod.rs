@@ -60,7 +60,9 @@ pub(crate) fn dynamic_dimensions(_: &Buffer) -> Result<&[usize]> {
 }
 
 pub(crate) fn layout(buffer: &Buffer) -> Result<MemoryLayout> {
-    Ok(MemoryLayout::new(buffer.minor_to_major.get_or_init(|| signed(buffer.buffer.shape().layout()).collect())))
+    Ok(MemoryLayout::new(
+        buffer.minor_to_major.get_or_init(|| signed(buffer.buffer.shape().layout()).collect()),
+    ))
 }
 
 pub(crate) fn byte_size(buffer: &Buffer) -> Result<usize> {

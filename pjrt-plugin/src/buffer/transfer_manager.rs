@@ -68,7 +68,8 @@ pub(crate) fn create(
 
 pub(crate) fn take_buffer(manager: &TransferManager, index: i32) -> Result<Box<Buffer>> {
     let buffer = lock(&manager.targets[manager.index(index)?].1).take();
-    let taken = || Error::new(ErrorKind::FailedPrecondition, format!("buffer {index} has been retrieved already"));
+    let taken =
+        || Error::new(ErrorKind::FailedPrecondition, format!("buffer {index} has been retrieved already"));
     Ok(manager.home.adopt(buffer.ok_or_else(taken)?))
 }
 
@@ -84,11 +85,20 @@ pub(crate) fn write_chunk(
     // SAFETY: the caller lends that many bytes until the event is ready.
     let data = unsafe { HostBytes::new(data, unsigned("a size", len)?) }?;
     let manager = &manager.manager;
-    if is_last { manager.write_last_chunk(index, offset, data) } else { manager.write_chunk(index, offset, data) }
-        .map(Event::of)
+    if is_last {
+        manager.write_last_chunk(index, offset, data)
+    } else {
+        manager.write_chunk(index, offset, data)
+    }
+    .map(Event::of)
 }
 
-pub(crate) fn write_array(manager: &TransferManager, index: i32, data: *mut u8, shape: Shape) -> Result<Box<Event>> {
+pub(crate) fn write_array(
+    manager: &TransferManager,
+    index: i32,
+    data: *mut u8,
+    shape: Shape,
+) -> Result<Box<Event>> {
     let index = manager.index(index)?;
     let target = &manager.targets[index].0;
     if (shape.element_type(), shape.dims()) != (target.element_type(), target.dims()) {

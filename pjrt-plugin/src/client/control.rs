@@ -65,7 +65,8 @@ impl Runtime {
                 faults()?.inject_listed(list)
             }
             ("lose", index) => {
-                let index = index.parse().map_err(|_| Error::invalid(format!("{index:?} is not a device")))?;
+                let index =
+                    index.parse().map_err(|_| Error::invalid(format!("{index:?} is not a device")))?;
                 faults()?.on_device(self.client.device(index)?.index()).lose_device();
                 Ok(())
             }

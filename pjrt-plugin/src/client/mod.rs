@@ -46,7 +46,9 @@ impl Client {
         let client = &runtime.client;
         let topology = Topology::new(client.topology().clone());
         let devices: Vec<_> = (topology.descriptions.iter())
-            .map(|description| Device::new(description.clone(), client.local_device(description.info.id).ok()))
+            .map(|description| {
+                Device::new(description.clone(), client.local_device(description.info.id).ok())
+            })
             .collect();
         let address = |device: &Arc<Device>| Address::of(&**device);
         Self {
@@ -142,11 +144,14 @@ pub(crate) fn default_assignment(
     capacity: usize,
     ids: *mut i32,
 ) -> Result<()> {
-    let (replicas, partitions) = (unsigned("the replicas", replicas)?, unsigned("the partitions", partitions)?);
+    let (replicas, partitions) =
+        (unsigned("the replicas", replicas)?, unsigned("the partitions", partitions)?);
     let assignment = client.runtime.client.default_assignment(replicas, partitions)?;
     let count = assignment.devices().len();
     if ids.is_null() || capacity < count {
-        return Err(Error::invalid(format!("the assignment has {count} devices, and there is no room for them")));
+        return Err(Error::invalid(format!(
+            "the assignment has {count} devices, and there is no room for them"
+        )));
     }
     for (index, &id) in assignment.devices().iter().enumerate() {
         // SAFETY: the caller's array holds `capacity` numbers.

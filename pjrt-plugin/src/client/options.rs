@@ -18,7 +18,8 @@ pub(super) fn config(options: &[NamedValue]) -> Result<Config> {
     }
     // On a GPU the wrapper costs time on every call, so it is there only if faults were mentioned.
     if faults.is_some() || (config.faults.is_none() && config.chosen_platform() == Platform::Sim) {
-        let listed = config.faults.insert(Faults::new(config.sim.seed)).inject_listed(&faults.unwrap_or_default());
+        let listed =
+            config.faults.insert(Faults::new(config.sim.seed)).inject_listed(&faults.unwrap_or_default());
         listed.map_err(|error| error.context("the option \"faults\""))?;
     }
     Ok(config)
@@ -37,7 +38,9 @@ fn apply(config: &mut Config, name: &str, value: Value) -> Result<()> {
         "num_nodes" => cluster.node_count = Some(number(value)?),
         "partition_index" => cluster.partition = Some(number(value)?),
         "mock_topology" => cluster.mock_topology = Some(text(value)?.parse()?),
-        "python_path" => std::env::split_paths(&text(value)?).for_each(greenroom::cuda::search_python_packages),
+        "python_path" => {
+            std::env::split_paths(&text(value)?).for_each(greenroom::cuda::search_python_packages)
+        }
         _ => return Err(Error::invalid("there is no such option")),
     }
     Ok(())
@@ -52,7 +55,8 @@ fn text(value: Value) -> Result<String> {
 
 /// JAX gives the options of its own configuration as strings, so numbers may come as those.
 fn numbers(value: Value) -> Result<Vec<usize>> {
-    let parse = |text: &str| text.trim().parse().map_err(|_| Error::invalid(format!("{text:?} is not a count")));
+    let parse =
+        |text: &str| text.trim().parse().map_err(|_| Error::invalid(format!("{text:?} is not a count")));
     match value {
         Value::String(list) => list.split(',').map(parse).collect(),
         Value::Integer(number) => Ok(vec![unsigned("it", number)?]),

@@ -80,7 +80,8 @@ impl CallbackStore {
         while !self.append(&format!("greenroom/clients/{}", cluster.node_id), job, b"made")? {
             job += 1;
         }
-        (cluster.store, cluster.job) = (Some(self.clone()), format!("pjrt-{job}"));
+        cluster.store = Some(self.clone());
+        cluster.job = format!("pjrt-{job}");
         // Each heartbeat stays in the store for good, and JAX's own notice a death in this time.
         cluster.heartbeat_interval = Duration::from_secs(10);
         cluster.heartbeat_timeout = Duration::from_secs(100);
@@ -93,7 +94,8 @@ impl CallbackStore {
     }
 
     fn with<T>(&self, call: impl FnOnce(&Callbacks) -> Result<T>) -> Result<T> {
-        let closed = || Error::new(ErrorKind::FailedPrecondition, "the caller's key-value store has been closed");
+        let closed =
+            || Error::new(ErrorKind::FailedPrecondition, "the caller's key-value store has been closed");
         call(self.callbacks.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or_else(closed)?)
     }
 

@@ -56,17 +56,23 @@ type Operands<'a> = SmallVec<[(Cow<'a, greenroom::Buffer>, bool); 8]>;
 
 type PerDevice<T> = SmallVec<[T; 1]>;
 
-pub(crate) fn execute(loaded: &Loaded, options: Options, lists: Lists, chosen: Option<&Device>) -> Result<()> {
+pub(crate) fn execute(
+    loaded: &Loaded,
+    options: Options,
+    lists: Lists,
+    chosen: Option<&Device>,
+) -> Result<()> {
     let program = loaded.program()?;
     let devices = loaded.devices_for(&lists, chosen)?;
     let (code, interface) = (&loaded.executable.0, loaded.executable.interface());
-    let is_donated = |index: usize| interface.parameters[index].is_donated && !options.kept.contains(&(index as i64));
+    let is_donated =
+        |index: usize| interface.parameters[index].is_donated && !options.kept.contains(&(index as i64));
     let operands = (0..devices.len()).map(|index| lists.operands(index, devices[index], is_donated));
     let operands = operands.collect::<Result<PerDevice<_>>>()?;
     let places = (0..devices.len()).map(|index| lists.output_place(index, interface.results.len()));
     let places = places.collect::<Result<PerDevice<_>>>()?;
 
-    let executions: PerDevice<Execution> = if program.has_collectives() {
+    let executions: PerDevice<Execution> = if code.needs_group {
         let (runtime, assignment) = (&loaded.runtime, &loaded.assignment);
         let alone = [devices[0].description.info.id];
         let members = if assignment.is_empty() { &alone[..] } else { assignment };
@@ -99,21 +105,27 @@ pub(crate) fn execute(loaded: &Loaded, options: Options, lists: Lists, chosen: O
 }
 
 fn args<'a>(operands: &'a Operands) -> Args<'a> {
-    operands.iter().map(|(buffer, is_donated)| if *is_donated { buffer.donate() } else { Arg::from(&**buffer) }).collect()
+    operands
+        .iter()
+        .map(|(buffer, is_donated)| if *is_donated { buffer.donate() } else { Arg::from(&**buffer) })
+        .collect()
 }
 
 impl Loaded {
     fn devices_for<'a>(&'a self, lists: &Lists, chosen: Option<&'a Device>) -> Result<PerDevice<&'a Device>> {
         let (interface, assignment) = (self.executable.interface(), &self.assignment);
         let devices: PerDevice<_> = match chosen {
-            Some(device) if assignment.is_empty() || assignment.contains(&device.description.info.id) => [device].into(),
+            Some(device) if assignment.is_empty() || assignment.contains(&device.description.info.id) => {
+                [device].into()
+            }
             Some(_) => return Err(Error::invalid("the executable is not assigned to that device")),
             None => self.devices.iter().map(|device| &**device).collect(),
         };
         if devices.is_empty() {
             return Err(Error::invalid("the executable has no device in this process, and none was named"));
         }
-        let (needed, given) = ((interface.parameters.len(), devices.len()), (lists.argument_count, lists.device_count));
+        let (needed, given) =
+            ((interface.parameters.len(), devices.len()), (lists.argument_count, lists.device_count));
         if needed != given {
             return Err(Error::invalid(format!(
                 "{:?} takes {} argument(s) on each of {} device(s), not {} on {}",
@@ -134,11 +146,20 @@ impl<'a> Lists<'a> {
     }
 
     /// Programs run on device memory, so an argument in host memory is copied there.
-    fn operands(&self, index: usize, device: &Device, is_donated: impl Fn(usize) -> bool) -> Result<Operands<'a>> {
+    fn operands(
+        &self,
+        index: usize,
+        device: &Device,
+        is_donated: impl Fn(usize) -> bool,
+    ) -> Result<Operands<'a>> {
         let operand = |(position, argument): (usize, &Option<&'a Buffer>)| {
-            let buffer = &argument.ok_or_else(|| Error::invalid(format!("argument {position} is null")))?.buffer;
             let buffer =
-                if buffer.is_on_host() { Cow::Owned(buffer.copy_to(&device.memory(0)?.space)?) } else { Cow::Borrowed(buffer) };
+                &argument.ok_or_else(|| Error::invalid(format!("argument {position} is null")))?.buffer;
+            let buffer = if buffer.is_on_host() {
+                Cow::Owned(buffer.copy_to(&device.memory(0)?.space)?)
+            } else {
+                Cow::Borrowed(buffer)
+            };
             Ok((buffer, is_donated(position)))
         };
         self.arguments(index)?.iter().enumerate().map(operand).collect()

@@ -14,7 +14,12 @@ pub(crate) struct Groups(Mutex<HashMap<Vec<usize>, Arc<Mutex<Option<Group>>>>>);
 
 impl Groups {
     /// Calls `submit` with the group to itself, so that all replicas get executions in one order.
-    pub fn with<T>(&self, client: &Client, devices: &[usize], submit: impl FnOnce(&Group) -> Result<T>) -> Result<T> {
+    pub fn with<T>(
+        &self,
+        client: &Client,
+        devices: &[usize],
+        submit: impl FnOnce(&Group) -> Result<T>,
+    ) -> Result<T> {
         let slot = lock(&self.0).entry(devices.into()).or_default().clone();
         let mut slot = lock(&slot);
         // A failure ends a group. It has been reported through the outputs of its executions.

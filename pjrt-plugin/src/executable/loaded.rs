@@ -39,7 +39,8 @@ impl Loaded {
         let addresses = devices.iter().map(|device| Address::of(&**device)).collect();
         let runtime = client.runtime.clone();
         // The other devices load it when they first run it.
-        let first = devices.first().map_or_else(|| runtime.client.device(0), |device| device.local().cloned())?;
+        let first =
+            devices.first().map_or_else(|| runtime.client.device(0), |device| device.local().cloned())?;
         let program = first.load_with(executable.0.compiled.program().clone(), &Default::default())?;
         let program = RwLock::new(Some(program));
         Ok(Box::new(Self { executable, program, assignment, devices, addresses, roles, runtime }))
@@ -58,7 +59,9 @@ fn assign(client: &Client, executable: &Executable) -> Result<Vec<Arc<Device>>> 
         _ if options.is_portable => Vec::new(),
         (Some(ids), _) => ids,
         (None, Some(index)) if counts == (1, 1) => vec![runtime.device(index)?.id() as i64],
-        (None, _) => runtime.default_assignment(counts.0, counts.1)?.devices().iter().map(|&id| id as i64).collect(),
+        (None, _) => {
+            runtime.default_assignment(counts.0, counts.1)?.devices().iter().map(|&id| id as i64).collect()
+        }
     };
     let devices = ids.iter().map(|&id| client.device(id).cloned()).collect();
     ids.sort_unstable();

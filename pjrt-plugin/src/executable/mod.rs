@@ -28,6 +28,7 @@ pub(crate) struct Executable(Arc<Code>);
 struct Code {
     compiled: Compiled,
     options: Vec<u8>,
+    needs_group: bool,
     /// What the sizes of temporaries are planned for.
     device: DeviceDescription,
     fingerprint: OnceLock<Result<String>>,
@@ -57,7 +58,9 @@ impl Input for Module<'_> {
     fn take(cursor: &mut Cursor) -> Result<Self> {
         match Input::take(&mut cursor.nested()?)? {
             (code, "mlir") => Ok(Self(code)),
-            (_, format) => Err(unimplemented(format!("programs of the format {format:?} cannot be compiled"))),
+            (_, format) => {
+                Err(unimplemented(format!("programs of the format {format:?} cannot be compiled")))
+            }
         }
     }
 }
@@ -90,14 +93,16 @@ impl Executable {
         let results = Ports::new(&interface.results, interface.partitions)?;
         let device = client.map(|client| client.runtime.client.device(0)).transpose()?;
         let device = device.map(|device| device.description().clone()).unwrap_or_default();
-        Ok(Self(Arc::new(Code { compiled, options, device, fingerprint: OnceLock::new(), parameters, results })))
+        let (needs_group, fingerprint) = (compiled.program().needs_group(), OnceLock::new());
+        Ok(Self(Arc::new(Code { compiled, options, needs_group, device, fingerprint, parameters, results })))
     }
 
     fn compile(Module(code): Module, options: &[u8], client: Option<&Client>) -> Result<Self> {
         CompileOptions::read(options)?;
         let mut settings = stablehlo::Options::default();
         for device in client.map(|client| client.runtime.client.devices()).unwrap_or_default() {
-            settings.compute_capability = settings.compute_capability.min(device.description().compute_capability);
+            settings.compute_capability =
+                settings.compute_capability.min(device.description().compute_capability);
         }
         Self::new(stablehlo::compile_with(code, &settings)?, options.into(), client)
     }
@@ -189,13 +194,15 @@ pub(crate) fn memory_stats(
 ) -> Result<()> {
     let (Executable(code), interface) = (executable, executable.interface());
     let bytes = |ports: &[Port], kind_ids: &[usize], is_on_host: bool, is_counted: fn(&Port) -> bool| {
-        let ports = ports.iter().zip(kind_ids).filter(|&(port, &id)| (id > 0) == is_on_host && is_counted(port));
+        let ports =
+            ports.iter().zip(kind_ids).filter(|&(port, &id)| (id > 0) == is_on_host && is_counted(port));
         ports.fold(0i64, |sum, (port, _)| sum.saturating_add(port.shape.byte_size() as i64))
     };
     let fill = |sizes: Sizes, is_on_host, code_bytes, temporaries: i64| {
         let arguments = bytes(&interface.parameters, &code.parameters.kind_ids, is_on_host, |_| true);
         let outputs = bytes(&interface.results, &code.results.kind_ids, is_on_host, |_| true);
-        let shared = bytes(&interface.results, &code.results.kind_ids, is_on_host, |port| port.alias.is_some());
+        let shared =
+            bytes(&interface.results, &code.results.kind_ids, is_on_host, |port| port.alias.is_some());
         sizes.0.set(code_bytes);
         sizes.1.set(arguments);
         sizes.2.set(outputs);
@@ -206,7 +213,13 @@ pub(crate) fn memory_stats(
     let temporaries = code.compiled.program().lowering(&code.device)?.temporary_bytes as i64;
     let sum = fill(on_device, false, code_size(executable)?, temporaries);
     on_host.into_iter().for_each(|sizes| _ = fill(sizes, true, 0, 0));
-    let totals = [(peak, sum), (total, sum), (allocated, sum), (indefinite, sum - temporaries), (unpadded, temporaries)];
+    let totals = [
+        (peak, sum),
+        (total, sum),
+        (allocated, sum),
+        (indefinite, sum - temporaries),
+        (unpadded, temporaries),
+    ];
     for (Later(field), bytes) in totals {
         field.into_iter().for_each(|field| field.set(bytes));
     }

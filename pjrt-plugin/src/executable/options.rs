@@ -49,8 +49,9 @@ struct Partition {
 
 impl CompileOptions {
     pub fn read(bytes: &[u8]) -> Result<Self> {
-        let options = Self::decode(bytes)
-            .map_err(|error| Error::invalid("the compile options are not a CompileOptionsProto").caused_by(error))?;
+        let options = Self::decode(bytes).map_err(|error| {
+            Error::invalid("the compile options are not a CompileOptionsProto").caused_by(error)
+        })?;
         if options.build.as_ref().is_some_and(|build| build.partitions_automatically) {
             return Err(unimplemented("automatic partitioning is not supported: use `shard_map`"));
         }
@@ -59,7 +60,8 @@ impl CompileOptions {
 
     /// Refuses a module that was not written for these counts of devices.
     pub fn check(&self, interface: &Interface) -> Result<()> {
-        let asked = self.build.as_ref().map_or((1, 1), |build| (build.replicas.max(1), build.partitions.max(1)));
+        let asked =
+            self.build.as_ref().map_or((1, 1), |build| (build.replicas.max(1), build.partitions.max(1)));
         let written = (interface.replicas as i64, interface.partitions as i64);
         if asked != written {
             return Err(Error::invalid(format!(
@@ -84,7 +86,8 @@ impl CompileOptions {
         {
             return Err(Error::invalid("the device assignment does not fit the replicas and partitions"));
         }
-        let of_replica = |replica: usize| partitions.iter().map(move |partition| partition.device_of_replica[replica]);
+        let of_replica =
+            |replica: usize| partitions.iter().map(move |partition| partition.device_of_replica[replica]);
         Ok(Some((0..replicas).flat_map(of_replica).collect()))
     }
 

@@ -23,7 +23,8 @@ struct Sharding {
 pub(super) fn encode(port: &Port, partitions: usize) -> Vec<u8> {
     let cuts = |dim| port.splits.iter().filter(move |split| split.dim == dim);
     let dims = 0..port.shape.rank();
-    let mut tiles: Vec<i64> = dims.clone().map(|dim| cuts(dim).map(|split| split.pieces as i64).product()).collect();
+    let mut tiles: Vec<i64> =
+        dims.clone().map(|dim| cuts(dim).map(|split| split.pieces as i64).product()).collect();
     let copies = partitions as i64 / tiles.iter().product::<i64>();
     if copies == partitions as i64 {
         return Sharding::default().encode_to_vec();
