@@ -7,14 +7,19 @@ use crate::abi::{NamedValue, Value};
 use crate::shape::unsigned;
 
 pub(super) fn config(options: &[NamedValue]) -> Result<Config> {
-    let (mut config, mut faults) = (Config::from_env()?, None);
+    let (mut config, mut faults, mut is_quiet) = (Config::from_env()?, None, false);
     for option in options {
         let (name, value) = option.read()?;
         let applied = match name.as_str() {
             "faults" => text(value).map(|list| faults = Some(list)),
+            "quiet" => number(value).map(|flag| is_quiet = flag != 0),
             _ => apply(&mut config, &name, value),
         };
         applied.map_err(|error| error.context(format_args!("the option {name:?}")))?;
+    }
+    if is_quiet {
+        // Only a fallback to the simulator warns.
+        config.platform = Some(config.chosen_platform());
     }
     // On a GPU the wrapper costs time on every call, so it is there only if faults were mentioned.
     if faults.is_some() || (config.faults.is_none() && config.chosen_platform() == Platform::Sim) {

@@ -10,7 +10,9 @@ use crate::lock;
 
 /// One group for each list of devices, formed when it is first needed.
 #[derive(Default)]
-pub(crate) struct Groups(Mutex<HashMap<Vec<usize>, Arc<Mutex<Option<Group>>>>>);
+pub(crate) struct Groups(Mutex<HashMap<Vec<usize>, Slot>>);
+
+type Slot = Arc<Mutex<Option<Group>>>;
 
 impl Groups {
     /// Calls `submit` with the group to itself, so that all replicas get executions in one order.
