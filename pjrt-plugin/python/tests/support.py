@@ -1,0 +1,60 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import jax
+import numpy as np
+import pytest
+
+on_simulator = pytest.mark.skipif("sim" not in jax.devices()[0].client.platform_version, reason="needs the simulator")
+on_four_devices = pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected)):
+        ours, theirs = np.asarray(ours), np.asarray(theirs)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        if ours.dtype.kind in "biu":
+            np.testing.assert_array_equal(ours, theirs)
+        else:
+            np.testing.assert_allclose(ours.astype(np.float64), theirs.astype(np.float64), tolerance, tolerance)
+
+
+def compare(program, tolerance=2e-5):
+    """Runs a program on both platforms, and gives greenroom's result."""
+    results = {}
+    for platform in ("greenroom", "cpu"):
+        with jax.default_device(jax.devices(platform)[0]):
+            results[platform] = program()
+        arrays = [leaf for leaf in jax.tree.leaves(results[platform]) if isinstance(leaf, jax.Array)]
+        assert {device.platform for array in arrays for device in array.devices()} == {platform}
+    assert_close(results["greenroom"], results["cpu"], tolerance)
+    return results["greenroom"]
+
+
+def start(folder, source, **variables):
+    script = folder / "program.py"
+    script.write_text("import greenroom_jax, jax, jax.numpy as jnp, numpy as np\n" + textwrap.dedent(source))
+    environment = {**os.environ, "JAX_PLATFORMS": "greenroom", **variables}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, script], env=environment, text=True, **pipes)
+
+
+def finish(process):
+    """What a process printed. It must end well, and have nothing to complain of."""
+    try:
+        output, errors = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert (process.returncode, errors) == (0, ""), errors
+    return output
+
+
+def run(folder, source, **variables):
+    return finish(start(folder, source, **variables))

@@ -1,0 +1,120 @@
+"""Failures are exceptions that name their cause, and the interpreter lives on."""
+
+import inspect
+
+import greenroom_jax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.errors import JaxRuntimeError
+from support import normal, on_four_devices, on_simulator, run
+
+
+@pytest.fixture(autouse=True)
+def lives_on():
+    yield
+    assert jnp.arange(4).sum() == 6
+
+
+def line_below():
+    return f"test_failures.py:{inspect.currentframe().f_back.f_lineno + 1}"
+
+
+def test_an_array_larger_than_the_device():
+    with pytest.raises(JaxRuntimeError, match="RESOURCE_EXHAUSTED.*out of device memory.*1099511627776 bytes"):
+        jnp.ones((1 << 20, 1 << 18)).block_until_ready()
+
+
+def test_an_unsupported_operation_names_its_line():
+    with pytest.raises(JaxRuntimeError, match="UNIMPLEMENTED.*fft") as raised:
+        line = line_below()
+        jax.jit(lambda x: jax.lax.fft(x, "rfft", (8,)).real)(normal(8))
+    assert line in str(raised.value)
+
+
+def test_an_unsupported_element_type_is_named():
+    with pytest.raises(JaxRuntimeError, match="float8_e3m4"):
+        jax.device_put(np.zeros(3, jnp.float8_e3m4))
+
+
+def test_a_failed_allocation_loses_no_argument():
+    step = jax.jit(lambda x: (x + 1, jnp.outer(x, x)), donate_argnums=0)
+    x, _ = step(jnp.zeros(100))
+    with greenroom_jax.inject("device_allocation"), pytest.raises(JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
+        step(x)
+    np.testing.assert_array_equal(step(x)[0], 2)
+
+
+def test_a_failed_launch_poisons_only_what_depends_on_it():
+    double, x = jax.jit(lambda x: 2 * x), jnp.ones(4)
+    double(x)
+    with greenroom_jax.inject("launch", 2):
+        first, second, third = double(x), double(x), double(x)
+    np.testing.assert_array_equal([first, third], 2)
+    with pytest.raises(JaxRuntimeError, match="injected"):
+        np.asarray(double(second))
+
+
+@on_four_devices
+def test_a_fault_can_keep_to_one_device():
+    first, second = jax.devices()[:2]
+    with greenroom_jax.inject("transfer", 1.0, device=second):
+        np.testing.assert_array_equal(jax.device_put(normal(3), first), normal(3))
+        with pytest.raises(JaxRuntimeError, match="injected"):
+            np.asarray(jax.device_put(normal(3), second))
+
+
+def test_a_wrong_fault_is_named():
+    with pytest.raises(ValueError, match='no fault "lunch"'), greenroom_jax.inject("lunch"):
+        pass
+    with pytest.raises(ValueError, match="not one of"):
+        greenroom_jax.lose_device(jax.devices("cpu")[0])
+    with pytest.raises(RuntimeError, match="before JAX"):
+        greenroom_jax.configure(seed=1)
+
+
+def test_a_memory_limit(tmp_path):
+    source = """
+        kept = jnp.ones(200_000)
+        try:
+            jnp.ones(100_000).block_until_ready()
+        except jax.errors.JaxRuntimeError as error:
+            print(error)
+        del kept
+        print(jnp.ones(100_000).sum())
+    """
+    output = run(tmp_path, source, GREENROOM_MEMORY_LIMIT="1MiB")
+    assert "RESOURCE_EXHAUSTED" in output and "1048576 allowed" in output and output.endswith("100000.0\n")
+    assert ".rs" not in output
+
+
+def test_a_lost_device_leaves_the_others(tmp_path):
+    source = """
+        first, second = jax.devices()
+        x, y = jax.device_put(1, first), jax.device_put(2, second)
+        greenroom_jax.lose_device(second)
+        try:
+            print(y + 1)
+        except jax.errors.JaxRuntimeError as error:
+            print(error)
+        print(x + 1)
+    """
+    output = run(tmp_path, source, GREENROOM_BACKEND="sim", GREENROOM_SIM_DEVICES="2")
+    assert "UNAVAILABLE" in output and "lost" in output and output.endswith("2\n")
+
+
+@on_simulator
+def test_a_finding_names_the_python_line(tmp_path):
+    source = """
+        @jax.jit
+        def wrong(x, at):
+            return x.at[at].add(jnp.arange(4096.0), unique_indices=True)
+        try:
+            print(wrong(jnp.zeros(8), jnp.arange(4096) % 8))
+        except jax.errors.JaxRuntimeError as error:
+            print(error)
+    """
+    output = run(tmp_path, source, GREENROOM_SEED="5")
+    assert "race" in output and "program.py:5" in output and "GREENROOM_SEED=5" in output
+    assert ".rs" not in output

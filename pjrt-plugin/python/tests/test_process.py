@@ -1,0 +1,83 @@
+"""What shows only in a process of its own: its start, its settings and its end."""
+
+import json
+import socket
+
+from support import finish, run, start
+
+
+def test_it_is_not_the_default_unasked(tmp_path):
+    source = "print(jax.default_backend() != 'greenroom', jax.device_put(2, jax.devices('greenroom')[0]) + 1)"
+    assert run(tmp_path, source, JAX_PLATFORMS="") == "True 3\n"
+
+
+def test_a_wrong_setting_matters_only_to_those_who_ask_for_it(tmp_path):
+    source = """
+        try:
+            print(jnp.ones(2).sum())
+        except RuntimeError as error:
+            print(error)
+    """
+    assert run(tmp_path, source, JAX_PLATFORMS="", GREENROOM_MEMORY_LIMIT="lots") == "2.0\n"
+    assert 'GREENROOM_MEMORY_LIMIT: "lots" is not a size' in run(tmp_path, source, GREENROOM_MEMORY_LIMIT="lots")
+
+
+def test_exit_with_live_arrays_is_clean_and_completes_the_trace(tmp_path):
+    source = """
+        @jax.jit
+        def last_step(x):
+            return x @ x
+        import threading
+        x = jnp.ones((64, 64))
+        cycle = [x, last_step(x), jax.device_put(np.ones(1 << 22))]
+        cycle.append(cycle)
+        cycle[1].copy_to_host_async()
+        threading.Thread(target=lambda kept=x: threading.Event().wait(), daemon=True).start()
+    """
+    run(tmp_path, source, GREENROOM_TRACE=str(tmp_path / "trace.json"))
+    assert "last_step" in json.dumps(json.loads((tmp_path / "trace.json").read_text()))
+
+
+def test_the_seed_chooses_the_order_of_atomics(tmp_path):
+    source = """
+        updates = np.random.default_rng(0).standard_normal(5000, np.float32)
+        print(np.asarray(jnp.zeros(4).at[np.arange(5000) % 4].add(updates)).tobytes().hex())
+    """
+    sums = [run(tmp_path, source, GREENROOM_BACKEND="sim", GREENROOM_SEED=seed) for seed in "112"]
+    assert sums[0] == sums[1] != sums[2]
+
+
+def test_a_hundred_thousand_calls_leave_memory_flat(tmp_path):
+    source = """
+        step = jax.jit(lambda x, y: (x + 1, x + y), donate_argnums=0)
+        def calls(x, count):
+            for index in range(count):
+                x, y = step(x, np.int32(index))
+                if index % 100 == 0:
+                    np.asarray(y)
+            x.block_until_ready()
+            resident = int(open("/proc/self/statm").read().split()[1]) * 4096
+            print(resident, jax.devices()[0].memory_stats()["bytes_in_use"])
+            return x
+        assert calls(calls(jnp.zeros(4, int), 10_000), 100_000)[0] == 110_000
+    """
+    host_before, device_before, host_after, device_after = map(int, run(tmp_path, source).split())
+    assert device_after == device_before
+    assert host_after - host_before < 2 << 20
+
+
+def test_processes_meet_through_jax(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    source = f"""
+        import os
+        address = "127.0.0.1:{port}"
+        jax.distributed.initialize(address, 2, int(os.environ["NODE"]), coordinator_bind_address=address)
+        print([device.process_index for device in jax.devices()], [device.id for device in jax.local_devices()])
+        print(jnp.arange(4).sum())
+    """
+    processes = []
+    for node in "01":
+        (tmp_path / node).mkdir()
+        processes.append(start(tmp_path / node, source, NODE=node, GREENROOM_BACKEND="sim", GREENROOM_SIM_DEVICES="2"))
+    assert list(map(finish, processes)) == ["[0, 0, 1, 1] [0, 1]\n6\n", "[0, 0, 1, 1] [2, 3]\n6\n"]
