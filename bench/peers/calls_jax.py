@@ -1,7 +1,8 @@
-"""The JAX side of the rows that end in `_jax`, but for loops and GPT-2.
+"""The JAX side of the rows that end in `_jax`, but for loops and GPT-2, and both sides of `plugin_*`.
 
-Prints JAX's version once it is ready. Each line of input names a function here and a count; it is
-run, its result is checked, and the seconds that it took are printed.
+Its argument, if any, is a platform to use instead of `cuda`. It prints JAX's version once it is ready.
+Each line of input names a function here and a count; it is run, its result is checked, and the seconds
+that it took are printed.
 """
 
 import sys
@@ -52,7 +53,7 @@ def upload(count: int) -> float:
 
 
 def main() -> None:
-    jax.config.update("jax_platforms", "cuda")
+    jax.config.update("jax_platforms", sys.argv[1] if sys.argv[1:] else "cuda")
     jax.devices()
     print(f"JAX {jax.__version__}", flush=True)
     for line in sys.stdin:

@@ -1,5 +1,6 @@
 //! `PJRT_Error`.
 
+use std::cmp::Reverse;
 use std::error::Error as StdError;
 use std::fmt::{self, Write};
 use std::ptr;
@@ -71,17 +72,30 @@ pub(crate) fn unimplemented(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unimplemented, message)
 }
 
-/// An error and its causes. Its location is left out, because that is a line of the plugin.
+/// An error and the causes that add to it, without the lines of Rust that called the runtime.
 pub(crate) fn describe(error: &Error) -> String {
     let mut text = String::from(error.message());
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
-        if let Some(error) = cause.downcast_ref::<Error>() {
-            _ = write!(text, "\ncaused by: {}", error.message());
-        } else if !cause.is::<Code>() {
-            _ = write!(text, "\ncaused by: {cause}");
+        let said = cause.downcast_ref::<Error>().map_or_else(|| cause.to_string(), |it| it.message().into());
+        if !cause.is::<Code>() && !text.contains(&said) {
+            _ = write!(text, "\ncaused by: {said}");
         }
     }
-    text
+    text.lines().filter_map(without_rust_location).collect::<Vec<_>>().join("\n")
+}
+
+/// The runtime puts a location at the end of a line, or on one of its own.
+fn without_rust_location(line: &str) -> Option<&str> {
+    let Some(end) = line.find(".rs:") else { return Some(line) };
+    let leads = [", made at ", " (submitted at ", " (at ", " at "];
+    match leads
+        .iter()
+        .filter_map(|lead| line[..end].rfind(lead).map(|at| (at + lead.len(), Reverse(at))))
+        .max()
+    {
+        Some((_, Reverse(start))) => Some(&line[..start]),
+        None => Some(line).filter(|line| !line.trim_start().starts_with([':', '-'])),
+    }
 }
 
 /// An error as the caller holds it.

@@ -79,6 +79,8 @@ pub const ROWS: &[Row] = &[
     row("execute_wait_jax", "call", Ratio(1.0), OnGpu(|gpu| peers::execute_wait(gpu, Jax))),
     row("graph_100_jax", "call", Ratio(1.0), OnGpu(|gpu| peers::graph_100(gpu, Jax))),
     row("upload_jax", "256 MiB", Ratio(1.0), OnGpu(|gpu| peers::upload(gpu, Jax))),
+    row("plugin_call", "call", Ratio(1.0), OnGpu(|gpu| peers::plugin(gpu, "execute"))),
+    row("plugin_call_wait", "call", Ratio(1.0), OnGpu(|gpu| peers::plugin(gpu, "execute_wait"))),
     row("execute_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::execute(gpu, Torch))),
     row("execute_wait_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::execute_wait(gpu, Torch))),
     row("graph_100_torch", "call", Ratio(1.0), OnGpu(|gpu| peers::graph_100(gpu, Torch))),

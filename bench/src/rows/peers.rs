@@ -11,6 +11,8 @@ use super::{Gpu, KERNELS, transfers};
 use crate::measure::{Measurement, Round, alone, compare, time_of};
 use crate::peer::Peer;
 
+const CALLS_JAX: &str = include_str!("../../peers/calls_jax.py");
+
 const CALLS: usize = 2000;
 const CHAIN_CALLS: usize = 200;
 
@@ -32,7 +34,7 @@ fn against(
     ours: impl Round,
 ) -> Result<Measurement> {
     let script = match library {
-        Library::Jax => include_str!("../../peers/calls_jax.py"),
+        Library::Jax => CALLS_JAX,
         Library::Torch => include_str!("../../peers/calls_torch.py"),
     };
     Ok(match gpu.peers.0[library as usize].get_or_init(|| Peer::start(script, &[""; 0]).map(RefCell::new)) {
@@ -42,6 +44,12 @@ fn against(
         }
         Err(error) => alone(units, ours)?.noting(format!("the peer for CUDA is needed: {error}")),
     })
+}
+
+/// The same jitted function on greenroom's PJRT plugin, which Python must be able to import, and on JAX's.
+pub fn plugin(gpu: &Gpu, function: &str) -> Result<Measurement> {
+    let (request, mut ours) = (format!("{function} {CALLS}"), Peer::start(CALLS_JAX, &["greenroom"])?);
+    against(gpu, Library::Jax, &request, CALLS, || ours.round_of(&request))
 }
 
 pub fn execute(gpu: &Gpu, library: Library) -> Result<Measurement> {

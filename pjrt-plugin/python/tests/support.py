@@ -46,13 +46,13 @@ def start(folder, source, **variables):
     return subprocess.Popen([sys.executable, script], env=environment, text=True, **pipes)
 
 
-def finish(process):
+def finish(process, may_warn=False):
     """What a process printed. It must end well, and have nothing to complain of."""
     try:
         output, errors = process.communicate(timeout=240)
     finally:
         process.kill()
-    assert (process.returncode, errors) == (0, ""), errors
+    assert process.returncode == 0 and (may_warn or not errors), errors
     return output
 
 

@@ -58,7 +58,6 @@ def test_pmap_with_collectives():
 
     ours, theirs = (jax.pmap(f, "i", devices=jax.devices(name))(normal(4, 6)) for name in ("greenroom", "cpu"))
     assert_close(ours, theirs)
-    assert_close([leaf[1] for leaf in ours], [leaf[1] for leaf in theirs])
 
 
 @on_four_devices

@@ -41,7 +41,8 @@ def test_an_unsupported_element_type_is_named():
 def test_a_failed_allocation_loses_no_argument():
     step = jax.jit(lambda x: (x + 1, jnp.outer(x, x)), donate_argnums=0)
     x, _ = step(jnp.zeros(100))
-    with greenroom_jax.inject("device_allocation"), pytest.raises(JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
+    # JAX's fast path for a function that it has called before raises ValueError.
+    with greenroom_jax.inject("device_allocation"), pytest.raises(ValueError, match="RESOURCE_EXHAUSTED"):
         step(x)
     np.testing.assert_array_equal(step(x)[0], 2)
 

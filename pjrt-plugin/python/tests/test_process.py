@@ -80,4 +80,6 @@ def test_processes_meet_through_jax(tmp_path):
     for node in "01":
         (tmp_path / node).mkdir()
         processes.append(start(tmp_path / node, source, NODE=node, GREENROOM_BACKEND="sim", GREENROOM_SIM_DEVICES="2"))
-    assert list(map(finish, processes)) == ["[0, 0, 1, 1] [0, 1]\n6\n", "[0, 0, 1, 1] [2, 3]\n6\n"]
+    # JAX's coordination service warns as it shuts down.
+    outputs = [finish(process, may_warn=True) for process in processes]
+    assert outputs == ["[0, 0, 1, 1] [0, 1]\n6\n", "[0, 0, 1, 1] [2, 3]\n6\n"]

@@ -137,7 +137,8 @@ def test_indexing():
         x, at = jnp.asarray(normal(6, 7, 8)), jnp.array([5, -1, 0, 0, 9])
         reads = x[at], x[1:5:2, ::-1, None, 3], x[at[:4], :, at[:4]], x[x > 1.5], x.at[at].get(mode="fill")
         writes = x.at[at].add(1), x.at[2, 1:4].set(0), x.at[:, at].max(0.5), jax.ops.segment_sum(x[:5], at % 3, 3)
-        return reads, writes, jax.grad(lambda x: (x[at] ** 2).sum())(x)
+        shuffled = jax.jit(lambda at: (lambda i: i.at[at].set(i[at[::-1]], unique_indices=True))(jnp.arange(7)))
+        return reads, writes, shuffled(np.array([3, 0, 6, 1])), jax.grad(lambda x: (x[at] ** 2).sum())(x)
 
     compare(program)
 

@@ -20,7 +20,9 @@ impl Writer<'_> {
         let at = self.atoms.below(at.clone(), self.graph[id].count());
         self.atoms.largest = self.atoms.largest.max(self.graph[id].count() as i64);
         self.once(Key::Element(id, at.clone()), |writer| {
-            if writer.inputs.contains(&id) { writer.load(id, &at) } else { writer.compute(id, &at) }
+            // A generator can be an input too, as the base of a scatter that is overwriting it.
+            let is_loaded = writer.inputs.contains(&id) && !writer.graph[id].op.is_generator();
+            if is_loaded { writer.load(id, &at) } else { writer.compute(id, &at) }
         })
     }
 

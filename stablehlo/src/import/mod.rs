@@ -121,7 +121,9 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     fn operation(&mut self, op: &'f Operation<'a>) -> Result<()> {
-        let (operands, results) = (self.tensors(&op.operands)?, self.shapes_of(&op.results)?);
+        let operands = self.tensors(&op.operands)?;
+        // A type that a call cannot give is blamed on the operation inside that makes it.
+        let results = if op.kind() == "call" { Vec::new() } else { self.shapes_of(&op.results)? };
         let site = Site { op, attributes: self.file.attributes_of(op)?, operands, results };
         self.check_whole(&site)?;
         let results = self.translate(&site)?;
