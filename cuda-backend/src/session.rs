@@ -53,7 +53,7 @@ pub(crate) struct Session {
     pub graphs: Table<Mutex<Graph>>,
     pub communicators: Table<Communicator>,
     pub products: Table<Product>,
-    pub blas: Lazy<Blas>,
+    pub blas: Lazy<&'static Blas>,
     pub kernels: Table<Kernel>,
     pub modules: Table<Module>,
     pub builtins: Builtins,
@@ -130,7 +130,7 @@ impl Session {
     }
 
     pub fn blas(&self) -> Result<&Blas> {
-        self.blas.get_or_make(|| Blas::new(self.version))
+        self.blas.get_or_make(|| Blas::of(self.context, self.version)).copied()
     }
 }
 

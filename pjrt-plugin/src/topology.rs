@@ -10,7 +10,7 @@ use crate::{PLATFORM_NAME, VERSION};
 
 pub(crate) struct Topology {
     stored: cluster::Topology,
-    version: String,
+    pub version: String,
     pub descriptions: Vec<Arc<Description>>,
     addresses: Vec<Address<Description>>,
 }

@@ -21,7 +21,7 @@ symbols! {
     Version(0, 0) => [cuDriverGetVersion cuGetErrorName cuGetErrorString]
     Version::OLDEST => [
         cuInit cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuDeviceGetName cuDeviceGetPCIBusId cuDeviceTotalMem_v2
-        cuDevicePrimaryCtxRetain cuCtxGetCurrent cuCtxSetCurrent cuCtxGetStreamPriorityRange
+        cuDevicePrimaryCtxRetain cuCtxGetCurrent cuCtxGetId cuCtxSetCurrent cuCtxGetStreamPriorityRange
 
         cuMemPoolCreate cuMemPoolDestroy cuMemPoolSetAttribute cuMemPoolTrimTo
         cuMemAllocFromPoolAsync cuMemFreeAsync cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost

@@ -4,6 +4,7 @@
 
 mod cublaslt;
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Mutex;
@@ -13,10 +14,11 @@ use greenroom_model::backend::{Matmul, Matrix, Region};
 use greenroom_model::{ElementType, Error, ErrorKind, Result};
 
 use self::cublaslt::{Algorithm, Api, Heuristic, Object, Raw, code};
-use crate::driver::{Owned, Version, exit};
+use crate::context::Context;
+use crate::driver::{Owned, Version, call, exit};
 use crate::table::lock;
 
-/// The library's handle for one device.
+/// The library's handle for one context.
 pub(crate) struct Blas {
     api: &'static Api,
     handle: Owned<Object>,
@@ -41,7 +43,20 @@ enum Bias {
 }
 
 impl Blas {
-    pub fn new(driver: Version) -> Result<Self> {
+    /// The context's handle, which is never destroyed: that would synchronize the whole context, and
+    /// the driver can crash if another thread is capturing meanwhile. The context is current.
+    pub fn of(context: Context, driver: Version) -> Result<&'static Self> {
+        static HANDLES: Mutex<BTreeMap<u64, &Blas>> = Mutex::new(BTreeMap::new());
+        let mut id = 0;
+        // SAFETY: the context is live. Unlike its address, its id is never used again.
+        unsafe { call!(cuCtxGetId(context.raw(), &mut id)) }?;
+        Ok(match lock(&HANDLES).entry(id) {
+            Entry::Occupied(known) => known.get(),
+            Entry::Vacant(unknown) => unknown.insert(Box::leak(Box::new(Self::new(driver)?))),
+        })
+    }
+
+    fn new(driver: Version) -> Result<Self> {
         let api = Api::get(driver)?;
         // SAFETY: the two functions belong together.
         let handle = unsafe { create(api, api.destroy, |out| (api.create)(out)) }?;

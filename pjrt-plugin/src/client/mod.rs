@@ -55,7 +55,7 @@ impl Client {
             all_devices: devices.iter().map(address).collect(),
             local_devices: devices.iter().filter(|device| device.is_local()).map(address).collect(),
             memories: devices.iter().flat_map(|device| device.memory_addresses.clone()).collect(),
-            version: format!("{PLATFORM_NAME} {} on {}", crate::VERSION, client.platform_version()),
+            version: format!("{}, {}", topology.version, client.platform_version()),
             devices,
             topology,
             runtime,
