@@ -94,6 +94,7 @@ pub(crate) fn memory_stats(device: &Device, bytes_in_use: Out<i64>, statistics: 
         (Some(allocations), stats.allocation_count as usize),
         (Some(largest), stats.largest_allocation),
         (Some(limit), stats.bytes_limit),
+        (Some(reservable), stats.bytes_limit),
         (pool, stats.bytes_in_use + stats.bytes_pending_free + stats.bytes_cached),
     ];
     bytes_in_use.set(stats.bytes_in_use as i64);
@@ -103,7 +104,7 @@ pub(crate) fn memory_stats(device: &Device, bytes_in_use: Out<i64>, statistics: 
             is_set.set(true);
         }
     }
-    let unknown = [reserved, peak_reserved, reservable, largest_free].into_iter();
+    let unknown = [reserved, peak_reserved, largest_free].into_iter();
     unknown.chain(peak_pool).chain(peak_allocated).for_each(|(_, is_set)| is_set.set(false));
     Ok(())
 }

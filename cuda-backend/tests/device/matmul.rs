@@ -1,10 +1,13 @@
 //! cuBLASLt against exact products of small integers.
 
+use std::sync::Mutex;
+
 use greenroom_model::ElementType::{self, BF16, F16, F32, F64};
 use greenroom_model::backend::*;
 use greenroom_model::{bf16, f16};
 
 use crate::control_flow::steered;
+use crate::graphs::{custom, write_seven};
 use crate::rig::*;
 
 fn encode(element: ElementType, values: &[f64]) -> Vec<u8> {
@@ -108,4 +111,34 @@ fn products_are_exact_plainly_and_in_patched_graph_bodies() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// Destroying a library handle would synchronize the context, which ends every capture and can crash the driver.
+#[test]
+fn the_end_of_another_device_leaves_a_capture_alone() {
+    let (Some(rig), Some(other)) = (Rig::new(), Rig::new()) else { return };
+    let (input_type, output_type, dense) = (F32, F32, Matrix { transposed: false, broadcast: false });
+    let (batch, m, n, k, alignment) = (1, 8, 8, 8, 256);
+    let it = Matmul {
+        input_type,
+        output_type,
+        batch,
+        m,
+        n,
+        k,
+        lhs: dense,
+        rhs: dense,
+        bias: false,
+        tf32: false,
+        alignment,
+    };
+    other.device.prepare_matmul(&it).unwrap();
+    let (other, value) = (Mutex::new(Some(other)), rig.upload(&[0]));
+    let disturbed = move |call: &DeviceCall<'_>| {
+        let other = other.lock().unwrap().take().expect("the capture was broken, and is being tried again");
+        std::thread::spawn(|| drop(other)).join().unwrap();
+        write_seven(call)
+    };
+    rig.launch(rig.device.build_graph(&chain([custom(value, disturbed)])).unwrap());
+    assert_eq!(rig.read::<i32>(value, 1), [7]);
 }
