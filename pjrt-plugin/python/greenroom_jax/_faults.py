@@ -12,12 +12,12 @@ Fault = Literal["device_allocation", "pinned_allocation", "launch", "transfer", 
 
 
 @contextmanager
-def inject(fault: Fault, when: Literal["always"] | int | float = "always", *, device: Any = None) -> Iterator[None]:
+def inject(fault: Fault, when: Literal["always"] | float = "always", *, device: Any = None) -> Iterator[None]:
     """Makes a fault strike the work that is started inside the block. Leaving it ends all faults.
 
     Args:
         fault: What fails.
-        when: Every call, only the call with this number from 1, or each with this probability.
+        when: Every call, only the call with this number (an int, from 1), or each with this probability.
         device: The one JAX device that fails. By default all do.
     """
     # This starts the client, if nothing has yet.

@@ -63,7 +63,7 @@ def householder_product(a: Array, taus: Array) -> Array:
             k = count - 1 - step
             return _reflect(q, jnp.where(rows > k, a[:, k], rows == k), taus[k])
 
-        identity = jnp.zeros_like(a) + jnp.eye(*a.shape, dtype=a.dtype)
+        identity = jnp.zeros_like(a) + jnp.eye(a.shape[0], a.shape[1], dtype=a.dtype)
         return lax.fori_loop(0, count, apply, identity) if count else identity
 
     return jnp.asarray(_batched(unpack, a, taus))
@@ -96,7 +96,7 @@ def _jacobi(a: Array) -> tuple[Array, Array]:
         is_cleared = (indices == partner[:, None]) & (low != high)
         return (jnp.where(is_cleared, 0, a), vectors), None
 
-    def is_unfinished(state: tuple[Array, tuple[Array, Array]]) -> Array:
+    def is_unfinished(state: tuple[Array, tuple[Array, Array]]) -> Any:
         sweeps, (a, _) = state
         outside = jnp.where(indices == indices[:, None], 0, jnp.abs(a))
         return (sweeps < _MOST_SWEEPS) & (outside.max() > jnp.finfo(a.dtype).eps / len(a))

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import jax
 from jax._src import xla_bridge
-from jax._src.lib import xla_client
+from jaxlib import xla_client
 
 from greenroom_jax._library import PATH, PLATFORM, control
 

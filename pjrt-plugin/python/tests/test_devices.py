@@ -96,6 +96,12 @@ def test_data_parallel_training():
 
 
 @on_four_devices
+def test_a_sharded_function_may_have_no_results():
+    nothing = jax.shard_map(lambda x: (), mesh=Mesh(jax.devices()[:4], "a"), in_specs=P("a"), out_specs=())
+    assert nothing(normal(8)) == ()
+
+
+@on_four_devices
 def test_automatic_partitioning_is_refused_by_name():
     x = jax.device_put(normal(8, 4), NamedSharding(Mesh(jax.devices()[:4], "a"), P("a")))
     with pytest.raises(jax.errors.JaxRuntimeError, match="automatic partitioning"):

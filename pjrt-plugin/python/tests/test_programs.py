@@ -137,7 +137,7 @@ def test_indexing():
         x, at = jnp.asarray(normal(6, 7, 8)), jnp.array([5, -1, 0, 0, 9])
         reads = x[at], x[1:5:2, ::-1, None, 3], x[at[:4], :, at[:4]], x[x > 1.5], x.at[at].get(mode="fill")
         writes = x.at[at].add(1), x.at[2, 1:4].set(0), x.at[:, at].max(0.5), jax.ops.segment_sum(x[:5], at % 3, 3)
-        shuffled = jax.jit(lambda at: (lambda i: i.at[at].set(i[at[::-1]], unique_indices=True))(jnp.arange(7)))
+        shuffled = jax.jit(lambda at: jnp.arange(7).at[at].set(jnp.arange(7)[at[::-1]], unique_indices=True))
         return reads, writes, shuffled(np.array([3, 0, 6, 1])), jax.grad(lambda x: (x[at] ** 2).sum())(x)
 
     compare(program)
@@ -163,6 +163,11 @@ def test_factorisations_of_extreme_matrices(scale):
     a = np.float32(scale) * np.array([[2, 1, 0], [1, 2, 0], [0, 0, 3]], np.float32)
     unit = np.float32(scale if scale > 0 else 1)
     compare(lambda: (jnp.linalg.eigvalsh(a) / unit, jnp.linalg.qr(a)[1][0] / unit))
+
+
+def test_factorisations_ignore_the_users_rules_of_promotion():
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        compare(lambda: (jnp.linalg.qr(normal(4, 3))[0], jnp.linalg.eigvalsh(normal(3, 3))))
 
 
 def test_double_precision():

@@ -80,7 +80,7 @@ impl Ports {
             dims: ports.iter().flat_map(|port| signed(port.shape.dims())).collect(),
             kinds: kind_ids.iter().map(|&id| KINDS[id].name()).collect(),
             kind_ids,
-            shardings: (partitions > 1).then(shardings),
+            shardings: (partitions > 1 && !ports.is_empty()).then(shardings),
         })
     }
 }

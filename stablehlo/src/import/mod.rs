@@ -221,7 +221,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     fn location(&mut self, location: AttributeId) -> Option<Location> {
-        let (name, line) = self.file.line(location)?;
+        let (name, line) = self.file.line(location).filter(|(name, _)| !name.is_empty())?;
         let printable = || short_text(name).into();
         Some(Location { file: self.file_names.entry(name.as_ptr()).or_insert_with(printable).clone(), line })
     }
