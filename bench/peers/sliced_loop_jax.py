@@ -25,7 +25,8 @@ def running_sums(matrix: jax.Array) -> jax.Array:
         return total, lax.dynamic_update_index_in_dim(sums, total, i, axis=0)
 
     start = (jnp.zeros_like(matrix[0]), jnp.zeros_like(matrix))
-    return lax.fori_loop(0, matrix.shape[0], step, start)[1]
+    end: State = lax.fori_loop(0, matrix.shape[0], step, start)
+    return end[1]
 
 
 def main() -> None:

@@ -105,6 +105,7 @@ def main() -> None:
     save_file(tensors | {"expected": np.asarray(result)}, folder / "step.safetensors")
     # What one execution needs. The allocator's own peak would add what autotuning took.
     plan = step.memory_analysis()
+    assert plan is not None
     needed = (
         plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes + plan.temp_size_in_bytes
     )
