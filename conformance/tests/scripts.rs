@@ -66,3 +66,8 @@ fn a_seed_replays_in_another_process() -> Result<()> {
     assert_ne!(play.scheduled(0)?, play.scheduled(1)?, "a summary must tell two schedules apart");
     Ok(())
 }
+
+#[test]
+fn a_join_may_fail_early_with_a_promise_s_error_when_a_device_is_lost() {
+    Play::drawn(29806, 2, 200).scheduled(29806).unwrap();
+}

@@ -102,7 +102,7 @@ impl Play {
     }
 
     fn perform(&self, client: &Client, faults: &Faults) -> Result<Summary> {
-        let mut stage = Stage::new(client, &self.conditions)?;
+        let mut stage = Stage::new(client, &self.conditions, faults)?;
         self.conditions.impose_on(faults);
 
         let play_one = |script: &[Step]| {

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use greenroom::backend::faults::Faults;
 use greenroom::{Buffer, Client, Device, Executable, MemorySpace, Queue, Result, sim};
 
 use super::contest::Contest;
@@ -14,6 +15,7 @@ use crate::harness::PATIENCE;
 
 pub(super) struct Stage<'a> {
     pub conditions: &'a Conditions,
+    pub faults: &'a Faults,
     pub client: Client,
     pub devices: Vec<Device>,
     pub queues: [Queue; 2],
@@ -25,13 +27,14 @@ pub(super) struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(client: &Client, conditions: &'a Conditions) -> Result<Self> {
+    pub fn new(client: &Client, conditions: &'a Conditions, faults: &'a Faults) -> Result<Self> {
         let [add, mix, through] = Function::ALL.map(|function| programs::load(client, function, Form::Graph));
         let devices = client.devices();
         let ones = devices[0].upload(&[1; LEN], [LEN])?;
         ones.ready().wait()?;
         Ok(Self {
             conditions,
+            faults,
             client: client.clone(),
             queues: [devices[0].create_queue("first", 0)?, devices[0].create_queue("second", 1)?],
             executables: [add?, mix?, through?],

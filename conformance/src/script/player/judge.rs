@@ -1,5 +1,6 @@
 //! Comparing what a call gave with what the reference allows.
 
+use greenroom::backend::faults::Fault;
 use greenroom::{ErrorKind, Event, EventState, Result};
 
 use super::Player;
@@ -24,8 +25,10 @@ impl Player<'_> {
                 |result: &Result<()>| result.as_ref().is_err_and(|it| self.stage.conditions.excuse(it));
             let early = event.query().filter(|result| !is_excused(result));
             if let Some(outcome) = early {
+                // A lost device fails its parked work at once, and a join hides that behind an earlier error.
+                let may_hide_a_loss = outcome.is_err() && self.stage.faults.struck(Fault::LostDevice) > 0;
                 assert!(
-                    self.gates_before(fate).all(Gate::is_broken),
+                    may_hide_a_loss || self.gates_before(fate).all(Gate::is_broken),
                     "{outcome:?} came before a promise that it depends on: {fate:?}"
                 );
                 self.check_outcome(outcome, fate);
