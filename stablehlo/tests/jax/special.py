@@ -91,10 +91,12 @@ def doubling_calls(levels: int) -> str:
 
 
 def nested_branches(levels: int) -> str:
-    body = ""
-    for _ in range(levels):
-        body = f'"stablehlo.case"(%x) ({{ {body} stablehlo.return }}) : (tensor<i32>) -> ()\n'
-    return f"func.func @main(%x: tensor<i32>) {{ {body} return }}"
+    """Each has a result, or serializing would drop it."""
+    body = f"%r{levels} = stablehlo.negate %x : tensor<i32>"
+    for level in reversed(range(levels)):
+        arm = f"{body}\nstablehlo.return %r{level + 1} : tensor<i32>"
+        body = f'%r{level} = "stablehlo.case"(%x) ({{ {arm} }}) : (tensor<i32>) -> tensor<i32>'
+    return f"func.func @main(%x: tensor<i32>) -> tensor<i32> {{ {body}\nreturn %r0 : tensor<i32> }}"
 
 
 VECTOR = "tensor<4xf32>"

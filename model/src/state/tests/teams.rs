@@ -288,6 +288,7 @@ fn the_supervisor_is_woken_when_a_new_kind_of_run_comes_first() {
     assert!(rig.keep_watching(), "nobody else may be polling for the run before it");
     rig.observe(TEAM, 2);
     assert_eq!(rig.wakes(), 1);
+    assert_eq!(rig.place(), (2, 3, Some(Phase::Agreeing)));
 
     rig.wake_when_drained(TEAM);
     rig.open_gate(TEAM);
