@@ -137,6 +137,7 @@ impl Config {
             backend = trace::record(backend, path)?;
         }
         if let Some(faults) = &self.faults {
+            faults.check_devices(backend.devices().len())?;
             backend = faults.wrap(backend);
         }
         Client::new(backend, self.client.clone())

@@ -5,6 +5,7 @@ use std::error::Error as StdError;
 use std::fmt::{self, Write};
 use std::ptr;
 
+use greenroom::sim::Finding;
 use greenroom::{Error, ErrorKind, Result};
 
 use crate::abi::{Cursor, Handle, Input, UserData, slice_of};
@@ -34,7 +35,13 @@ impl Code {
     ];
 
     pub fn of(error: &Error) -> Self {
-        let of_kind = || Self::OF_KINDS.iter().find(|(kind, _)| *kind == error.kind()).map(|(_, code)| code);
+        let kind = match (error.kind(), error.find_cause::<Error>()) {
+            _ if error.find_cause::<Finding>().is_some() => ErrorKind::Finding,
+            // A replica's failure cancels its group, and callers want to know the failure.
+            (ErrorKind::Cancelled, Some(cause)) => return Self::of(cause),
+            (kind, _) => kind,
+        };
+        let of_kind = || Self::OF_KINDS.iter().find(|(known, _)| *known == kind).map(|(_, code)| code);
         *error.find_cause().or_else(of_kind).unwrap_or(&Self::UNKNOWN)
     }
 

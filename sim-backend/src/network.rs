@@ -137,7 +137,7 @@ impl Port {
             .strip_prefix(&network.name)
             .and_then(|rest| rest.try_into().ok())
             .ok_or_else(|| {
-                let message = "simulated devices reach only those of their own simulator or `sim::Cluster`";
+                let message = "simulated devices reach only those of their own simulator or simulated cluster, in one process";
                 Error::new(ErrorKind::Unimplemented, message)
             })?;
         let clique = network.cliques.entry(u64::from_le_bytes(number)).or_default();

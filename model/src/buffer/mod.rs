@@ -61,7 +61,7 @@ impl Buffer {
 
     /// Whether it has been deleted, donated or released.
     pub fn is_deleted(&self) -> bool {
-        self.device().with(|core| core.is_deleted(self.handle.id)).unwrap_or(true)
+        self.device().with(|core| core.is_deleted(self.handle.id)).unwrap_or(false)
     }
 
     /// Gives its memory a name for errors and findings. The name follows a donation.

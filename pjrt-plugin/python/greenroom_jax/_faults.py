@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any, Literal
 
 import jax
@@ -23,7 +24,7 @@ def inject(fault: Fault, when: Literal["always"] | float = "always", *, device: 
     # This starts the client, if nothing has yet.
     jax.devices(PLATFORM)
     where = "" if device is None else f"@{_index(device)}"
-    control(f"inject {fault}{where}:{f'{when * 100}%' if isinstance(when, float) else when}")
+    control(f"inject {fault}{where}:{when if isinstance(when, str | Integral) else f'{when * 100}%'}")
     try:
         yield
     finally:

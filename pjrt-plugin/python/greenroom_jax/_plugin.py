@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -72,6 +73,8 @@ def _make_client() -> Any:
 
 def _finish(owner: int) -> None:
     if os.getpid() == owner:
+        # This waits for pending work, which Python's handler could not interrupt.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         control("finish")
 
 

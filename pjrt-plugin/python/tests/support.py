@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import pytest
 
-on_simulator = pytest.mark.skipif("simulat" not in jax.devices()[0].device_kind.lower(), reason="needs the simulator")
 on_four_devices = pytest.mark.skipif(jax.device_count() < 4, reason="needs four devices")
 
 

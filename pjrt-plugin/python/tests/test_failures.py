@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.errors import JaxRuntimeError
-from support import normal, on_four_devices, on_simulator, run
+from support import normal, on_four_devices, run, start
 
 
 @pytest.fixture(autouse=True)
@@ -105,17 +105,53 @@ def test_a_lost_device_leaves_the_others(tmp_path):
     assert "UNAVAILABLE" in output and "lost" in output and output.endswith("2\n")
 
 
-@on_simulator
-def test_a_finding_names_the_python_line(tmp_path):
+RACY = """
+    def racy(x):
+        return x.at[jnp.arange(4096) % 8].add(jnp.arange(4096.0), unique_indices=True)
+"""
+
+
+@pytest.mark.parametrize(
+    "call", ["jax.jit(racy)(jnp.zeros(8))", "jax.pmap(lambda x: jax.lax.psum(racy(x), 'i'), 'i')(np.zeros((2, 8)))"]
+)
+def test_a_finding_names_the_python_line_and_is_repeated_at_exit(tmp_path, call):
+    source = f"""{RACY}
+    try:
+        print({call})
+    except jax.errors.JaxRuntimeError as error:
+        print(error)
+    """
+    process = start(tmp_path, source, GREENROOM_BACKEND="sim", GREENROOM_SIM_DEVICES="2", GREENROOM_SEED="5")
+    raised, at_exit = process.communicate(timeout=240)
+    assert raised.startswith("ABORTED") and process.returncode == 0
+    for text in (raised, at_exit):
+        assert "error[race]" in text and "program.py:4" in text and "GREENROOM_SEED=5" in text and ".rs" not in text
+
+
+def test_a_device_that_is_lost_in_a_collective_is_unavailable(tmp_path):
     source = """
-        @jax.jit
-        def wrong(x, at):
-            return x.at[at].add(jnp.arange(4096.0), unique_indices=True)
+        total = jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")
+        x = total(np.ones(2)).block_until_ready()
         try:
-            print(wrong(jnp.zeros(8), jnp.arange(4096) % 8))
-        except jax.errors.JaxRuntimeError as error:
+            with greenroom_jax.inject("lost_device", device=jax.devices()[1]):
+                print(total(x))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
             print(error)
     """
-    output = run(tmp_path, source, GREENROOM_SEED="5")
-    assert "race" in output and "program.py:5" in output and "GREENROOM_SEED=5" in output
-    assert ".rs" not in output
+    assert run(tmp_path, source, GREENROOM_BACKEND="sim", GREENROOM_SIM_DEVICES="2").startswith("UNAVAILABLE")
+
+
+def test_a_forked_child_is_told_of_the_fork(tmp_path):
+    source = """
+        import os, warnings
+        warnings.simplefilter("ignore")
+        x = jnp.ones(3).block_until_ready()
+        if os.fork() == 0:
+            try:
+                x + x
+            except jax.errors.JaxRuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert "fork" in run(tmp_path, source)

@@ -1,8 +1,10 @@
 //! What the Python package asks of the process's clients, beside the PJRT API.
 
 use std::ffi::{CStr, c_char};
+use std::io::Write;
 use std::sync::{Arc, Mutex, Weak};
 
+use greenroom::sim::Finding;
 use greenroom::{Error, ErrorKind, Result};
 
 use super::Runtime;
@@ -25,7 +27,7 @@ pub(super) fn register(runtime: &Arc<Runtime>) {
 /// | `inject LIST` | Injects faults, as `GREENROOM_FAULTS` does |
 /// | `lose INDEX` | Loses a local device |
 /// | `clear` | Ends the faults |
-/// | `finish` | Readies the process for its exit: writes the trace, and leaves the key-value store |
+/// | `finish` | Readies the process for its exit: leaves the key-value store, prints findings, writes the trace |
 ///
 /// # Safety
 /// `command` is a C string, and `message` has room for `capacity` bytes.
@@ -57,7 +59,7 @@ impl Runtime {
         };
         // A command concerns the calls that follow it. Failures of earlier ones stay with their outputs.
         let devices = self.client.devices();
-        devices.iter().for_each(|device| _ = device.synchronize());
+        let losses: Vec<_> = devices.iter().filter_map(|device| device.synchronize().err()).collect();
         match command.split_once(' ').unwrap_or((command, "")) {
             ("inject", list) => {
                 // Memory from a cache would escape a fault of allocation.
@@ -73,6 +75,10 @@ impl Runtime {
             ("clear", "") => faults().map(|faults| faults.clear()),
             ("finish", "") => {
                 self.store.iter().for_each(|store| store.close());
+                // The program may never have read the result that would have raised it.
+                for loss in losses.iter().filter(|loss| loss.find_cause::<Finding>().is_some()) {
+                    _ = writeln!(std::io::stderr(), "greenroom: {}", describe(loss));
+                }
                 self.client.flush_trace()
             }
             _ => Err(Error::invalid(format!("there is no command {command:?}"))),

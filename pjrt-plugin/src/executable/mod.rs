@@ -32,6 +32,7 @@ struct Code {
     /// What the sizes of temporaries are planned for.
     device: DeviceDescription,
     fingerprint: OnceLock<Result<String>>,
+    size: OnceLock<i64>,
     parameters: Ports,
     results: Ports,
 }
@@ -93,8 +94,17 @@ impl Executable {
         let results = Ports::new(&interface.results, interface.partitions)?;
         let device = client.map(|client| client.runtime.client.device(0)).transpose()?;
         let device = device.map(|device| device.description().clone()).unwrap_or_default();
-        let (needs_group, fingerprint) = (compiled.program().needs_group(), OnceLock::new());
-        Ok(Self(Arc::new(Code { compiled, options, needs_group, device, fingerprint, parameters, results })))
+        let (needs_group, (fingerprint, size)) = (compiled.program().needs_group(), Default::default());
+        Ok(Self(Arc::new(Code {
+            compiled,
+            options,
+            needs_group,
+            device,
+            fingerprint,
+            size,
+            parameters,
+            results,
+        })))
     }
 
     fn compile(Module(code): Module, options: &[u8], client: Option<&Client>) -> Result<Self> {
@@ -176,9 +186,10 @@ pub(crate) fn output_shardings(Executable(code): &Executable) -> Result<Option<&
     Ok(code.results.shardings.as_ref())
 }
 
-/// The size of the stored program, which is nearly all PTX and constants.
+/// The size of the stored program, which is nearly all PTX and constants. An error would abort JAX, so
+/// it is -1 for a program that is too large to store.
 pub(crate) fn code_size(Executable(code): &Executable) -> Result<i64> {
-    Ok(code.compiled.program().to_bytes()?.len() as i64)
+    Ok(*code.size.get_or_init(|| code.compiled.program().to_bytes().map_or(-1, |bytes| bytes.len() as i64)))
 }
 
 /// The bytes of code, arguments, outputs, outputs that are arguments too, and temporaries.

@@ -59,6 +59,7 @@ fn a_wrong_option_is_named() {
         ("sead", "1", "\"sead\""),
         ("seed", "-1", "not a count"),
         ("faults", "lunch", "no fault"),
+        ("faults", "launch@2", "device 2"),
         ("backend", "tpu", "tpu"),
     ] {
         assert_fails(Client::with(&[option(name, value)], [0; 6]).map(drop), INVALID_ARGUMENT, words);

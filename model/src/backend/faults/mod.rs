@@ -27,6 +27,7 @@ use self::rules::{Effect, Rules};
 use super::Backend;
 use super::wrapper::Wrapper;
 use crate::sync::Mutex;
+use crate::{Error, Result};
 
 /// Something that can be made to go wrong. A failed call queues nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -138,6 +139,16 @@ impl Faults {
     #[must_use]
     pub fn on_device(&self, index: usize) -> Self {
         Self { rules: self.rules.clone(), device: Some(index) }
+    }
+
+    /// Refuses faults that could never strike, because a backend has only `count` devices.
+    pub fn check_devices(&self, count: usize) -> Result<()> {
+        match self.rules.lock().last_device() {
+            Some(last) if last >= count => {
+                Err(Error::invalid(format!("a fault is set for device {last}, and the backend has {count}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Makes `fault` strike.

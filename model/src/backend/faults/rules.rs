@@ -65,6 +65,10 @@ impl Rules {
         self.rules.retain(|rule| scope.is_some() && rule.scope != scope);
     }
 
+    pub fn last_device(&self) -> Option<usize> {
+        self.rules.iter().filter_map(|rule| rule.scope).max()
+    }
+
     pub fn lose(&mut self, scope: Scope) {
         self.lost.push(scope);
     }

@@ -30,7 +30,7 @@ impl Supervisor {
                         run + 1,
                         failure.message()
                     );
-                    Err(Error::new(ErrorKind::Cancelled, message))
+                    Err(Error::new(ErrorKind::Cancelled, message).caused_by(failure.clone()))
                 }
                 None if is_waiting => Ok(()),
                 None => continue,
