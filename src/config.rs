@@ -155,6 +155,13 @@ fn parse_bytes(text: &str) -> Result<usize> {
 }
 
 fn open_store(place: &OsStr) -> Result<Arc<dyn Store>> {
+    let address =
+        place.to_str().filter(|place| !place.contains('/')).and_then(|place| place.rsplit_once(':'));
+    if let Some((host, port)) = address.filter(|(_, port)| port.parse::<u16>().is_ok()) {
+        return Err(Error::invalid(format!(
+            "write etcd's address as http://{host}:{port}, or a directory with a `/`"
+        )));
+    }
     match place.to_str().filter(|place| place.contains("://")) {
         None => Ok(Arc::new(DirectoryStore::new(place)?)),
         #[cfg(feature = "etcd")]

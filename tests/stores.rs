@@ -123,6 +123,7 @@ fn launchers_give_a_node_its_place() {
         place(&format!("{slurm};SLURM_NNODES=2;SLURM_GPUS_PER_TASK=2")),
         Ok((5, 8, None, "77.2".into()))
     );
+    assert_eq!(place(&format!("{slurm};GREENROOM_JOB=mine")), Ok((5, 8, None, "mine".into())));
     let mpi = "OMPI_COMM_WORLD_RANK=1;OMPI_COMM_WORLD_SIZE=2;OMPI_COMM_WORLD_LOCAL_RANK=1;OMPI_COMM_WORLD_LOCAL_SIZE=2";
     assert_eq!(place(&format!("{slurm};{mpi};PMIX_NAMESPACE=prte@1")), Ok((1, 2, Some(1), "prte@1".into())));
     let torch = "RANK= 3\r;WORLD_SIZE=4;LOCAL_RANK=0;LOCAL_WORLD_SIZE=1;TORCHELASTIC_RESTART_COUNT=1";

@@ -11,6 +11,8 @@ fn check_runs(folder: &Folder, program: &str) {
     folder.run(0, &format!("run {program} inout:x.npy:y.npy in:by.npy out:f32[]:sum.npy"));
     folder.assert_holds("y.npy", &[3f32, 6.0, 9.0, 12.0], &[4]);
     folder.assert_holds("sum.npy", &[30f32], &[]);
+    folder.run(0, &format!("run {program} inout:x.npy:y.npy f32:2 out:f32[]:sum.npy"));
+    folder.assert_holds("sum.npy", &[20f32], &[]);
     assert!(folder.run(0, &format!("inspect {program}")).contains("launch reduce_0(inout"));
 }
 

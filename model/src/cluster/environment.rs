@@ -76,11 +76,11 @@ impl ClusterOptions {
 
         // Unless it is given an id, torchrun calls every job "none".
         let named = launcher.job.iter().find_map(|name| text(name)).filter(|job| job != "none");
+        let attempts = || launcher.attempt.iter().filter_map(|name| text(name));
+        let named = named.map(|job| attempts().fold(job, |job, part| job + "." + &part));
         let job = text("GREENROOM_JOB").or(named).ok_or_else(|| {
             Error::invalid("nothing names this job: set GREENROOM_JOB to a name that no earlier run has used")
         })?;
-        let job =
-            launcher.attempt.iter().filter_map(|name| text(name)).fold(job, |job, part| job + "." + &part);
 
         let shares_machine = match launcher.id {
             "RANK" => number(&["LOCAL_WORLD_SIZE"]).transpose()? > Some(1),

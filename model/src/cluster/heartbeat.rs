@@ -167,10 +167,14 @@ impl Watch {
         }
         self.next_look = now.saturating_add(self.interval);
         let news = self.life.has_successor(board).and_then(|is| Ok((is, board.get(&self.life.beat_key())?)));
+        let news = news.and_then(|news| self.check_writable(board, now).map(|()| news));
         match news {
             // While the store is away nobody can be heard, so that time does not count.
             Err(_) => self.silent_since = None,
-            Ok((true, _)) => return Err(self.life.restarted()),
+            Ok((true, beat)) => {
+                self.beat = beat;
+                return Err(self.life.restarted());
+            }
             Ok((false, beat)) if beat != self.beat => (self.beat, self.silent_since) = (beat, Some(now)),
             Ok(_) if now - *self.silent_since.get_or_insert(now) < self.timeout => {}
             Ok(_) => {
@@ -182,5 +186,16 @@ impl Watch {
             }
         }
         Ok(())
+    }
+
+    /// Whether the process ended in good order, having finished its work.
+    pub fn has_said_goodbye(&self) -> bool {
+        self.beat.as_ref().is_some_and(|beat| beat.is_last)
+    }
+
+    /// A store that is full still answers reads, so a silence may be its fault and not the node's.
+    fn check_writable(&self, board: &Board, now: Duration) -> Result<()> {
+        let is_late = self.silent_since.is_some_and(|since| now - since >= self.interval.saturating_mul(2));
+        if is_late { board.put("probe", &Beat::default()) } else { Ok(()) }
     }
 }

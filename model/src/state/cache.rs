@@ -82,3 +82,21 @@ impl Cache {
             .flat_map(|(&bytes, blocks)| blocks.iter().map(move |&(time, block)| (time, bytes, block)))
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_empty_lists_are_forgotten_and_only_once_there_are_many() {
+        let (mut cache, kept) = (Cache::default(), BlockId(7));
+        cache.insert(0, kept);
+        let pass_through = |bytes| {
+            cache.insert(bytes, BlockId(8));
+            cache.take(bytes, |_| true);
+            cache.by_size.len()
+        };
+        assert_eq!((1..5 * MOST_BLOCKS).map(pass_through).max(), Some(2 * MOST_BLOCKS + 1));
+        assert_eq!(cache.take(0, |_| true), Some(kept));
+    }
+}

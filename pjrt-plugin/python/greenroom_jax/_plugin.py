@@ -26,6 +26,7 @@ def configure(
     sim_devices: int | None = None,
     visible_devices: Sequence[int] | None = None,
     memory_limit: int | None = None,
+    collective_timeout: int | None = None,
     trace: str | os.PathLike[str] | None = None,
     faults: str | None = None,
 ) -> None:
@@ -37,6 +38,7 @@ def configure(
         sim_devices: How many devices the simulator has.
         visible_devices: Which of the backend's devices to use.
         memory_limit: The bytes that each device may hold.
+        collective_timeout: The seconds after which devices that wait for each other give up.
         trace: A file for a timeline that opens in Perfetto.
         faults: A list such as ``"launch:3, transfer@1:5%"``. On CUDA, `inject` works only if one
             is given, which may be empty.
@@ -48,6 +50,7 @@ def configure(
         "seed": seed,
         "sim_devices": sim_devices,
         "memory_limit": memory_limit,
+        "collective_timeout": collective_timeout,
         "trace": None if trace is None else os.fspath(trace),
         "faults": faults,
     }

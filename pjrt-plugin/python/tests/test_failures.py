@@ -141,6 +141,20 @@ def test_a_device_that_is_lost_in_a_collective_is_unavailable(tmp_path):
     assert run(tmp_path, source, GREENROOM_BACKEND="sim", GREENROOM_SIM_DEVICES="2").startswith("UNAVAILABLE")
 
 
+def test_devices_that_wait_for_each_other_are_named(tmp_path):
+    source = """
+        from jax import lax
+        greenroom_jax.configure(backend="sim", sim_devices=2, collective_timeout=1)
+        uneven = jax.pmap(lambda x: lax.fori_loop(0, lax.axis_index("i") + 1, lambda _, x: x + lax.psum(x, "i"), x), "i")
+        try:
+            print(uneven(np.ones(2)))
+        except jax.errors.JaxRuntimeError as error:
+            print(error)
+    """
+    output = run(tmp_path, source)
+    assert output.startswith("DEADLINE_EXCEEDED") and "replica 1" in output
+
+
 def test_a_forked_child_is_told_of_the_fork(tmp_path):
     source = """
         import os, warnings

@@ -132,6 +132,12 @@ def test_sorting():
     compare(program)
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int8])
+def test_many_bytes_are_set_at_once(dtype):
+    at = np.random.default_rng(0).integers(0, 30_001, 50_000)
+    compare(lambda: jnp.zeros(30_001, dtype).at[at].set((at % 251 - 99).astype(dtype)))
+
+
 def test_indexing():
     def program():
         x, at = jnp.asarray(normal(6, 7, 8)), jnp.array([5, -1, 0, 0, 9])

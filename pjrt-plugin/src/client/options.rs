@@ -1,5 +1,7 @@
 //! The options of `PJRT_Client_Create`, which override the environment.
 
+use std::time::Duration;
+
 use greenroom::backend::faults::Faults;
 use greenroom::{Config, Error, Platform, Result};
 
@@ -39,6 +41,7 @@ fn apply(config: &mut Config, name: &str, value: Value) -> Result<()> {
         "trace" => config.trace = Some(text(value)?.into()),
         "memory_limit" => config.client.memory_limit = Some(number(value)?),
         "visible_devices" => config.client.visible_devices = Some(numbers(value)?),
+        "collective_timeout" => cluster.collective_timeout = Duration::from_secs(number(value)? as u64),
         "node_id" => cluster.node_id = number(value)?,
         "num_nodes" => cluster.node_count = Some(number(value)?),
         "partition_index" => cluster.partition = Some(number(value)?),

@@ -10,7 +10,13 @@ use crate::progress::Progress;
 use crate::{Failure, say};
 
 pub enum Input {
-    Array { data: HostArray, shape: Shape, path: PathBuf },
+    Array {
+        data: HostArray,
+        shape: Shape,
+        path: PathBuf,
+    },
+    /// A number for a parameter that is an array of no dimensions.
+    ArrayOfOne(Scalar),
     Scalar(Scalar),
 }
 
@@ -98,12 +104,17 @@ impl Job {
         };
         let buffers = self.inputs.iter().filter_map(|input| match input {
             Input::Array { data, shape, path } => Some(upload(data, shape, path)),
+            Input::ArrayOfOne(value) => {
+                let (element_type, bits) = (value.element_type(), value.bits().to_le_bytes());
+                let upload = memory.upload_as(&Shape::scalar(element_type)).untyped();
+                Some(upload.copy(&bits[..element_type.host_bytes()]))
+            }
             Input::Scalar(_) => None,
         });
         let buffers = buffers.collect::<Result<Vec<Buffer>>>()?;
         let mut donations = buffers.iter().map(Buffer::donate);
         let args = self.inputs.iter().filter_map(|input| match input {
-            Input::Array { .. } => donations.next(),
+            Input::Array { .. } | Input::ArrayOfOne(_) => donations.next(),
             Input::Scalar(value) => Some(Arg::from(*value)),
         });
         let execution = executable.call(args.collect::<Vec<_>>()).run()?;

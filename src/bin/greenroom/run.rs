@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use greenroom::io::npy::HostArray;
 use greenroom::program::Parameter;
 use greenroom::stablehlo::{self, Compiled};
-use greenroom::{Error, Program, Result};
+use greenroom::{Error, Program, Result, Shape};
 
 use crate::argument::Argument;
 use crate::job::{Input, Job};
@@ -42,6 +42,9 @@ pub fn read_program(path: &Path) -> Result<Program> {
 impl Run {
     pub fn job(self) -> Result<Job> {
         let program = read_program(&self.program)?;
+        if program.needs_group() {
+            return Err(Error::invalid("the program is for several devices, and this command uses one"));
+        }
         let (results, given): (Vec<_>, Vec<_>) =
             self.args.into_iter().partition(|arg| matches!(arg, Argument::Out(..)));
         let wanted = program.parameters().len();
@@ -98,6 +101,11 @@ fn input(
             paths[output.ok_or_else(|| Error::invalid("no output aliases it, so pass it with `in:`"))?] =
                 Some(result);
             (array, path)
+        }
+        (Parameter::Buffer(array), Argument::Scalar(value))
+            if program.array(array)?.shape == Shape::scalar(value.element_type()) =>
+        {
+            return Ok(Input::ArrayOfOne(value));
         }
         (Parameter::Buffer(array), _) => {
             return Err(Error::invalid(format!("it must be an array of {}", program.array(array)?.shape)));

@@ -60,6 +60,10 @@ fn update(
                 new[0]
             );
         }
+        (Collisions::Atomic, Combiner::Replace) if element.bits() == 8 => {
+            let operands = format!("\"l\"(&{cell}), \"h\"((u16)(u8){})", new[0]);
+            code!(writer, "asm volatile(\"st.relaxed.gpu.u8 [%0], %1;\" :: {operands} : \"memory\");");
+        }
         (Collisions::Atomic, _) => {
             let seen = writer.variable(bits, format_args!("*({bits}*)&{cell}"));
             writer.scope("while (true)", |writer| {

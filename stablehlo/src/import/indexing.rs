@@ -90,8 +90,11 @@ impl<'f, 'a> Importer<'f, 'a> {
             _ if length == 1 || site.attributes.flag("unique_indices")? => {
                 (Collisions::Impossible, (0..dims.len()).collect())
             }
-            // No atomic covers several arrays, or a byte alone.
-            _ if length <= most || bases.len() > 1 || element.bits() == 8 => {
+            // No atomic covers several arrays, or combines with a byte alone.
+            _ if length <= most
+                || bases.len() > 1
+                || (element.bits() == 8 && combiner != Combiner::Replace) =>
+            {
                 (Collisions::InOrder(length), [apart, run].concat())
             }
             _ => (Collisions::Atomic, (0..dims.len()).collect()),

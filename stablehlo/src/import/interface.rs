@@ -66,7 +66,8 @@ impl<'f, 'a> Importer<'f, 'a> {
                 };
             let shapes = self.shapes_of(&[value]).map_err(|error| {
                 // The function has no line of its own, so the argument's first user lends one.
-                let user = region.operations.iter().find(|op| op.operands.contains(&value));
+                let mut users = region.operations.iter().filter(|op| op.operands.contains(&value));
+                let user = users.clone().find(|op| self.file.line(op.location).is_some()).or(users.next());
                 self.blame(error.context(format_args!("argument {position}")), user.unwrap_or(main))
             })?;
             for shape in shapes {

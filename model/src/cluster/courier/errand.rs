@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::link::{Link, Route, SENDER};
+use super::send::check_token;
 use super::tasks::Alarm;
 use super::{Address, Control, Courier};
 use crate::backend::{Access, Action, Command, Operand, Region};
@@ -30,6 +31,8 @@ pub(super) struct Errand {
     deadline: Option<(Duration, Duration)>,
     /// The transfer's part of the store, once both ends are known.
     pub board: Option<Board>,
+    /// A send's own, which fails it as soon as another send has won the descriptor.
+    pub token: Option<u64>,
     watch: Option<Watch>,
     next_look: Duration,
     pub link: Option<(Route, Link)>,
@@ -59,6 +62,7 @@ impl Errand {
             origin,
             deadline: None,
             board,
+            token: None,
             watch,
             next_look: Duration::ZERO,
             link,
@@ -159,7 +163,9 @@ impl Errand {
             } else {
                 interval
             });
-            self.verdict()?;
+            if let (Some(winner), Some(token)) = (self.verdict()?, self.token) {
+                check_token(&winner, token)?;
+            }
             self.watch.as_mut().map_or(Ok(()), |watch| watch.check(&runtime.node.board))?;
         }
         Ok(())

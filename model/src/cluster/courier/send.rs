@@ -178,6 +178,7 @@ impl Errand {
         let mut offer =
             Offer { serial, sender: self.address(), token: unique_token(), bytes, ..Offer::default() };
         let (route, token) = ((self.device.index, SENDER, descriptor.receiver.device), offer.token);
+        self.token = Some(token);
 
         let sent = async { self.deliver(source?, descriptor, &mut offer).await }.await;
         let result = self.finish(sent).await;
@@ -250,7 +251,7 @@ impl Errand {
     }
 }
 
-fn check_token(winner: &[u8], token: u64) -> Result<()> {
+pub(super) fn check_token(winner: &[u8], token: u64) -> Result<()> {
     ensure!(winner == token.to_le_bytes(), "the descriptor has been used by another send");
     Ok(())
 }

@@ -132,7 +132,12 @@ impl Supervisor {
         if is_round {
             self.read_ends();
             let board = &self.group.first_device().runtime.node.board;
-            if let Some(Err(error)) = self.watch.as_mut().map(|watch| watch.check(board)) {
+            let has_left = self.ending.earliest().is_some_and(|end| end.is_orderly);
+            // A node that left in good order has done its part of the runs before that end.
+            if let Some(watch) = &mut self.watch
+                && let Err(error) = watch.check(board)
+                && !(has_left && watch.has_said_goodbye())
+            {
                 self.learn(End::failure(
                     0,
                     error.context(format_args!("the group {:?} has failed", self.group.name)),

@@ -47,3 +47,12 @@ fn a_failed_signal_loses_the_device_and_the_host_keeps_what_it_holds() {
     rig.fulfil(held.finish, Ok(()));
     rig.end(&[held.start, held.finish], &[]);
 }
+
+#[test]
+fn an_idle_device_that_fails_is_busy_until_it_is_abandoned() {
+    let mut rig = Rig::new();
+    rig.fail(error("fault"));
+    assert!(rig.is_busy());
+    assert_eq!((rig.issue(), rig.is_busy()), (vec!["abandon".into()], false));
+    rig.end(&[], &[]);
+}

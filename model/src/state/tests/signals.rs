@@ -178,3 +178,36 @@ fn a_device_has_64_queues_for_the_user() {
     let lanes: Vec<_> = std::iter::from_fn(|| rig.add_queue()).take(1000).map(Lane::index).collect();
     assert_eq!(lanes, (Lane::BUILT_IN..Lane::BUILT_IN + 64).collect::<Vec<_>>());
 }
+
+#[test]
+fn marks_keep_the_latest_of_each_queue() {
+    let mut marks = Marks::default();
+    assert_eq!(
+        [2, 2, 1, 3].map(|seq| marks.advance(Mark { lane: COMPUTE, seq })),
+        [true, false, false, true]
+    );
+    assert_eq!(marks.iter().collect::<Vec<_>>(), [Mark { lane: COMPUTE, seq: 3 }]);
+}
+
+#[test]
+fn an_op_that_only_a_listener_knows_is_signalled_before_the_next() {
+    let mut rig = Rig::new();
+    let op = rig.op(COMPUTE, "work", None);
+    rig.listen_to(op);
+    rig.release_op(op);
+    rig.send(COMPUTE, "more", None);
+    assert_eq!(rig.issue(), ["work", "signal compute 1", "more"]);
+    rig.end(&[], &[]);
+}
+
+#[test]
+fn polling_stops_once_parked_executions_have_had_their_slots() {
+    let mut rig = Rig::with(|settings| settings.max_in_flight = 1);
+    let gate = rig.gate();
+    let [first, second] = [(); 2].map(|()| rig.run(&[Dependency::Op(gate)]).op);
+    rig.fulfil(gate, Ok(()));
+    assert!(rig.start_watching());
+    rig.settle();
+    assert!(!rig.keep_watching());
+    rig.end(&[gate, first, second], &[]);
+}

@@ -225,6 +225,15 @@ fn the_earliest_end_refuses_runs_from_its_number_on() {
 }
 
 #[test]
+fn runs_are_accepted_up_to_the_end() {
+    let mut rig = Rig::after_runs(3);
+    rig.end_team(TEAM, 6, &error("end"));
+    let runs = [(); 3].map(|()| rig.team_run(1, &[]));
+    assert_eq!(rig.refusal().as_deref(), Some("end"));
+    rig.end_with_team(&runs, &[]);
+}
+
+#[test]
 fn teams_keep_to_themselves() {
     let mut rig = Rig::after_runs(1);
     let other = rig.new_team().unwrap();
