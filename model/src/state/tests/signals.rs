@@ -201,7 +201,7 @@ fn an_op_that_only_a_listener_knows_is_signalled_before_the_next() {
 }
 
 #[test]
-fn polling_stops_once_parked_executions_have_had_their_slots() {
+fn parked_executions_are_polled_for_until_they_have_given_their_slots_back() {
     let mut rig = Rig::with(|settings| settings.max_in_flight = 1);
     let gate = rig.gate();
     let [first, second] = [(); 2].map(|()| rig.run(&[Dependency::Op(gate)]).op);
@@ -209,5 +209,7 @@ fn polling_stops_once_parked_executions_have_had_their_slots() {
     assert!(rig.start_watching());
     rig.settle();
     assert!(!rig.keep_watching());
-    rig.end(&[gate, first, second], &[]);
+    let later = [(); 2].map(|()| rig.run(&[]));
+    assert_eq!(later.each_ref().map(|run| run.awaits_slot), [false, true]);
+    rig.end(&[gate, first, second, later[0].op, later[1].op], &[]);
 }
