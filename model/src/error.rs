@@ -113,7 +113,8 @@ impl Error {
         std::iter::successors(self.source(), |&cause| cause.source())
     }
 
-    pub(crate) fn from_panic(what: impl fmt::Display, payload: &(dyn Any + Send)) -> Self {
+    /// An [`Internal`](ErrorKind::Internal) error that says that `what` panicked, and with which message.
+    pub fn from_panic(what: impl fmt::Display, payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<&str>().copied();
         let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
         Self::new(ErrorKind::Internal, format!("{what} panicked: {}", text.unwrap_or("no message")))

@@ -11,7 +11,7 @@ mod output;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use greenroom::{Error, ErrorKind, Result};
+use greenroom::{Error, Result};
 
 pub(crate) use self::input::{Cursor, Handle, HostBytes, Input, Later, Plain, UserData, slice_of};
 pub(crate) use self::named_value::{Attributes, NamedValue, Value};
@@ -93,9 +93,5 @@ pub(crate) unsafe fn dispatch<I: Input, H: Handler<I>>(
 
 /// Runs `body`, whose panic becomes an error.
 pub(crate) fn without_unwinding<T>(name: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<&str>().copied();
-        let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
-        Err(Error::new(ErrorKind::Internal, format!("{name} panicked: {}", text.unwrap_or("no message"))))
-    })
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| Err(Error::from_panic(name, &*payload)))
 }
