@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::{Arc, Once};
 
-use crate::backend::faults::Faults;
-use crate::backend::{Backend, trace};
+use crate::backend::Backend;
+use crate::backend::host::Progress;
 use crate::cluster::{ClusterOptions, DirectoryStore, Store};
 use crate::cuda::{self, CudaBackend, CudaOptions};
-use crate::host::Progress;
+use crate::faults::Faults;
 use crate::sim::{SimOptions, Simulator};
-use crate::{Client, ClientOptions, Error, Result};
+use crate::{Client, ClientOptions, Error, Result, trace};
 
 /// A client as the environment asks for it: see [`Config::from_env`].
 #[track_caller]
@@ -52,6 +52,16 @@ impl fmt::Display for Platform {
 }
 
 /// Everything that goes into a client. Start from a constructor and set the rest.
+///
+/// ```
+/// let mut config = greenroom::Config::default();
+/// config.platform = Some(greenroom::Platform::Sim);
+/// config.client.memory_limit = Some(1024);
+///
+/// let error = config.client()?.device(0)?.upload(&[0u8; 2048], [2048]).unwrap_err();
+/// assert_eq!(error.kind(), greenroom::ErrorKind::ResourceExhausted);
+/// # Ok::<(), greenroom::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Config {

@@ -4,22 +4,41 @@
 //! races, leaks and bad accesses; in production the same state machine drives CUDA.
 //!
 //! ```
-//! use greenroom::Program;
+//! use greenroom::{Client, Program, Result};
 //!
-//! let mut p = Program::builder("sevens");
-//! let x = p.input("i32[3]");
-//! p.fill(x, 7);
-//! p.output(x);
-//! let program = p.build()?;
+//! fn sevens(client: &Client) -> Result<Vec<i32>> {
+//!     let mut p = Program::builder("sevens");
+//!     let x = p.input("i32[3]");
+//!     p.fill(x, 7);
+//!     p.output(x);
 //!
-//! greenroom::client().and_then(|client| {
 //!     let x = client.device(0)?.upload(&[1, 2, 3], [3])?;
-//!     let [y] = client.load(program)?.execute(x.donate())?;
-//!     assert_eq!(y.to_vec::<i32>().wait()?, [7, 7, 7]);
-//!     Ok(())
-//! })?;
+//!     let [y] = client.load(p.build()?)?.execute(x.donate())?;
+//!     y.to_vec().wait()
+//! }
+//!
+//! assert_eq!(sevens(&greenroom::client()?)?, [7, 7, 7]); // on a GPU, if there is one
+//! greenroom::sim::explore(20, sevens); // on the simulator, under 20 schedules
 //! # Ok::<(), greenroom::Error>(())
 //! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Get a device | [`client`](fn@client), [`Config`], [`Client`] |
+//! | Move data | [`Device::upload`], [`Buffer`], [`MemorySpace`] |
+//! | Run a kernel | [`Module`], [`Builder::launch`], [`Executable`] |
+//! | Wait, or order work | [`Event`], [`Promise`] |
+//! | Test without a GPU | [`sim::explore`], [`faults`], [`trace`] |
+//! | Share memory with cudarc | [`cuda::interop`] |
+//! | Use many devices and hosts | [`cluster`] |
+//! | Write a backend | [`backend`] |
+//!
+//! The manual is the folder `docs`, in this crate's package and in its repository.
+//!
+//! # Features
+//!
+//! `dlpack`, `etcd`, `nvrtc` and `stablehlo` each add the module of that name, and `npy` and
+//! `safetensors` add theirs to `io`. `cli` builds the `greenroom` command. All but `etcd` are on by default.
 
 mod config;
 #[cfg(feature = "dlpack")]
@@ -32,10 +51,8 @@ pub mod io;
 pub use config::{Config, Platform, client};
 pub use greenroom_cuda as cuda;
 pub use greenroom_model::*;
+#[cfg(feature = "nvrtc")]
+pub use greenroom_nvrtc as nvrtc;
 pub use greenroom_sim as sim;
 #[cfg(feature = "stablehlo")]
-pub use greenroom_stablehlo::{self as stablehlo, compile};
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+pub use greenroom_stablehlo as stablehlo;

@@ -113,7 +113,7 @@ fn a_consumer_sees_the_layout_and_keeps_the_memory() {
 
         let read_only = Tensor::of(&host.upload_as(&Shape::of::<u8>([1])?).share(vec![1u8])?)?;
         assert_eq!(read_only.to_raw_legacy().unwrap_err().kind(), ErrorKind::Unimplemented);
-        let dynamic = host.uninitialized(&"u8[<=2]".parse()?)?;
+        let dynamic = host.allocate(&"u8[<=2]".parse()?)?;
         assert_eq!(Tensor::of(&dynamic).unwrap_err().kind(), ErrorKind::Unimplemented);
         Ok(())
     });

@@ -1,6 +1,6 @@
 //! A queue signals after each result that can be asked for, except in a long stream that nobody asks about.
 
-use greenroom::backend::faults::{Call, Faults};
+use greenroom::faults::{BackendCall, Faults};
 use greenroom::sim::Pace;
 use greenroom::{Config, Platform, Program, Result};
 
@@ -25,7 +25,7 @@ fn signals(pace: Pace, ask_every: u64) -> Result<u64> {
         }
         x = y;
     }
-    Ok(faults.count(Call::Signal))
+    Ok(faults.count(BackendCall::Signal))
 }
 
 #[test]

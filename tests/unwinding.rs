@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use greenroom::backend::faults::Faults;
+use greenroom::backend::host::{Host, Parker, Progress};
 use greenroom::backend::{Backend, BackendDevice};
-use greenroom::host::{Host, Parker, Progress};
+use greenroom::faults::Faults;
 use greenroom::sim::{SimOptions, Simulator};
 use greenroom::{Client, ClientOptions, Result};
 
@@ -71,7 +71,7 @@ fn a_borrow_ends_with_the_wait_that_unwinds() -> Result<()> {
 
     let (hold, mut destination) = (faults.hold_queues(""), vec![0u8; LEN]);
     backend.is_armed.store(true, SeqCst);
-    assert!(catch_unwind(AssertUnwindSafe(|| sevens.read_into(&mut destination))).is_err());
+    assert!(catch_unwind(AssertUnwindSafe(|| sevens.download_to_slice(&mut destination))).is_err());
     drop((hold, sevens));
     client.shutdown()?;
     assert!(destination == vec![0; LEN]);

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use greenroom::backend::faults::{Fault, When};
 use greenroom::cluster::Group;
+use greenroom::faults::{Fault, When};
 use greenroom::sim::{self, Cluster, Explorer, Node};
 use greenroom::{Buffer, Client, Error, ErrorKind, Program, Reduction, Result, Shape};
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use greenroom::{Config, Error, ErrorKind, Platform, Result};
+use greenroom_conformance::runner::warm_up;
 use greenroom_conformance::{Outcome, Target, stablehlo};
 
 use crate::{conclude, say};
@@ -30,11 +31,8 @@ impl Modules {
     pub fn run(&self) -> Result<ExitCode> {
         let (config, modules) = (Config::from_env()?, self.find()?);
         let platform = self.backend.unwrap_or_else(|| config.chosen_platform());
-        // Held to the end, so that a driver does not start up again for every module.
-        let instance = Target::of(platform).start(0)?;
-        let device = instance.backend.devices().remove(0);
-        device.destroy_queue(device.create_queue("warm-up", 0)?);
-        say(&format!("{platform}: {}", device.description().kind));
+        let (_warm, title) = warm_up(&Target::of(platform))?;
+        say(&title);
 
         let [next, failed, skipped] = [0; 3].map(AtomicUsize::new);
         let work = || {

@@ -74,14 +74,14 @@ fn finding_of(main: impl Fn(&sim::Node<'_>) -> Result<()> + Sync) -> Finding {
 }
 
 #[test]
-fn a_host_that_hangs_is_named() {
+fn a_node_that_hangs_is_named() {
     let finding = finding_of(|node| {
         let (_promise, event) = node.client()?.promise();
         if node.id() == 1 { event.wait() } else { Ok(()) }
     });
     assert_eq!((finding.kind, finding.sites.len()), (FindingKind::Deadlock, 1));
     assert!(
-        finding.to_string().contains("host 1 waits") && finding.to_string().contains(file!()),
+        finding.to_string().contains("node 1 waits") && finding.to_string().contains(file!()),
         "{finding}"
     );
 }
@@ -127,7 +127,7 @@ fn a_group_does_not_hide_a_deadlock() {
         let id = p.replica_id();
         p.output(id);
         let (group, (_promise, never)) =
-            (client.group("alone", &[0])?, client.promise_labelled(|| "never".into()));
+            (client.group("alone", &[0])?, client.promise_with_label(|| "never".into()));
         client.load(p.build()?)?.call(()).after(&never).in_group(&group).run()?.done.wait()
     });
     assert!(failed.is_err_and(|error| error.message().contains("none is left to resolve \"never\"")));

@@ -51,6 +51,14 @@ fn field(tag: u8, contents: &[u8]) -> Vec<u8> {
 }
 
 #[test]
+fn a_topology_of_format_version_1_opens() {
+    let stored = Topology::from_bytes(include_bytes!("data/2x3x2.topology-1")).unwrap();
+    assert_eq!(stored.shape(), Some("2x3x2".parse().unwrap()));
+    let last = stored.device(11).unwrap();
+    assert_eq!((last.node, last.partition, &*last.compute_capability), (5, 1, "9.0"));
+}
+
+#[test]
 fn a_forged_topology_is_refused_or_is_consistent() {
     let (stored, accepted) = (mock_topology("2x3x2"), AtomicUsize::new(0));
     let config = ProptestConfig {
@@ -71,8 +79,8 @@ fn a_forged_topology_is_refused_or_is_consistent() {
                     .flat_map(|node| topology.devices_of(node).map(move |id| (id, node)));
                 prop_assert!(topology.devices().map(|info| (info.id, info.node)).eq(by_node));
                 let count = topology.device_count();
-                if let Some(it) = topology.layout() {
-                    prop_assert_eq!(it.partitions * it.hosts_per_partition * it.devices_per_host, count);
+                if let Some(it) = topology.shape() {
+                    prop_assert_eq!(it.partitions * it.nodes_per_partition * it.devices_per_node, count);
                 }
                 prop_assert!(topology.default_assignment(0, count, 1).is_ok());
                 prop_assert_eq!(Topology::from_bytes(&topology.to_bytes()), Ok(topology));

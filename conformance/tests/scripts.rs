@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use greenroom::backend::RARE_PATHS;
+use greenroom::internal::RARE_PATHS;
 use greenroom::{Platform, Result};
 use greenroom_conformance::Target;
 use greenroom_conformance::script::{Conditions, Play, Step};

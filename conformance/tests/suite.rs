@@ -34,11 +34,12 @@ fn run(case: &Case) -> Result<(), Failed> {
     }
     match case.run(&Arc::new(Target::of(Platform::Sim)), (0..count).map(|index| first + index)) {
         Outcome::Passed => Ok(()),
-        Outcome::Failed(reason) => Err(reason.into()),
         // A case that needs real hardware runs in the GPU bundle.
         Outcome::Skipped(missing) => {
             eprintln!("{} is skipped: the simulator has no {missing}", case.name());
             Ok(())
         }
+        Outcome::Failed(reason) => Err(reason.into()),
+        other => Err(format!("{other:?}").into()),
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
+use greenroom_model::backend::host::{Host, OsHost};
 use greenroom_model::backend::{Backend, BackendDevice};
-use greenroom_model::host::{Host, OsHost};
 use greenroom_model::{Error, ErrorKind, Result};
 
 use crate::device::CudaDevice;

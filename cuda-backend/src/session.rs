@@ -1,10 +1,11 @@
 //! Everything that a device holds in its context, which exists from the device's first use.
 
+use std::fmt;
 use std::sync::{Mutex, OnceLock};
 
 use cudarc::driver::sys::{CUdevice, CUstream};
 use greenroom_model::backend::{Action, Command, ForeignStream, Region};
-use greenroom_model::{Error, Result};
+use greenroom_model::{Error, ErrorKind, Result};
 
 use crate::context::Context;
 use crate::driver::{Version, call};
@@ -119,6 +120,7 @@ impl Session {
                 Action::While { .. } | Action::Branch { .. } => {
                     return Err(Error::invalid("a loop or a branch can only be part of a graph"));
                 }
+                other => return Err(unknown(other)),
             }
         }
         Ok(())
@@ -140,4 +142,8 @@ pub(crate) fn regions<const N: usize>(command: &Command) -> Result<[Region; N]> 
         Error::invalid(format!("the command has {} operands, not {N}", command.operands.len()))
     })?;
     Ok(operands.map(|operand| operand.region))
+}
+
+pub(crate) fn unknown(what: impl fmt::Debug) -> Error {
+    Error::new(ErrorKind::Unimplemented, format!("the CUDA backend does not know {what:?}"))
 }

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use greenroom::backend::faults::{Fault, When};
 use greenroom::backend::{Backend, Heap};
+use greenroom::faults::{Fault, When};
 use greenroom::{Buffer, Client, Event, ForeignMemory, Result, sim};
 
 use crate::Version::{self, Buggy, Fixed};
@@ -50,7 +50,7 @@ pub fn check_then_use(client: &Client, version: Version) -> Result<Vec<i32>> {
 
 /// A thread waits for work that is parked behind its own promise.
 pub fn wait_before_promise(client: &Client, version: Version) -> Result<Vec<i32>> {
-    let (promise, approved) = client.promise_labelled(|| "batch approved".into());
+    let (promise, approved) = client.promise_with_label(|| "batch approved".into());
     let batch = client.device(0)?.upload(&[7], [1])?.donate_after(&approved)?;
     let download = batch.to_vec();
     if version == Buggy {
@@ -63,7 +63,7 @@ pub fn wait_before_promise(client: &Client, version: Version) -> Result<Vec<i32>
 /// A loader's error path leaves its reader waiting. Only a failed transfer shows it.
 pub fn silent_error_path(client: &Client, version: Version) -> Result<Vec<i32>> {
     sim::faults().inject(Fault::Transfer, When::Rate(0.2));
-    let (device, (promise, loaded)) = (client.device(0)?, client.promise_labelled(|| "loaded".into()));
+    let (device, (promise, loaded)) = (client.device(0)?, client.promise_with_label(|| "loaded".into()));
     let promise = Mutex::new(Some(promise));
     let load = || {
         let result = device.upload(&[7], [1]).and_then(|weights| weights.ready().wait());

@@ -7,8 +7,9 @@ use greenroom::{Error, Result};
 fn main() -> Result<()> {
     let client = greenroom::client()?;
     let device = client.device(0)?;
-    let initialise = client.load(greenroom::compile(include_bytes!("initialise.mlirbc"))?.into())?;
-    let train = client.load(greenroom::compile(include_bytes!("train.mlirbc"))?.into())?;
+    let initialise =
+        client.load(greenroom::stablehlo::compile(include_bytes!("initialise.mlirbc"))?.into())?;
+    let train = client.load(greenroom::stablehlo::compile(include_bytes!("train.mlirbc"))?.into())?;
 
     let x: Vec<f32> = (-64..64).map(|step| step as f32 / 20.0).collect();
     let y: Vec<f32> = x.iter().map(|x| x.sin()).collect();

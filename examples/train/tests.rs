@@ -4,10 +4,10 @@ use std::process::Command;
 use std::sync::Arc;
 use std::{env, fs};
 
-use greenroom::backend::faults::{Fault, Faults, When};
-use greenroom::backend::{Backend, trace};
+use greenroom::backend::Backend;
+use greenroom::faults::{Fault, Faults, When};
 use greenroom::sim::{Finding, FindingKind, Pace, SimOptions, Simulator, explore};
-use greenroom::{Client, ClientOptions, Result};
+use greenroom::{Client, ClientOptions, Result, trace};
 
 use crate::corpus::Corpus;
 use crate::trainer::Trainer;

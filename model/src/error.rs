@@ -42,6 +42,13 @@ pub enum ErrorKind {
 ///
 /// Errors are cheap to clone, because one failure flows to everything that depends on it.
 /// `{}` prints this error alone; `{:#}` and `{:?}` add its causes.
+///
+/// ```
+/// # use greenroom_model::{ErrorKind, Shape};
+/// let error = "f33[2]".parse::<Shape>().unwrap_err().context("reading the weights");
+/// assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+/// assert!(error.to_string().starts_with("reading the weights: "));
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 

@@ -9,18 +9,21 @@ pub mod cluster;
 mod error;
 mod event;
 mod execute;
-pub mod host;
+pub mod faults;
 mod plan;
 pub mod program;
 mod rare;
 mod role;
 mod runtime;
+mod sealed;
 mod shape;
 mod state;
 mod sync;
+pub mod trace;
 mod transfer;
 
-pub use backend::Reduction;
+pub use backend::custom_call::{CustomCall, DeviceCall, StandInCall};
+pub use backend::{Access, DeviceDescription, ForeignStream, Reduction};
 pub use buffer::{Buffer, ForeignMemory, RawBuffer};
 pub use client::{Client, ClientOptions, MemorySpace, Queue};
 pub use error::{Error, ErrorKind, Result};
@@ -32,3 +35,10 @@ pub use runtime::{Device, GraphStats};
 pub use shape::{Element, ElementType, Scalar, Shape};
 pub use state::{EventState, LiveBuffer, MemoryKind, MemoryStats, PendingEvent};
 pub use transfer::{Transfer, TransferManager, Upload};
+
+/// What greenroom's other crates share with this one. It is no part of the interface, and may change.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::rare::RARE_PATHS;
+    pub use crate::sealed::Sealed;
+}

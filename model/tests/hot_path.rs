@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use greenroom_model::backend::host::{Host, OsHost};
 use greenroom_model::backend::*;
-use greenroom_model::host::{Host, OsHost};
 use greenroom_model::{Buffer, Client, ClientOptions, Executable, Program, Result};
 
 /// What a thread has done.
@@ -153,7 +153,7 @@ fn cost_of(in_place: bool, call: impl Fn(&Executable, Buffer, i32) -> Result<Buf
     p.output(y);
     let step = client.load(p.build()?)?;
 
-    let x = client.device(0)?.memory().uninitialized(&"i32[8]".parse()?)?;
+    let x = client.device(0)?.memory().allocate(&"i32[8]".parse()?)?;
     let run = |x, calls| (0..calls).try_fold(x, |x, value| call(&step, x, value));
     let x = run(x, 1000)?;
     COST.take();

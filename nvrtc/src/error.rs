@@ -43,3 +43,12 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+#[cfg(feature = "model")]
+impl From<Error> for greenroom_model::Error {
+    fn from(error: Error) -> Self {
+        use greenroom_model::ErrorKind::{InvalidArgument, Unavailable};
+        let kind = if matches!(error, Error::Unavailable(_)) { Unavailable } else { InvalidArgument };
+        Self::new(kind, error.to_string())
+    }
+}

@@ -19,7 +19,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sha2::{Digest, Sha256};
 
+#[doc(hidden)]
 pub use crate::client::control::control;
+#[doc(hidden)]
 pub use crate::table::{Api, FUNCTION_NAMES};
 
 const PLATFORM_NAME: &str = "greenroom";

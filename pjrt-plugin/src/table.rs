@@ -12,6 +12,7 @@ use crate::{buffer, client, device, error, event, executable, memory, topology};
 
 /// The table that [`get_api`](crate::get_api) gives: `PJRT_Api` of `pjrt_c_api.h`.
 #[repr(C)]
+#[expect(missing_debug_implementations, reason = "only C reads it")]
 pub struct Api {
     struct_size: usize,
     extension_start: &'static Shardings,
@@ -185,7 +186,7 @@ table! {
     AsyncHostToDeviceTransferManager_AddMetadata => transfer_manager::add_metadata,
     Client_DmaMap,
     Client_DmaUnmap,
-    Client_CreateUninitializedBuffer => create::uninitialized,
+    Client_CreateUninitializedBuffer => create::allocate,
     Client_UpdateGlobalProcessInfo => client::update_processes,
     TopologyDescription_Deserialize => topology::deserialize,
     Client_CreateAliasBuffer,

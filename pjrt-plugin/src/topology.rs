@@ -55,19 +55,19 @@ impl Description {
     }
 }
 
-/// A topology of simulated devices to compile for. Its name is its layout, such as `1x2x8`.
+/// A topology of simulated devices to compile for. Its name is its shape, such as `1x2x8`.
 pub(crate) fn create(name: &str, options: &[NamedValue]) -> Result<Box<Topology>> {
-    let mut layout = String::from(name);
+    let mut shape = String::from(name);
     for option in options {
         match option.read()? {
-            (name, Value::String(value)) if name == "topology" => layout = value,
+            (name, Value::String(value)) if name == "topology" => shape = value,
             (name, _) => return Err(Error::invalid(format!("a topology has no option {name:?}"))),
         }
     }
-    let layout: cluster::Layout = layout.parse()?;
+    let shape: cluster::TopologyShape = shape.parse()?;
     let mut config = Config::default();
-    (config.platform, config.sim.devices) = (Some(Platform::Sim), layout.devices_per_host);
-    config.client.cluster.mock_topology = Some(layout);
+    (config.platform, config.sim.devices) = (Some(Platform::Sim), shape.devices_per_node);
+    config.client.cluster.mock_topology = Some(shape);
     Ok(Box::new(Topology::new(config.client()?.topology().clone())))
 }
 

@@ -2,6 +2,7 @@
 
 /// The configuration of one launch. Start from [`Launch::new`] and set the rest.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Launch<'a> {
     /// Blocks along x, y and z.
     pub grid: [u32; 3],

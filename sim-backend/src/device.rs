@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use greenroom_model::backend::host::Host;
 use greenroom_model::backend::{
     BackendDevice, Command, DeviceDescription, ForeignStream, GraphId, Heap, Image, KernelId, Launch, Matmul,
     MatmulId, ModuleId, Node, Operand, Origin, QueueId, Region, TimestampId, Transport, Update,
 };
-use greenroom_model::host::Host;
 use greenroom_model::{Error, Result};
 use greenroom_ptx::Module;
 

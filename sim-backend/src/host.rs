@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use greenroom_model::Result;
-use greenroom_model::host::{Host, OsHost, Parker, Progress};
+use greenroom_model::backend::host::{Host, OsHost, Parker, Progress};
 
 use crate::SimOptions;
 use crate::machine::SharedMachine;

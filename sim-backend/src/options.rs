@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use greenroom_model::backend::Fabric;
-use greenroom_model::host::Progress;
+use greenroom_model::backend::host::Progress;
 use greenroom_model::{Error, Result};
 
 use crate::{Checks, GpuProfile, Pace};

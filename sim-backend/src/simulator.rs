@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use greenroom_model::Result;
+use greenroom_model::backend::host::Host;
 use greenroom_model::backend::{Backend, BackendDevice};
-use greenroom_model::host::Host;
 
 use crate::device::SimDevice;
 use crate::host::{SimHost, VirtualTime};

@@ -5,8 +5,8 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use greenroom_model::backend::host::{Host, Parker, Point, Progress};
 use greenroom_model::backend::{Backend, BackendDevice};
-use greenroom_model::host::{Host, Parker, Point, Progress};
 use greenroom_model::{Client, ClientOptions, Result};
 use greenroom_sim::{Pace, SimOptions, Simulator};
 

@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
-use greenroom_model::backend::{Access, CustomCall};
-use greenroom_model::{Client, Program, Result};
+use greenroom_model::backend::Access;
+use greenroom_model::{Client, CustomCall, Program, Result};
 use greenroom_sim::{Explorer, explore};
 
 /// Runs a custom call that does `deed` once, and waits for it.

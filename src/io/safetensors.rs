@@ -25,7 +25,7 @@ pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<BTreeMap<String, 
     for (name, shape) in tensors {
         let mut bytes = vec![0u8; shape.byte_size()];
         with_file("read", path, || file.read_exact(&mut bytes).map_err(invalid))?;
-        let buffer = device.memory().upload_as(&shape).untyped().named(&name).borrow(bytes)?;
+        let buffer = device.memory().upload_as(&shape).untyped().named(&name).take(bytes)?;
         buffers.insert(name, buffer);
     }
     Ok(buffers)

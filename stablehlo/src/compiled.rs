@@ -1,5 +1,6 @@
 //! What compiling gives, and its stored form.
 
+use greenroom_model::internal::Sealed;
 use greenroom_model::{Program, Result, Shape};
 use prost::Message;
 
@@ -64,11 +65,9 @@ pub struct Compiled {
     pub(crate) interface: Interface,
 }
 
-const MAGIC: &[u8] = b"greenroom stablehlo\n";
-
 impl Compiled {
     /// The version of the stored form that is written, and the newest that can be read.
-    pub const FORMAT_VERSION: u32 = 1;
+    pub const FORMAT_VERSION: u32 = Stored::VERSION as u32;
 
     /// The program, with a parameter and an output for each of the interface's.
     pub fn program(&self) -> &Program {
@@ -84,21 +83,18 @@ impl Compiled {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let Interface { parameters, results, replicas, partitions, .. } = &self.interface;
         let stored = Stored {
-            version: Self::FORMAT_VERSION,
             program: self.program.to_bytes()?,
             parameters: parameters.iter().map(StoredPort::of).collect(),
             results: results.iter().map(StoredPort::of).collect(),
             replicas: *replicas as u64,
             partitions: *partitions as u64,
         };
-        let mut bytes = [MAGIC, &stored.encode_to_vec()].concat();
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        Ok(bytes)
+        Ok(stored.seal())
     }
 
     /// Whether `bytes` start as those from [`to_bytes`](Self::to_bytes) do.
     pub fn is_stored(bytes: &[u8]) -> bool {
-        bytes.starts_with(MAGIC)
+        Stored::is_sealed(bytes)
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Damage of any kind is an error.
@@ -106,18 +102,7 @@ impl Compiled {
     /// # Safety
     /// The bytes hold device code, so their source must be trusted, as for [`Program::from_bytes`].
     pub unsafe fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        ensure!(Self::is_stored(bytes), "this is not a compiled StableHLO module");
-        let sound = bytes
-            .split_last_chunk()
-            .filter(|(covered, checksum)| crc32fast::hash(covered).to_le_bytes() == **checksum);
-        let stored = sound.and_then(|(covered, _)| Stored::decode(covered.strip_prefix(MAGIC)?).ok());
-        let stored = stored.ok_or_else(|| invalid!("the compiled module is truncated or corrupt"))?;
-        let (version, newest) = (stored.version, Self::FORMAT_VERSION);
-        if !(1..=newest).contains(&version) {
-            return Err(unsupported!(
-                "the compiled module has format version {version}, and the newest that this greenroom reads is {newest}"
-            ));
-        }
+        let stored = Stored::unseal(bytes)?;
         // SAFETY: the caller's promise.
         let program = unsafe { Program::from_bytes(&stored.program) }?;
         let ports =
@@ -140,20 +125,21 @@ impl From<Compiled> for Program {
     }
 }
 
-/// The protobuf message between the magic line and the CRC-32 of all before it.
+impl Sealed for Stored {
+    const NAME: &str = "compiled module";
+}
+
 #[derive(Message)]
 struct Stored {
-    #[prost(uint32, tag = "1")]
-    version: u32,
-    #[prost(bytes, tag = "2")]
+    #[prost(bytes, tag = "1")]
     program: Vec<u8>,
-    #[prost(message, repeated, tag = "3")]
+    #[prost(message, repeated, tag = "2")]
     parameters: Vec<StoredPort>,
-    #[prost(message, repeated, tag = "4")]
+    #[prost(message, repeated, tag = "3")]
     results: Vec<StoredPort>,
-    #[prost(uint64, tag = "5")]
+    #[prost(uint64, tag = "4")]
     replicas: u64,
-    #[prost(uint64, tag = "6")]
+    #[prost(uint64, tag = "5")]
     partitions: u64,
 }
 

@@ -71,12 +71,29 @@ fn cuda_c_is_compiled_or_says_what_to_install() {
     folder.write("k.cu", include_str!("data/kernels.cu"));
     folder.write("bad.cu", "__global__ void f() { oops; }");
     let line = "launch k.cu saxpy --grid 1 --block 3 i32:3 f32:1 in:x.npy inout:y.npy:y.npy";
-    if greenroom_nvrtc::version().is_err() {
+    if greenroom::nvrtc::version().is_err() {
         return folder.fails(2, line, "needs NVRTC");
     }
     folder.run(0, line);
     folder.assert_holds("y.npy", &[11f32, 22.0, 33.0], &[3]);
     folder.fails(2, "launch bad.cu f --grid 1 --block 1", "oops");
+}
+
+#[test]
+fn cuda_c_compiles_to_ptx_that_launches() {
+    let folder = folder();
+    folder.write("k.cu", include_str!("data/kernels.cu"));
+    folder.fails(2, "compile k.cu -o ./k.cu", "replace its source");
+    folder.fails(2, "compile k.cu --cuda", "for StableHLO");
+    folder.fails(2, "compile k.cu -o built.ptx --compute-capability 90", "9.0");
+    let line = "compile k.cu -o built.ptx --compute-capability 9.0";
+    if greenroom::nvrtc::version().is_err() {
+        return folder.fails(2, line, "needs NVRTC");
+    }
+    folder.run(0, line);
+    assert!(std::fs::read_to_string(folder.path("built.ptx")).unwrap().contains(".target sm_90"));
+    folder.run(0, "launch built.ptx saxpy --grid 1 --block 3 i32:3 f32:1 in:x.npy inout:y.npy:y.npy");
+    folder.assert_holds("y.npy", &[11f32, 22.0, 33.0], &[3]);
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn a_module_runs_directly_and_after_another_process_has_compiled_it() {
     let folder = Folder::new();
     folder.write("m.mlirbc", MODULE);
     assert!(folder.run(0, "compile m.mlirbc --cuda").contains("__global__"));
-    if greenroom_nvrtc::version().is_err() && std::env::var_os("GREENROOM_REQUIRE_NVRTC").is_none() {
+    if greenroom::nvrtc::version().is_err() && std::env::var_os("GREENROOM_REQUIRE_NVRTC").is_none() {
         return folder.fails(2, "compile m.mlirbc -o m.program", "pip install");
     }
     check_runs(&folder, "m.mlirbc");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use greenroom::program::Arg;
+use greenroom::program::KernelArg;
 use greenroom::sim::{Checks, SimOptions, Simulator};
 use greenroom::{Client, ClientOptions, Executable, Grid, Module, Param, Program, Shape};
 use greenroom_ptx as ptx;
@@ -98,10 +98,11 @@ impl Workload {
         let mut p = Program::builder(self.name);
         let arrays: Vec<_> = self.arrays().map(|it| p.input(Shape::of::<f32>([it.len()]))).collect();
         let (result, inputs) = (arrays[self.inputs.len()], &arrays[..self.inputs.len()]);
-        let (params, args): (Vec<_>, Vec<Arg>) = (self.factor.iter().map(|&it| (Param::Scalar, it.into())))
-            .chain(inputs.iter().map(|&it| (Param::In, it.into())))
-            .chain([(Param::InOut, result.into()), (Param::Scalar, self.size.into())])
-            .unzip();
+        let (params, args): (Vec<_>, Vec<KernelArg>) =
+            (self.factor.iter().map(|&it| (Param::Scalar, it.into())))
+                .chain(inputs.iter().map(|&it| (Param::In, it.into())))
+                .chain([(Param::InOut, result.into()), (Param::Scalar, self.size.into())])
+                .unzip();
         let kernel = Module::from_ptx(KERNELS)?.kernel(self.name, params)?;
         // SAFETY: the grid covers the arrays, whose size the kernel is told.
         unsafe { p.launch(&kernel, Grid::new(self.blocks, self.threads), args) };

@@ -58,7 +58,7 @@ pub fn our_upload(gpu: &Gpu) -> impl Round {
             buffer.ready().wait()?;
             Ok(buffer)
         })?;
-        buffer.read_into(&mut back)?;
+        buffer.download_to_slice(&mut back)?;
         Ok((time, back == data))
     })
 }
@@ -95,7 +95,7 @@ fn download_to(gpu: &Gpu, is_fresh: bool) -> Result<Measurement> {
             Ok(if is_fresh {
                 Some(buffer.to_vec().wait()?)
             } else {
-                buffer.read_into(&mut kept).map(|()| None)?
+                buffer.download_to_slice(&mut kept).map(|()| None)?
             })
         })?;
         Ok((time, fresh.as_ref().unwrap_or(&kept) == data))
@@ -127,7 +127,7 @@ pub fn pinned(gpu: &Gpu) -> Result<Measurement> {
             returned.ready().wait()?;
             Ok(returned)
         })?;
-        returned.read_into(&mut back)?;
+        returned.download_to_slice(&mut back)?;
         Ok((time, back == data))
     });
     // SAFETY: each is written before it is read. No flags means cached, not write-combined.

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 
-use greenroom::backend::faults::Faults;
+use greenroom::faults::Faults;
 use greenroom::{Buffer, Client, ClientOptions, ElementType, Event, MemoryKind, Result, Shape};
 
 use crate::harness::{Rig, injected, is_pending, quiet_panic};
@@ -56,7 +56,7 @@ fn b2_a_pending_buffer_describes_itself(rig: &Rig) -> Result<()> {
     let shape: Shape = "f16[2,3]{0,1}".parse()?;
     let (_promise, never) = rig.client.promise();
     for space in rig.client.device(1)?.memory_spaces() {
-        let buffer = space.uninitialized_after(&shape, &never)?;
+        let buffer = space.allocate_after(&shape, &never)?;
         assert_eq!((buffer.shape(), buffer.shape().layout(), buffer.byte_size()), (&shape, &[0, 1][..], 12));
         assert_eq!((buffer.client(), buffer.device().index()), (rig.client.clone(), 1));
         assert_eq!(
@@ -179,7 +179,7 @@ fn b6_panics_in_the_user_s_values_harm_nothing(rig: &Rig) -> Result<()> {
         }
     }
 
-    let x = rig.device.memory().upload_as(&Shape::of::<u8>([1 << 16])?).borrow(Bomb(vec![1; 1 << 16]))?;
+    let x = rig.device.memory().upload_as(&Shape::of::<u8>([1 << 16])?).take(Bomb(vec![1; 1 << 16]))?;
     x.write_bytes(0, Bomb(vec![2]))?.wait()?;
     assert_error!(x.download_lazily(|_| async { Ok(Elusive) }).wait().map(drop), Cancelled, "panicked");
 
@@ -253,11 +253,7 @@ fn b8_sizes_are_known_in_advance(rig: &Rig) -> Result<()> {
     {
         let shape: Shape = text.parse()?;
         for space in rig.device.memory_spaces() {
-            assert_eq!(
-                (shape.byte_size(), space.uninitialized(&shape)?.byte_size()),
-                (bytes, bytes),
-                "{text}"
-            );
+            assert_eq!((shape.byte_size(), space.allocate(&shape)?.byte_size()), (bytes, bytes), "{text}");
         }
     }
     assert_error!(Shape::of::<f32>([1 << 40, 1 << 40]), InvalidArgument, "overflows");
@@ -280,7 +276,7 @@ fn b8_empty_buffers_work_everywhere(rig: &Rig) -> Result<()> {
         assert!(empty.read_bytes(0, 0).wait()?.is_empty());
         assert_eq!(empty.external_reference()?.address()?, 0);
         assert!(read(&from.upload_as(&vector(0)).share::<i32>([])?)?.is_empty());
-        assert!(read(&from.uninitialized_after(&vector(0), &empty.ready())?)?.is_empty());
+        assert!(read(&from.allocate_after(&vector(0), &empty.ready())?)?.is_empty());
         let (manager, buffers) = from.transfer_manager(&[vector(0)])?;
         manager.write_last_chunk(0, 0, [])?.wait()?;
         assert!(read(&buffers[0])?.is_empty());
@@ -297,7 +293,7 @@ fn b8_empty_buffers_work_everywhere(rig: &Rig) -> Result<()> {
 fn b8_buffers_over_four_gibibytes_work(rig: &Rig) -> Result<()> {
     const LEN: usize = (4 << 30) + 4096;
     let (shape, far) = (Shape::of::<u8>([LEN])?, LEN - 8);
-    let huge = rig.device.memory().uninitialized(&shape)?;
+    let huge = rig.device.memory().allocate(&shape)?;
     // The second offset is where the first would land if it were cut to 32 bits.
     huge.write_bytes(far, [5, 0, 0, 0, 6, 0, 0, 0])?;
     huge.write_bytes(far - (4 << 30), [9; 8])?;
@@ -350,7 +346,7 @@ fn b10_sub_byte_values_pack_low_bits_first(rig: &Rig) -> Result<()> {
 
 fn b11_uninitialized_and_poisoned_buffers(rig: &Rig) -> Result<()> {
     for space in rig.device.memory_spaces() {
-        let blank = space.uninitialized(&vector(2))?;
+        let blank = space.allocate(&vector(2))?;
         assert_eq!(blank.ready().query(), Some(Ok(())));
         assert_eq!(read(&blank)?.len(), 2);
 
@@ -398,7 +394,7 @@ fn b12_memory_is_kept_until_its_defining_events(rig: &Rig) -> Result<()> {
 
 fn b13_an_allocation_follows_an_event(rig: &Rig) -> Result<()> {
     let (promise, gate) = rig.client.promise();
-    let later = rig.device.memory().uninitialized_after(&vector(1024), &gate)?;
+    let later = rig.device.memory().allocate_after(&vector(1024), &gate)?;
     later.write_bytes(0, vec![1; 4096])?;
     let [result] = rig.increment(1024)?.execute(later.donate())?;
     assert!(is_pending(&result.ready()));
@@ -408,7 +404,7 @@ fn b13_an_allocation_follows_an_event(rig: &Rig) -> Result<()> {
     assert_eq!(rig.device.memory_stats()?.bytes_in_use, 4096);
 
     let (promise, gate) = rig.client.promise();
-    drop(rig.device.memory().uninitialized_after(&vector(1), &gate)?);
+    drop(rig.device.memory().allocate_after(&vector(1), &gate)?);
     promise.succeed();
     Ok(())
 }
@@ -416,10 +412,10 @@ fn b13_an_allocation_follows_an_event(rig: &Rig) -> Result<()> {
 fn b13_a_deferred_allocation_can_fail(rig: &Rig) -> Result<()> {
     let small = rig.with_options(|options| options.memory_limit = Some(1024))?;
     let (promise, gate) = small.client.promise();
-    let later = small.device.memory().uninitialized_after(&vector(1), &gate)?;
+    let later = small.device.memory().allocate_after(&vector(1), &gate)?;
     promise.fail(injected("no go"));
     assert_error!(read(&later), DeadlineExceeded, "no go");
-    let too_large = small.device.memory().uninitialized_after(&vector(1024), &Event::succeeded())?;
+    let too_large = small.device.memory().allocate_after(&vector(1024), &Event::succeeded())?;
     assert_error!(read(&too_large), ResourceExhausted, "4096 bytes requested");
     assert_eq!(small.device.memory_stats()?.allocation_count, 0);
     Ok(())

@@ -1,8 +1,7 @@
 //! Rules D19 and D20: compiling StableHLO, and storing the result.
 
-use greenroom::backend::CustomCall;
-use greenroom::stablehlo::Compiled;
-use greenroom::{ErrorKind, Grid, Module, Program, Result, compile};
+use greenroom::stablehlo::{Compiled, compile};
+use greenroom::{CustomCall, ErrorKind, Grid, Module, Program, Result};
 
 use crate::harness::Rig;
 

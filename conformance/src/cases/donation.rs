@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 
-use greenroom::backend::faults::{Fault, When};
+use greenroom::faults::{Fault, When};
 use greenroom::{Buffer, Event, MemoryKind, Result};
 
 use crate::harness::{Rig, injected, is_pending};

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use greenroom::backend::faults::{Call, Fault, When};
+use greenroom::faults::{BackendCall, Fault, When};
 use greenroom::{Event, EventState, Promise, Result};
 
 use crate::harness::{PATIENCE, Rig, Signal, block_on, injected, is_pending, quiet_panic};
@@ -160,7 +160,7 @@ fn e5_callbacks_may_do_all_but_wait(rig: &Rig) -> Result<()> {
         let work = || -> Result<_> {
             let [y] = increment.execute(x.donate())?;
             let large = device.upload(&vec![7u8; 3 << 20], [3 << 20])?;
-            let waits = [first.wait(), never.wait(), y.read_into(&mut [0])];
+            let waits = [first.wait(), never.wait(), y.download_to_slice(&mut [0])];
             Ok((y.to_vec::<i32>(), large.read_bytes(2 << 20, 1), waits))
         };
         send(work());
@@ -168,7 +168,7 @@ fn e5_callbacks_may_do_all_but_wait(rig: &Rig) -> Result<()> {
     let (y, large, [resolved, pending, blocking]) = results.next()?;
     assert_eq!((y.wait()?, large.wait()?, resolved), (vec![2], vec![7], Ok(())));
     assert_error!(pending, FailedPrecondition, "callback");
-    assert_error!(blocking, FailedPrecondition, "callback", "read_into");
+    assert_error!(blocking, FailedPrecondition, "callback", "download_to_slice");
     Ok(())
 }
 
@@ -287,7 +287,7 @@ fn e10_failure_flows_to_dependents_only(rig: &Rig) -> Result<()> {
     for poisoned in [&failed.outputs[0], &failed.outputs[1], &further] {
         assert_eq!(read(poisoned), Err(original.clone()));
     }
-    assert_eq!((read(&independent)?, rig.faults.count(Call::LaunchGraph)), (vec![2], 2));
+    assert_eq!((read(&independent)?, rig.faults.count(BackendCall::LaunchGraph)), (vec![2], 2));
     Ok(())
 }
 
@@ -321,11 +321,11 @@ fn e12_parked_work_holds_up_nothing(rig: &Rig) -> Result<()> {
 }
 
 fn e13_pending_events_can_be_listed(rig: &Rig) -> Result<()> {
-    drop(rig.client.promise_labelled(|| unreachable!("tracking is off")));
+    drop(rig.client.promise_with_label(|| unreachable!("tracking is off")));
     assert_error!(rig.client.pending_events(), FailedPrecondition, "track_events");
 
     let rig = rig.with_options(|options| options.track_events = true)?;
-    let (x, (promise, gate)) = (rig.ints(&[1])?, rig.client.promise_labelled(|| "the next batch".into()));
+    let (x, (promise, gate)) = (rig.ints(&[1])?, rig.client.promise_with_label(|| "the next batch".into()));
     x.ready().wait()?;
     let increment = rig.increment(1)?;
     let (run, line) = (increment.call(x.donate()).after(&gate).run()?, line!());

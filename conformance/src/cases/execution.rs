@@ -1,6 +1,6 @@
 //! Rules X1 to X3 and X14 to X16: executions, their arguments and their order.
 
-use greenroom::backend::faults::Call;
+use greenroom::faults::BackendCall;
 use greenroom::{Buffer, Event, Grid, MemoryKind, Param, Program, Result};
 
 use crate::harness::{Rig, Signal, in_threads, injected, is_pending};
@@ -43,9 +43,14 @@ fn x1_a_steady_loop_makes_few_backend_calls(rig: &Rig) -> Result<()> {
         [x] = increment.execute(x.donate())?;
     }
     assert_eq!(read(&x)?, [400]);
-    let calls = [Call::LaunchGraph, Call::BuildGraph, Call::UpdateGraph, Call::AllocateDevice];
+    let calls = [
+        BackendCall::LaunchGraph,
+        BackendCall::BuildGraph,
+        BackendCall::UpdateGraph,
+        BackendCall::AllocateDevice,
+    ];
     assert_eq!(calls.map(|call| rig.faults.count(call)), [400, 1, 0, 1]);
-    assert!(rig.faults.count(Call::Wait) <= 2 && rig.faults.count(Call::Signal) <= 110);
+    assert!(rig.faults.count(BackendCall::Wait) <= 2 && rig.faults.count(BackendCall::Signal) <= 110);
     Ok(())
 }
 
@@ -56,7 +61,7 @@ fn x2_wrong_arguments_are_refused_by_position(rig: &Rig) -> Result<()> {
         p.increase(state, by)
     })?;
     let (state, other) = (rig.ints(&[1, 2])?, rig.with_options(|_| {})?);
-    let square = |space: greenroom::MemorySpace, shape: &str| space.uninitialized(&shape.parse()?);
+    let square = |space: greenroom::MemorySpace, shape: &str| space.allocate(&shape.parse()?);
     let good = square(rig.device.memory(), "i32[2,2]")?;
     for (wrong, cause) in [
         (square(rig.device.memory(), "u32[2,2]")?, "got u32[2,2]"),
@@ -86,7 +91,7 @@ fn x2_wrong_arguments_are_refused_by_position(rig: &Rig) -> Result<()> {
         "another client"
     );
 
-    assert_eq!(rig.faults.count(Call::LaunchGraph), 0);
+    assert_eq!(rig.faults.count(BackendCall::LaunchGraph), 0);
     let [state] = step.execute((state.donate(), &good, 9u32))?;
     assert_eq!(read(&state)?, [10, 11]);
     Ok(())
@@ -110,14 +115,14 @@ fn x14_control_dependencies_come_first(rig: &Rig) -> Result<()> {
     let elsewhere =
         rig.slow_copy(1)?.call(&rig.client.device(1)?.upload(&[0], [1])?).after(&gate).run()?.done;
     let run = increment.call(rig.ints(&[1])?.donate()).after(&Event::succeeded()).after(&elsewhere).run()?;
-    assert!(is_pending(&run.done) && rig.faults.count(Call::LaunchGraph) == 0);
+    assert!(is_pending(&run.done) && rig.faults.count(BackendCall::LaunchGraph) == 0);
     promise.succeed();
     assert_eq!((read(&run.outputs[0])?, elsewhere.query()), (vec![2], Some(Ok(()))));
 
     let skipped =
         increment.call(&run.outputs[0]).after(&run.done).after(&Event::failed(injected("not now"))).run()?;
     assert_error!(read(&skipped.outputs[0]), DeadlineExceeded, "not now");
-    assert_eq!(rig.faults.count(Call::LaunchGraph), 2);
+    assert_eq!(rig.faults.count(BackendCall::LaunchGraph), 2);
     Ok(())
 }
 
@@ -134,7 +139,7 @@ fn x15_a_further_call_waits_for_a_slot(rig: &Rig) -> Result<()> {
         std::thread::scope(|scope| {
             scope.spawn(|| send(increment.execute::<1>(x.donate())));
             while !x.is_deleted() {}
-            assert!(returned.is_quiet() && rig.faults.count(Call::LaunchGraph) == slots);
+            assert!(returned.is_quiet() && rig.faults.count(BackendCall::LaunchGraph) == slots);
             drop(hold);
         });
         assert_eq!(read(&returned.next()?[0])?, [slots as i32 + 1]);
@@ -152,13 +157,16 @@ fn x15_calls_from_callbacks_and_promises_are_parked(rig: &Rig) -> Result<()> {
     gate.on_ready(move |_| send((0..5).map(|_| increment.call(&x).run()).collect::<Result<Vec<_>>>()));
     promise.succeed();
     let from_callback = submitted.next()?;
-    assert!(is_pending(&gated[0].done) && rig.faults.count(Call::LaunchGraph) == 2);
+    assert!(is_pending(&gated[0].done) && rig.faults.count(BackendCall::LaunchGraph) == 2);
 
     let finished = Signal::new();
     Event::join(gated.iter().chain(&from_callback).map(|run| &run.done)).on_ready(finished.sender());
     drop(hold);
     finished.next()?;
-    assert_eq!((read(&from_callback[4].outputs[0])?, rig.faults.count(Call::LaunchGraph)), (vec![1], 10));
+    assert_eq!(
+        (read(&from_callback[4].outputs[0])?, rig.faults.count(BackendCall::LaunchGraph)),
+        (vec![1], 10)
+    );
     Ok(())
 }
 
@@ -175,10 +183,10 @@ fn x15_runs_that_the_host_steers_take_slots_too(rig: &Rig) -> Result<()> {
     })?;
     let hold = rig.faults.hold_queues("compute");
     let runs: Vec<_> = (0..6).map(|_| count_down.call(()).run()).collect::<Result<_>>()?;
-    while rig.faults.count(Call::LaunchGraph) < 2 {
+    while rig.faults.count(BackendCall::LaunchGraph) < 2 {
         assert!(is_pending(&runs[0].done));
     }
-    assert!(is_pending(&runs[5].done) && rig.faults.count(Call::LaunchGraph) == 2);
+    assert!(is_pending(&runs[5].done) && rig.faults.count(BackendCall::LaunchGraph) == 2);
     drop(hold);
     runs.iter().try_for_each(|run| read(&run.outputs[0]).map(|values| assert_eq!(values, [0])))
 }

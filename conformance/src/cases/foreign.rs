@@ -1,6 +1,5 @@
 //! Rules B17 to B22, X10 and X12: memory shared with another library.
 
-use std::panic::Location;
 use std::sync::Arc;
 
 use greenroom::backend::{Access, BackendDevice, Command, ForeignStream, Heap, Origin, QueueId, Region};
@@ -49,7 +48,7 @@ impl Library {
 
     #[track_caller]
     fn submit(&self, command: &Command) -> Result<()> {
-        let origin = Origin { label: "another library", location: Location::caller() };
+        let origin = Origin::new("another library");
         // SAFETY: each case keeps the memory alive and ordered, which is what it is checking.
         unsafe { self.device.submit(self.queue, command, origin) }
     }

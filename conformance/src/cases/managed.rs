@@ -1,6 +1,6 @@
 //! Rules T13 to T17: the transfer manager.
 
-use greenroom::backend::faults::{Fault, When};
+use greenroom::faults::{Fault, When};
 use greenroom::{Result, Shape};
 
 use crate::harness::{Rig, injected, is_pending};

@@ -1,6 +1,6 @@
 //! Rules B14 to B16: memory that is bounded and explained.
 
-use greenroom::backend::faults::{Call, Fault, When};
+use greenroom::faults::{BackendCall, Fault, When};
 use greenroom::{MemoryKind, Result};
 
 use crate::harness::{Rig, in_threads};
@@ -181,7 +181,7 @@ fn b15_the_error_explains_the_memory(rig: &Rig) -> Result<()> {
 fn b16_stats_follow_allocations(rig: &Rig) -> Result<()> {
     let rig = room_for(rig, 100)?;
     let memory = rig.device.memory();
-    let (a, b) = (memory.uninitialized(&vector(WORDS))?, memory.allocate_raw(3 * BYTES - 1)?);
+    let (a, b) = (memory.allocate(&vector(WORDS))?, memory.allocate_raw(3 * BYTES - 1)?);
     drop(b);
     let _c = memory.allocate_raw(1)?;
     let stats = memory.stats()?;
@@ -195,7 +195,7 @@ fn b16_stats_follow_allocations(rig: &Rig) -> Result<()> {
     drop(a);
     rig.device.release_caches()?;
     let stats = memory.stats()?;
-    assert_eq!((stats.bytes_in_use, stats.bytes_cached, rig.faults.count(Call::Free)), (256, 0, 2));
+    assert_eq!((stats.bytes_in_use, stats.bytes_cached, rig.faults.count(BackendCall::Free)), (256, 0, 2));
     assert_eq!(rig.client.device(1)?.memory_stats()?.allocation_count, 0);
     Ok(())
 }
@@ -209,7 +209,7 @@ fn b16_the_cache_stays_within_its_budget(rig: &Rig) -> Result<()> {
     while rig.device.memory_stats()?.bytes_cached > 64 * BYTES {
         read(&rig.ints(&[0])?)?;
     }
-    assert!(rig.faults.count(Call::AllocateDevice) >= 48);
+    assert!(rig.faults.count(BackendCall::AllocateDevice) >= 48);
     Ok(())
 }
 
@@ -220,7 +220,7 @@ fn b16_work_that_nobody_waits_for_is_retired(rig: &Rig) -> Result<()> {
         x.copy_to(&rig.device.memory())?;
     }
     // Only the counter is watched, because any call on the client might poll.
-    while rig.faults.count(Call::Signal) < 2 {
+    while rig.faults.count(BackendCall::Signal) < 2 {
         std::thread::yield_now();
     }
     while rig.client.pending_events()?.len() > 256 {}

@@ -3,7 +3,7 @@
 use std::future::ready;
 use std::sync::{Arc, Mutex};
 
-use greenroom::backend::faults::{Fault, When};
+use greenroom::faults::{Fault, When};
 use greenroom::{Buffer, Element, ElementType, MemoryKind, MemorySpace, Result, Shape, Upload, bf16, f16};
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
@@ -97,10 +97,10 @@ fn t1_large_transfers_round_trip_in_bounded_staging(rig: &Rig) -> Result<()> {
     let rig = rig.with_options(|options| options.staging_bytes = 6 << 20)?;
     let data = Arc::<[u8]>::from(noise(LARGE, rig.seed));
     for space in rig.device.memory_spaces() {
-        let borrowed = space.upload_as(&Shape::of::<u8>([LARGE])?).borrow(data.clone())?;
+        let borrowed = space.upload_as(&Shape::of::<u8>([LARGE])?).take(data.clone())?;
         let downloads = [borrowed.to_vec::<u8>(), space.upload(&data, [LARGE])?.to_vec()];
         let mut into = vec![0; LARGE];
-        borrowed.read_into(&mut into)?;
+        borrowed.download_to_slice(&mut into)?;
         assert!(into == *data);
         for download in downloads {
             assert!(download.wait()? == *data);
@@ -180,7 +180,7 @@ fn t2_copied_data_is_free_at_once(rig: &Rig) -> Result<()> {
 fn t3_borrowed_data_is_kept_until_done(rig: &Rig) -> Result<()> {
     let (mut data, done) = (Arc::<[u8]>::from(vec![1; LARGE]), Signal::new());
     let upload = rig.device.memory().upload_as(&Shape::of::<u8>([LARGE])?).on_done(done.notifier());
-    let buffer = upload.borrow(data.clone())?;
+    let buffer = upload.take(data.clone())?;
     done.next();
     Arc::get_mut(&mut data).expect("done means that the data has been let go").fill(2);
     assert!(buffer.to_vec::<u8>().wait()? == vec![1; LARGE]);
@@ -214,7 +214,7 @@ fn t5_done_fires_once_in_every_mode(rig: &Rig) -> Result<()> {
     type Start = fn(Upload, Vec<u8>) -> Result<Buffer>;
     let modes: [Start; 3] = [
         |upload, data| upload.copy(&data),
-        |upload, data| upload.borrow(data),
+        |upload, data| upload.take(data),
         |upload, data| upload.share(data),
     ];
     let tight = rig.with_options(|options| options.memory_limit = Some(0))?;
@@ -253,7 +253,7 @@ fn t5_done_follows_the_release_even_on_refusal(rig: &Rig) -> Result<()> {
         }
     }
     let done = Arc::new(Mutex::new(Signal::new()));
-    for start in [Upload::borrow, Upload::share] {
+    for start in [Upload::take, Upload::share] {
         let upload =
             rig.device.memory().upload_as(&Shape::of::<u8>([1])?).on_done(done.lock().unwrap().notifier());
         assert_error!(start(upload, Data(done.clone())), InvalidArgument);
@@ -347,7 +347,7 @@ fn t8_a_wrong_destination_is_an_error(rig: &Rig) -> Result<()> {
     for space in rig.device.memory_spaces() {
         let x = space.upload(&[1, 2, 3], [3])?;
         assert_error!(x.to_vec::<u32>().wait(), InvalidArgument, "as i32, not as u32");
-        assert_error!(x.read_into(&mut [0; 4]), InvalidArgument, "3 elements", "has 4");
+        assert_error!(x.download_to_slice(&mut [0; 4]), InvalidArgument, "3 elements", "has 4");
         let (_, kept) = x.download_into(vec![7, 7]).wait_keeping_destination().unwrap_err();
         assert_eq!(kept, Some(vec![7, 7]));
         assert_eq!(x.download_into([0; 3]).wait()?, [1, 2, 3]);
@@ -399,7 +399,7 @@ fn t9_a_lazy_destination_may_use_the_client(rig: &Rig) -> Result<()> {
             ready(uploads.collect::<Result<()>>().map(|()| [0]))
         })
     };
-    let large = rig.device.memory().upload_as(&Shape::of::<u8>([LARGE])?).borrow(vec![1u8; LARGE])?;
+    let large = rig.device.memory().upload_as(&Shape::of::<u8>([LARGE])?).take(vec![1u8; LARGE])?;
     for download in [download(), download(), download()] {
         assert_eq!(download.wait()?, [7]);
     }
@@ -500,7 +500,7 @@ fn u10_host_memory_is_never_shared_unasked(rig: &Rig) -> Result<()> {
         rig.device.memory_spaces().iter().flat_map(|space| [4, 100, 1 << 20].map(|len| (space, len)))
     {
         let mut host = Arc::<[i32]>::from(vec![0; len]);
-        let buffers = [space.upload(&host, [len])?, space.upload_as(&vector(len)).borrow(host.clone())?];
+        let buffers = [space.upload(&host, [len])?, space.upload_as(&vector(len)).take(host.clone())?];
         buffers[1].ready().wait()?;
         Arc::get_mut(&mut host).expect("a finished upload keeps nothing").fill(-1);
         for buffer in buffers {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use greenroom::backend::Backend;
-use greenroom::backend::faults::Faults;
 use greenroom::cluster::{ClusterOptions, Group, Store};
+use greenroom::faults::Faults;
 use greenroom::sim::{self, Cluster, Explorer};
 use greenroom::{Buffer, Builder, Client, ClientOptions, Device, Executable, Program, Result};
 
@@ -59,7 +59,7 @@ pub(crate) fn simulate(mut cluster: Cluster, main: &(impl Fn(&Host<'_>) -> Resul
     let on_node = |node: &sim::Node<'_>| {
         main(&Host {
             id: node.id(),
-            count: cluster.hosts,
+            count: cluster.nodes,
             restarts: node.restarts(),
             faults: node.faults().clone(),
             backend: node.backend(),

@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod expect;
+pub(crate) mod child;
 mod hosts;
 mod processes;
 mod rig;
@@ -22,7 +23,7 @@ pub use target::{Instance, Target};
 const HUNG_AFTER: Duration = Duration::from_secs(300);
 
 /// One check of one rule or scenario.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Case {
     name: &'static str,
     body: fn(&Rig) -> greenroom::Result<()>,
@@ -32,6 +33,7 @@ pub struct Case {
 
 /// How a case ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// The rule held.
     Passed,
@@ -106,13 +108,7 @@ impl Case {
         match catch_unwind(AssertUnwindSafe(run)) {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(error)) => Outcome::Failed(format!("{error:?}")),
-            Err(panic) => {
-                let text = panic
-                    .downcast_ref::<String>()
-                    .map(String::as_str)
-                    .or(panic.downcast_ref::<&str>().copied());
-                Outcome::Failed(format!("panicked: {}", text.unwrap_or("no message")))
-            }
+            Err(panic) => Outcome::Failed(greenroom::Error::from_panic("the case", &*panic).to_string()),
         }
     }
 }

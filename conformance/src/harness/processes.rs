@@ -2,19 +2,19 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use greenroom::backend::Backend;
-use greenroom::backend::faults::Faults;
 use greenroom::cluster::{ClusterOptions, DirectoryStore};
 use greenroom::cuda::{CudaBackend, CudaOptions};
+use greenroom::faults::Faults;
 use greenroom::{ClientOptions, Error, ErrorKind, Result};
 
 use super::hosts::hasten;
-use super::{Host, PATIENCE, Rig};
+use super::{Host, PATIENCE, Rig, child};
 
 /// Holds the job's number, the host's, its restarts and the job's folder.
 const PART: &str = "GREENROOM_CONFORMANCE_PART";
@@ -87,7 +87,7 @@ impl Job<'_> {
             match LAST_WISHES.map(|wish| fs::remove_file(self.folder.join(format!("{wish}-{id}"))).is_ok()) {
                 [_, true] => running.push(self.start(id, process.restarts + 1)?),
                 [false, _] if !status.success() => {
-                    return Err(self.failure(&format!("host {id} ended with {status}")));
+                    return Err(self.failure(&format!("node {id} ended with {status}")));
                 }
                 _ => {}
             }
@@ -97,8 +97,7 @@ impl Job<'_> {
 
     fn start(&self, id: usize, restarts: usize) -> io::Result<Process> {
         let log = File::options().create(true).append(true).open(self.folder.join(format!("log-{id}")))?;
-        let mut command = Command::new(env::current_exe()?);
-        command.args(["suite", "--child", self.case, "--backend=cuda", &format!("--seed={}", self.seed)]);
+        let mut command = child::command(self.case, self.seed, 1)?;
         command.env(PART, format!("{},{id},{restarts},{}", self.number, self.folder.display()));
         command.env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_IB_DISABLE", "1");
         if self.gpus < self.hosts * self.devices {
@@ -111,7 +110,7 @@ impl Job<'_> {
     fn failure(&self, what: &str) -> io::Error {
         let log = |id| {
             format!(
-                "\nhost {id}: {}",
+                "\nnode {id}: {}",
                 fs::read_to_string(self.folder.join(format!("log-{id}"))).unwrap_or_default().trim()
             )
         };

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use greenroom::backend::Backend;
-use greenroom::backend::faults::Faults;
+use greenroom::faults::Faults;
 use greenroom::{Buffer, Client, ClientOptions, Device, Result};
 
 use super::{Instance, Outcome, Target};

@@ -1,22 +1,46 @@
 //! The backends that the suite runs on.
 
+use std::fmt;
 use std::sync::Arc;
 
 use greenroom::backend::Backend;
+use greenroom::backend::host::Progress;
 use greenroom::cuda::{CudaBackend, CudaOptions};
-use greenroom::host::Progress;
 use greenroom::sim::{SimOptions, Simulator};
-use greenroom::{Platform, Result};
+use greenroom::{Error, Platform, Result};
 
 /// A way to start a backend, afresh for each client that a case makes.
 pub struct Target(Box<dyn Fn(u64) -> Result<Instance> + Send + Sync>);
 
 /// One started backend.
 pub struct Instance {
-    /// It has two devices or more.
-    pub backend: Arc<dyn Backend>,
-    /// The backend's own verdict once its client is gone, such as the simulator's on leaks.
-    pub verdict: Box<dyn Fn() -> Result<()> + Send + Sync>,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) verdict: Box<dyn Fn() -> Result<()> + Send + Sync>,
+}
+
+impl Instance {
+    /// A backend with two devices or more. They may be the same hardware.
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        Self { backend, verdict: Box::new(|| Ok(())) }
+    }
+
+    /// Adds the backend's own check, such as for leaks, which is made once the case's clients are gone.
+    #[must_use]
+    pub fn with_verdict(self, verdict: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { verdict: Box::new(verdict), ..self }
+    }
+}
+
+impl fmt::Debug for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Instance").field("platform", &self.backend.platform_name()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Target").finish_non_exhaustive()
+    }
 }
 
 impl Target {
@@ -38,7 +62,13 @@ impl Target {
 
     /// Starts the backend.
     pub fn start(&self, seed: u64) -> Result<Instance> {
-        self.0(seed)
+        let instance = self.0(seed)?;
+        match instance.backend.devices().len() {
+            count @ ..2 => {
+                Err(Error::invalid(format!("the suite needs two devices, and the backend has {count}")))
+            }
+            _ => Ok(instance),
+        }
     }
 }
 
@@ -49,12 +79,12 @@ fn simulator(seed: u64) -> Result<Instance> {
         options.progress = Progress::Background { workers: 2 };
     }
     let simulator = Simulator::new(options)?;
-    Ok(Instance { backend: Arc::new(simulator.clone()), verdict: Box::new(move || simulator.finish()) })
+    Ok(Instance::new(Arc::new(simulator.clone())).with_verdict(move || simulator.finish()))
 }
 
 fn cuda() -> Result<Instance> {
     let mut options = CudaOptions::default();
     let count = CudaBackend::new(options.clone())?.devices().len();
     options.devices = Some(vec![0, 1 % count]);
-    Ok(Instance { backend: Arc::new(CudaBackend::new(options)?), verdict: Box::new(|| Ok(())) })
+    Ok(Instance::new(Arc::new(CudaBackend::new(options)?)))
 }

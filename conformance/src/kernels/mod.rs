@@ -30,7 +30,7 @@ pub(crate) trait Steps {
     /// `state = 3 * state + input`
     fn mix(&mut self, state: Array, input: Array) -> Result<()>;
     /// `x += by`
-    fn increase(&mut self, x: Array, by: impl Into<greenroom::program::Arg>) -> Result<()>;
+    fn increase(&mut self, x: Array, by: impl Into<greenroom::program::KernelArg>) -> Result<()>;
     fn slow_copy(&mut self, to: Array, from: Array, cycles: i64) -> Result<()>;
 }
 
@@ -56,7 +56,7 @@ impl Steps for Builder {
         Ok(())
     }
 
-    fn increase(&mut self, x: Array, by: impl Into<greenroom::program::Arg>) -> Result<()> {
+    fn increase(&mut self, x: Array, by: impl Into<greenroom::program::KernelArg>) -> Result<()> {
         let (grid, n) = cover(self, &[x])?;
         // SAFETY: it touches the first `n` words.
         unsafe { self.launch(&kernel("increase", [InOut, Scalar, Scalar])?, grid, (x, by.into(), n)) };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use greenroom::backend::faults::{Fault, Faults, When};
+use greenroom::faults::{Fault, Faults, When};
 use greenroom::{ClientOptions, Error, ErrorKind};
 
 /// The limits and faults that scripts run under. Small limits make "full" a few steps away.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use greenroom::backend::RARE_PATHS;
+use greenroom::internal::RARE_PATHS;
 use greenroom::{Error, Result};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};

@@ -17,7 +17,7 @@ mod step;
 use std::time::Duration;
 
 pub use conditions::Conditions;
-use greenroom::backend::faults::{Call, Faults};
+use greenroom::faults::{BackendCall, Faults};
 use greenroom::sim::{self, Explorer};
 use greenroom::{Client, Result};
 pub use marks::Marks;
@@ -115,7 +115,13 @@ impl Play {
             all => sim::scope(|scope| all.iter().for_each(|script| _ = scope.spawn(|| play_one(script)))),
         }
         faults.clear();
-        let counted = [Call::AllocateDevice, Call::Transfer, Call::Signal, Call::Wait, Call::Poll];
+        let counted = [
+            BackendCall::AllocateDevice,
+            BackendCall::Transfer,
+            BackendCall::Signal,
+            BackendCall::Wait,
+            BackendCall::Poll,
+        ];
         let calls = counted.map(|call| faults.count(call));
         let summary = Summary { overlaps: *stage.overlaps.get_mut(), calls, end: sim::now() };
         stage.check_recovery().map(|()| summary)

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use greenroom::backend::faults::Faults;
+use greenroom::faults::Faults;
 use greenroom::{Buffer, Client, Device, Executable, MemorySpace, Queue, Result, sim};
 
 use super::contest::Contest;

@@ -16,7 +16,7 @@ use super::capture::{Recorder, not_capturable};
 use super::kernel_node::{KernelNode, Scratch, Steering};
 use crate::driver::{Shared, Version, call, query};
 use crate::kernel::Kernel;
-use crate::session::Session;
+use crate::session::{Session, unknown};
 
 /// Every handle here belongs to the graph being built, which outlives the builder.
 pub(super) struct Builder<'a> {
@@ -84,6 +84,7 @@ impl<'a> Builder<'a> {
                 // SAFETY: the handles are live.
                 return Ok(unsafe { query!(cuGraphAddEmptyNode(_, graph, after.as_ptr(), after.len())) }?);
             }
+            other => return Err(unknown(other)),
         };
         self.add_kernel(index, graph, &after, (kernel, Steering::default()))
     }

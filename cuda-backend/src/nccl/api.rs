@@ -121,11 +121,15 @@ pub(super) fn type_code(element_type: ElementType) -> Result<c_int> {
     code.map(|code| code as c_int).ok_or_else(|| Error::invalid(format!("NCCL has no type {element_type}")))
 }
 
-pub(super) fn reduction_code(reduction: Reduction) -> c_int {
+pub(super) fn reduction_code(reduction: Reduction) -> Result<c_int> {
     match reduction {
-        Reduction::Sum => 0,
-        Reduction::Product => 1,
-        Reduction::Max => 2,
-        Reduction::Min => 3,
+        Reduction::Sum => Ok(0),
+        Reduction::Product => Ok(1),
+        Reduction::Max => Ok(2),
+        Reduction::Min => Ok(3),
+        other => Err(crate::session::unknown(other)),
     }
 }
+
+/// `ncclInvalidArgument`.
+pub(super) const INVALID_ARGUMENT: c_int = 4;

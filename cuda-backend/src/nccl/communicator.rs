@@ -10,7 +10,9 @@ use cudarc::driver::sys::{CUstream, CUstreamCaptureMode};
 use greenroom_model::backend::{ALIGNMENT, Collective, Exchange, Region};
 use greenroom_model::{Error, ErrorKind, Result};
 
-use super::api::{Api, Config, IN_PROGRESS, Raw, SUCCESS, UniqueId, reduction_code, type_code};
+use super::api::{
+    Api, Config, IN_PROGRESS, INVALID_ARGUMENT, Raw, SUCCESS, UniqueId, reduction_code, type_code,
+};
 use crate::context::Context;
 use crate::driver::{Owned, Shared, call, exit};
 use crate::queue::create_stream;
@@ -129,6 +131,7 @@ impl Communicator {
         let (api, kind, width) =
             (self.api, type_code(collective.element_type)?, collective.element_type.host_bytes());
         let (source, target, inputs, outputs) = (from.address, to.address, from.len / width, to.len / width);
+        let how = collective.exchange.reduction().map_or(Ok(0), reduction_code)?;
         // SAFETY: the caller's promise. Each count stays within its region, and a group is always ended.
         self.call(|raw| unsafe {
             let send = |peer: u32, offset: usize, len| {
@@ -144,11 +147,9 @@ impl Communicator {
                 (api.end_group)()
             };
             match &collective.exchange {
-                &Exchange::AllReduce(how) => {
-                    (api.all_reduce)(source, target, outputs, kind, reduction_code(how), raw, stream)
-                }
-                &Exchange::ReduceScatter(how) => {
-                    (api.reduce_scatter)(source, target, outputs, kind, reduction_code(how), raw, stream)
+                Exchange::AllReduce(_) => (api.all_reduce)(source, target, outputs, kind, how, raw, stream),
+                Exchange::ReduceScatter(_) => {
+                    (api.reduce_scatter)(source, target, outputs, kind, how, raw, stream)
                 }
                 &Exchange::Broadcast { root } => {
                     (api.broadcast)(source, target, outputs, kind, root as c_int, raw, stream)
@@ -167,6 +168,7 @@ impl Communicator {
                         (receiver == self.rank).then(|| receive(sender, 0, to.len));
                     }
                 }),
+                _ => INVALID_ARGUMENT,
             }
         })
     }

@@ -7,7 +7,7 @@ use crate::graphs::{custom, write_seven};
 use crate::rig::*;
 
 pub fn steered(action: Action, address: u64) -> Command {
-    Command { action, operands: [operand(address, 1)].into_iter().collect() }
+    Command::new(action, [operand(address, 1)])
 }
 
 fn as_of(version: (u32, u32)) -> Option<Rig> {
@@ -97,7 +97,7 @@ fn loops_and_branches_nest() {
                 node(rig.add(sum, 1, 100), 3, &[]),
                 node(rig.add(sum, 1, 1), 4, &[]),
                 node(rig.kernel("count_down", config(1, 1, &[outer, outer_flag])), 1, &[2]),
-                node(rig.kernel("meet", Launch { cooperative: true, ..config(1, 32, &[meeting]) }), 1, &[]),
+                node(rig.kernel("meet", cooperative(config(1, 32, &[meeting]))), 1, &[]),
             ];
             rig.relaunch(*graph.get_or_insert_with(|| rig.device.build_graph(&nodes).unwrap()), &nodes);
             assert_eq!(rig.read::<i32>(sum, 3), [309, 3, 3]);

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use greenroom_cuda::cudarc::driver::{CudaContext, sys};
 use greenroom_model::backend::*;
-use greenroom_model::{Error, Result};
+use greenroom_model::{CustomCall, DeviceCall, Error, Result};
 
 use crate::rig::*;
 
@@ -84,7 +84,7 @@ fn cooperative_blocks_meet() {
     each_way(&rig, |run| {
         let blocks = rig.device.description().core_count;
         let counts = rig.upload(&vec![0; blocks as usize + 1]);
-        run(rig.kernel("meet", Launch { cooperative: true, ..config(blocks, 64, &[counts]) }));
+        run(rig.kernel("meet", cooperative(config(blocks, 64, &[counts]))));
         assert_eq!(rig.read::<u32>(counts, blocks as usize + 1), vec![blocks; blocks as usize + 1]);
     });
 }
@@ -94,10 +94,9 @@ fn shared_memory_goes_beyond_48_kibibytes() {
     let Some(rig) = Rig::new() else { return };
     each_way(&rig, |run| {
         let sum = rig.upload(&[0]);
-        let large =
-            rig.kernel("sum_shared", Launch { shared_bytes: 64_000, ..config(1, 128, &[sum, 16_000]) });
+        let large = rig.kernel("sum_shared", with_shared(64_000, config(1, 128, &[sum, 16_000])));
         // A smaller use of the same kernel must not take the grant back.
-        rig.kernel("sum_shared", Launch { shared_bytes: 4, ..config(1, 1, &[sum, 1]) });
+        rig.kernel("sum_shared", with_shared(4, config(1, 1, &[sum, 1])));
         run(large);
         assert_eq!(rig.read::<i32>(sum, 1), [16_000 * 15_999 / 2]);
     });
@@ -122,7 +121,7 @@ pub fn custom(
 ) -> Command {
     let call = CustomCall::new("library").on_device(function);
     let action = Action::Custom { call, shapes: [].into(), attributes: [].into() };
-    Command { action, operands: [operand(address, 4)].into_iter().collect() }
+    Command::new(action, [operand(address, 4)])
 }
 
 pub fn write_seven(call: &DeviceCall<'_>) -> Result<()> {

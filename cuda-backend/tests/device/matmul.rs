@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use greenroom_model::ElementType::{self, BF16, F16, F32, F64};
 use greenroom_model::backend::*;
-use greenroom_model::{bf16, f16};
+use greenroom_model::{DeviceCall, bf16, f16};
 
 use crate::control_flow::steered;
 use crate::graphs::{custom, write_seven};
@@ -49,11 +49,7 @@ fn problem(rig: &Rig, it: &Matmul, id: MatmulId, workspace: Operand, seed: usize
     let bias = if it.bias { place(encode(it.output_type, &bias)) } else { operand(0, 0) };
     let operands =
         [place(encode(it.input_type, &lhs)), place(encode(it.input_type, &rhs)), out, bias, workspace];
-    (
-        Command { action: Action::Matmul(id), operands: operands.into_iter().collect() },
-        out.region.address,
-        expected,
-    )
+    (Command::new(Action::Matmul(id), operands), out.region.address, expected)
 }
 
 #[test]
@@ -71,20 +67,13 @@ fn products_are_exact_plainly_and_in_patched_graph_bodies() {
                 .cycle(),
         ) {
             let bit = |index: u32| variant >> index & 1 == 1;
-            let it = Matmul {
-                input_type,
-                output_type,
-                batch,
-                m,
-                n,
-                k,
-                lhs: Matrix { transposed: bit(0), broadcast: false },
-                rhs: Matrix { transposed: bit(1), broadcast: bit(0) },
-                bias: bit(2),
-                // The test's small integers are exact in tf32 too.
-                tf32: bit(1),
-                alignment: if bit(3) { 256 } else { output_type.host_bytes() },
-            };
+            let mut it = Matmul::new(input_type, m, n, k);
+            (it.output_type, it.batch, it.bias) = (output_type, batch, bit(2));
+            it.lhs = Matrix { transposed: bit(0), broadcast: false };
+            it.rhs = Matrix { transposed: bit(1), broadcast: bit(0) };
+            // The test's small integers are exact in tf32 too.
+            it.tf32 = bit(1);
+            it.alignment = if bit(3) { 256 } else { output_type.host_bytes() };
             let id = match rig.device.prepare_matmul(&it) {
                 Ok(id) => id,
                 Err(error) => {
@@ -117,21 +106,8 @@ fn products_are_exact_plainly_and_in_patched_graph_bodies() {
 #[test]
 fn the_end_of_another_device_leaves_a_capture_alone() {
     let (Some(rig), Some(other)) = (Rig::new(), Rig::new()) else { return };
-    let (input_type, output_type, dense) = (F32, F32, Matrix { transposed: false, broadcast: false });
-    let (batch, m, n, k, alignment) = (1, 8, 8, 8, 256);
-    let it = Matmul {
-        input_type,
-        output_type,
-        batch,
-        m,
-        n,
-        k,
-        lhs: dense,
-        rhs: dense,
-        bias: false,
-        tf32: false,
-        alignment,
-    };
+    let mut it = Matmul::new(F32, 8, 8, 8);
+    it.alignment = 256;
     other.device.prepare_matmul(&it).unwrap();
     let (other, value) = (Mutex::new(Some(other)), rig.upload(&[0]));
     let disturbed = move |call: &DeviceCall<'_>| {

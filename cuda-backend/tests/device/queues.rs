@@ -90,8 +90,8 @@ fn bad_modules_and_launches_are_refused_with_the_reason() {
     for (name, launch, reason) in [
         ("absent", config(1, 1, &[]), "no kernel \"absent\""),
         ("narrow", config(1, 65, &[]), "allow 64"),
-        ("narrow", Launch { shared_bytes: 1 << 20, ..config(1, 1, &[]) }, "shared memory"),
-        ("meet", Launch { cooperative: true, ..config(1 << 20, 32, &[0]) }, "fit on the device"),
+        ("narrow", with_shared(1 << 20, config(1, 1, &[])), "shared memory"),
+        ("meet", cooperative(config(1 << 20, 32, &[0])), "fit on the device"),
         ("add", config(1, 1, &[0]), "2 parameters"),
     ] {
         let error = rig.try_kernel(name, launch).unwrap_err();
@@ -99,7 +99,7 @@ fn bad_modules_and_launches_are_refused_with_the_reason() {
     }
     let Action::Launch(mut launch) = rig.kernel("narrow", config(1, 1, &[])).action else { unreachable!() };
     launch.block[0] = 2048;
-    let command = Command { action: Action::Launch(launch), operands: Default::default() };
+    let command = Command::new(Action::Launch(launch), []);
     // SAFETY: the kernel touches nothing.
     let refused = unsafe { rig.device.submit(rig.queue, &command, origin()) };
     assert_eq!(refused.unwrap_err().kind(), InvalidArgument);

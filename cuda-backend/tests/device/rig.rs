@@ -1,6 +1,5 @@
 //! A device with a queue and the test kernels, and shorthands for commands.
 
-use std::panic::Location;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -32,15 +31,15 @@ pub struct Rig {
 
 #[track_caller]
 pub fn origin() -> Origin<'static> {
-    Origin { label: "test", location: Location::caller() }
+    Origin::new("test")
 }
 
 pub fn operand(address: u64, len: usize) -> Operand {
-    Operand { region: Region { address, len }, access: Access::ReadWrite, argument: 0 }
+    Operand::new(Region { address, len }, Access::ReadWrite, 0)
 }
 
 pub fn node(command: Command, body: u32, after: &[u32]) -> Node {
-    Node { command, body, after: after.into(), label: "step".into(), location: None }
+    Node::new("step", command, body, after)
 }
 
 /// Nodes that run one after another.
@@ -51,16 +50,20 @@ pub fn chain(commands: impl IntoIterator<Item = Command>) -> Vec<Node> {
 
 /// Each argument takes eight bytes, of which a narrower parameter reads the low ones.
 pub fn config(blocks: u32, threads: u32, arguments: &[u64]) -> Launch {
-    Launch {
-        kernel: KernelId(0),
-        grid: [blocks, 1, 1],
-        block: [threads, 1, 1],
-        shared_bytes: 0,
-        cooperative: false,
-        starts_early: false,
-        parameters: bytemuck::cast_slice(arguments).to_vec(),
-        parameter_offsets: (0..arguments.len() as u32).map(|index| index * 8).collect(),
-    }
+    let mut launch = Launch::new(KernelId(0), [blocks, 1, 1], [threads, 1, 1]);
+    launch.parameters = bytemuck::cast_slice(arguments).to_vec();
+    launch.parameter_offsets = (0..arguments.len() as u32).map(|index| index * 8).collect();
+    launch
+}
+
+pub fn cooperative(mut launch: Launch) -> Launch {
+    launch.cooperative = true;
+    launch
+}
+
+pub fn with_shared(bytes: u32, mut launch: Launch) -> Launch {
+    launch.shared_bytes = bytes;
+    launch
 }
 
 impl Rig {
@@ -79,9 +82,10 @@ impl Rig {
         Self { device, queue, module }
     }
 
-    pub fn try_kernel(&self, name: &str, launch: Launch) -> Result<Command> {
+    pub fn try_kernel(&self, name: &str, mut launch: Launch) -> Result<Command> {
         let kernel = self.device.load_kernel(self.module, name, &launch)?;
-        Ok(Command { action: Action::Launch(Launch { kernel, ..launch }), operands: Default::default() })
+        launch.kernel = kernel;
+        Ok(Command::new(Action::Launch(launch), []))
     }
 
     pub fn kernel(&self, name: &str, launch: Launch) -> Command {

@@ -1,6 +1,7 @@
 //! A model as `transformers` stores it: `config.json` and `model.safetensors`.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::fs;
 use std::ops::Range;
 use std::path::Path;
@@ -19,6 +20,12 @@ pub struct Checkpoint {
     config: Config,
     bytes: Vec<u8>,
     tensors: HashMap<String, Tensor>,
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checkpoint").field("config", &self.config).finish_non_exhaustive()
+    }
 }
 
 struct Tensor {

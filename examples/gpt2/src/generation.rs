@@ -45,6 +45,7 @@ impl Decoding {
 }
 
 /// A model on a client's first device.
+#[derive(Debug)]
 pub struct Model {
     config: Config,
     device: Device,
@@ -75,9 +76,9 @@ impl Model {
         let (mut known, memory) = (prompt.to_vec(), self.device.memory());
         known.resize(positions + 1, NONE);
         let state = [
-            memory.upload_as(&tokens).borrow(known)?,
+            memory.upload_as(&tokens).take(known)?,
             memory.upload_as(&position).copy(&[0i32])?,
-            memory.uninitialized(&cache)?,
+            memory.allocate(&cache)?,
         ];
         Ok(Generation {
             model: self,
@@ -93,6 +94,7 @@ impl Model {
 }
 
 /// The tokens after a prompt, as they arrive. It ends after an error.
+#[derive(Debug)]
 pub struct Generation<'a> {
     model: &'a Model,
     decoding: Decoding,

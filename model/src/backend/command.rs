@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Collective, CommunicatorId, CustomCall, KernelId, MatmulId};
-use crate::Shape;
+use super::{Collective, CommunicatorId, KernelId, MatmulId};
+use crate::{CustomCall, Shape};
 
 /// A range of device or pinned host memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -38,6 +38,7 @@ impl Access {
 
 /// Memory that a command touches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Operand {
     /// Where it lies.
     pub region: Region,
@@ -47,8 +48,16 @@ pub struct Operand {
     pub argument: u32,
 }
 
+impl Operand {
+    /// The operand at position `argument`.
+    pub fn new(region: Region, access: Access, argument: u32) -> Self {
+        Self { region, access, argument }
+    }
+}
+
 /// Who asked for an operation, for findings and traces.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Origin<'a> {
     /// A program's name, or a word such as `upload`. It may hold any text.
     pub label: &'a str,
@@ -56,8 +65,17 @@ pub struct Origin<'a> {
     pub location: &'static Location<'static>,
 }
 
+impl<'a> Origin<'a> {
+    /// An origin at the line that calls this.
+    #[track_caller]
+    pub fn new(label: &'a str) -> Self {
+        Self { label, location: Location::caller() }
+    }
+}
+
 /// One operation, with all the memory that it touches.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Command {
     /// What to do.
     pub action: Action,
@@ -66,6 +84,11 @@ pub struct Command {
 }
 
 impl Command {
+    /// An action on these operands.
+    pub fn new(action: Action, operands: impl IntoIterator<Item = Operand>) -> Self {
+        Self { action, operands: operands.into_iter().collect() }
+    }
+
     /// A copy of `len` bytes.
     pub fn copy(from: u64, to: u64, len: usize) -> Self {
         let operand =
@@ -85,6 +108,7 @@ impl Command {
 
 /// The kinds of command.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Action {
     /// Runs a kernel. The operands are what its pointers may reach.
     Launch(Launch),
@@ -137,6 +161,7 @@ pub enum Action {
 
 /// A kernel with its configuration and the values of its parameters.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Launch {
     /// The kernel.
     pub kernel: KernelId,
@@ -157,8 +182,25 @@ pub struct Launch {
     pub parameter_offsets: Arc<[u32]>,
 }
 
+impl Launch {
+    /// A plain launch with no parameters.
+    pub fn new(kernel: KernelId, grid: [u32; 3], block: [u32; 3]) -> Self {
+        Self {
+            kernel,
+            grid,
+            block,
+            shared_bytes: 0,
+            cooperative: false,
+            starts_early: false,
+            parameters: Vec::new(),
+            parameter_offsets: Arc::default(),
+        }
+    }
+}
+
 /// A command in a graph. A graph is a flat list of these.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Node {
     /// What the node does.
     pub command: Command,
@@ -174,6 +216,12 @@ pub struct Node {
 }
 
 impl Node {
+    /// A node of `body`, added at the line that calls this.
+    #[track_caller]
+    pub fn new(label: &str, command: Command, body: u32, after: &[u32]) -> Self {
+        Self { command, body, after: after.into(), label: label.into(), location: Some(Location::caller()) }
+    }
+
     /// Whether it is a launch that [starts early](Launch::starts_early).
     pub fn starts_early(&self) -> bool {
         matches!(&self.command.action, Action::Launch(launch) if launch.starts_early)

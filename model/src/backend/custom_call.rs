@@ -14,6 +14,18 @@ type StandInFn = dyn Fn(&mut StandInCall<'_>) -> Result<()> + Send + Sync;
 /// A named function with an implementation for GPUs, a stand-in for the simulator, or both.
 ///
 /// Neither may submit work to greenroom or wait for it; such calls are refused.
+///
+/// ```
+/// # use greenroom_model::*;
+/// # fn example(client: &Client) -> Result<()> {
+/// let negate = CustomCall::new("negate").stand_in(|call| {
+///     let negated: Vec<f32> = call.read::<f32>(0)?.iter().map(|value| -value).collect();
+///     call.write(0, 0, &negated)
+/// });
+/// // SAFETY: it touches only its first operand.
+/// unsafe { client.register_custom_call(negate) }?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct CustomCall {
     name: Arc<str>,
@@ -141,6 +153,12 @@ pub struct StandInCall<'a> {
     memory: &'a mut dyn StandInMemory,
     shapes: &'a [Shape],
     attributes: &'a [u8],
+}
+
+impl fmt::Debug for StandInCall<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StandInCall").field("shapes", &self.shapes).finish_non_exhaustive()
+    }
 }
 
 impl StandInCall<'_> {

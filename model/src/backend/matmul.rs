@@ -5,6 +5,7 @@ use crate::ElementType;
 /// `out[i] = lhs[i] × rhs[i] + bias` for each `i` in a batch, accumulated in `f32` (in `f64` for
 /// `f64`). No dimension is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Matmul {
     /// The type of `lhs` and `rhs`: `f16`, `bf16`, `f32` or `f64`.
     pub input_type: ElementType,
@@ -30,8 +31,27 @@ pub struct Matmul {
     pub alignment: usize,
 }
 
-/// How a dense input of a [`Matmul`] lies in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+impl Matmul {
+    /// One product of row-major matrices of one type, with no bias.
+    pub fn new(element_type: ElementType, m: usize, n: usize, k: usize) -> Self {
+        Self {
+            input_type: element_type,
+            output_type: element_type,
+            batch: 1,
+            m,
+            n,
+            k,
+            lhs: Matrix::default(),
+            rhs: Matrix::default(),
+            bias: false,
+            tf32: false,
+            alignment: element_type.host_bytes(),
+        }
+    }
+}
+
+/// How a dense input of a [`Matmul`] lies in memory. The default is row-major, and one for each product.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Matrix {
     /// Columns are contiguous, instead of rows.
     pub transposed: bool,

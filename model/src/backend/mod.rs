@@ -3,28 +3,30 @@
 //! A backend is thin: it validates nothing that the model can, and decides nothing. Ordering,
 //! memory reuse, graph caching and retries all live in the model, so what the simulator verifies is
 //! what runs on a GPU.
+//!
+//! Implement [`Backend`] and [`BackendDevice`], and check them with the crate `greenroom-conformance`.
+//! Commands may gain kinds and fields. A backend answers a kind that it does not know with
+//! `Unimplemented`, and a field that it must heed is set only where its [`Capabilities`] ask for that.
 
 mod command;
-mod custom_call;
+pub(crate) mod custom_call;
 mod description;
-pub mod faults;
+pub mod host;
 mod matmul;
-pub mod trace;
 mod transport;
-mod wrapper;
+pub(crate) mod wrapper;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use command::{Access, Action, Command, Launch, Node, Operand, Origin, Region};
-pub use custom_call::{CustomCall, DeviceCall, StandInCall, StandInMemory};
+pub use custom_call::StandInMemory;
 pub use description::{Capabilities, DeviceDescription, Limits};
 pub use matmul::{Matmul, Matrix};
 pub use transport::{Collective, Exchange, Fabric, Reduction, Transport};
 
+use self::host::Host;
 use crate::Result;
-use crate::host::Host;
-pub use crate::rare::RARE_PATHS;
 
 /// Every allocation starts at a multiple of this many bytes.
 pub const ALIGNMENT: usize = 256;
@@ -48,9 +50,9 @@ ids! {
     MatmulId,
     /// An instantiated graph, as its backend numbers it.
     GraphId,
-/// One device's end of a communicator, as its backend numbers it.
-CommunicatorId,
-/// A reading of a device's clock that has been asked for.
+    /// One device's end of a communicator, as its backend numbers it.
+    CommunicatorId,
+    /// A reading of a device's clock that has been asked for.
     TimestampId,
     /// A stream of another library: on CUDA, the `CUstream`.
     ForeignStream

@@ -8,6 +8,7 @@ use crate::{ElementType, Result};
 
 /// How a collective combines the values of its ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Reduction {
     /// Their sum. Integers wrap.
     Sum,
@@ -22,6 +23,7 @@ pub enum Reduction {
 /// What a collective does. A rank is a position among those that take part. Data is joined and
 /// split in memory order, with one equal part for each rank.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Exchange {
     /// Every rank gets the reduction of all inputs.
     AllReduce(Reduction),
@@ -78,6 +80,7 @@ impl fmt::Display for Exchange {
 
 /// A collective, less its memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Collective {
     /// What it does.
     pub exchange: Exchange,

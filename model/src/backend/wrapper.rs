@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{Backend, BackendDevice};
 use crate::Result;
-use crate::host::Host;
+use crate::backend::host::Host;
 
 /// Another backend, with a wrapper's host and devices.
-pub(super) struct Wrapper<F> {
+pub(crate) struct Wrapper<F> {
     pub inner: Arc<dyn Backend>,
     pub host: Arc<dyn Host>,
     pub devices: Vec<Arc<dyn BackendDevice>>,
@@ -70,4 +70,4 @@ macro_rules! forward {
         }
     )+};
 }
-pub(super) use forward;
+pub(crate) use forward;

@@ -12,6 +12,15 @@ use crate::transfer::OnDrop;
 use crate::{Buffer, Device, MemorySpace, Result, Shape};
 
 /// Memory that another library owns, described for [`MemorySpace::view`].
+///
+/// ```
+/// # use greenroom_model::*;
+/// # fn example(device: &Device, address: u64, their_tensor: Vec<f32>) -> Result<()> {
+/// let memory = ForeignMemory::new(address, "f32[8]".parse()?).read_only().owned_by(their_tensor);
+/// // SAFETY: the address holds 8 floats on this device, which nothing writes while their tensor lives.
+/// let view = unsafe { device.view(memory) }?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct ForeignMemory {
     address: u64,

@@ -12,15 +12,25 @@ pub use foreign::ForeignMemory;
 pub(crate) use handle::BufferRef;
 pub use raw::RawBuffer;
 
+use crate::backend::host::Point;
 use crate::error::at_caller;
 use crate::event::OpRef;
-use crate::host::Point;
 use crate::{Arg, Client, Device, Event, MemoryKind, MemorySpace, Result, Shape};
 
 /// An array in one memory space, whose contents may still be on their way.
 ///
 /// Clones share one state: deleting or donating one ends them all. Dropping the last clone deletes
 /// the buffer. Neither ever blocks, and the memory is reused only after its last use has ended.
+///
+/// ```
+/// # use greenroom_model::*;
+/// # fn example(device: &Device) -> Result<()> {
+/// let x = device.upload(&[1, 2, 3, 4], [2, 2])?.named("x");
+/// let pinned = x.copy_to(&device.memory_space(MemoryKind::PinnedHost))?;
+/// drop(x); // the copy still gets its values
+/// let values: Vec<i32> = pinned.to_vec().wait()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Buffer {
     pub(crate) handle: BufferRef,

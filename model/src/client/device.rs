@@ -5,9 +5,9 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use crate::backend::DeviceDescription;
+use crate::backend::host::Progress;
 use crate::error::at_caller;
 use crate::event::OpRef;
-use crate::host::Progress;
 use crate::state::Lane;
 use crate::{
     Buffer, Client, Device, Element, Error, ErrorKind, Event, GraphStats, MemoryKind, MemorySpace,

@@ -61,18 +61,18 @@ impl MemorySpace {
     /// A buffer that is ready, with unspecified contents. The simulator reports a kernel that
     /// computes with them.
     #[track_caller]
-    pub fn uninitialized(&self, shape: &Shape) -> Result<Buffer> {
+    pub fn allocate(&self, shape: &Shape) -> Result<Buffer> {
         at_caller(|at| {
             let buffer = self.allocate_buffer(shape, None, None, at)?;
-            buffer.note_as_new("uninitialized buffer", at)?;
+            buffer.note_as_new("allocation", at)?;
             Ok(buffer)
         })
     }
 
-    /// As [`MemorySpace::uninitialized`], but it takes no memory until `event` has succeeded. It is
+    /// As [`MemorySpace::allocate`], but it takes no memory until `event` has succeeded. It is
     /// poisoned if the event fails, or if there is no memory then.
     #[track_caller]
-    pub fn uninitialized_after(&self, shape: &Shape, event: &Event) -> Result<Buffer> {
+    pub fn allocate_after(&self, shape: &Shape, event: &Event) -> Result<Buffer> {
         at_caller(|at| {
             let new = NewBuffer { kind: self.kind, len: shape.byte_size(), name: None, location: at };
             let id = self.device.with(|core| core.new_buffer(new, Backing::Nothing, 0, false))?;
@@ -106,7 +106,7 @@ impl MemorySpace {
     /// Uninitialized memory without a shape.
     #[track_caller]
     pub fn allocate_raw(&self, bytes: usize) -> Result<RawBuffer> {
-        let buffer = self.uninitialized(&at_caller(|_| Shape::of::<u8>([bytes]))?)?;
+        let buffer = self.allocate(&at_caller(|_| Shape::of::<u8>([bytes]))?)?;
         Ok(RawBuffer::new(buffer.handle, self.kind, bytes))
     }
 

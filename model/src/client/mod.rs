@@ -12,13 +12,15 @@ pub use device::Queue;
 pub use memory_space::MemorySpace;
 pub use options::ClientOptions;
 
-use crate::backend::{Backend, CustomCall};
+use crate::backend::Backend;
 use crate::error::{at_caller, ensure};
 use crate::role::{self, Role};
 use crate::runtime::Runtime;
 use crate::state::Label;
 use crate::sync::atomic::Ordering;
-use crate::{Device, Error, ErrorKind, Event, LiveBuffer, MemoryKind, PendingEvent, Promise, Result};
+use crate::{
+    CustomCall, Device, Error, ErrorKind, Event, LiveBuffer, MemoryKind, PendingEvent, Promise, Result,
+};
 
 /// The runtime over one backend's devices. Cheap to clone.
 ///
@@ -85,7 +87,7 @@ impl Client {
 
     /// As [`Client::promise`], with a label that is computed only if events are tracked.
     #[track_caller]
-    pub fn promise_labelled(&self, label: impl FnOnce() -> String) -> (Promise, Event) {
+    pub fn promise_with_label(&self, label: impl FnOnce() -> String) -> (Promise, Event) {
         if !self.options().track_events {
             return self.promise();
         }

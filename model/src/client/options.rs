@@ -26,8 +26,8 @@ pub struct ClientOptions {
     pub memory_limit: Option<usize>,
     /// The same for each of the two host memory spaces. By default there is none.
     pub host_memory_limit: Option<usize>,
-    /// Whether an allocation that does not fit waits for pending frees and evicts graphs before it
-    /// fails. On by default.
+    /// Whether an allocation that does not fit waits for pending frees before it fails, and evicts
+    /// graphs too if the device itself is full. On by default.
     pub retry_out_of_memory: bool,
     /// The most freed memory that each space keeps for reuse. 1 GiB by default.
     pub cache_bytes: usize,

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::record::{Digest, Record};
+use super::record::Digest;
 use super::{ClusterOptions, MemoryStore, Store};
-use crate::host::Host;
+use crate::backend::host::Host;
+use crate::sealed::Sealed;
 use crate::{Error, ErrorKind, Result};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
@@ -56,17 +57,17 @@ impl Board {
         Self { deadline: self.host.now().saturating_add(timeout), ..self.clone() }
     }
 
-    pub fn get<R: Record>(&self, key: &str) -> Result<Option<R>> {
+    pub fn get<R: Sealed>(&self, key: &str) -> Result<Option<R>> {
         let bytes = self.store.get(&self.key(key), self.call_time())?;
         bytes.map(|bytes| self.unseal(key, &bytes)).transpose()
     }
 
-    pub fn put(&self, key: &str, record: &impl Record) -> Result<()> {
+    pub fn put(&self, key: &str, record: &impl Sealed) -> Result<()> {
         self.store.put(&self.key(key), &record.seal(), self.call_time())
     }
 
     /// Writes a record unless there is one, and gives the one that stands.
-    pub fn insert<R: Record>(&self, key: &str, record: &R) -> Result<R> {
+    pub fn insert<R: Sealed>(&self, key: &str, record: &R) -> Result<R> {
         self.unseal(key, &self.store.insert(&self.key(key), &record.seal(), self.call_time())?)
     }
 
@@ -103,7 +104,7 @@ impl Board {
         format!("{}{key}", self.prefix)
     }
 
-    fn unseal<R: Record>(&self, key: &str, bytes: &[u8]) -> Result<R> {
+    fn unseal<R: Sealed>(&self, key: &str, bytes: &[u8]) -> Result<R> {
         R::unseal(bytes).map_err(|error| error.context(format_args!("in the store, at {}", self.key(key))))
     }
 

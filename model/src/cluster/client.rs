@@ -39,7 +39,7 @@ impl Client {
     /// The device with this id in the job. One on another node is `FailedPrecondition`: it can be
     /// described, but has no memory, statistics or queues here.
     #[track_caller]
-    pub fn local_device(&self, id: usize) -> Result<Device> {
+    pub fn device_by_id(&self, id: usize) -> Result<Device> {
         at_caller(|_| match self.topology().node_of(id)? {
             node if node == self.node_id() => self.device(id - self.runtime.node.first_device()),
             node => Err(Error::new(

@@ -9,7 +9,7 @@ use prost::Message;
 use super::ClusterOptions;
 use super::board::Board;
 use super::record::{records, unique_token};
-use crate::host::Parker;
+use crate::backend::host::Parker;
 
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::{Error, ErrorKind, Result};

@@ -2,8 +2,9 @@
 //! writes a verdict, so the calls to the store grow only in step with the nodes.
 
 use super::board::Board;
-use super::record::{Record, Verdict};
+use super::record::Verdict;
 use crate::Result;
+use crate::sealed::Sealed;
 
 const VERDICT: &str = "verdict";
 
@@ -17,7 +18,7 @@ pub(super) struct Meeting<'a, R> {
     read: Vec<R>,
 }
 
-impl<'a, R: Record> Meeting<'a, R> {
+impl<'a, R: Sealed> Meeting<'a, R> {
     pub fn new(board: Board, nodes: &'a [usize], me: usize, record: R) -> Self {
         Self { board, nodes, me, unwritten: Some(record), read: Vec::new() }
     }

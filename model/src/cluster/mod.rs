@@ -28,4 +28,4 @@ pub(crate) use node::Node;
 pub use options::ClusterOptions;
 pub(crate) use record::Digest;
 pub use store::{DirectoryStore, MemoryStore, Store};
-pub use topology::{Assignment, DeviceInfo, Layout, Topology};
+pub use topology::{Assignment, DeviceInfo, Topology, TopologyShape};

@@ -11,7 +11,7 @@ use super::record::listed;
 use super::topology::{DeviceRecord, Report};
 use super::{ClusterOptions, Topology};
 use crate::backend::BackendDevice;
-use crate::host::Host;
+use crate::backend::host::Host;
 use crate::sync::Mutex;
 use crate::{Error, ErrorKind, Result};
 

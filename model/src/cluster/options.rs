@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Layout, Store, Topology};
+use super::{Store, Topology, TopologyShape};
 use crate::Result;
 use crate::error::ensure;
 
@@ -27,7 +27,7 @@ pub struct ClusterOptions {
     /// What nodes on one machine have in common. By default, the boot id or else the host name.
     pub machine: Option<String>,
     /// A topology to pretend, with no store and no peers.
-    pub mock_topology: Option<Layout>,
+    pub mock_topology: Option<TopologyShape>,
     /// How long node 0 waits for the others to start. Two minutes by default.
     pub gather_timeout: Duration,
     /// How long the others wait for node 0, and any node for a group to form. Five minutes by default.
@@ -76,7 +76,7 @@ impl ClusterOptions {
     }
 
     pub(super) fn nodes(&self) -> usize {
-        self.node_count.or(self.mock_topology.map(|layout| layout.nodes())).unwrap_or(1)
+        self.node_count.or(self.mock_topology.map(|shape| shape.nodes())).unwrap_or(1)
     }
 
     /// Whether there are real nodes besides this one.
@@ -86,12 +86,12 @@ impl ClusterOptions {
 
     pub(crate) fn check(&self) -> Result<()> {
         let (id, count, most) = (self.node_id, self.nodes(), Topology::MAX_NODES);
-        if let Some(layout) = self.mock_topology {
-            layout.check()?;
+        if let Some(shape) = self.mock_topology {
+            shape.check()?;
             ensure!(
-                layout.nodes() == count,
-                "the mock topology {layout} has {} nodes, not {count}",
-                layout.nodes()
+                shape.nodes() == count,
+                "the mock topology {shape} has {} nodes, not {count}",
+                shape.nodes()
             );
         }
         ensure!((1..=most).contains(&count), "a job has 1 to {most} nodes, not {count}");

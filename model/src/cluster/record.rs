@@ -1,49 +1,15 @@
-//! What nodes write for each other: protobuf messages with a name, a version and a checksum.
+//! What nodes write for each other: [sealed](crate::sealed) protobuf messages.
 
 use std::hash::{BuildHasher, RandomState};
 
 use prost::Message;
 
 use super::group::{Line, RollCall};
-use crate::error::ensure;
 use crate::{Error, ErrorKind, Result};
-
-const VERSION: u8 = 1;
-
-/// A message that is stored as `greenroom NAME`, a NUL, the version, its fields and their CRC-32.
-pub(super) trait Record: Message + Default {
-    const NAME: &str;
-
-    fn seal(&self) -> Vec<u8> {
-        let mut bytes = [magic(Self::NAME), vec![VERSION], self.encode_to_vec()].concat();
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        bytes
-    }
-
-    fn unseal(bytes: &[u8]) -> Result<Self> {
-        let (name, magic) = (Self::NAME, magic(Self::NAME));
-        ensure!(bytes.starts_with(&magic), "these {} bytes are not a greenroom {name}", bytes.len());
-        let corrupt = || Error::invalid(format!("the {name} is truncated or corrupt"));
-        let (covered, checksum) = bytes.split_last_chunk().ok_or_else(corrupt)?;
-        let is_whole = crc32fast::hash(covered) == u32::from_le_bytes(*checksum);
-        match covered.get(magic.len()..).filter(|_| is_whole) {
-            Some([VERSION, fields @ ..]) => Self::decode(fields).map_err(|_| corrupt()),
-            Some([version, ..]) => Err(Error::new(
-                ErrorKind::Unimplemented,
-                format!("the {name} has format version {version}, and this greenroom reads {VERSION}"),
-            )),
-            _ => Err(corrupt()),
-        }
-    }
-}
-
-fn magic(name: &str) -> Vec<u8> {
-    format!("greenroom {name}\0").into()
-}
 
 macro_rules! records {
     ($($type:ty = $name:literal),+) => {$(
-        impl $crate::cluster::record::Record for $type {
+        impl $crate::sealed::Sealed for $type {
             const NAME: &str = $name;
         }
     )+};

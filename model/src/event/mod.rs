@@ -13,8 +13,8 @@ use std::time::Duration;
 pub(crate) use handle::{Hold, OpRef};
 pub use promise::Promise;
 
+use crate::backend::host::Point;
 use crate::error::Caller;
-use crate::host::Point;
 use crate::role::{self, Role};
 use crate::runtime::run_callback;
 use crate::state::{Dependency, Label, Listener, ListenerKey};
@@ -24,6 +24,17 @@ use crate::{Device, Error, ErrorKind, Result};
 ///
 /// An event can be awaited under any executor, waited on, queried, or given a callback. Dropping
 /// it cancels nothing.
+///
+/// ```
+/// # use greenroom_model::*;
+/// # fn example(client: &Client, buffer: &Buffer) -> Result<()> {
+/// let (promise, approved) = client.promise();
+/// let both = Event::join([&approved, &buffer.ready()]);
+/// both.on_ready(|result| println!("{result:?}"));
+/// promise.succeed();
+/// both.wait()?;
+/// # Ok(()) }
+/// ```
 pub struct Event {
     source: Source,
     /// Where the waker of this handle's last poll is registered.

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::Hold;
+use crate::backend::host::Point;
 use crate::error::Caller;
-use crate::host::Point;
 use crate::state::{Holder, Label};
 use crate::{Device, Error, Event, Result};
 

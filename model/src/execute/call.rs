@@ -6,11 +6,11 @@ use smallvec::{SmallVec, smallvec};
 
 use super::args::Value;
 use super::{Args, Executable, Loaded, host_driven};
+use crate::backend::host::Point;
 use crate::buffer::BufferRef;
 use crate::cluster::{Group, Seat};
 use crate::error::{Caller, at_caller, ensure};
 use crate::event::OpRef;
-use crate::host::Point;
 use crate::plan::{BufferParameter, Parameter, Plan, Signature};
 use crate::rare::Rare;
 use crate::role::{self, Role};

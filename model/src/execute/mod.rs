@@ -32,6 +32,17 @@ pub struct LoadOptions {
 }
 
 /// A loaded program. It can run from many threads and on many devices at once. Cheap to clone.
+///
+/// ```
+/// # use greenroom_model::*;
+/// # fn example(step: &Executable, weights: Buffer, batch: Buffer, approved: Event) -> Result<()> {
+/// let [weights, loss] = step.execute((weights.donate(), &batch, 0.1f32))?;
+///
+/// // The same with options, and with the event of the run's end.
+/// let run = step.call((weights.donate(), &batch, 0.1f32)).after(&approved).strict_donation().run()?;
+/// run.done.wait()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Executable(Arc<Shared>);
 

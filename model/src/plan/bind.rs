@@ -66,7 +66,7 @@ impl Patch {
     fn apply(&self, nodes: &mut [Node], slots: &[u64]) -> bool {
         let mut value = self.slot.map_or(0, |slot| slots[slot as usize]).wrapping_add(self.constant);
         for term in &self.terms {
-            value = value.wrapping_add(term.ramp.at(extend(term.element_type, slots[term.slot])));
+            value = value.wrapping_add(term.ramp.at(term.element_type.widen(slots[term.slot])));
         }
         let command = &mut nodes[self.node as usize].command;
         match (self.field, &mut command.action) {
@@ -94,11 +94,6 @@ impl Patch {
             _ => unreachable!("a patch is made for its kind of command"),
         }
     }
-}
-
-fn extend(element_type: ElementType, bits: u64) -> i128 {
-    let spare = 128 - element_type.bits();
-    if element_type.is_signed_integer() { i128::from(bits) << spare >> spare } else { bits.into() }
 }
 
 impl Section {

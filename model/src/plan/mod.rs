@@ -30,9 +30,9 @@ use interface::Interface;
 use lower::Lowerer;
 pub(crate) use signature::Signature;
 
-use crate::backend::{CustomCall, DeviceDescription, Launch, Matmul, Node};
+use crate::backend::{DeviceDescription, Launch, Matmul, Node};
 use crate::program::{Definition, Lowering, Program};
-use crate::{Result, Shape};
+use crate::{CustomCall, Result, Shape};
 
 /// What a program is lowered for.
 pub(crate) struct Target<'a> {

@@ -53,7 +53,7 @@ constants!(Scalar, bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f
 /// An argument of a launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Arg {
+pub enum KernelArg {
     /// The address of an array.
     Array(Array),
     /// A null pointer, for an array that is absent.
@@ -64,25 +64,25 @@ pub enum Arg {
     Struct(Struct),
 }
 
-impl From<Array> for Arg {
+impl From<Array> for KernelArg {
     fn from(array: Array) -> Self {
         Self::Array(array)
     }
 }
 
-impl From<Option<Array>> for Arg {
+impl From<Option<Array>> for KernelArg {
     fn from(array: Option<Array>) -> Self {
         array.map_or(Self::Null, Self::Array)
     }
 }
 
-impl<T: Into<Value>> From<T> for Arg {
+impl<T: Into<Value>> From<T> for KernelArg {
     fn from(value: T) -> Self {
         Self::Value(value.into())
     }
 }
 
-impl From<Struct> for Arg {
+impl From<Struct> for KernelArg {
     fn from(fields: Struct) -> Self {
         Self::Struct(fields)
     }

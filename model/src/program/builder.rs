@@ -5,8 +5,9 @@ use std::ops::{Bound, RangeBounds};
 use std::panic::Location;
 
 use super::{
-    Arg, Array, ArrayInfo, Body, Call, Counter, Definition, Grid, Index, Kernel, Launch, List, Op, Output,
-    Owner, Parameter, Program, ScalarInfo, ScalarInput, Slices, Step, Storage, Value, values_of,
+    Array, ArrayInfo, Body, Counter, CustomCallSite, Definition, Grid, Index, Kernel, KernelArg, Launch,
+    List, Op, Output, Owner, Parameter, Program, ScalarInfo, ScalarInput, Slices, Step, Storage, Value,
+    values_of,
 };
 use crate::backend::Access;
 use crate::error::ensure;
@@ -265,7 +266,7 @@ impl Builder {
     /// [`Param`](super::Param)s say. It keeps the rules of [`Grid::start_early`], if the grid asks for
     /// that. The simulator checks these claims on every run.
     #[track_caller]
-    pub unsafe fn launch(&mut self, kernel: &Kernel, grid: Grid, args: impl List<Arg>) {
+    pub unsafe fn launch(&mut self, kernel: &Kernel, grid: Grid, args: impl List<KernelArg>) {
         self.push(Op::Launch(Box::new(Launch { kernel: kernel.clone(), grid, args: args.into_items() })));
     }
 
@@ -325,7 +326,11 @@ impl Builder {
         attributes: &[u8],
     ) {
         let arguments = arguments.into_iter().collect();
-        self.push(Op::CustomCall(Call { name: name.into(), arguments, attributes: attributes.into() }));
+        self.push(Op::CustomCall(CustomCallSite {
+            name: name.into(),
+            arguments,
+            attributes: attributes.into(),
+        }));
     }
 
     /// Groups steps under a name, which labels them in traces and findings.

@@ -58,6 +58,7 @@ pub struct ScalarInfo {
 
 /// An argument of an execution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Parameter {
     /// A buffer.
     Buffer(Array),

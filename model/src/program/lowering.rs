@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::Program;
-use crate::Result;
-use crate::backend::{CustomCall, DeviceDescription};
+use crate::backend::DeviceDescription;
 use crate::plan::{Plan, Target};
+use crate::{CustomCall, Result};
 
 /// What lowering made of a program.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -20,7 +20,7 @@ pub(crate) mod validate;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-pub use argument::{Arg, Field, List, Struct, Value};
+pub use argument::{Field, KernelArg, List, Struct, Value};
 pub use builder::{Builder, IntoShape};
 pub use collective::{Collective, ReplicaGroups};
 pub(crate) use declaration::values_of;
@@ -32,7 +32,7 @@ pub use index::{Index, Source};
 pub use kernel::{Kernel, Module, Param};
 pub use lowering::{Decision, Lowering, Strategy};
 pub use slice::{Slice, Slices};
-pub use step::{Body, Call, Launch, Op, Step, Window};
+pub use step::{Body, CustomCallSite, Launch, Op, Step, Window};
 
 use crate::Result;
 use crate::backend::Access;

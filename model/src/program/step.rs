@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::{Arg, Array, Collective, Counter, Field, Grid, Index, Kernel, Value};
+use super::{Array, Collective, Counter, Field, Grid, Index, Kernel, KernelArg, Value};
 use crate::backend::Access;
 
 /// One thing that a program does, and where the user asked for it.
@@ -67,7 +67,7 @@ pub enum Op {
         tf32: bool,
     },
     /// Calls a registered function.
-    CustomCall(Call),
+    CustomCall(CustomCallSite),
     /// Exchanges data with other replicas.
     Collective(Box<Collective>),
     /// Sets a `u32[]` to this replica's position in its group.
@@ -126,7 +126,7 @@ pub struct Window {
 pub struct Launch {
     pub(crate) kernel: Kernel,
     pub(crate) grid: Grid,
-    pub(crate) args: Vec<Arg>,
+    pub(crate) args: Vec<KernelArg>,
 }
 
 impl Launch {
@@ -141,7 +141,7 @@ impl Launch {
     }
 
     /// The arguments.
-    pub fn args(&self) -> &[Arg] {
+    pub fn args(&self) -> &[KernelArg] {
         &self.args
     }
 
@@ -149,7 +149,7 @@ impl Launch {
     ///
     /// # Safety
     /// The changed launch meets the conditions of [`Builder::launch`](super::Builder::launch).
-    pub unsafe fn edit(&mut self) -> (&mut Kernel, &mut Grid, &mut Vec<Arg>) {
+    pub unsafe fn edit(&mut self) -> (&mut Kernel, &mut Grid, &mut Vec<KernelArg>) {
         (&mut self.kernel, &mut self.grid, &mut self.args)
     }
 }
@@ -157,13 +157,13 @@ impl Launch {
 /// A custom call that somebody has vouched for. Only
 /// [`Builder::custom_call`](super::Builder::custom_call) makes one.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Call {
+pub struct CustomCallSite {
     pub(crate) name: Arc<str>,
     pub(crate) arguments: Vec<(Array, Access)>,
     pub(crate) attributes: Arc<[u8]>,
 }
 
-impl Call {
+impl CustomCallSite {
     /// The name that the function is registered under.
     pub fn name(&self) -> &str {
         &self.name
@@ -229,8 +229,8 @@ impl Op {
             Self::Launch(launch) => {
                 for (arg, param) in launch.args.iter().zip(launch.kernel.params()) {
                     match (arg, param.access()) {
-                        (Arg::Array(array), Some(access)) => report(*array, access),
-                        (Arg::Struct(members), _) => members.fields.iter().for_each(|field| {
+                        (KernelArg::Array(array), Some(access)) => report(*array, access),
+                        (KernelArg::Struct(members), _) => members.fields.iter().for_each(|field| {
                             if let Field::Pointer(array, access) = field {
                                 report(*array, *access);
                             }

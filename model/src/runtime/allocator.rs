@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::{Device, DeviceState};
 use crate::backend::Heap;
+use crate::backend::host::Point;
 use crate::buffer::BufferRef;
 use crate::event::OpRef;
-use crate::host::Point;
 use crate::rare::Rare;
 use crate::state::{Allocation, Lane, NewBuffer, Reclaim, Reservation};
 use crate::{Error, ErrorKind, Event, LiveBuffer, MemoryKind, Result};

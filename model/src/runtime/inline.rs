@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::{Core, Runtime};
-use crate::host::Progress;
+use crate::backend::host::Progress;
 use crate::role::{self, Role};
 use crate::sync::atomic::Ordering;
 use crate::sync::per_thread;

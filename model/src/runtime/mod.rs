@@ -27,13 +27,13 @@ use pool::Pool;
 pub(crate) use staging::{CHUNK_BYTES, Chunk, Direction, Staging};
 pub(crate) use wait::Unpark;
 
-use crate::backend::{Backend, CustomCall};
+use crate::backend::Backend;
+use crate::backend::host::{Host, Point, Progress};
 use crate::cluster::Node;
-use crate::host::{Host, Point, Progress};
 use crate::role::{self, Role};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use crate::{ClientOptions, Error, ErrorKind, Result};
+use crate::{ClientOptions, CustomCall, Error, ErrorKind, Result};
 
 pub(crate) type Core = crate::state::Core<Job>;
 

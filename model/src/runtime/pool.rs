@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::host::{Host, Parker};
+use crate::backend::host::{Host, Parker};
 use crate::sync::Mutex;
 
 type Job = Box<dyn FnOnce() + Send>;

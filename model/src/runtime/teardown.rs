@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Device, DeviceState, Runtime};
 use crate::Result;
 use crate::backend::Heap;
-use crate::host::Progress;
+use crate::backend::host::Progress;
 use crate::sync::Mutex;
 
 impl Runtime {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::{Core, Device};
 use crate::Result;
+use crate::backend::host::{Parker, Point, Progress};
 use crate::event::OpRef;
-use crate::host::{Parker, Point, Progress};
 use crate::state::{Listener, Mark, Status};
 
 /// How long a waiter polls for parked work before it leaves that to a background thread.

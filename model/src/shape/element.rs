@@ -17,6 +17,12 @@ macro_rules! element_types {
         }
 
         impl ElementType {
+    /// The integer of this type that `bits` represents.
+    pub(crate) fn widen(self, bits: u64) -> i128 {
+        let spare = 128 - self.bits();
+        if self.is_signed_integer() { i128::from(bits) << spare >> spare } else { bits.into() }
+    }
+
             /// Every element type.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 

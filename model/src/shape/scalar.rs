@@ -36,13 +36,7 @@ impl Scalar {
 
     /// The value, if its type is an integer type.
     pub fn as_integer(self) -> Option<i128> {
-        let spare = 128 - self.element_type.bits();
-        let bits = i128::from(self.bits);
-        if self.element_type.is_signed_integer() {
-            Some(bits << spare >> spare)
-        } else {
-            self.element_type.is_integer().then_some(bits)
-        }
+        self.element_type.is_integer().then(|| self.element_type.widen(self.bits))
     }
 }
 

@@ -5,12 +5,12 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::backend::host::Point;
+use crate::backend::host::Progress;
 use crate::backend::{Access, Origin, Region};
 use crate::buffer::BufferRef;
 use crate::error::Caller;
 use crate::event::{Hold, OpRef};
-use crate::host::Point;
-use crate::host::Progress;
 use crate::runtime::{CHUNK_BYTES, Chunk, Direction, Job};
 use crate::state::{Holder, HostOps, Lane, Mode, PerSlot};
 use crate::{Device, Event, MemoryKind, Result};

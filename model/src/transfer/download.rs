@@ -2,6 +2,7 @@
 
 use std::panic::Location;
 
+use super::check_range;
 use super::host_array::HostArray;
 use super::reader::{Destination, Window};
 use crate::error::{at_caller, ensure};
@@ -33,9 +34,9 @@ impl Buffer {
 
     /// As [`Buffer::to_vec`], into a borrowed array of exactly the right length. It blocks.
     #[track_caller]
-    pub fn read_into<T: Element>(&self, destination: &mut [T]) -> Result<()> {
+    pub fn download_to_slice<T: Element>(&self, destination: &mut [T]) -> Result<()> {
         at_caller(|at| {
-            role::check_may_block("read_into")?;
+            role::check_may_block("download_to_slice")?;
             let (array, _loan) = HostArray::of_mut(destination).lend();
             self.download(self.whole::<T>(), Destination::Given(array), |array| array.clone(), at)
                 .wait()
@@ -95,15 +96,6 @@ impl Buffer {
         self.read_shape(Location::caller())
     }
 
-    pub(super) fn check_range(&self, offset: usize, len: usize) -> Result<()> {
-        let size = self.byte_size();
-        ensure!(
-            offset <= size && len <= size - offset,
-            "{len} bytes at offset {offset} lie outside the buffer's {size}"
-        );
-        Ok(())
-    }
-
     fn whole<T: Element>(&self) -> Result<Window> {
         let host_type = self.shape.element_type().host_type();
         ensure!(
@@ -116,7 +108,7 @@ impl Buffer {
     }
 
     fn byte_range(&self, offset: usize, len: usize) -> Result<Window> {
-        self.check_range(offset, len).map(|()| Window { offset, shape: Shape::of_bytes(len) })
+        check_range(self.byte_size(), offset, len).map(|()| Window { offset, shape: Shape::of_bytes(len) })
     }
 }
 

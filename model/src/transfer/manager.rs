@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::access::{HostAccess, Site};
+use super::check_range;
 use super::mapping::Mapping;
 use super::upload::{HostData, check_host_type};
 use crate::error::{Caller, at_caller, ensure};
@@ -23,6 +24,17 @@ const LABEL: &str = "managed upload";
 /// manager never blocks, and poisons each buffer that was not given its last piece.
 ///
 /// A piece that fails poisons its buffer at once, and later pieces fail with the same error.
+///
+/// ```
+/// # use greenroom_model::*;
+/// # fn example(device: &Device) -> Result<()> {
+/// let (manager, buffers) = device.memory().transfer_manager(&["u8[4]".parse()?])?;
+/// let values = buffers[0].to_vec::<u8>(); // parked until the data is in
+/// manager.write_chunk(0, 2, [30, 40])?;
+/// manager.write_last_chunk(0, 0, [10, 20])?;
+/// values.wait()?;
+/// # Ok(()) }
+/// ```
 pub struct TransferManager {
     targets: Vec<Arc<Target>>,
 }
@@ -140,11 +152,8 @@ impl Target {
         last: bool,
         at: Caller,
     ) -> Result<Event> {
-        let (len, size) = (mapping.len(), self.shape.byte_size());
-        ensure!(
-            offset <= size && len <= size - offset,
-            "{len} bytes at offset {offset} lie outside the buffer's {size}"
-        );
+        let len = mapping.len();
+        check_range(self.shape.byte_size(), offset, len)?;
         self.site.device.with(|core| core.check_alive())??;
         let mut share = self.admit(offset, offset + len, last)?;
         // The hold may be gone, and the memory with it.

@@ -15,7 +15,17 @@ pub use manager::TransferManager;
 pub use pending::Transfer;
 pub use upload::Upload;
 
+use crate::Result;
+use crate::error::ensure;
 use crate::runtime::run_callback;
+
+fn check_range(size: usize, offset: usize, len: usize) -> Result<()> {
+    ensure!(
+        offset <= size && len <= size - offset,
+        "{len} bytes at offset {offset} lie outside the buffer's {size}"
+    );
+    Ok(())
+}
 
 /// A notification that fires exactly once, however the work that it belongs to ends.
 pub(crate) struct OnDrop(Option<Box<dyn FnOnce() + Send>>);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::OnDrop;
 use super::access::{HostAccess, Site};
+use super::check_range;
 use super::host_array::{HostArray, UserValue};
 use super::mapping::Mapping;
 use crate::backend::Region;
@@ -20,11 +21,20 @@ const LABEL: &str = "upload";
 const SMALL_BYTES: usize = 32 << 10;
 
 /// An upload being described, from [`MemorySpace::upload_as`]. One of [`copy`](Self::copy),
-/// [`borrow`](Self::borrow) and [`share`](Self::share) starts it.
+/// [`take`](Self::take) and [`share`](Self::share) starts it.
 ///
 /// The host array is dense and row-major unless strides are given, whatever the buffer's layout.
 /// It holds values of the element type's host type; of a sub-byte value, only the low bits are kept.
 /// No upload waits for kernels or parked work.
+///
+/// ```
+/// # use greenroom_model::*;
+/// # fn example(device: &Device) -> Result<()> {
+/// // Every second element of the vector, which is dropped once it has been read.
+/// let upload = device.memory().upload_as(&"i32[3]".parse()?);
+/// let evens = upload.strides(0, [8]).take(vec![0, 1, 2, 3, 4, 5])?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Upload {
     space: MemorySpace,
@@ -154,7 +164,7 @@ impl Upload {
 
     /// Uploads in the background, and drops `data` afterwards. To keep the array, pass an `Arc`.
     #[track_caller]
-    pub fn borrow<T: Element>(mut self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
+    pub fn take<T: Element>(mut self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
         let data = self.take_over(data);
         at_caller(|at| {
             let mapping = self.mapping(T::TYPE, data.len())?;
@@ -163,7 +173,7 @@ impl Upload {
     }
 
     /// Makes `data` itself the buffer, read-only, where [`Upload::would_share`] says that it can;
-    /// it is then dropped when the buffer is reclaimed. Otherwise this is [`Upload::borrow`].
+    /// it is then dropped when the buffer is reclaimed. Otherwise this is [`Upload::take`].
     #[track_caller]
     pub fn share<T: Element>(mut self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
         let data = self.take_over(data);
@@ -286,7 +296,7 @@ impl Buffer {
     ) -> Result<Event> {
         let data = HostData::owning(data);
         at_caller(|at| {
-            self.check_range(offset, data.len())?;
+            check_range(self.byte_size(), offset, data.len())?;
             let mapping = Mapping::verbatim(data.len());
             let written = self.write_by_task(offset, data, mapping, Mode::Write, ("raw write", at))?;
             // The user may be waiting for that destructor.

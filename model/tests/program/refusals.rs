@@ -14,7 +14,7 @@ fn refused(expected: &str, write: impl FnOnce(&mut Builder)) {
 
 #[test]
 fn a_wrong_launch_names_its_step_and_argument() {
-    let launch = |expected, grid: Grid, last: greenroom_model::program::Arg| {
+    let launch = |expected, grid: Grid, last: greenroom_model::program::KernelArg| {
         refused(expected, |p| {
             let x = p.input("i32[1]");
             p.fill(x, 0);

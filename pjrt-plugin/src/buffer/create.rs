@@ -54,14 +54,14 @@ fn span(shape: &Shape, strides: &[isize]) -> Result<(usize, usize)> {
     Ok((before, len))
 }
 
-pub(crate) fn uninitialized(
+pub(crate) fn allocate(
     _: &Client,
     shape: Shape,
     device: Option<&Device>,
     memory: Option<&Memory>,
 ) -> Result<Box<Buffer>> {
     let memory = Memory::chosen(memory, device)?;
-    Ok(Home::of(memory).adopt(memory.space.uninitialized(&shape)?))
+    Ok(Home::of(memory).adopt(memory.space.allocate(&shape)?))
 }
 
 pub(crate) fn poisoned(_: &Client, status: Status, shape: Shape, memory: &Memory) -> Result<Box<Buffer>> {

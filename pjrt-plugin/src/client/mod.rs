@@ -6,7 +6,7 @@ mod store;
 
 use std::sync::Arc;
 
-use greenroom::backend::faults::Faults;
+use greenroom::faults::Faults;
 use greenroom::{Error, Result};
 
 use self::store::{CallbackStore, Getter, Putter, TryGetter};
@@ -47,7 +47,7 @@ impl Client {
         let topology = Topology::new(client.topology().clone());
         let devices: Vec<_> = (topology.descriptions.iter())
             .map(|description| {
-                Device::new(description.clone(), client.local_device(description.info.id).ok())
+                Device::new(description.clone(), client.device_by_id(description.info.id).ok())
             })
             .collect();
         let address = |device: &Arc<Device>| Address::of(&**device);

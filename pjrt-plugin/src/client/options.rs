@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use greenroom::backend::faults::Faults;
+use greenroom::faults::Faults;
 use greenroom::{Config, Error, Platform, Result};
 
 use crate::abi::{NamedValue, Value};

@@ -66,7 +66,8 @@ impl Call {
                 }
             }
         }
-        let config = Launch { params: &params, ..self.config };
+        let mut config = self.config;
+        config.params = &params;
         launch(&self.kernel, &mut self.instance, &config, &mut memories, &windows)
     }
 

@@ -1,4 +1,4 @@
-//! Many hosts in one process, with a network and a store between them.
+//! Many nodes in one process, with a network and a store between them.
 
 mod node;
 mod stage;
@@ -13,9 +13,9 @@ use self::stage::Stage;
 use crate::threads::Member;
 use crate::{SimOptions, choose};
 
-const MOST_HOSTS: usize = 1024;
+const MOST_NODES: usize = 1024;
 
-/// Simulated hosts, to be run inside an [exploration](crate::explore), whose seed decides the order
+/// Simulated nodes, to be run inside an [exploration](crate::explore), whose seed decides the order
 /// of their threads, the network's delays and their mishaps.
 ///
 /// ```
@@ -43,31 +43,31 @@ const MOST_HOSTS: usize = 1024;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Cluster {
-    /// The number of hosts, from 1 to 1,024.
-    pub hosts: usize,
+    /// The number of nodes, from 1 to 1,024.
+    pub nodes: usize,
     /// Each host's devices. The seed is the run's.
     pub simulator: SimOptions,
     /// Each host's options, less what [`Node::options`] fills in. The seed decides the default of
     /// `compare_every_run`.
     pub client: ClientOptions,
-    /// The longest that a message takes between hosts, or to the store and back. 2 ms by default.
+    /// The longest that a message takes between nodes, or to the store and back. 2 ms by default.
     pub longest_delay: Duration,
-    /// How many times a host crashes and restarts, or some are cut off for a while. None by default.
+    /// How many times a node crashes and restarts, or some are cut off for a while. None by default.
     pub mishaps: usize,
     /// The longest calm before each of those. One second by default.
     pub longest_calm: Duration,
-    /// After this much virtual time, hosts that have not ended count as hung. An hour by default.
+    /// After this much virtual time, nodes that have not ended count as hung. An hour by default.
     pub time_limit: Duration,
 }
 
 impl Cluster {
-    /// So many hosts, with so many devices each.
+    /// So many nodes, with so many devices each.
     #[track_caller]
-    pub fn new(hosts: usize, devices: usize) -> Self {
+    pub fn new(nodes: usize, devices: usize) -> Self {
         let mut client = ClientOptions::default();
         client.cluster.compare_every_run = choose(2) == 1;
         Self {
-            hosts,
+            nodes,
             simulator: SimOptions { devices, ..SimOptions::default() },
             client,
             longest_delay: Duration::from_millis(2),
@@ -77,10 +77,10 @@ impl Cluster {
         }
     }
 
-    /// Runs `main` on each host, and again after each restart. It gives what each returned, or
+    /// Runs `main` on each node, and again after each restart. It gives what each returned, or
     /// `None` for one that crashed for good.
     ///
-    /// It fails with a device's finding, the first error of a host, a hang or a leak. An error about
+    /// It fails with a device's finding, the first error of a node, a hang or a leak. An error about
     /// replicas that disagree or are late becomes a finding that says where each of them waits.
     #[track_caller]
     pub fn run<T: Send>(&self, main: impl Fn(&Node<'_>) -> Result<T> + Sync) -> Result<Vec<Option<T>>> {
@@ -89,10 +89,10 @@ impl Cluster {
                 "a simulated cluster runs inside `explore`, on a thread that it schedules",
             ));
         };
-        if !(1..=MOST_HOSTS).contains(&self.hosts) {
+        if !(1..=MOST_NODES).contains(&self.nodes) {
             return Err(Error::invalid(format!(
-                "a simulated cluster has 1 to {MOST_HOSTS} hosts, not {}",
-                self.hosts
+                "a simulated cluster has 1 to {MOST_NODES} nodes, not {}",
+                self.nodes
             )));
         }
         self.simulator.validate()?;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use greenroom_model::backend::Backend;
-use greenroom_model::backend::faults::Faults;
+use greenroom_model::faults::Faults;
 use greenroom_model::{Client, ClientOptions, Result};
 
 use super::stage::Stage;
 use crate::threads::Member;
 
-/// One host of a [`Cluster`](super::Cluster), from its start or restart to its crash or its end.
+/// One node of a [`Cluster`](super::Cluster), from its start or restart to its crash or its end.
 pub struct Node<'a> {
     pub(super) stage: &'a Stage<'a>,
     pub(super) id: usize,
@@ -27,7 +27,7 @@ impl Node<'_> {
         self.id
     }
 
-    /// How often the host has crashed and started again.
+    /// How often the node has crashed and started again.
     pub fn restarts(&self) -> usize {
         self.restarts
     }
@@ -42,7 +42,7 @@ impl Node<'_> {
         self.backend.clone()
     }
 
-    /// Joins the job, which waits for the other hosts to do so.
+    /// Joins the job, which waits for the other nodes to do so.
     #[track_caller]
     pub fn client(&self) -> Result<Client> {
         Client::new(self.backend(), self.options())
@@ -53,9 +53,9 @@ impl Node<'_> {
         &self.faults
     }
 
-    /// Crashes this host, as if its process were killed. With a delay, it then starts again.
+    /// Crashes this node, as if its process were killed. With a delay, it then starts again.
     ///
-    /// Nothing that it does reaches another host any more. Its threads unwind, here or at their
+    /// Nothing that it does reaches another node any more. Its threads unwind, here or at their
     /// next wait.
     ///
     /// # Panics
@@ -68,9 +68,9 @@ impl Node<'_> {
             .perish()
     }
 
-    /// Cuts these hosts off from the others and from the store, and ends any earlier partition.
-    pub fn partition(&self, hosts: &[usize]) {
-        self.stage.partition(hosts);
+    /// Cuts these nodes off from the others and from the store, and ends any earlier partition.
+    pub fn partition(&self, nodes: &[usize]) {
+        self.stage.partition(nodes);
     }
 }
 

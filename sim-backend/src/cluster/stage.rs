@@ -1,13 +1,13 @@
-//! One run of a cluster: starting hosts, bringing mishaps on them, and judging the end.
+//! One run of a cluster: starting nodes, bringing mishaps on them, and judging the end.
 
 use std::collections::BTreeSet;
 use std::panic::Location;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use greenroom_model::backend::faults::Faults;
+use greenroom_model::backend::host::{Host, Parker};
 use greenroom_model::cluster::{MemoryStore, RollCall};
-use greenroom_model::host::{Host, Parker};
+use greenroom_model::faults::Faults;
 use greenroom_model::{Error, ErrorKind, Result};
 
 use super::store::DistantStore;
@@ -33,7 +33,7 @@ pub(super) struct Stage<'a> {
 
 #[derive(Default)]
 struct State {
-    hosts: Vec<HostState>,
+    nodes: Vec<NodeState>,
     /// Every machine that has been started, with its place.
     machines: Vec<(usize, Simulator)>,
     running: usize,
@@ -42,13 +42,13 @@ struct State {
 }
 
 #[derive(Clone, Default)]
-struct HostState {
+struct NodeState {
     /// While it runs.
     place: Option<usize>,
     restart_after: Option<Duration>,
 }
 
-/// Counts a host as running, even if its thread unwinds.
+/// Counts a node as running, even if its thread unwinds.
 struct Running<'a>(&'a Stage<'a>);
 
 impl Drop for Running<'_> {
@@ -63,12 +63,12 @@ impl<'a> Stage<'a> {
         let (seed, watchers) = (crate::simulator().seed(), Arc::downgrade(&threads));
         let notify = Box::new(move |place| _ = watchers.upgrade().inspect(|threads| threads.notify(place)));
         let delays = Chooser::from_stream(seed.unwrap_or(0), 2);
-        let hosts = vec![HostState::default(); cluster.hosts];
+        let nodes = vec![NodeState::default(); cluster.nodes];
         Self {
             network: Network::new(threads.time.clone(), nanos(cluster.longest_delay), delays, notify),
             store: Arc::default(),
             parker: ScheduledHost(threads.clone(), 0).parker(),
-            state: Mutex::new(State { hosts, running: cluster.hosts, ..State::default() }),
+            state: Mutex::new(State { nodes, running: cluster.nodes, ..State::default() }),
             cluster,
             threads,
             seed,
@@ -79,13 +79,13 @@ impl<'a> Stage<'a> {
     pub fn run<T: Send>(&self, main: &(impl Fn(&Node<'_>) -> Result<T> + Sync)) -> Result<Vec<Option<T>>> {
         let limit = now().saturating_add(self.cluster.time_limit);
         let values = scope(|scope| {
-            let hosts: Vec<_> =
-                (0..self.cluster.hosts).map(|id| scope.spawn(move || self.live(id, main))).collect();
+            let nodes: Vec<_> =
+                (0..self.cluster.nodes).map(|id| scope.spawn(move || self.live(id, main))).collect();
             self.bring_mishaps();
             if !self.rest_until(limit) {
                 self.give_up();
             }
-            hosts.into_iter().map(|host| host.join()).collect()
+            nodes.into_iter().map(|node| node.join()).collect()
         });
         self.judge().map(|()| values)
     }
@@ -95,13 +95,13 @@ impl<'a> Stage<'a> {
         let (_running, me) = (Running(self), Member::current()?);
         for restarts in 0.. {
             let (place, node) = self.boot(id, restarts)?;
-            let outcome = me.visit(place, format!("host {id}"), || main(&node));
-            let HostState { restart_after, .. } = std::mem::take(&mut lock(&self.state).hosts[id]);
+            let outcome = me.visit(place, format!("node {id}"), || main(&node));
+            let NodeState { restart_after, .. } = std::mem::take(&mut lock(&self.state).nodes[id]);
             match outcome {
                 None => sleep(restart_after?),
                 Some(Ok(value)) => return Some(value),
                 Some(Err(error)) => {
-                    lock(&self.state).first_error.get_or_insert(error.context(format_args!("host {id}")));
+                    lock(&self.state).first_error.get_or_insert(error.context(format_args!("node {id}")));
                     break;
                 }
             }
@@ -127,14 +127,14 @@ impl<'a> Stage<'a> {
             &self.cluster.simulator,
         );
         state.machines.push((place, simulator.clone()));
-        state.hosts[id].place = Some(place);
+        state.nodes[id].place = Some(place);
 
         let (faults, mut options) = (Faults::new(seed ^ (place as u64) << 32), self.cluster.client.clone());
         let cluster = &mut options.cluster;
         cluster.store = Some(Arc::new(DistantStore { contents: self.store.clone(), port }));
         (cluster.job, cluster.node_id, cluster.node_count) =
-            ("simulated".into(), id, Some(self.cluster.hosts));
-        cluster.machine.get_or_insert_with(|| format!("host {id}"));
+            ("simulated".into(), id, Some(self.cluster.nodes));
+        cluster.machine.get_or_insert_with(|| format!("node {id}"));
         Some((
             place,
             Node { stage: self, id, restarts, options, backend: faults.wrap(Arc::new(simulator)), faults },
@@ -143,38 +143,38 @@ impl<'a> Stage<'a> {
 
     pub fn crash(&self, id: usize, restart_after: Option<Duration>) {
         let mut state = lock(&self.state);
-        if let Some(place) = state.hosts[id].place.take() {
-            state.hosts[id].restart_after = restart_after;
+        if let Some(place) = state.nodes[id].place.take() {
+            state.nodes[id].restart_after = restart_after;
             lock(&self.network).crashed.insert(place);
             self.threads.crash(place);
         }
     }
 
-    pub fn partition(&self, hosts: &[usize]) {
-        lock(&self.network).cut_off(hosts.iter().copied().collect());
+    pub fn partition(&self, nodes: &[usize]) {
+        lock(&self.network).cut_off(nodes.iter().copied().collect());
     }
 
     /// Outages last from much less than the heartbeat's timeout to well beyond it.
     fn bring_mishaps(&self) {
-        let Cluster { hosts, mishaps, longest_calm, client, .. } = self.cluster;
+        let Cluster { nodes, mishaps, longest_calm, client, .. } = self.cluster;
         for _ in 0..*mishaps {
             let calm = *longest_calm / 256 * choose(257) as u32 / (1 << choose(6));
             if self.rest_until(now().saturating_add(calm)) {
                 return;
             }
-            let (host, outage) =
-                (choose(*hosts), (client.cluster.heartbeat_timeout / 16).saturating_mul(1 << choose(6)));
+            let (node, outage) =
+                (choose(*nodes), (client.cluster.heartbeat_timeout / 16).saturating_mul(1 << choose(6)));
             if choose(2) == 0 {
-                self.crash(host, Some(outage));
+                self.crash(node, Some(outage));
             } else {
-                self.partition(&[host, choose(*hosts)]);
+                self.partition(&[node, choose(*nodes)]);
                 self.rest_until(now().saturating_add(outage));
                 self.partition(&[]);
             }
         }
     }
 
-    /// Sleeps until a time, and says whether all hosts ended first.
+    /// Sleeps until a time, and says whether all nodes ended first.
     fn rest_until(&self, time: Duration) -> bool {
         while lock(&self.state).running > 0 {
             if now() >= time {
@@ -193,7 +193,7 @@ impl<'a> Stage<'a> {
             .take(MOST_SITES)
             .map(|thread| Site::new(format!("{} waits at or after this call", thread.name), thread.at));
         let message =
-            format!("some hosts have not ended after {:?} of virtual time", self.cluster.time_limit);
+            format!("some nodes have not ended after {:?} of virtual time", self.cluster.time_limit);
         let finding = Finding::new(FindingKind::Deadlock, message)
             .at(sites)
             .note("if they do end, raise `Cluster::time_limit`");
@@ -201,7 +201,7 @@ impl<'a> Stage<'a> {
         state.first_error.get_or_insert(finding.replayed_by(self.seed).into());
         state.is_over = true;
         drop(state);
-        (0..self.cluster.hosts).for_each(|id| self.crash(id, None));
+        (0..self.cluster.nodes).for_each(|id| self.crash(id, None));
     }
 
     fn places(&self) -> BTreeSet<usize> {

@@ -34,6 +34,7 @@ impl Contributions {
                 let source = pairs.iter().find(|(_, target)| *target as usize == rank);
                 source.map(|&(source, _)| piece(of(source), 0, len)).unwrap_or_default()
             }
+            other => unreachable!("the communicator accepted {other}"),
         };
         output.resize(len, 0);
         output
@@ -68,6 +69,7 @@ fn combine(total: &mut [u8], input: &[u8], reduction: Reduction, element_type: E
                     Reduction::Product => $multiply,
                     Reduction::Min => <$type>::min,
                     Reduction::Max => <$type>::max,
+                    other => unreachable!("the communicator accepted {other:?}"),
                 };
                 for (total, input) in total.as_chunks_mut().0.iter_mut().zip(input.as_chunks().0) {
                     *total = operation(<$type>::from_le_bytes(*total), <$type>::from_le_bytes(*input)).to_le_bytes();

@@ -49,7 +49,7 @@ impl Kernels<'_> {
             operands.iter().filter(|operand| operand.region.len > 0).map(window).collect();
 
         // A panic must not unwind through the machine while its memory is lent out.
-        let outcome = self.memory.borrow(operands, |memory| {
+        let outcome = self.memory.take(operands, |memory| {
             catch_unwind(AssertUnwindSafe(|| {
                 ptx::launch(&loaded.kernel, instance, &config, &mut memory.all(), &windows)
             }))

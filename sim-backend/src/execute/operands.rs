@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use greenroom_model::backend::{CustomCall, Operand, Region, StandInMemory};
-use greenroom_model::{Error, Result, Shape};
+use greenroom_model::backend::{Operand, Region, StandInMemory};
+use greenroom_model::{CustomCall, Error, Result, Shape};
 use greenroom_ptx::Memory;
 
 use crate::finding::Checked;
@@ -26,7 +26,7 @@ impl Operands<'_> {
         checks: Checks,
         body: impl FnOnce(&mut Operands<'_>) -> Checked,
     ) -> Checked {
-        let (outcome, misused) = space.borrow(operands, |memory| {
+        let (outcome, misused) = space.take(operands, |memory| {
             let mut operands = Operands { memory, operands, checks, misused: None };
             (body(&mut operands), operands.misused)
         })?;

@@ -46,6 +46,12 @@ pub fn explore<T: PartialEq + Debug>(seeds: u64, test: impl FnMut(&Client) -> Re
 ///
 /// Its methods give the first failure. The message says how to replay it, and the
 /// [`Finding`](crate::Finding), if there is one, is its cause.
+///
+/// ```
+/// # use greenroom_sim::{Explorer, Finding, FindingKind};
+/// let leaky = Explorer::default().run(10, |client| client.device(0)?.upload(&[1], [1]).map(std::mem::forget));
+/// assert_eq!(leaky.unwrap_err().find_cause::<Finding>().unwrap().kind, FindingKind::Leak);
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Explorer {

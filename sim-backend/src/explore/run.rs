@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
-use greenroom_model::backend::faults::Faults;
+use greenroom_model::faults::Faults;
 use greenroom_model::{Client, Error, ErrorKind, Result};
 
 use super::{Explorer, diagnose};
@@ -26,7 +26,7 @@ struct Stage {
 /// when the test does.
 ///
 /// ```
-/// use greenroom_model::backend::faults::{Fault, When};
+/// use greenroom_model::faults::{Fault, When};
 ///
 /// greenroom_sim::explore(5, |client| {
 ///     greenroom_sim::faults().inject(Fault::Transfer, When::Next);

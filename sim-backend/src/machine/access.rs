@@ -61,6 +61,7 @@ impl Step {
             Action::Discard => "new temporary",
             Action::While { .. } => "loop",
             Action::Branch { .. } => "branch",
+            _ => "command",
         };
         Self { name, ..Self::new(call, kind) }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use greenroom_model::Reduction::{Max, Min, Product, Sum};
 use greenroom_model::backend::{Collective, CommunicatorId, Exchange, Operand};
 use greenroom_model::{Error, ErrorKind, Result};
 
@@ -37,8 +38,10 @@ impl Communicator {
             Exchange::ReduceScatter(_) => from.len == to.len * self.size && is_apart,
             Exchange::AllToAll => from.len == to.len && from.len.is_multiple_of(self.size) && is_apart,
             Exchange::Permute(_) => (from.len == to.len || from.len.min(to.len) == 0) && is_apart,
+            _ => false,
         };
-        fits && is_written && self.prepared.contains(collective) && !self.is_setting_up
+        let is_known = matches!(collective.exchange.reduction(), None | Some(Sum | Product | Min | Max));
+        fits && is_known && is_written && self.prepared.contains(collective) && !self.is_setting_up
     }
 }
 

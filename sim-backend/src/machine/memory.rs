@@ -264,7 +264,7 @@ impl AddressSpace {
     }
 
     /// Lends `body` the memory behind `operands`. Pinned operands go through a staging copy.
-    pub fn borrow<T>(&mut self, operands: &[Operand], body: impl FnOnce(&mut Borrowed) -> T) -> Checked<T> {
+    pub fn take<T>(&mut self, operands: &[Operand], body: impl FnOnce(&mut Borrowed) -> T) -> Checked<T> {
         let mut placed = SmallVec::<[(u64, &Operand); 8]>::new();
         for operand in operands.iter().filter(|operand| operand.region.len > 0) {
             placed.push((self.find(operand.region)?.base, operand));

@@ -133,7 +133,7 @@ impl Machine {
                 return Ok(COMMAND_NANOS + instructions / INSTRUCTIONS_PER_NANO);
             }
             Action::Copy => self.memory.copy(region(0), region(1), self.options.checks.uninitialised)?,
-            Action::Fill { pattern, width } => self.memory.borrow(&command.operands, |borrowed| {
+            Action::Fill { pattern, width } => self.memory.take(&command.operands, |borrowed| {
                 let (memory, range) = borrowed.at(region(0));
                 memory.fill(range, &pattern.to_le_bytes()[..usize::from(*width)]);
             })?,
@@ -150,7 +150,8 @@ impl Machine {
                 self.exchange(lane, *communicator, collective, &command.operands)?
             }
             Action::Discard => return self.memory.discard(region(0)).map(|()| 0),
-            Action::While { .. } | Action::Branch { .. } => {}
+            // The graph steers loops and branches, and anything else has been refused.
+            _ => {}
         }
         let bytes = command.operands.iter().map(|operand| operand.region.len).max().unwrap_or(0);
         Ok(COMMAND_NANOS + bytes as u64 / BYTES_PER_NANO)

@@ -85,6 +85,7 @@ impl Machine {
                 matches!(operands, [only] if only.region.len == 4 && fits(only, 4)),
                 "a branch needs one operand, an aligned i32",
             ),
+            _ => (false, "the simulator does not know this kind of command"),
         };
         if valid { Ok(()) } else { Err(Error::invalid(needs).into()) }
     }
@@ -119,7 +120,7 @@ impl Machine {
     /// Checks an access by a queue, or else by the host. The host's need no record, since whatever
     /// is submitted later follows them.
     fn access(&mut self, lane: Option<usize>, operand: Operand, step: &Step, any_device: bool) -> Checked {
-        let Operand { region, access, argument } = operand;
+        let Operand { region, access, argument, .. } = operand;
         if region.len == 0 {
             return Ok(());
         }
@@ -171,7 +172,7 @@ impl Machine {
         if let Some(lane) = lane {
             self.begin(lane);
         }
-        self.access(lane, Operand { region, access: Access::Write, argument: 0 }, &step, true)?;
+        self.access(lane, Operand::new(region, Access::Write, 0), &step, true)?;
         let allocation = self.memory.find(region)?;
         allocation.tenants.push_back(Tenant { bytes: region.len, created: Some(step.call), name: None });
         match lane {

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use greenroom_model::Result;
-use greenroom_model::host::{Host, OsHost, Parker, Point, Progress};
+use greenroom_model::backend::host::{Host, OsHost, Parker, Point, Progress};
 
 use super::state::Phase;
 use super::{Awaited, Threads, Wake};

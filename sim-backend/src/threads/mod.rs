@@ -10,13 +10,12 @@ mod spawn;
 mod state;
 mod watchdog;
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use greenroom_model::{Error, ErrorKind, Result};
+use greenroom_model::{Error, Result};
 
 pub(crate) use self::host::ScheduledHost;
 pub(crate) use self::plan::{Decision, Occasion, Plan, Schedule};
@@ -164,8 +163,7 @@ impl Member {
         catch_unwind(AssertUnwindSafe(body)).inspect_err(|payload| {
             if !payload.is::<Doom>() && !self.has_crashed() {
                 let name = self.threads.lock().thread(self.id).name.clone();
-                let message = format!("{name} panicked: {}", panic_text(&**payload));
-                self.threads.fail(Error::new(ErrorKind::Internal, message));
+                self.threads.fail(Error::from_panic(name, &**payload));
             }
         })
     }
@@ -267,9 +265,4 @@ impl Member {
     fn note(&self, change: impl FnOnce(&mut Thread)) {
         change(self.threads.lock().thread(self.id));
     }
-}
-
-fn panic_text(payload: &(dyn Any + Send)) -> &str {
-    let text = payload.downcast_ref::<String>().map(String::as_str);
-    text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }

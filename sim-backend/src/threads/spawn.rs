@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
-use greenroom_model::host::{Host, OsHost, Parker};
+use greenroom_model::backend::host::{Host, OsHost, Parker};
 
 use super::{Awaited, Caller, Member, Occasion, ScheduledHost, ThreadId};
 use crate::host::lock;

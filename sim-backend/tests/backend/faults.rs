@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use greenroom_model::ErrorKind;
-use greenroom_model::backend::faults::{Call, Fault, Faults, When};
 use greenroom_model::backend::{Heap, Update};
+use greenroom_model::faults::{BackendCall, Fault, Faults, When};
 use greenroom_sim::{Finding, FindingKind, SimOptions};
 
 use crate::rig::*;
@@ -22,8 +22,8 @@ fn only_the_chosen_call_fails() {
     let heaps = [Heap::Device, Heap::PinnedHost, Heap::Device, Heap::Device, Heap::Device];
     let failures = heaps.map(|heap| rig.device.allocate(heap, 8).err().map(|error| error.kind()));
     assert_eq!(failures, [None, None, None, Some(ErrorKind::ResourceExhausted), None]);
-    assert_eq!((faults.count(Call::AllocateDevice), faults.struck(Fault::DeviceAllocation)), (4, 1));
-    assert_eq!(faults.on_device(1).count(Call::AllocateDevice), 0);
+    assert_eq!((faults.count(BackendCall::AllocateDevice), faults.struck(Fault::DeviceAllocation)), (4, 1));
+    assert_eq!(faults.on_device(1).count(BackendCall::AllocateDevice), 0);
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn graphs_can_be_capped_and_their_updates_refused() {
 
     checked!(rig.device.destroy_graph(graph));
     rig.device.build_graph(&nodes).unwrap();
-    assert_eq!((faults.live_graphs(), faults.count(Call::BuildGraph)), (1, 3));
+    assert_eq!((faults.live_graphs(), faults.count(BackendCall::BuildGraph)), (1, 3));
 }
 
 #[test]

@@ -10,16 +10,14 @@ use crate::rig::*;
 const THREADS: usize = 64;
 
 fn one_block(threads: u32) -> Launch {
-    Launch {
-        kernel: KernelId::default(),
-        grid: [1; 3],
-        block: [threads, 1, 1],
-        shared_bytes: 0,
-        cooperative: false,
-        starts_early: false,
-        parameters: Vec::new(),
-        parameter_offsets: [0, 8, 16].into(),
-    }
+    let mut launch = Launch::new(KernelId::default(), [1; 3], [threads, 1, 1]);
+    launch.parameter_offsets = [0, 8, 16].into();
+    launch
+}
+
+fn changed(mut launch: Launch, change: impl FnOnce(&mut Launch)) -> Launch {
+    change(&mut launch);
+    launch
 }
 
 /// The kernels, with an input that counts from 0 and an output.
@@ -170,9 +168,9 @@ fn the_profile_limits_launches() -> Result<()> {
     let rig = Rig::new(options);
     let kernels = Kernels::load(&rig)?;
     let load = |launch| rig.device.load_kernel(kernels.module, "reverse", &launch);
-    let shared = |shared_bytes| Launch { shared_bytes, ..one_block(64) };
-    let cooperative = |blocks| Launch { grid: [blocks, 1, 1], cooperative: true, ..one_block(1024) };
-    let grid = |y| Launch { grid: [1, y, 1], ..one_block(64) };
+    let shared = |bytes| changed(one_block(64), |it| it.shared_bytes = bytes);
+    let cooperative = |blocks| changed(one_block(1024), |it| (it.grid[0], it.cooperative) = (blocks, true));
+    let grid = |y| changed(one_block(64), |it| it.grid[1] = y);
     let edges = [
         (one_block(1024), one_block(1025), "threads"),
         (shared(99 * 1024 - 256), shared(99 * 1024 - 255), "shared memory"),

@@ -1,26 +1,15 @@
 //! Matrix products, and the stand-ins of custom calls.
 
-use greenroom_model::backend::{Access, Action, CustomCall, Heap, Matmul, Matrix, Region, StandInCall};
-use greenroom_model::{ElementType, Error, ErrorKind, Result, Shape, bf16};
+use greenroom_model::backend::{Access, Action, Heap, Matmul, Matrix, Region};
+use greenroom_model::{CustomCall, ElementType, Error, ErrorKind, Result, Shape, StandInCall, bf16};
 use greenroom_sim::{Finding, FindingKind, SimOptions};
 use insta::assert_snapshot;
 
 use crate::rig::*;
 
-const DENSE: Matrix = Matrix { transposed: false, broadcast: false };
-const PRODUCT: Matmul = Matmul {
-    input_type: ElementType::F32,
-    output_type: ElementType::F32,
-    batch: 1,
-    m: 2,
-    n: 2,
-    k: 3,
-    lhs: DENSE,
-    rhs: DENSE,
-    bias: false,
-    tf32: false,
-    alignment: 4,
-};
+fn product() -> Matmul {
+    Matmul::new(ElementType::F32, 2, 2, 3)
+}
 
 fn multiply(rig: &Rig, matmul: Matmul, [lhs, rhs, bias]: [Region; 3]) -> Result<Vec<f32>> {
     let out = rig.buffer("out", matmul.batch * 16);
@@ -39,7 +28,8 @@ fn a_batched_transposed_product_with_a_bias() -> Result<()> {
     let rhs = rig.upload("rhs", &halves(&[1., 10., 100., 2., 0., -1.]))?;
     let bias = rig.upload("bias", &[0.5f32, 0.25])?;
     let shared = Matrix { transposed: true, broadcast: true };
-    let matmul = Matmul { input_type: ElementType::BF16, batch: 2, rhs: shared, bias: true, ..PRODUCT };
+    let mut matmul = product();
+    (matmul.input_type, matmul.batch, matmul.rhs, matmul.bias) = (ElementType::BF16, 2, shared, true);
     assert_eq!(
         multiply(&rig, matmul, [lhs, rhs, bias])?,
         [321.5, -0.75, 654.5, 2.25, 1.5, 2.25, 100.5, -0.75]
@@ -53,7 +43,8 @@ fn a_product_reads_only_what_was_written() {
         let (lhs, rhs) = (rig.upload("lhs", &[1f32, 4., 2., 5., 3., 6.])?, rig.buffer("rhs", 24));
         let ones = part(rhs, 0, if buggy { 20 } else { 24 });
         rig.submit(rig.a, greenroom_model::backend::Command::fill(ones, 1f32.to_bits(), 4))?;
-        let matmul = Matmul { lhs: Matrix { transposed: true, ..DENSE }, ..PRODUCT };
+        let mut matmul = product();
+        matmul.lhs.transposed = true;
         assert_eq!(multiply(rig, matmul, [lhs, rhs, Region::default()])?, [6., 6., 15., 15.]);
         Ok(())
     }));

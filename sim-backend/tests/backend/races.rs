@@ -1,6 +1,6 @@
 //! Races between queues, and between a queue and the host.
 
-use greenroom_model::backend::{Access, Action, Heap};
+use greenroom_model::backend::{Access, Action, Heap, Operand};
 use greenroom_sim::{Chooser, FindingKind, Pace, SimOptions};
 use insta::assert_snapshot;
 
@@ -76,11 +76,11 @@ fn the_host_must_know_that_a_transfer_has_ended() {
     assert_snapshot!(twins(|rig, buggy| {
         let (staging, x) = (rig.allocate(Heap::PinnedHost, 32), rig.buffer("x", 32));
         rig.submit(rig.a, copy(staging, x))?;
-        rig.device.note_host_access(operand(staging, Access::Read, 0), origin());
+        rig.device.note_host_access(Operand::new(staging, Access::Read, 0), origin());
         if !buggy {
             rig.device.synchronize(rig.a)?;
         }
-        rig.device.note_host_access(operand(part(staging, 28, 4), Access::Write, 0), origin());
+        rig.device.note_host_access(Operand::new(part(staging, 28, 4), Access::Write, 0), origin());
         Ok(())
     }));
 }

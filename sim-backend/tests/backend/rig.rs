@@ -4,7 +4,6 @@
 //! checks them and refuses to run what breaks one.
 
 use std::cell::Cell;
-use std::panic::Location;
 use std::sync::Arc;
 
 use greenroom_model::Result;
@@ -35,20 +34,17 @@ pub struct Rig {
 
 #[track_caller]
 pub fn origin() -> Origin<'static> {
-    Origin { label: "test", location: Location::caller() }
+    Origin::new("test")
 }
 
 pub fn part(region: Region, start: usize, len: usize) -> Region {
     Region { address: region.address + start as u64, len }
 }
 
-pub fn operand(region: Region, access: Access, argument: u32) -> Operand {
-    Operand { region, access, argument }
-}
-
 pub fn command(action: Action, operands: &[(Region, Access)]) -> Command {
-    let operands = operands.iter().zip(0..).map(|(&(region, access), index)| operand(region, access, index));
-    Command { action, operands: operands.collect() }
+    let operands =
+        operands.iter().zip(0..).map(|(&(region, access), index)| Operand::new(region, access, index));
+    Command::new(action, operands)
 }
 
 pub fn fill(region: Region, byte: u8) -> Command {
@@ -61,7 +57,7 @@ pub fn copy(from: Region, to: Region) -> Command {
 
 #[track_caller]
 pub fn node(label: &str, command: Command, body: u32, after: &[u32]) -> Node {
-    Node { command, body, after: after.into(), label: label.into(), location: Some(Location::caller()) }
+    Node::new(label, command, body, after)
 }
 
 impl Rig {

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use greenroom_model::backend::{Action, Backend, CustomCall};
-use greenroom_model::host::Progress;
+use greenroom_model::CustomCall;
+use greenroom_model::backend::host::Progress;
+use greenroom_model::backend::{Action, Backend};
 use greenroom_sim::{Chooser, Pace, SimOptions, Simulator};
 
 use crate::rig::*;

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use greenroom_model::backend::faults::{Call, Faults};
-use greenroom_model::backend::{Heap, Origin, trace};
+use greenroom_model::backend::{Heap, Origin};
+use greenroom_model::faults::{BackendCall, Faults};
+use greenroom_model::trace;
 use greenroom_sim::{SimOptions, Simulator};
 use serde_json::Value;
 
@@ -23,7 +24,7 @@ fn pipeline(rig: &Rig, rounds: usize) {
         (rig.allocate(Heap::PinnedHost, 4096), rig.buffer("x", 4096), rig.buffer("y", 4096));
     let graph = rig.device.build_graph(&[node("consume", copy(x, y), 0, &[])]).unwrap();
     for _ in 0..rounds {
-        checked!(rig.device.submit(rig.b, &copy(staging, x), Origin { label: AWKWARD, ..origin() })).unwrap();
+        checked!(rig.device.submit(rig.b, &copy(staging, x), Origin::new(AWKWARD))).unwrap();
         rig.order(rig.b, rig.a).unwrap();
         rig.launch(graph).and_then(|()| rig.finish(rig.a)).unwrap();
     }
@@ -74,7 +75,7 @@ fn tracing_changes_neither_the_schedule_nor_the_calls() {
                 counted => counted,
             });
             pipeline(&rig, 70);
-            (rig.backend.host().now(), faults.count(Call::Poll), faults.count(Call::Signal))
+            (rig.backend.host().now(), faults.count(BackendCall::Poll), faults.count(BackendCall::Signal))
         });
         assert_eq!(plain, traced);
     }

@@ -24,7 +24,7 @@ fn deadlock(test: impl FnMut(&Client) -> Result<()>) -> String {
 #[test]
 fn an_unfulfilled_promise() {
     insta::assert_snapshot!(deadlock(|client| {
-        let (promise, loaded) = client.promise_labelled(|| "weights loaded".into());
+        let (promise, loaded) = client.promise_with_label(|| "weights loaded".into());
         let weights = client.device(0)?.upload(&[1], [1])?.donate_after(&loaded)?;
         let reader = sim::spawn_task(async move { weights.to_vec::<i32>().await });
         reader.join()?;
@@ -49,8 +49,8 @@ fn threads_that_join_each_other() {
 #[test]
 fn threads_that_hold_each_others_promises() {
     insta::assert_snapshot!(deadlock(|client| {
-        let (produced, item) = client.promise_labelled(|| "item".into());
-        let (consumed, room) = client.promise_labelled(|| "room".into());
+        let (produced, item) = client.promise_with_label(|| "item".into());
+        let (consumed, room) = client.promise_with_label(|| "room".into());
         sim::spawn(move || room.wait().map(|()| produced.succeed()));
         item.wait().map(|()| consumed.succeed())
     }));

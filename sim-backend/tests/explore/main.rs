@@ -15,7 +15,7 @@ fn failure(test: impl FnMut(&Client) -> Result<()>) -> Error {
 
 /// Two threads race to donate one buffer, and exactly one wins.
 fn first_donor_wins(client: &Client) -> Result<bool> {
-    let x = client.device(0)?.memory().uninitialized(&"i32[1]".parse()?)?;
+    let x = client.device(0)?.memory().allocate(&"i32[1]".parse()?)?;
     let donate = || x.donate_after(&Event::succeeded()).is_ok();
     let won = greenroom_sim::scope(|scope| [scope.spawn(donate), scope.spawn(donate)].map(|it| it.join()));
     assert_ne!(won[0], won[1]);
@@ -61,7 +61,7 @@ fn a_finding_fails_a_test_that_never_looked() {
         let mut p = Program::builder("undecided");
         let (flag, out) = (p.input("i32[]"), p.new_output("i32[]"));
         p.if_else(flag, |p| p.fill(out, 1), |p| p.fill(out, 2));
-        let flag = client.device(0)?.memory().uninitialized(&"i32[]".parse()?)?;
+        let flag = client.device(0)?.memory().allocate(&"i32[]".parse()?)?;
         client.load(p.build()?)?.execute(&flag).map(|[_out]| ())
     });
     assert_eq!(error.find_cause::<Finding>().map(|finding| finding.kind), Some(FindingKind::Uninitialised));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use greenroom_model::backend::faults::{Fault, When};
+use greenroom_model::faults::{Fault, When};
 use greenroom_model::{Client, Event, Result};
 use greenroom_sim::{self as sim, Bounds, Explorer};
 
@@ -11,7 +11,7 @@ use crate::first_donor_wins;
 
 /// It fails only if one thread is preempted between its check and its donation.
 fn check_then_donate(client: &Client) -> Result<()> {
-    let x = client.device(0)?.memory().uninitialized(&"i32[1]".parse()?)?;
+    let x = client.device(0)?.memory().allocate(&"i32[1]".parse()?)?;
     let take = || if x.is_deleted() { Ok(()) } else { x.donate_after(&Event::succeeded()).map(drop) };
     sim::scope(|scope| {
         let other = scope.spawn(take);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use greenroom_model::backend::faults::{Fault, When};
+use greenroom_model::faults::{Fault, When};
 use greenroom_model::{Client, ErrorKind, Result};
 use greenroom_sim::{self as sim, Explorer, explore};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use greenroom_model::backend::host::{Host, Parker, Progress};
 use greenroom_model::backend::{Backend, BackendDevice};
-use greenroom_model::host::{Host, Parker, Progress};
 use greenroom_model::{Client, ClientOptions, Result};
 use greenroom_sim::{Pace, SimOptions, Simulator};
 use loom::sync::{Condvar, Mutex};

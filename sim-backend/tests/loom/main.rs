@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use greenroom_model::host::{Parker, Progress};
+use greenroom_model::backend::host::{Parker, Progress};
 use greenroom_model::{Buffer, Client, ErrorKind, Executable, Program, Result};
 use host::{Flag, check, spawn};
 

@@ -51,6 +51,7 @@ fn as_json(program: &Program, device: &str, lowering: &Result<Lowering>) -> Resu
             let type_name = info.element_type.name();
             json!({ "id": scalar.to_string(), "name": info.name.as_deref(), "type": type_name, "range": range })
         }),
+        other => Ok(json!({ "id": format!("{other:?}") })),
     });
     let outputs = program.outputs().iter().map(|output| {
         let mut entry = array(output.array)?;

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use greenroom::io::npy::HostArray;
-use greenroom::program::{Arg, Array, Builder};
+use greenroom::program::{Array, Builder, KernelArg};
 use greenroom::{Config, Error, Grid, Module, Param, Program, Result, Scalar, Struct};
 
 use crate::argument::Argument;
+use crate::compile::{cuda_c_to_ptx, is_cuda_c};
 use crate::job::{Input, Job, describe_device};
-use crate::{parse_file, say};
+use crate::parse_file;
 
 pub const HELP: &str = "\
 Give one ARG for each of the kernel's parameters, in order. The simulator holds the kernel to them:
@@ -78,7 +79,7 @@ impl Launch {
         let module = read_module(&self.file, config)?;
         let mut p = Program::builder(&self.kernel);
         let mut files = Files::default();
-        let (mut params, mut args) = (Vec::new(), Vec::<Arg>::new());
+        let (mut params, mut args) = (Vec::new(), Vec::<KernelArg>::new());
         let mut words = self.args.into_iter();
         while let Some(word) = words.next() {
             let (param, arg) = match word {
@@ -177,19 +178,12 @@ impl Files {
 }
 
 fn read_module(path: &Path, config: &Config) -> Result<Module> {
-    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu")) {
+    if !is_cuda_c(path) {
         return parse_file(path, Module::MAX_BYTES, |code| {
             if code.starts_with(b"\x7fELF") { Module::from_cubin(code) } else { Module::from_ptx(code) }
         });
     }
-    let mut options = greenroom_nvrtc::Options::default();
-    options.compute_capability = describe_device(config)?.compute_capability;
-    let compiled =
-        greenroom_nvrtc::compile_file(path, &options).map_err(|error| Error::invalid(error.to_string()))?;
-    if !compiled.log.trim().is_empty() {
-        say(compiled.log.trim_end());
-    }
-    Module::from_ptx(compiled.ptx)
+    Module::from_ptx(cuda_c_to_ptx(path, describe_device(config)?.compute_capability)?)
 }
 
 /// The entry called `name`, or else the only C++ kernel whose qualified name ends with it.

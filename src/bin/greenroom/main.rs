@@ -43,7 +43,7 @@ enum Command {
     /// Run one kernel on arrays in .npy files
     #[command(after_help = [argument::HELP, launch::HELP, EXIT_CODES].join("\n\n"))]
     Launch(launch::Launch),
-    /// Compile StableHLO bytecode to a stored program, which runs without NVRTC
+    /// Compile CUDA C to PTX, or StableHLO bytecode to a stored program. Both then run without NVRTC
     Compile(compile::Compile),
     /// Run a stored program or StableHLO bytecode on arrays in .npy files
     #[command(after_help = [argument::HELP, run::HELP, EXIT_CODES].join("\n\n"))]

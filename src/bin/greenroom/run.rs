@@ -34,7 +34,7 @@ pub fn read_program(path: &Path) -> Result<Program> {
         _ if Program::is_stored(bytes) => unsafe { Program::from_bytes(bytes) },
         // SAFETY: likewise.
         _ if Compiled::is_stored(bytes) => unsafe { Compiled::from_bytes(bytes) }.map(Program::from),
-        _ if stablehlo::is_mlir(bytes) => greenroom::compile(bytes).map(Program::from),
+        _ if stablehlo::is_mlir(bytes) => greenroom::stablehlo::compile(bytes).map(Program::from),
         _ => Err(Error::invalid("this is not a stored greenroom program, nor StableHLO bytecode")),
     })
 }
@@ -116,6 +116,7 @@ fn input(
                 program.scalar(scalar)?.element_type
             )));
         }
+        _ => return Err(Error::invalid("no kind of argument fits it")),
     };
     Ok(Input::Array { data: HostArray::read(&path)?, shape: program.array(array)?.shape.clone(), path })
 }

@@ -141,7 +141,7 @@ impl HostArray {
             upload =
                 upload.strides(0, strides.iter().map(|stride| (stride * width) as isize).collect::<Vec<_>>());
         }
-        upload.borrow(self.bytes.clone())
+        upload.take(self.bytes.clone())
     }
 
     /// The element type and the dimensions.

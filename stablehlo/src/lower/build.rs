@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use greenroom_model::program::{Arg, Counter, Index, Value};
+use greenroom_model::program::{Counter, Index, KernelArg, Value};
 use greenroom_model::{Array, Builder, Kernel, Program, Result, Shape};
 
 use super::{Body, Code, Command, Place};
@@ -62,7 +62,7 @@ impl Scribe<'_> {
         match command {
             Command::Launch { kernel, grid, arguments } => {
                 let arg = |argument: &Argument| match argument {
-                    Argument::Array(place, _) => Arg::from(self.arrays[place]),
+                    Argument::Array(place, _) => KernelArg::from(self.arrays[place]),
                     Argument::Counter(block) => self.counters[block].into(),
                     Argument::Number(number) => (*number).into(),
                 };

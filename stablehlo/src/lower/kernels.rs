@@ -93,13 +93,10 @@ impl Kernels {
         numbers: &[usize],
         options: &greenroom_nvrtc::Options,
     ) -> Result<Vec<Kernel>> {
-        let output = greenroom_nvrtc::compile(source, options).map_err(|error| {
-            let kind = match error {
-                greenroom_nvrtc::Error::Unavailable(_) => ErrorKind::Unavailable,
-                greenroom_nvrtc::Error::Invalid(_) => ErrorKind::InvalidArgument,
-                _ => ErrorKind::Internal,
-            };
-            Error::new(kind, error.to_string())
+        let output = greenroom_nvrtc::compile(source, options).map_err(|error| match error {
+            // The source is ours, so its refusal is no fault of the module.
+            greenroom_nvrtc::Error::Compilation { .. } => Error::new(ErrorKind::Internal, error.to_string()),
+            error => error.into(),
         })?;
         let module = Module::from_ptx(output.ptx.replace(RELATIVE, ""))?;
         let param = |argument: &Argument| match argument {

@@ -1,6 +1,6 @@
 //! What collectives compute, and how they get into graphs.
 
-use greenroom::backend::faults::{Fault, When};
+use greenroom::faults::{Fault, When};
 use greenroom::program::{Exchange, ReplicaGroups, Strategy};
 use greenroom::{Buffer, Builder, Element, Program, Reduction, Result, Shape, bf16, f16};
 

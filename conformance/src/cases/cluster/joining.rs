@@ -22,7 +22,7 @@ fn d6_every_node_gets_the_same_topology(rig: &Rig) -> Result<()> {
         let places = topology.devices().map(|info| (info.id, info.node, info.coordinates[2]));
         assert_eq!(Vec::from_iter(places), [(0, 0, 0), (1, 0, 1), (2, 1, 0), (3, 2, 0), (4, 2, 1)]);
         assert_eq!(
-            (client.node_id(), client.device(0)?.id(), topology.layout()),
+            (client.node_id(), client.device(0)?.id(), topology.shape()),
             (host.id, [0, 2, 3][host.id], None)
         );
         host.tell(&host.id.to_string(), &topology.to_bytes())?;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use greenroom::backend::faults::{Fault, When};
 use greenroom::cluster::RollCall;
+use greenroom::faults::{Fault, When};
 use greenroom::sim::{Cluster, Finding, FindingKind};
 use greenroom::{Reduction, Result};
 

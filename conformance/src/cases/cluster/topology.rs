@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use greenroom::backend::Fabric;
-use greenroom::cluster::{ClusterOptions, Layout, MemoryStore, Store, Topology};
+use greenroom::cluster::{ClusterOptions, MemoryStore, Store, Topology, TopologyShape};
 use greenroom::sim::{SimOptions, Simulator};
 use greenroom::{Client, ClientOptions, Result};
 
@@ -23,18 +23,18 @@ cases![
 ];
 
 /// A client as node `node` of a mock topology with two devices on each host.
-fn mock(rig: &Rig, layout: &str, node: usize) -> Result<Client> {
-    let layout = layout.parse()?;
+fn mock(rig: &Rig, shape: &str, node: usize) -> Result<Client> {
+    let shape = shape.parse()?;
     Ok(rig
         .with_options(|options| {
-            (options.cluster.mock_topology, options.cluster.node_id) = (Some(layout), node)
+            (options.cluster.mock_topology, options.cluster.node_id) = (Some(shape), node)
         })?
         .client)
 }
 
 fn b16_a_remote_device_has_no_statistics(rig: &Rig) -> Result<()> {
     let client = mock(rig, "1x2x2", 1)?;
-    let stats = |id| client.local_device(id)?.memory_stats();
+    let stats = |id| client.device_by_id(id)?.memory_stats();
     assert_eq!(stats(2)?.bytes_in_use, 0);
     assert_error!(stats(1), FailedPrecondition, "device 1 is remote");
     Ok(())
@@ -108,12 +108,12 @@ fn d4_a_remote_device_is_listed_and_refused(rig: &Rig) -> Result<()> {
     let client = mock(rig, "1x3x2", 1)?;
     assert_eq!(Vec::from_iter(client.topology().devices().map(|info| info.node)), [0, 0, 1, 1, 2, 2]);
     assert_eq!(Vec::from_iter(client.devices().iter().map(|device| device.id())), [2, 3]);
-    assert_error!(client.local_device(4), FailedPrecondition, "remote", "node 2");
-    assert_error!(client.local_device(6), InvalidArgument, "no device 6");
+    assert_error!(client.device_by_id(4), FailedPrecondition, "remote", "node 2");
+    assert_error!(client.device_by_id(6), InvalidArgument, "no device 6");
     assert_error!(client.group("elsewhere", &[0, 5]), InvalidArgument, "none of its devices is on node 1");
 
-    let x = client.local_device(2)?.upload(&[1, 2], [2])?;
-    let copy = x.copy_to(&client.local_device(3)?.memory())?;
+    let x = client.device_by_id(2)?.upload(&[1, 2], [2])?;
+    let copy = x.copy_to(&client.device_by_id(3)?.memory())?;
     assert_eq!((copy.device().id(), read(&copy)?), (3, vec![1, 2]));
     Ok(())
 }
@@ -137,7 +137,10 @@ fn d10_a_topology_is_stored_and_damage_is_refused(rig: &Rig) -> Result<()> {
     let bytes = client.topology().to_bytes();
     let stored = Topology::from_bytes(&bytes)?;
     assert!(stored == *client.topology() && stored.devices().eq(client.topology().devices()));
-    assert_eq!(stored.layout(), Some(Layout { partitions: 2, hosts_per_partition: 3, devices_per_host: 2 }));
+    assert_eq!(
+        stored.shape(),
+        Some(TopologyShape { partitions: 2, nodes_per_partition: 3, devices_per_node: 2 })
+    );
     for at in 0..bytes.len() {
         let mut changed = bytes.clone();
         changed[at] ^= 0x10;
@@ -158,9 +161,9 @@ fn d11_a_mock_topology_needs_no_peers(rig: &Rig) -> Result<()> {
     assert_error!(mock(rig, "4000000000x4000000000x2", 0), InvalidArgument, "at most 65536 nodes");
     assert_error!(mock(rig, "1x1x8", 0), InvalidArgument, "8 device(s)", "has 2");
     assert_error!(mock(rig, "2x2x2", 4), InvalidArgument, "out of range");
-    let layout = "2x2x2".parse()?;
+    let shape = "2x2x2".parse()?;
     let disagreeing = rig.with_options(|options| {
-        (options.cluster.mock_topology, options.cluster.node_count) = (Some(layout), Some(3))
+        (options.cluster.mock_topology, options.cluster.node_count) = (Some(shape), Some(3))
     });
     assert_error!(disagreeing, InvalidArgument, "4 nodes, not 3");
     Ok(())

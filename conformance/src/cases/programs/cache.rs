@@ -1,8 +1,8 @@
 //! Rules C1 to C6 and C9 to C11: how graphs are built, patched and evicted.
 
 use greenroom::Param::InOut;
-use greenroom::backend::faults::{Call, Fault, When};
-use greenroom::backend::trace;
+use greenroom::faults::{BackendCall, Fault, When};
+use greenroom::trace;
 use greenroom::{Client, ClientOptions, Device, Executable, GraphStats, Grid, Result};
 
 use super::tools::{Tools, Way, array, build, kernel, number, register_calls, run};
@@ -49,7 +49,7 @@ fn c1_a_graph_is_built_once_on_each_device(rig: &Rig) -> Result<()> {
         let stats = stats(&step, &device)?;
         assert_eq!((stats.builds, stats.launches, stats.evictions, stats.eager_commands), (1, 5, 0, 0));
     }
-    assert_eq!(rig.faults.count(Call::BuildGraph), rig.client.devices().len() as u64);
+    assert_eq!(rig.faults.count(BackendCall::BuildGraph), rig.client.devices().len() as u64);
     Ok(())
 }
 
@@ -65,7 +65,7 @@ fn c2_an_unchanged_launch_updates_nothing(rig: &Rig) -> Result<()> {
     }
     assert_eq!(read(&x)?, [12]);
     let stats = stats(&step, &rig.device)?;
-    assert_eq!((stats.hits, stats.updated_commands, rig.faults.count(Call::UpdateGraph)), (3, 0, 0));
+    assert_eq!((stats.hits, stats.updated_commands, rig.faults.count(BackendCall::UpdateGraph)), (3, 0, 0));
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Rules C15 to C18: loops and branches.
 
-use greenroom::backend::faults::Call;
+use greenroom::faults::BackendCall;
 use greenroom::program::{Index, Strategy};
 use greenroom::{Builder, Program, Result};
 
@@ -187,7 +187,10 @@ fn c18_nested_control_flow_is_one_launch(rig: &Rig) -> Result<()> {
     let step = rig.client.load(program)?;
     assert!(!step.lowering(&rig.device)?.is_host_driven());
     let cost = |rounds: i32| {
-        let counts = || [Call::LaunchGraph, Call::Launch, Call::Transfer].map(|call| rig.faults.count(call));
+        let counts = || {
+            [BackendCall::LaunchGraph, BackendCall::Launch, BackendCall::Transfer]
+                .map(|call| rig.faults.count(call))
+        };
         let before = counts();
         assert_eq!(run(&rig.device, &step, &[array(&[rounds])])?, nested_log(rounds));
         Ok::<_, greenroom::Error>([0, 1, 2].map(|call| counts()[call] - before[call]))

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Barrier;
 
 use greenroom::Param::{In, InOut, Out};
-use greenroom::backend::faults::{Fault, When};
+use greenroom::faults::{Fault, When};
 use greenroom::{Grid, Result, Shape};
 
 use super::tools::{Tools, array, kernel, number, run};

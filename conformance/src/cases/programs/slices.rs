@@ -2,7 +2,7 @@
 
 use greenroom::Param::{In, InOut, Out};
 use greenroom::backend::Access;
-use greenroom::backend::faults::Call;
+use greenroom::faults::BackendCall;
 use greenroom::program::{Index, Slice, Strategy};
 use greenroom::{Array, Builder, Element, Program, Result, Shape};
 
@@ -217,14 +217,14 @@ fn s6_a_new_offset_needs_no_update_and_no_wait(rig: &Rig) -> Result<()> {
     })?;
     let (mut cache, mut position) = (rig.ints(&[10; 8])?, rig.ints(&[0])?);
     rig.device.synchronize()?;
-    let transfers = rig.faults.count(Call::Transfer);
+    let transfers = rig.faults.count(BackendCall::Transfer);
     for _ in 0..6 {
         [cache, position] = step.execute((cache.donate(), position.donate()))?;
     }
     rig.device.synchronize()?;
     let stats = step.graph_stats(&rig.device)?;
     assert_eq!((stats.builds, stats.launches, stats.updated_commands), (1, 6, 0));
-    assert_eq!(rig.faults.count(Call::Transfer), transfers);
+    assert_eq!(rig.faults.count(BackendCall::Transfer), transfers);
     assert_eq!(read(&cache)?, [10, 11, 12, 13, 14, 15, 10, 10]);
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! Rules C7, C8 and C14: each kind of step, their order, and their temporaries.
 
 use greenroom::Param::{In, InOut, Out, Scalar};
-use greenroom::backend::faults::Call;
 use greenroom::cuda::cudarc::driver::{CudaContext, DriverError, sys};
+use greenroom::faults::BackendCall;
 use greenroom::{Element, ElementType, Grid, Module, Result, Shape, bf16, f16};
 
 use super::tools::{Modes, PTX, Tools, Way, array, build, kernel, number, register_calls, run, start};
@@ -60,7 +60,8 @@ fn c7_an_empty_step_launches_nothing(rig: &Rig) -> Result<()> {
     })?;
     assert_eq!(run(&rig.device, &step, &[array(&[7]), array(&[1])])?, [7]);
     assert_eq!(
-        [Call::BuildGraph, Call::LaunchGraph, Call::Launch].map(|call| rig.faults.count(call)),
+        [BackendCall::BuildGraph, BackendCall::LaunchGraph, BackendCall::Launch]
+            .map(|call| rig.faults.count(call)),
         [0; 3]
     );
     Ok(())

@@ -3,12 +3,12 @@
 use std::sync::LazyLock;
 
 use greenroom::Param::{ByValue, In, InOut, Out, Scalar};
-use greenroom::backend::{Access, CustomCall, DeviceCall, StandInCall};
+use greenroom::backend::Access;
 use greenroom::cuda::cudarc::driver::sys;
 use greenroom::program::{Parameter, Value};
 use greenroom::{
-    Arg, Array, Buffer, Builder, Device, Element, Error, ErrorKind, Executable, Grid, Kernel, LoadOptions,
-    Module, Param, Program, Result, Struct,
+    Arg, Array, Buffer, Builder, CustomCall, Device, DeviceCall, Element, Error, ErrorKind, Executable, Grid,
+    Kernel, LoadOptions, Module, Param, Program, Result, StandInCall, Struct,
 };
 
 use crate::harness::Rig;

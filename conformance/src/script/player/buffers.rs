@@ -66,7 +66,7 @@ impl Player<'_> {
             Source::Borrowed => {
                 let (promise, released) = self.stage.client.promise();
                 self.events.push((released, Fate::default()));
-                upload().named("borrowed").on_done(|| promise.succeed()).borrow(words)
+                upload().named("borrowed").on_done(|| promise.succeed()).take(words)
             }
             Source::Strided => {
                 let spaced: Vec<_> = words.iter().flat_map(|&word| [!word, word]).collect();
@@ -108,7 +108,7 @@ impl Player<'_> {
         let (value, fate) = self.reference.read(id);
         if sink == Sink::Blocking && !self.is_gated(&fate) {
             let mut words = [0; LEN];
-            self.check_outcome(buffer.read_into(&mut words), &fate)?;
+            self.check_outcome(buffer.download_to_slice(&mut words), &fate)?;
             assert_eq!(words, [value; LEN]);
         } else {
             self.downloads.push((Download::start(&buffer, sink), value, fate));

@@ -1,6 +1,6 @@
 //! Comparing what a call gave with what the reference allows.
 
-use greenroom::backend::faults::Fault;
+use greenroom::faults::Fault;
 use greenroom::{ErrorKind, Event, EventState, Result};
 
 use super::Player;

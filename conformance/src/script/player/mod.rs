@@ -155,7 +155,7 @@ impl<'a> Player<'a> {
             Step::AllocateAfter { place, event, value } => {
                 let (event, fate) = picked(&self.events, event)?;
                 let buffer =
-                    self.accepted(self.stage.space(place).uninitialized_after(&vector(LEN), &event), [])?;
+                    self.accepted(self.stage.space(place).allocate_after(&vector(LEN), &event), [])?;
                 let buffer = (buffer, self.reference.create(place, 0, fate));
                 self.write(&buffer, value)?;
                 self.buffers.push(buffer);

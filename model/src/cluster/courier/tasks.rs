@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use crate::Result;
-use crate::host::{Host, Parker};
+use crate::backend::host::{Host, Parker};
 use crate::sync::Mutex;
 
 type Task = (Arc<Alarm>, Pin<Box<dyn Future<Output = ()> + Send>>);

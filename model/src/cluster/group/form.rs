@@ -9,8 +9,9 @@ use prost::Message;
 use crate::cluster::board::Board;
 use crate::cluster::heartbeat::Life;
 use crate::cluster::meeting::Meeting;
-use crate::cluster::record::{Digest, Record, listed, records};
+use crate::cluster::record::{Digest, listed, records};
 use crate::runtime::Runtime;
+use crate::sealed::Sealed;
 use crate::{Error, ErrorKind, Result};
 
 /// One node's, or all nodes' in order.

@@ -23,8 +23,8 @@ use supervisor::Supervisor;
 
 use super::heartbeat::Life;
 use super::node::Busy;
+use crate::backend::host::{Parker, Point};
 use crate::error::{Caller, at_caller, ensure};
-use crate::host::{Parker, Point};
 use crate::plan::Signature;
 use crate::runtime::Unpark;
 use crate::sync::Mutex;
@@ -36,6 +36,14 @@ use crate::{Client, Device, Error, ErrorKind, Result, role};
 /// group ends for good when a run fails or times out, a node dies or restarts, or a node drops it.
 /// Runs that cannot finish then poison their outputs, and later ones are refused with the same
 /// error. To go on, form it again.
+///
+/// ```
+/// # use greenroom_model::*;
+/// # fn example(client: &Client, sum: &Executable, mine: Buffer) -> Result<()> {
+/// let group = client.group("pair", &[0, 1])?; // on both nodes
+/// let run = sum.call(mine.donate()).in_group(&group).run()?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Group(Arc<Handle>);
 
@@ -109,7 +117,7 @@ impl Group {
         let waker = Waker::from(Arc::new(Unpark(parker.clone())));
         let members = (0..).zip(devices).filter(|(_, id)| local.contains(id));
         let members = members
-            .map(|(replica, &id)| Member::new(&client.local_device(id)?, replica, name, waker.clone()));
+            .map(|(replica, &id)| Member::new(&client.device_by_id(id)?, replica, name, waker.clone()));
         let members = members.collect::<Result<_>>()?;
 
         let (board, lives) = form::meet(runtime, name, devices, &nodes)?;

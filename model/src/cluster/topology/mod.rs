@@ -25,7 +25,7 @@ struct Contents {
     /// For each node, its first device and its position in its partition.
     places: Vec<(usize, usize)>,
     device_count: usize,
-    layout: Option<Layout>,
+    shape: Option<TopologyShape>,
 }
 
 /// One device of a job, on this node or another.
@@ -58,13 +58,13 @@ pub struct DeviceInfo {
 
 /// The sizes of an even topology. Its text is `PxHxD`, such as `2x4x8`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
+pub struct TopologyShape {
     /// The partitions.
     pub partitions: usize,
     /// The nodes in each.
-    pub hosts_per_partition: usize,
+    pub nodes_per_partition: usize,
     /// The devices on each of those.
-    pub devices_per_host: usize,
+    pub devices_per_node: usize,
 }
 
 /// The devices that run each replica of each partition of a computation.
@@ -135,8 +135,8 @@ impl Topology {
     }
 
     /// Its sizes, or none if partitions or nodes differ in size.
-    pub fn layout(&self) -> Option<Layout> {
-        self.0.layout
+    pub fn shape(&self) -> Option<TopologyShape> {
+        self.0.shape
     }
 
     /// Where `node` would run a computation. One partition takes that node's first devices if they
@@ -161,10 +161,10 @@ impl Topology {
 
 impl fmt::Debug for Topology {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let layout = self.layout().map_or("uneven".into(), |layout| layout.to_string());
+        let shape = self.shape().map_or("uneven".into(), |shape| shape.to_string());
         write!(
             f,
-            "Topology({}, {} device(s) on {} node(s), {layout})",
+            "Topology({}, {} device(s) on {} node(s), {shape})",
             self.platform_name(),
             self.device_count(),
             self.node_count()
@@ -184,40 +184,40 @@ impl Assignment {
     }
 }
 
-impl Layout {
+impl TopologyShape {
     pub(super) fn nodes(&self) -> usize {
-        self.partitions.saturating_mul(self.hosts_per_partition)
+        self.partitions.saturating_mul(self.nodes_per_partition)
     }
 
     pub(super) fn check(&self) -> Result<()> {
         let (nodes, devices) = (Topology::MAX_NODES, Topology::MAX_DEVICES);
         ensure!(
             self.nodes() <= nodes
-                && (1..=devices).contains(&self.nodes().saturating_mul(self.devices_per_host)),
+                && (1..=devices).contains(&self.nodes().saturating_mul(self.devices_per_node)),
             "the topology {self} must have 1 to {devices} devices, on at most {nodes} nodes"
         );
         Ok(())
     }
 }
 
-impl FromStr for Layout {
+impl FromStr for TopologyShape {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let sizes: Option<Vec<_>> =
             text.split(['x', 'X']).take(4).map(|size| size.trim().parse().ok()).collect();
-        let Some(&[partitions, hosts_per_partition, devices_per_host]) = sizes.as_deref() else {
+        let Some(&[partitions, nodes_per_partition, devices_per_node]) = sizes.as_deref() else {
             return Err(Error::invalid(format!(
                 "the topology {text:?} is not of the form PxHxD, such as 2x4x8"
             )));
         };
-        let layout = Self { partitions, hosts_per_partition, devices_per_host };
-        layout.check().map(|()| layout)
+        let shape = Self { partitions, nodes_per_partition, devices_per_node };
+        shape.check().map(|()| shape)
     }
 }
 
-impl fmt::Display for Layout {
+impl fmt::Display for TopologyShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{}x{}", self.partitions, self.hosts_per_partition, self.devices_per_host)
+        write!(f, "{}x{}x{}", self.partitions, self.nodes_per_partition, self.devices_per_node)
     }
 }

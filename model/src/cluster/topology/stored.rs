@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::{Contents, Layout};
+use super::{Contents, TopologyShape};
 use crate::backend::{BackendDevice, Fabric};
-use crate::cluster::record::{Record, listed, records};
+use crate::cluster::record::{listed, records};
 use crate::error::ensure;
+use crate::sealed::Sealed;
 use crate::{Error, ErrorKind, Result};
 
 /// Decoding can take sixty times as much. The most nodes that a job may have need a sixth of it.
@@ -165,15 +166,15 @@ impl super::Topology {
     }
 
     /// A topology in which every node is like the one that gave `report`.
-    pub(in crate::cluster) fn mock(layout: Layout, report: Report) -> Result<Self> {
+    pub(in crate::cluster) fn mock(shape: TopologyShape, report: Report) -> Result<Self> {
         let count = report.devices.len();
         ensure!(
-            count == layout.devices_per_host,
-            "the mock topology {layout} has {} device(s) on each host, and this client has {count}",
-            layout.devices_per_host
+            count == shape.devices_per_node,
+            "the mock topology {shape} has {} device(s) on each host, and this client has {count}",
+            shape.devices_per_node
         );
-        let nodes = (0..layout.nodes())
-            .map(|node| Node { partition: (node / layout.hosts_per_partition) as u32, set: 0 });
+        let nodes = (0..shape.nodes())
+            .map(|node| Node { partition: (node / shape.nodes_per_partition) as u32, set: 0 });
         let sets = vec![DeviceSet { devices: report.devices }];
         Self::checked(Topology { platform: report.platform, sets, nodes: nodes.collect() })
     }
@@ -218,13 +219,13 @@ impl super::Topology {
             device_count += size(node);
             ensure!(device_count <= Self::MAX_DEVICES, "a job has at most {} devices", Self::MAX_DEVICES);
         }
-        let layout = Layout {
+        let shape = TopologyShape {
             partitions: hosts.len(),
-            hosts_per_partition: count / hosts.len(),
-            devices_per_host: size(&stored.nodes[0]),
+            nodes_per_partition: count / hosts.len(),
+            devices_per_node: size(&stored.nodes[0]),
         };
-        let is_even = hosts.values().all(|&hosts| hosts == layout.hosts_per_partition)
-            && stored.nodes.iter().all(|node| size(node) == layout.devices_per_host);
-        Ok(Self(Arc::new(Contents { stored, places, device_count, layout: is_even.then_some(layout) })))
+        let is_even = hosts.values().all(|&hosts| hosts == shape.nodes_per_partition)
+            && stored.nodes.iter().all(|node| size(node) == shape.devices_per_node);
+        Ok(Self(Arc::new(Contents { stored, places, device_count, shape: is_even.then_some(shape) })))
     }
 }

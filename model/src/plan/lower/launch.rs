@@ -9,7 +9,7 @@ use crate::plan::number::{Base, Location, Number, Use};
 use crate::plan::rewrite::{Shift, term_words};
 use crate::program::kernel::Declared;
 use crate::program::validate::struct_layout;
-use crate::program::{self, Arg, Extent, Grid, Kernel, Launch, Strategy};
+use crate::program::{self, Extent, Grid, Kernel, KernelArg, Launch, Strategy};
 use crate::{Error, ErrorKind, Result};
 
 /// Where a launch's [`Operands`] go among its parameters.
@@ -74,13 +74,13 @@ impl Lowerer<'_> {
         let mut arguments = Arguments::new(kernel, launch.grid);
         for (position, (arg, declared)) in launch.args.iter().zip(&kernel.entry().parameters).enumerate() {
             match (arg, kernel.params()[position].access()) {
-                (Arg::Array(array), Some(access)) => {
+                (KernelArg::Array(array), Some(access)) => {
                     arguments.pointer(declared.offset, self.locate(*array)?.used(access, position));
                 }
-                (Arg::Value(value), _) => {
+                (KernelArg::Value(value), _) => {
                     arguments.value(declared.offset, declared.size as usize, self.value(value))
                 }
-                (Arg::Struct(members), _) => {
+                (KernelArg::Struct(members), _) => {
                     for (bytes, field) in struct_layout(self.program, members) {
                         let offset = declared.offset + bytes.start as u32;
                         match field {

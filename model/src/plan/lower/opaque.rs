@@ -7,7 +7,7 @@ use super::Lowerer;
 use crate::backend::Action;
 use crate::plan::number::{DeviceTerm, Number, Ramp, Use};
 use crate::plan::tape::Work;
-use crate::program::{Call, Strategy, values_of};
+use crate::program::{CustomCallSite, Strategy, values_of};
 use crate::{Error, ErrorKind, Result, Shape};
 
 /// The most copies of a step, one for each value of its offsets, that a branch may choose from.
@@ -39,7 +39,7 @@ impl Operands {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn custom_call(&mut self, step: &Call) -> Result<()> {
+    pub(super) fn custom_call(&mut self, step: &CustomCallSite) -> Result<()> {
         let call = (self.target.custom_calls)(&step.name)
             .ok_or_else(|| Error::invalid(format!("no custom call is registered as {:?}", step.name)))?;
         call.check_runs_on(self.target.device.capabilities.stand_ins)?;

@@ -17,6 +17,19 @@ use crate::{Error, Result};
 /// Device code. Cheap to clone.
 ///
 /// Only the kernels' signatures are read here. The backend checks the rest when a program loads.
+///
+/// ```
+/// # use greenroom_model::{Module, Param};
+/// let module = Module::from_ptx(
+///     ".version 8.0
+///      .target sm_80
+///      .address_size 64
+///      .visible .entry nothing(.param .u64 x, .param .f32 scale) { ret; }",
+/// )?;
+/// assert!(module.kernel("nothing", [Param::In, Param::Scalar]).is_ok());
+/// assert!(module.kernel("nothing", [Param::In]).is_err());
+/// # Ok::<(), greenroom_model::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Module(Arc<Contents>);
 

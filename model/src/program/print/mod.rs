@@ -5,7 +5,7 @@ mod dot;
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Arg, Array, Axes, Body, Definition, Extent, Field, Index, Launch, Op, Parameter, Program, Source,
+    Array, Axes, Body, Definition, Extent, Field, Index, KernelArg, Launch, Op, Parameter, Program, Source,
     Storage, Value,
 };
 use crate::backend::Access;
@@ -111,10 +111,10 @@ fn launch_details(launch: &Launch) -> String {
         Field::Bytes(bytes) => format!("{} bytes", bytes.len()),
     };
     let args = launch.args.iter().zip(launch.kernel.params()).map(|(arg, param)| match arg {
-        Arg::Array(array) => pointer(*array, param.access().unwrap_or(Access::Read)),
-        Arg::Null => "null".into(),
-        Arg::Value(value) => value.to_string(),
-        Arg::Struct(members) => format!("{{{}}}", list(members.fields.iter().map(member))),
+        KernelArg::Array(array) => pointer(*array, param.access().unwrap_or(Access::Read)),
+        KernelArg::Null => "null".into(),
+        KernelArg::Value(value) => value.to_string(),
+        KernelArg::Struct(members) => format!("{{{}}}", list(members.fields.iter().map(member))),
     });
     let grid = &launch.grid;
     let shared =

@@ -4,9 +4,9 @@ use super::proto::{self, argument, array, collective, field, index, module, para
 use crate::backend::{Access, Exchange, Reduction};
 use crate::error::ensure;
 use crate::program::{
-    Arg, Array, ArrayInfo, Axes, Body, Call, Collective, Counter, Definition, Extent, Field, Grid, Index,
-    Kernel, Launch, Module, Op, Output, Owner, Param, Parameter, ReplicaGroups, ScalarInfo, ScalarInput,
-    Source, Step, Storage, Struct, Value, Window, validate,
+    Array, ArrayInfo, Axes, Body, Collective, Counter, CustomCallSite, Definition, Extent, Field, Grid,
+    Index, Kernel, KernelArg, Launch, Module, Op, Output, Owner, Param, Parameter, ReplicaGroups, ScalarInfo,
+    ScalarInput, Source, Step, Storage, Struct, Value, Window, validate,
 };
 use crate::{Error, Result, Scalar};
 
@@ -155,7 +155,7 @@ impl Decoder {
                 let [lhs, rhs, out] = [lhs, rhs, out].map(|index| self.array(index));
                 Op::Matmul { lhs, rhs, bias: bias.map(|index| self.array(index)), out, tf32 }
             }
-            step::Op::CustomCall(call) => Op::CustomCall(Call {
+            step::Op::CustomCall(call) => Op::CustomCall(CustomCallSite {
                 name: call.name.into(),
                 arguments: each(call.arguments, |pointer| self.pointer(pointer))?,
                 attributes: call.attributes.into(),
@@ -205,11 +205,11 @@ impl Decoder {
             field::Kind::Raw(bytes) => Ok(Field::Bytes(bytes)),
         };
         let args = each(launch.arguments, |argument| match required(argument.kind, "an argument's kind")? {
-            argument::Kind::Array(index) => Ok(Arg::Array(self.array(index))),
-            argument::Kind::Null(_) => Ok(Arg::Null),
-            argument::Kind::Value(value) => self.value(value).map(Arg::Value),
+            argument::Kind::Array(index) => Ok(KernelArg::Array(self.array(index))),
+            argument::Kind::Null(_) => Ok(KernelArg::Null),
+            argument::Kind::Value(value) => self.value(value).map(KernelArg::Value),
             argument::Kind::ByValue(members) => {
-                Ok(Arg::Struct(Struct { fields: each(members.fields, member)? }))
+                Ok(KernelArg::Struct(Struct { fields: each(members.fields, member)? }))
             }
         })?;
         let (shared_bytes, cooperative, starts_early) =

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use super::proto::{self, argument, array, collective, field, index, module, parameter, step, value};
 use crate::backend::{Access, Exchange, Image, Reduction};
 use crate::program::{
-    Arg, Array, ArrayInfo, Body, Collective, Definition, Extent, Field, Index, Kernel, Launch, Module, Op,
-    Param, Parameter, ScalarInfo, Source, Storage, Value, Window,
+    Array, ArrayInfo, Body, Collective, Definition, Extent, Field, Index, Kernel, KernelArg, Launch, Module,
+    Op, Param, Parameter, ScalarInfo, Source, Storage, Value, Window,
 };
 
 pub(super) fn program(definition: &Definition) -> proto::Program {
@@ -198,10 +198,10 @@ fn launch(launch: &Launch, kernel: u32) -> proto::Launch {
         }),
     };
     let arguments = launch.args.iter().map(|arg| match arg {
-        Arg::Array(array) => argument::Kind::Array(id(array)),
-        Arg::Null => argument::Kind::Null(proto::Empty {}),
-        Arg::Value(number) => argument::Kind::Value(value(number)),
-        Arg::Struct(members) => {
+        KernelArg::Array(array) => argument::Kind::Array(id(array)),
+        KernelArg::Null => argument::Kind::Null(proto::Empty {}),
+        KernelArg::Value(number) => argument::Kind::Value(value(number)),
+        KernelArg::Struct(members) => {
             argument::Kind::ByValue(proto::Struct { fields: members.fields.iter().map(member).collect() })
         }
     });

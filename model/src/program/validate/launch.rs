@@ -3,7 +3,7 @@
 use super::Checker;
 use crate::error::ensure;
 use crate::program::kernel::{Declared, Kind};
-use crate::program::{Arg, Definition, Extent, Field, Grid, Launch, Param, Struct, Value, values_of};
+use crate::program::{Definition, Extent, Field, Grid, KernelArg, Launch, Param, Struct, Value, values_of};
 use crate::{ElementType, Error, Result};
 
 /// The bytes that each field of a checked struct takes in it.
@@ -67,11 +67,11 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn argument(&self, arg: &Arg, param: Param, declared: &Declared) -> Result<()> {
+    fn argument(&self, arg: &KernelArg, param: Param, declared: &Declared) -> Result<()> {
         match (arg, param) {
-            (Arg::Array(_) | Arg::Null, Param::In | Param::Out | Param::InOut) => Ok(()),
-            (Arg::Value(value), Param::Scalar) => self.scalar_argument(value, declared),
-            (Arg::Struct(members), Param::ByValue) => {
+            (KernelArg::Array(_) | KernelArg::Null, Param::In | Param::Out | Param::InOut) => Ok(()),
+            (KernelArg::Value(value), Param::Scalar) => self.scalar_argument(value, declared),
+            (KernelArg::Struct(members), Param::ByValue) => {
                 for field in &members.fields {
                     if let Field::Value(value) = field {
                         self.type_of(value)?;

@@ -3,7 +3,7 @@
 //! ```
 //! # use std::sync::Arc;
 //! # use greenroom_model::backend::Backend;
-//! use greenroom_model::backend::faults::{Fault, Faults, When};
+//! use greenroom_model::faults::{Fault, Faults, When};
 //!
 //! # fn example(backend: Arc<dyn Backend>) {
 //! let faults = Faults::default();
@@ -24,8 +24,8 @@ use std::time::Duration;
 use self::device::FaultyDevice;
 use self::host::FaultyHost;
 use self::rules::{Effect, Rules};
-use super::Backend;
-use super::wrapper::Wrapper;
+use crate::backend::Backend;
+use crate::backend::wrapper::Wrapper;
 use crate::sync::Mutex;
 use crate::{Error, Result};
 
@@ -73,7 +73,7 @@ pub enum When {
 /// The kinds of backend call that are counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
-pub enum Call {
+pub enum BackendCall {
     /// Allocating device memory.
     AllocateDevice,
     /// Allocating pinned memory.
@@ -184,7 +184,7 @@ impl Faults {
     }
 
     /// How many calls of this kind have been made, those that failed included.
-    pub fn count(&self, call: Call) -> u64 {
+    pub fn count(&self, call: BackendCall) -> u64 {
         self.rules.lock().calls(self.device, call)
     }
 

@@ -77,6 +77,7 @@ pub trait Parker: Send + Sync {
 
 /// Who polls the devices and runs the host's half of transfers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Progress {
     /// Threads of the runtime, started on first need.
     Background {

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use self::device::TracedDevice;
 use self::file::TraceFile;
-use super::Backend;
-use super::wrapper::Wrapper;
 use crate::Result;
+use crate::backend::Backend;
+use crate::backend::wrapper::Wrapper;
 use crate::sync::Mutex;
 
 /// A backend that acts as `inner` does, and records the work of its devices in the file at `path`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
-use super::{Call, Fault, When};
+use super::{BackendCall, Fault, When};
 
 /// One device, or all.
 type Scope = Option<usize>;
@@ -26,7 +26,7 @@ struct Rule {
 
 #[derive(Default)]
 pub(super) struct Tally {
-    calls: HashMap<Call, u64>,
+    calls: HashMap<BackendCall, u64>,
     strikes: HashMap<Fault, u64>,
     pub graphs: usize,
 }
@@ -81,7 +81,7 @@ impl Rules {
         self.tallies.entry(device).or_default()
     }
 
-    pub fn count(&mut self, device: usize, call: Call) {
+    pub fn count(&mut self, device: usize, call: BackendCall) {
         *self.tally(device).calls.entry(call).or_default() += 1;
     }
 
@@ -144,7 +144,7 @@ impl Rules {
         self.delay_ends.extract_if(..=now, |_| true).for_each(drop);
     }
 
-    pub fn calls(&self, scope: Scope, call: Call) -> u64 {
+    pub fn calls(&self, scope: Scope, call: BackendCall) -> u64 {
         self.tallies(scope).filter_map(|tally| tally.calls.get(&call)).sum()
     }
 

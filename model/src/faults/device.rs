@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rules::Rules;
-use super::{Call, Fault};
+use super::{BackendCall, Fault};
+use crate::backend::host::Host;
 use crate::backend::wrapper::forward;
 use crate::backend::{
     Action, BackendDevice, Command, ForeignStream, GraphId, Heap, Image, KernelId, Launch, ModuleId, Node,
     Origin, QueueId, Region, Update,
 };
-use crate::host::Host;
 use crate::sync::{Mutex, MutexGuard};
 use crate::{Error, ErrorKind, Result};
 
@@ -46,7 +46,7 @@ impl FaultyDevice {
         Self { inner, host, index, drained: Mutex::new(false), queues: Mutex::default(), rules }
     }
 
-    fn count(&self, call: Call) {
+    fn count(&self, call: BackendCall) {
         self.rules.lock().count(self.index, call);
     }
 
@@ -59,7 +59,7 @@ impl FaultyDevice {
     }
 
     /// Counts a call, and fails it if the device is lost.
-    fn enter(&self, call: Call) -> Result<()> {
+    fn enter(&self, call: BackendCall) -> Result<()> {
         self.count(call);
         if self.rules.lock().is_lost(self.index) { self.adding().map(drop) } else { Ok(()) }
     }
@@ -81,7 +81,7 @@ impl FaultyDevice {
         Err(injected(ErrorKind::Unavailable, "the device is lost"))
     }
 
-    fn start_work(&self, call: Call, fault: Fault, what: &str) -> Result<MutexGuard<'_, bool>> {
+    fn start_work(&self, call: BackendCall, fault: Fault, what: &str) -> Result<MutexGuard<'_, bool>> {
         self.enter(call)?;
         if self.strikes(Fault::LostDevice) {
             self.rules.lock().lose(Some(self.index));
@@ -124,8 +124,8 @@ unsafe impl BackendDevice for FaultyDevice {
 
     fn allocate(&self, heap: Heap, bytes: usize) -> Result<u64> {
         let (call, fault) = match heap {
-            Heap::Device => (Call::AllocateDevice, Fault::DeviceAllocation),
-            Heap::PinnedHost => (Call::AllocatePinned, Fault::PinnedAllocation),
+            Heap::Device => (BackendCall::AllocateDevice, Fault::DeviceAllocation),
+            Heap::PinnedHost => (BackendCall::AllocatePinned, Fault::PinnedAllocation),
         };
         self.enter(call)?;
         self.fail(fault, ErrorKind::ResourceExhausted, "out of memory")?;
@@ -133,13 +133,13 @@ unsafe impl BackendDevice for FaultyDevice {
     }
 
     unsafe fn free(&self, heap: Heap, address: u64) {
-        self.count(Call::Free);
+        self.count(BackendCall::Free);
         // SAFETY: the caller keeps the same contract.
         unsafe { self.inner.free(heap, address) }
     }
 
     fn load_module(&self, image: Image<'_>) -> Result<ModuleId> {
-        self.enter(Call::LoadModule)?;
+        self.enter(BackendCall::LoadModule)?;
         self.inner.load_module(image)
     }
 
@@ -157,17 +157,17 @@ unsafe impl BackendDevice for FaultyDevice {
 
     unsafe fn submit(&self, queue: QueueId, command: &Command, origin: Origin<'_>) -> Result<()> {
         let _adding = match command.action {
-            Action::Copy => self.start_work(Call::Transfer, Fault::Transfer, "the transfer failed"),
-            Action::Fill { .. } => self.enter(Call::Fill).and_then(|()| self.adding()),
+            Action::Copy => self.start_work(BackendCall::Transfer, Fault::Transfer, "the transfer failed"),
+            Action::Fill { .. } => self.enter(BackendCall::Fill).and_then(|()| self.adding()),
             Action::Discard => self.adding(),
-            _ => self.start_work(Call::Launch, Fault::Launch, "the launch failed"),
+            _ => self.start_work(BackendCall::Launch, Fault::Launch, "the launch failed"),
         }?;
         // SAFETY: the caller keeps the same contract.
         unsafe { self.inner.submit(queue, command, origin) }
     }
 
     fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
-        self.count(Call::Signal);
+        self.count(BackendCall::Signal);
         let _adding = self.adding()?;
         // The delay is in place before a poll could see the signal.
         self.update_queue(queue, |queue| {
@@ -180,7 +180,7 @@ unsafe impl BackendDevice for FaultyDevice {
     }
 
     fn wait(&self, queue: QueueId, other: QueueId, value: u64) -> Result<()> {
-        self.count(Call::Wait);
+        self.count(BackendCall::Wait);
         let _adding = self.adding()?;
         if self.description().capabilities.checks && self.strikes(Fault::DroppedWait) {
             return Ok(());
@@ -189,7 +189,7 @@ unsafe impl BackendDevice for FaultyDevice {
     }
 
     fn completed(&self, queue: QueueId) -> Result<u64> {
-        self.enter(Call::Poll)?;
+        self.enter(BackendCall::Poll)?;
         let (visible, reported) = self.visible(queue);
         if visible <= reported {
             // Asking would teach a checking backend that the host knows more than it does.
@@ -201,7 +201,7 @@ unsafe impl BackendDevice for FaultyDevice {
     }
 
     fn synchronize(&self, queue: QueueId) -> Result<()> {
-        self.enter(Call::Synchronize)?;
+        self.enter(BackendCall::Synchronize)?;
         self.inner.synchronize(queue)?;
         let passed = self.inner.completed(queue)?;
         self.update_queue(queue, |queue| queue.reported = queue.reported.max(passed));
@@ -210,7 +210,7 @@ unsafe impl BackendDevice for FaultyDevice {
 
     fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
         const NO_ROOM: &str = "out of memory for a graph";
-        self.enter(Call::BuildGraph)?;
+        self.enter(BackendCall::BuildGraph)?;
         self.fail(Fault::GraphBuild, ErrorKind::DeviceFault, "the graph cannot be built")?;
         self.fail(Fault::GraphBuildOutOfMemory, ErrorKind::ResourceExhausted, NO_ROOM)?;
         let _adding = self.adding()?;
@@ -221,7 +221,7 @@ unsafe impl BackendDevice for FaultyDevice {
     }
 
     fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
-        self.enter(Call::UpdateGraph)?;
+        self.enter(BackendCall::UpdateGraph)?;
         self.fail(Fault::GraphUpdate, ErrorKind::ResourceExhausted, "out of memory for a graph's update")?;
         if self.strikes(Fault::GraphNeedsRebuild) {
             return Ok(Update::NeedsRebuild);
@@ -230,7 +230,7 @@ unsafe impl BackendDevice for FaultyDevice {
     }
 
     unsafe fn launch_graph(&self, queue: QueueId, graph: GraphId, origin: Origin<'_>) -> Result<()> {
-        let _adding = self.start_work(Call::LaunchGraph, Fault::Launch, "the launch failed")?;
+        let _adding = self.start_work(BackendCall::LaunchGraph, Fault::Launch, "the launch failed")?;
         // SAFETY: the caller keeps the same contract.
         unsafe { self.inner.launch_graph(queue, graph, origin) }
     }
@@ -239,7 +239,7 @@ unsafe impl BackendDevice for FaultyDevice {
         // SAFETY: the caller keeps the same contract.
         unsafe { self.inner.destroy_graph(graph) };
         let mut rules = self.rules.lock();
-        rules.count(self.index, Call::DestroyGraph);
+        rules.count(self.index, BackendCall::DestroyGraph);
         let tally = rules.tally(self.index);
         tally.graphs = tally.graphs.saturating_sub(1);
     }

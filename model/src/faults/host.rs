@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::rules::Rules;
 use crate::Result;
-use crate::host::{Host, Parker, Point, Progress};
+use crate::backend::host::{Host, Parker, Point, Progress};
 use crate::sync::Mutex;
 
 pub(super) struct FaultyHost {
