@@ -1,0 +1,16 @@
+// Built for sm_90, which has programmatic dependent launch.
+
+extern "C" __global__ void weigh(const float* weights, const float* x, float* y) {
+  int i = threadIdx.x;
+  asm volatile("griddepcontrol.launch_dependents;");
+  float w = weights[i];
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  y[i] = w * x[i];
+}
+
+// One thread marks a row of the cache and a row of logits with the position, and advances it.
+extern "C" __global__ void decode(int* row, int* out, int* position) {
+  row[0] = *position;
+  out[0] = -*position;
+  *position += 1;
+}
