@@ -38,7 +38,8 @@ pub fn compile(source: &str, options: &Options) -> Result<Output, Error> {
     compile_with(Nvrtc::get()?, &options.source_name, source, options)
 }
 
-/// Compiles a file. Its folder is searched for the headers that it includes in quotes.
+/// Compiles a file. Its folder is searched for the headers that it includes in quotes. If the path is
+/// relative, so is the line information.
 pub fn compile_file(path: impl AsRef<Path>, options: &Options) -> Result<Output, Error> {
     let path = path.as_ref();
     let unreadable = |source| Error::Read { path: path.into(), source };
@@ -64,6 +65,31 @@ trait Compiler {
 }
 
 fn compile_with(
+    compiler: &dyn Compiler,
+    name: &str,
+    source: &str,
+    options: &Options,
+) -> Result<Output, Error> {
+    let mut output = through_cache(compiler, name, source, options)?;
+    if Path::new(name).is_relative()
+        && let Ok(folder) = std::env::current_dir()
+    {
+        output.ptx = with_files_relative_to(&folder, &output.ptx);
+    }
+    Ok(output)
+}
+
+/// NVRTC makes every path absolute, which would tie committed PTX to one machine.
+fn with_files_relative_to(folder: &Path, ptx: &str) -> String {
+    let prefix = format!("\"{}/", folder.display());
+    let shorten = |line: &str| match line.trim_start().starts_with(".file") {
+        true => line.replacen(&prefix, "\"", 1),
+        false => line.into(),
+    };
+    ptx.split_inclusive('\n').map(shorten).collect()
+}
+
+fn through_cache(
     compiler: &dyn Compiler,
     name: &str,
     source: &str,

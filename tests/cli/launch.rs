@@ -91,7 +91,8 @@ fn cuda_c_compiles_to_ptx_that_launches() {
         return folder.fails(2, line, "needs NVRTC");
     }
     folder.run(0, line);
-    assert!(std::fs::read_to_string(folder.path("built.ptx")).unwrap().contains(".target sm_90"));
+    let ptx = std::fs::read_to_string(folder.path("built.ptx")).unwrap();
+    assert!(ptx.contains(".target sm_90") && ptx.contains("\"k.cu\""), "{ptx}");
     folder.run(0, "launch built.ptx saxpy --grid 1 --block 3 i32:3 f32:1 in:x.npy inout:y.npy:y.npy");
     folder.assert_holds("y.npy", &[11f32, 22.0, 33.0], &[3]);
 }

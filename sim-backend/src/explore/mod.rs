@@ -38,7 +38,7 @@ use crate::{Chooser, SimOptions};
 pub fn explore<T: PartialEq + Debug>(seeds: u64, test: impl FnMut(&Client) -> Result<T>) {
     let explorer = |options| Explorer { simulator: SimOptions { seed: 0, ..options }, ..Explorer::default() };
     if let Err(error) = SimOptions::from_env().and_then(|options| explorer(options).run(seeds, test)) {
-        panic!("{error:#}");
+        panic!("{}", report::for_a_panic(&error));
     }
 }
 

@@ -3,6 +3,7 @@
 use greenroom_model::Error;
 
 use super::run::Trial;
+use crate::Finding;
 use crate::threads::{Decision, Occasion, Plan, Record, Schedule};
 
 const MOST_LISTED: usize = 20;
@@ -13,7 +14,7 @@ const MOST_IN_COMMAND: usize = 200;
 pub(super) fn shrunk(error: Error, seed: u64, record: &Record) -> Error {
     let departures: Vec<_> = record.decisions.iter().filter(|decision| decision.is_departure()).collect();
     let mut text = match departures.len() {
-        0 => format!("seed {seed} fails even if each thread runs until it blocks"),
+        0 => format!("seed {seed} fails, with no thread preempted"),
         _ => format!("seed {seed} fails when each thread runs until it blocks, except that:"),
     };
     for (number, decision) in (1..).zip(departures.iter().take(MOST_LISTED)) {
@@ -34,6 +35,14 @@ pub(super) fn unsteady(error: Error, trial: &Trial, why: &str) -> Error {
     };
     let (seed, command) = (trial.seed, command(trial.seed, schedule));
     error.context(format_args!("seed {seed} failed, and may not replay: {why}\nreplay: {command}\nfailure"))
+}
+
+/// The error with its causes, less what the finding would repeat.
+pub(super) fn for_a_panic(error: &Error) -> String {
+    let Some(finding) = error.find_cause::<Finding>() else { return format!("{error:#}") };
+    let summary = format!("\nfailure: {}: {}", finding.kind.code(), finding.message);
+    let head = error.message().strip_suffix(&summary).unwrap_or(error.message());
+    format!("{head}\n{}", Finding { seed: None, ..finding.clone() })
 }
 
 fn describe(decision: &Decision, names: &[String]) -> String {
