@@ -1,5 +1,7 @@
 //! Building and loading 100,000 steps against 10,000, in patterns of access that could be quadratic.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use greenroom::Param::{In, InOut, Out};
 use greenroom::{Array, Builder, Grid, Kernel, Program, Shape};
@@ -21,8 +23,12 @@ pub fn scaling(pattern: Pattern, checked_steps: usize) -> Result<Measurement> {
     check_count(&last.to_vec().wait()?, expected)?;
 
     let client = &client;
-    let side = |steps: usize| move || Ok(timed(|| Ok(client.load(pattern(steps)?.0)?))?.0);
-    Ok(compare(1, side(100_000), side(10_000))?.noting("against 10,000 steps".into()))
+    // Rounds of equal length meet the same noise.
+    let side = |steps: usize, programs: u32| {
+        let one = move || Ok(timed(|| Ok(client.load(pattern(steps)?.0)?))?.0);
+        move || Ok((0..programs).map(|_| one()).sum::<Result<Duration>>()? / programs)
+    };
+    Ok(compare(1, side(100_000, 1), side(10_000, 10))?.noting("against 10,000 steps".into()))
 }
 
 /// A program over vectors of [`THREADS`] integers, one of which is its input.
