@@ -125,7 +125,8 @@ pub enum Action {
     /// Multiplies matrices. The operands are `lhs`, `rhs`, `out`, `bias` (empty if there is none)
     /// and the workspace.
     Matmul(MatmulId),
-    /// Calls a registered function. In a graph it is captured, and captured again on each update.
+    /// Calls a registered function. In a graph a stand-in runs at each launch; a function for a GPU
+    /// is captured, and captured again on each update.
     Custom {
         /// The function.
         call: CustomCall,

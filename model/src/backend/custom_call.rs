@@ -139,7 +139,8 @@ pub struct DeviceCall<'a> {
     pub attributes: &'a [u8],
 }
 
-/// For backends: a stand-in's checked view of its operands.
+/// For backends: a stand-in's view of its operands. A stand-in is safe code, so the backend must
+/// refuse a range outside the operand, and a write to one that is only read.
 pub trait StandInMemory {
     /// Reads bytes of an operand, starting `offset` bytes into it.
     fn read(&mut self, operand: usize, offset: usize, into: &mut [u8]) -> Result<()>;

@@ -3,7 +3,8 @@
 /// A device's identity, limits and capabilities.
 ///
 /// A backend starts from [`DeviceDescription::default`], which has the limits of compute
-/// capability 8.0 and no capabilities, and sets what it knows.
+/// capability 8.0 and no capabilities, and sets what it knows. It must set `kind`, `vendor`,
+/// `ordinal` and `memory_bytes`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceDescription {
@@ -17,7 +18,7 @@ pub struct DeviceDescription {
     pub compute_capability: (u32, u32),
     /// The number of multiprocessors.
     pub core_count: u32,
-    /// The size of the device's memory.
+    /// The size of the device's memory. The runtime allocates no more than this.
     pub memory_bytes: usize,
     /// The limits on a launch.
     pub limits: Limits,
@@ -66,15 +67,17 @@ pub struct Limits {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// Graphs may hold loops and branches.
+    /// Graphs may hold loops and branches. Otherwise the host drives them.
     pub conditional_nodes: bool,
-    /// Launches in a graph may start early.
+    /// Launches in a graph may start early. Otherwise they get plain edges.
     pub early_starts: bool,
     /// Modules may be cubins.
     pub cubins: bool,
-    /// Custom calls run their CPU stand-ins.
+    /// Custom calls run their CPU stand-ins, by [`run_stand_in`](crate::CustomCall::run_stand_in).
+    /// Otherwise they need [`run_on_device`](crate::CustomCall::run_on_device), and DLPack names the
+    /// device's memory as CUDA's.
     pub stand_ins: bool,
-    /// The backend checks accesses, and wants the `note_` calls.
+    /// The backend checks accesses, and wants the `note_` calls and [`Discard`](super::Action::Discard).
     pub checks: bool,
     /// The scratch memory that each matrix product is given.
     pub matmul_workspace_bytes: usize,

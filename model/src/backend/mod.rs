@@ -4,7 +4,9 @@
 //! memory reuse, graph caching and retries all live in the model, so what the simulator verifies is
 //! what runs on a GPU.
 //!
-//! Implement [`Backend`] and [`BackendDevice`], and check them with the crate `greenroom-conformance`.
+//! Implement [`Backend`] and [`BackendDevice`], and check them with the crate `greenroom-conformance`,
+//! whose example `plain_backend` is a whole backend.
+//!
 //! Commands may gain kinds and fields. A backend answers a kind that it does not know with
 //! `Unimplemented`, and a field that it must heed is set only where its [`Capabilities`] ask for that.
 
@@ -61,7 +63,7 @@ ids! {
 /// The memory that a backend allocates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Heap {
-    /// The device's own memory.
+    /// The device's own memory. Its address need not be a host pointer, and is not zero.
     Device,
     /// Page-locked host memory. Its address is a host pointer, and valid in commands too.
     PinnedHost,
@@ -83,7 +85,8 @@ pub enum Image<'a> {
 pub enum Update {
     /// Later launches use the new commands.
     Applied,
-    /// The change cannot be made in place. The graph is only fit to be destroyed.
+    /// The change cannot be made in place. The graph is only fit to be destroyed. This is for rare
+    /// cases: the conformance suite expects changes of addresses, values and grids to be applied.
     NeedsRebuild,
 }
 
@@ -114,9 +117,15 @@ pub trait Backend: Send + Sync + 'static {
 /// Calls that add to one queue, or that use one graph, are never concurrent with each other;
 /// [`completed`](Self::completed), allocation and loading may run beside anything.
 ///
-/// A call that fails has queued nothing. After a fault that the device cannot recover from,
-/// [`completed`](Self::completed) and [`synchronize`](Self::synchronize) return that fault every
-/// time, and the calls that release something still succeed.
+/// A call that adds to a queue may do the work before it returns, at the cost of blocking the user's
+/// calls. Ids and addresses are always live ones that this same device gave out, or addresses that
+/// the user vouched for in a view: a copy between devices goes through the host.
+///
+/// A call that fails has queued nothing, so a command that fails as it runs is the device's fault
+/// and not the call's. A kernel that traps gives `DeviceFault`.
+/// After a fault that the device cannot recover from, [`completed`](Self::completed) and
+/// [`synchronize`](Self::synchronize) return that fault every time, and the calls that release
+/// something still succeed.
 ///
 /// # Safety
 ///
@@ -212,7 +221,8 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     /// All its launches have ended.
     unsafe fn destroy_graph(&self, graph: GraphId);
 
-    /// The handle by which other libraries know one of this backend's queues.
+    /// The handle by which other libraries know one of this backend's queues. The conformance suite
+    /// plays such a library with it. Where there is no other kind of stream, the queue's id will do.
     fn export_queue(&self, queue: QueueId) -> Result<ForeignStream>;
 
     /// Makes later work on `queue` wait for the work that is now on `stream`.
@@ -228,14 +238,15 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     /// `stream` is a live stream of this device.
     unsafe fn make_stream_wait(&self, stream: ForeignStream, queue: QueueId, value: u64) -> Result<()>;
 
-    /// Asks for the time at which the queue reaches its present end.
+    /// Asks for the time at which the queue reaches its present end. If this fails, the work goes
+    /// ahead and traces leave it out.
     fn request_timestamp(&self, queue: QueueId) -> Result<TimestampId>;
 
     /// The time since some moment that is fixed for this device, or `None` until the queue gets
     /// there. A timestamp that has been read is forgotten.
     fn take_timestamp(&self, timestamp: TimestampId) -> Result<Option<Duration>>;
 
-    /// How the device reaches others, if it can.
+    /// How the device reaches others, if it can. Otherwise groups, sends and receives are `Unimplemented`.
     fn transport(&self) -> Option<&dyn Transport> {
         None
     }
