@@ -15,6 +15,8 @@
 //!     greenroom_conformance::main(Target::new(|seed| Ok(Instance::new(start(seed)?))))
 //! }
 //! ```
+//!
+//! This crate's example `plain_backend` is such a program, with a whole backend.
 
 #[macro_use]
 mod harness;

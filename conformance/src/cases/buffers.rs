@@ -307,7 +307,7 @@ fn b8_buffers_over_four_gibibytes_work(rig: &Rig) -> Result<()> {
     assert_eq!(huge.read_bytes(far, 8).wait()?, [6, 0, 0, 0, 7, 0, 0, 0]);
     assert_eq!(huge.read_bytes(far - (4 << 30), 8).wait()?, [9; 8]);
     assert_eq!(rig.device.memory_stats()?.largest_allocation, LEN);
-    if rig.is_simulated() {
+    if rig.is_slow() {
         // Whole transfers of this size would take a test machine's memory; GPU runs cover them.
         return Ok(());
     }

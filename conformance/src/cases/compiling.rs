@@ -72,7 +72,7 @@ fn d19_a_custom_call_goes_to_the_registry(rig: &Rig) -> Result<()> {
     let program = Program::from(compiled!(rig, "custom_call.mlirbc"));
     let error = rig.client.load(program.clone()).expect_err("nothing is registered");
     assert!(error.message().contains("running_sum"), "{error}");
-    if !rig.is_simulated() {
+    if !rig.capabilities().stand_ins {
         return Ok(());
     }
     let function = CustomCall::new("running_sum").stand_in(|call| {
@@ -95,7 +95,7 @@ fn d19_a_custom_call_goes_to_the_registry(rig: &Rig) -> Result<()> {
 }
 
 fn d19_a_finding_names_the_source_line(rig: &Rig) -> Result<()> {
-    if !rig.is_simulated() {
+    if !rig.capabilities().checks {
         return rig.skip("checks");
     }
     let scatter = rig.client.load(compiled!(rig, "false_uniqueness.mlirbc").into())?;

@@ -195,7 +195,7 @@ fn x16_runs_never_share_temporaries(rig: &Rig) -> Result<()> {
     let double = rig.load("double", |p| {
         let (x, scratch, y) = (p.input(vector(8)), p.temporary(vector(8)), p.new_output(vector(8)));
         p.add_vectors(scratch, x, x)?;
-        p.slow_copy(y, scratch, if rig.is_simulated() { 20 } else { 200_000 })
+        p.slow_copy(y, scratch, if rig.is_slow() { 20 } else { 200_000 })
     })?;
     in_threads(4, |thread| {
         let device = rig.client.device(thread % 2)?;

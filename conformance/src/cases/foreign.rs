@@ -27,7 +27,7 @@ cases![
 
 /// Large enough on a GPU that a missing wait loses the race.
 fn words(rig: &Rig) -> usize {
-    if rig.is_simulated() { 16 } else { 16 << 20 }
+    if rig.is_slow() { 16 } else { 16 << 20 }
 }
 
 /// Another library on the same device, with a stream and an array of its own.

@@ -89,13 +89,17 @@ fn u19_a_forked_child_gets_an_error(rig: &Rig) -> Result<()> {
 
 /// Where a driver is installed, a child process hides its devices instead. The CUDA crate's own
 /// tests add stub drivers and `panic = "abort"`.
-fn u20_a_missing_driver_is_an_error(_: &Rig) -> Result<()> {
+fn u20_a_missing_driver_is_an_error(rig: &Rig) -> Result<()> {
     let on = |platform| {
         let mut config = Config::default();
         config.platform = Some(platform);
         config.client()
     };
     if greenroom::cuda::is_driver_installed() {
+        // The child needs `--backend`, which a program around another backend lacks.
+        if !rig.is_simulated() && !rig.is_cuda() {
+            return rig.skip("way to hide the CUDA driver");
+        }
         let run = |program| {
             Command::new(program)
                 .args(["suite", "--backend=cuda", "b1_"])
@@ -113,7 +117,7 @@ fn u20_a_missing_driver_is_an_error(_: &Rig) -> Result<()> {
 }
 
 fn u21_any_thread_may_call(rig: &Rig) -> Result<()> {
-    let is_cuda = rig.client.platform_name() == "cuda";
+    let is_cuda = rig.is_cuda();
     let current = || {
         is_cuda.then(|| result::ctx::get_current().expect("the driver is up").map(|context| context as usize))
     };

@@ -41,6 +41,7 @@ impl Rig {
         match self.client.platform_name() {
             "cuda" => processes::run(self, hosts, devices, &main),
             "sim" => self.explore(|| simulate(Cluster::new(hosts, devices), &main)),
+            _ if !self.has_transport() => self.skip("transport"),
             _ => self.skip("way to start several hosts"),
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use greenroom::backend::Backend;
+use greenroom::backend::{Backend, Capabilities};
 use greenroom::faults::Faults;
 use greenroom::{Buffer, Client, ClientOptions, Device, Result};
 
@@ -17,6 +17,7 @@ pub(crate) struct Rig {
     /// Under the fault injector. Cases that play another library call it directly.
     pub backend: Arc<dyn Backend>,
     pub seed: u64,
+    small_workloads: bool,
     run: Arc<Run>,
 }
 
@@ -67,9 +68,30 @@ impl Rig {
         Ok(())
     }
 
-    /// Whether kernels are interpreted, so that a case should keep them small.
+    /// Whether a case should keep its arrays and kernels small.
+    pub fn is_slow(&self) -> bool {
+        self.small_workloads || self.capabilities().checks
+    }
+
     pub fn is_simulated(&self) -> bool {
-        self.device.description().capabilities.checks
+        self.client.platform_name() == "sim"
+    }
+
+    pub fn is_cuda(&self) -> bool {
+        self.client.platform_name() == "cuda"
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        self.device.description().capabilities
+    }
+
+    pub fn has_transport(&self) -> bool {
+        self.backend.devices()[0].transport().is_some()
+    }
+
+    /// Whether the cases' custom calls can run: each has a stand-in, and a form for CUDA.
+    pub fn runs_calls(&self) -> bool {
+        self.capabilities().stand_ins || self.is_cuda()
     }
 
     /// A vector of `i32` on the first device.
@@ -103,9 +125,9 @@ impl Rig {
 
     fn start(run: Arc<Run>, seed: u64, options: ClientOptions) -> Result<Self> {
         let (instance, faults) = (run.target.start(seed)?, Faults::new(seed));
-        let backend = instance.backend.clone();
+        let (backend, small_workloads) = (instance.backend.clone(), instance.small_workloads);
         let client = Client::new(faults.wrap(backend.clone()), options)?;
         run.started.lock().unwrap().push((client.clone(), faults.clone(), instance));
-        Ok(Self { device: client.device(0)?, client, faults, backend, seed, run })
+        Ok(Self { device: client.device(0)?, client, faults, backend, seed, small_workloads, run })
     }
 }

@@ -16,12 +16,21 @@ pub struct Target(Box<dyn Fn(u64) -> Result<Instance> + Send + Sync>);
 pub struct Instance {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) verdict: Box<dyn Fn() -> Result<()> + Send + Sync>,
+    pub(crate) small_workloads: bool,
 }
 
 impl Instance {
-    /// A backend with two devices or more. They may be the same hardware.
+    /// A backend with two devices, which may be the same hardware. Cases take a backend whose
+    /// platform is `sim` or `cuda` for greenroom's own.
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, verdict: Box::new(|| Ok(())) }
+        Self { backend, verdict: Box::new(|| Ok(())), small_workloads: false }
+    }
+
+    /// Keeps arrays and kernels small, for a backend that is far slower than a GPU. Otherwise cases
+    /// move gigabytes and spin for milliseconds, so that a missing wait loses its race.
+    #[must_use]
+    pub fn with_small_workloads(self) -> Self {
+        Self { small_workloads: true, ..self }
     }
 
     /// Adds the backend's own check, such as for leaks, which is made once the case's clients are gone.
@@ -64,10 +73,8 @@ impl Target {
     pub fn start(&self, seed: u64) -> Result<Instance> {
         let instance = self.0(seed)?;
         match instance.backend.devices().len() {
-            count @ ..2 => {
-                Err(Error::invalid(format!("the suite needs two devices, and the backend has {count}")))
-            }
-            _ => Ok(instance),
+            2 => Ok(instance),
+            count => Err(Error::invalid(format!("the suite needs two devices, and the backend has {count}"))),
         }
     }
 }

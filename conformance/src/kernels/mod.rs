@@ -108,7 +108,7 @@ impl Rig {
     pub fn slow_copy(&self, len: usize) -> Result<Executable> {
         self.load("slow copy", |p| {
             let (from, to) = (p.input(vector(len)), p.new_output(vector(len)));
-            p.slow_copy(to, from, if self.is_simulated() { 20 } else { 10_000_000 })
+            p.slow_copy(to, from, if self.is_slow() { 20 } else { 10_000_000 })
         })
     }
 

@@ -207,6 +207,9 @@ fn d21_replica_groups_keep_to_themselves(rig: &Rig) -> Result<()> {
 }
 
 fn d21_one_client_runs_its_own_replicas(rig: &Rig) -> Result<()> {
+    if !rig.has_transport() {
+        return rig.skip("transport");
+    }
     if rig.device.info().ordinal == rig.client.device(1)?.info().ordinal {
         return rig.skip("second GPU");
     }
@@ -233,6 +236,9 @@ fn d21_one_client_runs_its_own_replicas(rig: &Rig) -> Result<()> {
 }
 
 fn d21_a_group_of_one_needs_no_other(rig: &Rig) -> Result<()> {
+    if !rig.has_transport() {
+        return rig.skip("transport");
+    }
     // More than a device has queues, so those of earlier groups must come back.
     for round in 0..if rig.is_simulated() { 70 } else { 2 } {
         let replica = Replica {
@@ -279,6 +285,9 @@ fn d21_a_wrong_collective_is_refused(rig: &Rig) -> Result<()> {
     assert_error!(gather(["u8[1]", "u8[3]"], &[&[0, 1]]), InvalidArgument, "each of 2 rank(s)");
     assert_error!(gather(["i4[1]", "i4[2]"], &[&[0, 1]]), InvalidArgument, "whole bytes");
 
+    if !rig.has_transport() {
+        return rig.skip("transport");
+    }
     let (group, x) = (rig.client.group("alone", &[0])?, rig.device.upload(&[1u8], [1])?);
     let run = |program: Result<Program>| rig.client.load(program?)?.call(x.donate()).in_group(&group).run();
     assert_error!(run(gather(["u8[1]", "u8[2]"], &[])), InvalidArgument, "each of 1 rank(s)");

@@ -43,7 +43,9 @@ fn b16_a_remote_device_has_no_statistics(rig: &Rig) -> Result<()> {
 fn d1_a_client_reports_itself_and_takes_options(rig: &Rig) -> Result<()> {
     assert!(!rig.client.platform_name().is_empty() && !rig.client.platform_version().is_empty());
     assert_eq!((rig.client.node_id(), rig.client.incarnation(), rig.client.store().is_none()), (0, 1, true));
-    assert_eq!(rig.device.description().capabilities.checks, rig.client.platform_name() == "sim");
+    if rig.is_simulated() || rig.is_cuda() {
+        assert_eq!(rig.capabilities().checks, rig.is_simulated());
+    }
 
     let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
     let chosen = rig.with_options(|options| {
@@ -153,7 +155,11 @@ fn d10_a_topology_is_stored_and_damage_is_refused(rig: &Rig) -> Result<()> {
 fn d11_a_mock_topology_needs_no_peers(rig: &Rig) -> Result<()> {
     let client = mock(rig, "4x32x2", 127)?;
     assert_eq!((client.topology().device_count(), client.device(1)?.info().coordinates), (256, [3, 31, 1]));
-    assert_error!(client.group("all", &[0, 255]), FailedPrecondition, "mock");
+    if rig.has_transport() {
+        assert_error!(client.group("all", &[0, 255]), FailedPrecondition, "mock");
+    } else {
+        assert_error!(client.group("all", &[0, 255]), Unimplemented, "cannot reach other devices");
+    }
     for malformed in ["", "2x2", "2x2x2x2", "2xtwox2", "-1x1x2", "1x1x99999999999999999999"] {
         assert_error!(mock(rig, malformed, 0), InvalidArgument, "PxHxD");
     }

@@ -64,6 +64,9 @@ fn d15_a_receive_gives_pending_buffers_and_descriptors(rig: &Rig) -> Result<()> 
 }
 
 fn d15_a_wrong_descriptor_is_refused(rig: &Rig) -> Result<()> {
+    if !rig.has_transport() {
+        return rig.skip("transport");
+    }
     let (x, incoming) = (rig.ints(&[1])?, rig.client.device(1)?.receive(&[vector(1)], None)?);
     let send = |descriptor: &[u8]| {
         let send = rig.client.send(&[&x], None)?.remove(0);

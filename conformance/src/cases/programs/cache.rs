@@ -81,6 +81,9 @@ fn c3_only_the_commands_of_a_moved_buffer_are_updated(rig: &Rig) -> Result<()> {
 }
 
 fn c3_a_library_call_is_captured_again(rig: &Rig) -> Result<()> {
+    if !rig.runs_calls() {
+        return rig.skip("stand-ins");
+    }
     register_calls(rig)?;
     let step = rig.load("calls", |p| {
         let (from, to) = (p.input(vector(2)), p.new_output(vector(2)));
@@ -128,7 +131,7 @@ fn fail_an_update(rig: &Rig) -> Result<()> {
 fn c5_launches_in_flight_keep_their_arguments(rig: &Rig) -> Result<()> {
     let step = rig.load("slow", |p| {
         let (from, by, to) = (p.input(vector(1)), p.scalar::<u32>(), p.new_output(vector(1)));
-        p.slow_copy(to, from, if rig.is_simulated() { 20 } else { 1_000_000 })?;
+        p.slow_copy(to, from, if rig.is_slow() { 20 } else { 1_000_000 })?;
         p.increase(to, by)
     })?;
     let inputs = (0..20).map(|value| rig.ints(&[value])).collect::<Result<Vec<_>>>()?;

@@ -181,7 +181,7 @@ fn nested_log(rounds: i32) -> Vec<i32> {
 fn c18_nested_control_flow_is_one_launch(rig: &Rig) -> Result<()> {
     let program = nested(Way::Kernel)?;
     Modes::new(rig)?.check(&program, [0, 1, 6].map(|n| (vec![array(&[n])], nested_log(n))))?;
-    if !rig.device.description().capabilities.conditional_nodes {
+    if !rig.capabilities().conditional_nodes {
         return rig.skip("conditional nodes");
     }
     let step = rig.client.load(program)?;
@@ -201,6 +201,9 @@ fn c18_nested_control_flow_is_one_launch(rig: &Rig) -> Result<()> {
 }
 
 fn c18_uncapturable_calls_are_driven_from_the_host(rig: &Rig) -> Result<()> {
+    if !rig.runs_calls() {
+        return rig.skip("stand-ins");
+    }
     register_calls(rig)?;
     let step = rig.client.load(nested(Way::Uncaptured)?)?;
     let lowering = step.lowering(&rig.device)?;

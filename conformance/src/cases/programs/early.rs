@@ -43,7 +43,7 @@ fn program(write: impl FnOnce(&mut Builder, Array, Array, Array)) -> Result<Prog
 
 /// Checks how many launches start early, and the result when the arguments are 3, 100 and a number.
 fn check(rig: &Rig, program: &Program, early_starts: usize, rows: &[(Option<i32>, i32)]) -> Result<()> {
-    if !rig.device.description().capabilities.early_starts {
+    if !rig.capabilities().early_starts {
         return rig.skip("early starts");
     }
     for program in [program, &reloaded(program)?] {
@@ -143,7 +143,7 @@ fn c7_an_empty_grid_breaks_no_chain_of_early_starts(rig: &Rig) -> Result<()> {
 }
 
 fn c7_touching_unfinished_memory_before_the_wait_is_found(rig: &Rig) -> Result<()> {
-    if !rig.is_simulated() {
+    if !rig.capabilities().checks {
         return rig.skip("checks");
     }
     rig.ends_unclean();

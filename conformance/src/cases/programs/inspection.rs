@@ -71,6 +71,9 @@ fn s12_a_visit_reaches_each_step_once_in_order(_: &Rig) -> Result<()> {
 }
 
 fn s13_a_transform_edits_and_replaces_nested_steps(rig: &Rig) -> Result<()> {
+    if !rig.runs_calls() {
+        return rig.skip("stand-ins");
+    }
     let original = sample()?;
     let changed = original.transform(|p, step| {
         match &mut step.op {
@@ -111,6 +114,9 @@ fn s13_a_transform_is_checked_and_stops_at_its_first_error(_: &Rig) -> Result<()
 }
 
 fn s14_a_stored_program_is_equal_and_gives_the_same_results(rig: &Rig) -> Result<()> {
+    if !rig.runs_calls() {
+        return rig.skip("stand-ins");
+    }
     let (program, stored) = (sample()?, reloaded(&sample()?)?);
     assert!(stored == program && stored != build(|_| Ok(()))?);
     Modes::new(rig)?.check(&stored, [(arguments(), RESULT.to_vec())])

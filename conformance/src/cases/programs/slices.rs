@@ -30,7 +30,7 @@ cases![
 
 fn s1_writes_land_in_the_window_and_nowhere_else(rig: &Rig) -> Result<()> {
     let modes = Modes::new(rig)?;
-    for way in Way::ALL {
+    for &way in Way::all(rig) {
         let program = build(|p| {
             let (x, at, from) = (p.input("i32[3,3]"), p.input("i32[]"), p.constant(&[1, 2, 3], [3]));
             p.sliced(x.row(at), |p, row| p.combine(way, row, from, 1));
@@ -57,7 +57,7 @@ fn s1_writes_land_in_the_window_and_nowhere_else(rig: &Rig) -> Result<()> {
 
 fn s1_overlapping_windows_are_the_same_memory(rig: &Rig) -> Result<()> {
     let modes = Modes::new(rig)?;
-    for way in Way::ALL {
+    for &way in Way::all(rig) {
         let program = build(|p| {
             let (x, to, from) = (p.input(vector(5)), p.input("i32[]"), p.input("i32[]"));
             p.sliced([x.slice([to], [3]), x.slice([from], [3])], |p, [to, from]| p.combine(way, to, from, 0));
@@ -348,7 +348,7 @@ fn s11_a_sliced_step_reports_and_obeys_its_accesses(rig: &Rig) -> Result<()> {
     let (given, from, at) = (p.input(vector(1)), p.input(vector(2)), p.temporary(vector(1)));
     let (to, copied) = (p.new_output(vector(2)), p.new_output(vector(2)));
     p.fill(to, 0);
-    p.slow_copy(at, given, if rig.is_simulated() { 20 } else { 1_000_000 })?;
+    p.slow_copy(at, given, if rig.is_slow() { 20 } else { 1_000_000 })?;
     p.sliced((from.row(at), to.row(at)), |p, (from, to)| p.copy(from, to));
     p.fill(at, 0);
     p.copy(to, copied);

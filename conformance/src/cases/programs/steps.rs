@@ -29,7 +29,7 @@ fn c7_overlapping_commands_run_in_order(rig: &Rig) -> Result<()> {
         let [low, middle, high] = [0, 4, 8].map(|offset| p.view(x, offset, vector(2)));
         p.fill(low, 1);
         p.fill(high, 2);
-        p.slow_copy(before, x, if rig.is_simulated() { 20 } else { 1_000_000 })?;
+        p.slow_copy(before, x, if rig.is_slow() { 20 } else { 1_000_000 })?;
         p.increase(middle, 10u32)?;
         p.copy(high, after);
         p.fill(high, 3);
@@ -101,7 +101,7 @@ fn c8_fills_of_every_width_agree(rig: &Rig) -> Result<()> {
 
 fn c8_every_way_of_passing_arrays_agrees(rig: &Rig) -> Result<()> {
     let modes = Modes::new(rig)?;
-    for way in Way::ALL {
+    for &way in Way::all(rig) {
         let program = build(|p| {
             let (to, from) = (p.input(vector(3)), p.constant(&[4, 5, 6], [3]));
             p.combine(way, to, from, -2);
@@ -220,8 +220,11 @@ fn cubin() -> Result<Vec<u8>, DriverError> {
 }
 
 fn c8_cubins_agree(rig: &Rig) -> Result<()> {
-    if !rig.device.description().capabilities.cubins {
+    if !rig.capabilities().cubins {
         return rig.skip("cubins");
+    }
+    if !rig.is_cuda() {
+        return rig.skip("CUDA driver to link a cubin");
     }
     let add =
         Module::from_cubin(cubin().expect("the driver links PTX"))?.kernel("add_optional", [InOut, In])?;
@@ -236,6 +239,9 @@ fn c8_cubins_agree(rig: &Rig) -> Result<()> {
 }
 
 fn c14_temporaries_last_until_their_final_use(rig: &Rig) -> Result<()> {
+    if !rig.runs_calls() {
+        return rig.skip("stand-ins");
+    }
     const LEN: usize = 1024;
     register_calls(rig)?;
     let step = rig.load("scratch", |p| {
@@ -260,8 +266,8 @@ fn c14_temporaries_last_until_their_final_use(rig: &Rig) -> Result<()> {
 }
 
 fn c14_a_temporary_never_shows_an_earlier_one(rig: &Rig) -> Result<()> {
-    if !rig.device.description().capabilities.checks {
-        return rig.skip("access checks");
+    if !rig.capabilities().checks {
+        return rig.skip("checks");
     }
     rig.ends_unclean();
     let step = rig.load("stale", |p| {

@@ -44,7 +44,11 @@ pub enum Way {
 }
 
 impl Way {
-    pub const ALL: [Self; 5] = [Self::Kernel, Self::Struct, Self::Opaque, Self::Call, Self::Uncaptured];
+    /// Those that the backend can run.
+    pub fn all(rig: &Rig) -> &'static [Self] {
+        let all = &[Self::Kernel, Self::Struct, Self::Opaque, Self::Call, Self::Uncaptured];
+        if rig.runs_calls() { all } else { &all[..3] }
+    }
 
     /// What the step does to `len` elements of `memory` at `to`, given those at `from`.
     pub fn apply(self, memory: &mut [i32], to: usize, from: usize, len: usize, addend: i32) {

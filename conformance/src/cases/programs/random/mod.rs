@@ -11,7 +11,7 @@ use proptest::collection::vec;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 use script::{LEN, SCALARS, Step};
 
-use super::tools::{Modes, reloaded};
+use super::tools::{Modes, Way, reloaded};
 use crate::harness::Rig;
 use crate::kernels::read;
 
@@ -24,11 +24,11 @@ const MOST_STEPS: usize = 600;
 
 fn c8_random_programs_agree_with_a_reference_in_every_mode(rig: &Rig) -> Result<()> {
     // The simulator repeats the case under many seeds.
-    let cases = if rig.is_simulated() { 12 } else { 100 };
+    let cases = if rig.is_slow() { 12 } else { 100 };
     let config =
         Config { cases, rng_seed: RngSeed::Fixed(rig.seed), failure_persistence: None, ..Config::default() };
     let (modes, checked) = (Modes::new(rig)?, Cell::new(0));
-    let inputs = (script::steps(), vec(-3..8, INPUTS * LEN), vec(SCALARS, CALLS));
+    let inputs = (script::steps(Way::all(rig)), vec(-3..8, INPUTS * LEN), vec(SCALARS, CALLS));
     let outcome = TestRunner::new(config).run(&inputs, |(script, values, scalars)| {
         let ran = check(rig, &modes, &script, values, &scalars)
             .map_err(|error| TestCaseError::fail(format!("{error:#}")))?;

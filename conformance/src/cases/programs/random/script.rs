@@ -139,13 +139,13 @@ fn line(strides: std::ops::RangeInclusive<i64>) -> impl Strategy<Value = Line> {
     (source, -1..5i64, strides).prop_map(|(source, start, stride)| Line { source, start, stride })
 }
 
-pub fn steps() -> impl Strategy<Value = Vec<Step>> {
+pub fn steps(ways: &'static [Way]) -> impl Strategy<Value = Vec<Step>> {
     let number = prop_oneof![
         (-3..8).prop_map(Number::Constant),
         Just(Number::Scalar),
         (0..3usize).prop_map(Number::Counter)
     ];
-    let (pair, way) = ((pick(), pick(), 0..=LEN), proptest::sample::select(&Way::ALL[1..]));
+    let (pair, way) = ((pick(), pick(), 0..=LEN), proptest::sample::select(&ways[1..]));
     let leaf = prop_oneof![
         1 => (pick(), 0..3usize, number.clone()).prop_map(|(to, len, value)| Step::Fill { to, len, value }),
         1 => pair.clone().prop_map(|(to, from, len)| Step::Copy { to, from, len }),
