@@ -23,6 +23,9 @@ struct Arguments {
     /// Prints a JSON list instead of a table
     #[arg(long)]
     json: bool,
+    /// Also writes the JSON to this file
+    #[arg(long, value_name = "FILE")]
+    save: Option<std::path::PathBuf>,
     /// Exits with 1 if a row misses the figure that it must reach, or has no baseline to show it
     #[arg(long)]
     check: bool,
@@ -67,7 +70,10 @@ fn run(arguments: &Arguments) -> Result<bool> {
         match measured.map(|measurement| Report { row, measurement }) {
             Ok(report) => {
                 all_well &= !arguments.check || report.reached() == Some(true);
-                if arguments.json { reports.push(report.to_json()) } else { println!("{report}") }
+                reports.push(report.to_json());
+                if !arguments.json {
+                    println!("{report}");
+                }
             }
             Err(error) => {
                 eprintln!("{} failed: {error:#}", row.name);
@@ -75,8 +81,12 @@ fn run(arguments: &Arguments) -> Result<bool> {
             }
         }
     }
+    let json = format!("{:#}\n", serde_json::Value::Array(reports));
     if arguments.json {
-        println!("{:#}", serde_json::Value::Array(reports));
+        print!("{json}");
+    }
+    if let Some(path) = &arguments.save {
+        std::fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(all_well)
 }

@@ -1,7 +1,7 @@
 //! Sharing arrays with other frameworks, without a copy, through [DLPack](https://dmlc.github.io/dlpack).
 //!
 //! A [`Tensor`] stands between a [`Buffer`](crate::Buffer) and the pointer that goes in a Python capsule. The
-//! simulator's devices have the type `kDLExtDev`, so that no real framework reads their addresses.
+//! devices of any backend but CUDA have the type `kDLExtDev`, so that no real framework reads their addresses.
 //!
 //! ```
 //! use greenroom::dlpack::Tensor;
@@ -64,8 +64,8 @@ impl fmt::Debug for Tensor {
 
 /// DLPack's name for a device's own memory.
 fn device_code(device: &Device) -> (DLDeviceType, i32) {
-    let is_real = !device.description().capabilities.stand_ins;
-    (if is_real { DLDeviceType::CUDA } else { DLDeviceType::EXTDEV }, device.description().ordinal as i32)
+    let is_cuda = device.client().platform_name() == "cuda";
+    (if is_cuda { DLDeviceType::CUDA } else { DLDeviceType::EXTDEV }, device.description().ordinal as i32)
 }
 
 fn data_type(element: ElementType) -> Option<DLDataType> {

@@ -74,8 +74,7 @@ pub struct Capabilities {
     /// Modules may be cubins.
     pub cubins: bool,
     /// Custom calls run their CPU stand-ins, by [`run_stand_in`](crate::CustomCall::run_stand_in).
-    /// Otherwise they need [`run_on_device`](crate::CustomCall::run_on_device), and DLPack names the
-    /// device's memory as CUDA's.
+    /// Otherwise they need [`run_on_device`](crate::CustomCall::run_on_device).
     pub stand_ins: bool,
     /// The backend checks accesses, and wants the `note_` calls and [`Discard`](super::Action::Discard).
     pub checks: bool,
