@@ -12,7 +12,7 @@ use greenroom_ptx as ptx;
 use crate::measure::{Measurement, alone, compare, timed};
 use crate::peer::Peer;
 
-const KERNELS: &str = include_str!("../../../ptx/tests/kernels/throughput.ptx");
+const KERNELS: &str = include_str!("../../kernels/throughput.ptx");
 const THREADS: usize = 256;
 const TILE: usize = 16;
 

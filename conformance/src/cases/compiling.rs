@@ -15,9 +15,10 @@ cases![
     d20_a_program_for_a_newer_device_is_refused: once,
 ];
 
+/// The folder is a link, so that the package holds the files.
 macro_rules! data {
     ($name:literal) => {
-        include_bytes!(concat!("../../../stablehlo/tests/data/", $name))
+        include_bytes!(concat!("../../modules/", $name))
     };
 }
 
