@@ -42,7 +42,11 @@ def copy_tree() -> None:
                 old.unlink()
     for name in names:
         source, copy = ROOT / name, COPY / name
-        if source.is_file() and not (copy.exists() and copy.read_bytes() == source.read_bytes()):
+        if source.is_symlink():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)
+            copy.symlink_to(source.readlink())
+        elif source.is_file() and not (copy.exists() and copy.read_bytes() == source.read_bytes()):
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, copy)
 
