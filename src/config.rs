@@ -17,7 +17,7 @@ use crate::{Client, ClientOptions, Error, Result, trace};
 /// A client as the environment asks for it: see [`Config::from_env`].
 #[track_caller]
 pub fn client() -> Result<Client> {
-    Config::from_env()?.client()
+    Config::from_env()?.build()
 }
 
 /// The backends that come with greenroom.
@@ -58,7 +58,7 @@ impl fmt::Display for Platform {
 /// config.platform = Some(greenroom::Platform::Sim);
 /// config.client.memory_limit = Some(1024);
 ///
-/// let error = config.client()?.device(0)?.upload(&[0u8; 2048], [2048]).unwrap_err();
+/// let error = config.build()?.device(0)?.upload(&[0u8; 2048], [2048]).unwrap_err();
 /// assert_eq!(error.kind(), greenroom::ErrorKind::ResourceExhausted);
 /// # Ok::<(), greenroom::Error>(())
 /// ```
@@ -71,7 +71,7 @@ pub struct Config {
     /// The limits and policies, on any backend.
     pub client: ClientOptions,
     /// The simulator's settings, if it is chosen.
-    pub sim: SimOptions,
+    pub simulator: SimOptions,
     /// CUDA's settings, if it is chosen.
     pub cuda: CudaOptions,
     /// A file to write a trace to, which opens in Perfetto.
@@ -92,7 +92,7 @@ impl Config {
     /// | `GREENROOM_FAULTS` | A list for [`Faults::inject_listed`] |
     /// | `GREENROOM_STORE` | A shared directory or etcd's endpoints: see [`ClusterOptions::from_env`] |
     pub fn from_env() -> Result<Self> {
-        let sim = SimOptions::from_env()?;
+        let simulator = SimOptions::from_env()?;
         let mut client = ClientOptions::default();
         client.memory_limit =
             variable("GREENROOM_MEMORY_LIMIT", |size| parse_bytes(&size.to_string_lossy()))?;
@@ -104,15 +104,15 @@ impl Config {
             platform: variable("GREENROOM_BACKEND", |name| name.to_string_lossy().parse())?,
             trace: variable("GREENROOM_TRACE", |path| Ok(path.into()))?,
             faults: variable("GREENROOM_FAULTS", |list| {
-                let faults = Faults::new(sim.seed);
+                let faults = Faults::new(simulator.seed);
                 faults.inject_listed(&list.to_string_lossy()).map(|()| faults)
             })?,
-            sim,
+            simulator,
             cuda: CudaOptions::default(),
         })
     }
 
-    /// The backend that [`Config::client`] uses.
+    /// The backend that [`Config::build`] uses.
     pub fn chosen_platform(&self) -> Platform {
         self.platform
             .unwrap_or_else(|| if cuda::is_driver_installed() { Platform::Cuda } else { Platform::Sim })
@@ -120,14 +120,14 @@ impl Config {
 
     /// Starts the backend and makes a client.
     #[track_caller]
-    pub fn client(&self) -> Result<Client> {
-        self.client_on(match self.chosen_platform() {
+    pub fn build(&self) -> Result<Client> {
+        self.build_on(match self.chosen_platform() {
             Platform::Cuda => Arc::new(CudaBackend::new(self.cuda.clone())?),
             Platform::Sim => {
                 if self.platform.is_none() {
                     warn_of_fallback();
                 }
-                let mut options = self.sim.clone();
+                let mut options = self.simulator.clone();
                 if self.client.cluster.node_count > Some(1)
                     && options.progress == Progress::Inline
                     && self.client.cluster.store.is_some()
@@ -142,7 +142,7 @@ impl Config {
 
     /// Makes a client on a backend of the caller's, with this trace, these faults and these options.
     #[track_caller]
-    pub fn client_on(&self, mut backend: Arc<dyn Backend>) -> Result<Client> {
+    pub fn build_on(&self, mut backend: Arc<dyn Backend>) -> Result<Client> {
         if let Some(path) = &self.trace {
             backend = trace::record(backend, path)?;
         }

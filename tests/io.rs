@@ -6,7 +6,7 @@ use greenroom::{Config, Device, Platform, bf16};
 fn device() -> Device {
     let mut config = Config::default();
     config.platform = Some(Platform::Sim);
-    config.client().unwrap().device(0).unwrap()
+    config.build().unwrap().device(0).unwrap()
 }
 
 #[test]

@@ -16,7 +16,7 @@ use self::contract::TIMEOUT;
 fn join(cluster: ClusterOptions) -> Result<greenroom::Client> {
     let mut config = Config::default();
     (config.platform, config.client.cluster) = (Some(Platform::Sim), cluster);
-    config.client()
+    config.build()
 }
 
 #[test]

@@ -9,9 +9,9 @@ const RUNS: u64 = 2000;
 /// The signals that a chain of copies costs, if the caller asks about every `ask_every`th result.
 fn signals(pace: Pace, ask_every: u64) -> Result<u64> {
     let (faults, mut config) = (Faults::new(0), Config::default());
-    (config.platform, config.faults, config.sim.pace) =
+    (config.platform, config.faults, config.simulator.pace) =
         (Some(Platform::Sim), Some(faults.clone()), Some(pace));
-    let client = config.client()?;
+    let client = config.build()?;
     let mut p = Program::builder("copy");
     let (x, y) = (p.input("i32[1]"), p.new_output("i32[1]"));
     p.copy(x, y);

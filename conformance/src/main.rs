@@ -115,7 +115,7 @@ impl Swarm {
         let platform = self.backend.unwrap_or_else(|| config.chosen_platform());
         let target = (platform != Platform::Sim || self.unscheduled).then(|| Target::of(platform));
         let replaying = std::env::var_os("GREENROOM_SEED").is_some_and(|seed| !seed.is_empty());
-        let (first, count) = if replaying { (config.sim.seed, 1) } else { (self.seed, self.seeds) };
+        let (first, count) = if replaying { (config.simulator.seed, 1) } else { (self.seed, self.seeds) };
 
         let marks = self.marks.then(Marks::install).transpose()?;
         let (started, limit) = (Instant::now(), self.seconds.map_or(Duration::MAX, Duration::from_secs));

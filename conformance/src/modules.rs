@@ -37,7 +37,7 @@ impl Modules {
         let [next, failed, skipped] = [0; 3].map(AtomicUsize::new);
         let work = || {
             while let Some((name, path)) = modules.get(next.fetch_add(1, Ordering::Relaxed)) {
-                match stablehlo::check(path, platform, config.sim.seed) {
+                match stablehlo::check(path, platform, config.simulator.seed) {
                     Ok(Outcome::Skipped(needed)) => {
                         skipped.fetch_add(1, Ordering::Relaxed);
                         say(&format!("{name} ... skipped: it needs {needed}"));

@@ -84,7 +84,8 @@ impl Selection {
 pub fn warm_up(target: &Target) -> Result<(Instance, String)> {
     let instance = target.start(0)?;
     let device = instance.backend.devices().remove(0);
-    device.destroy_queue(device.create_queue("warm-up", 0)?);
+    // SAFETY: the queue is new.
+    unsafe { device.destroy_queue(device.create_queue("warm-up", 0)?) };
     let title = format!("{}: {}", instance.backend.platform_name(), device.description().kind);
     Ok((instance, title))
 }

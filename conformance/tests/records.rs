@@ -55,7 +55,7 @@ fn a_topology_of_format_version_1_opens() {
     let stored = Topology::from_bytes(include_bytes!("data/2x3x2.topology-1")).unwrap();
     assert_eq!(stored.shape(), Some("2x3x2".parse().unwrap()));
     let last = stored.device(11).unwrap();
-    assert_eq!((last.node, last.partition, &*last.compute_capability), (5, 1, "9.0"));
+    assert_eq!((last.node, last.partition, last.compute_capability), (5, 1, (9, 0)));
 }
 
 #[test]

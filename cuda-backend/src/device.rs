@@ -166,7 +166,7 @@ unsafe impl BackendDevice for CudaDevice {
         self.inside(|session| Ok(QueueId(session.queues.insert(Queue::new(session.context, priority)?))))
     }
 
-    fn destroy_queue(&self, queue: QueueId) {
+    unsafe fn destroy_queue(&self, queue: QueueId) {
         self.release(|session| session.queues.remove(queue.0));
     }
 
@@ -175,7 +175,7 @@ unsafe impl BackendDevice for CudaDevice {
         self.inside(|session| unsafe { session.enqueue(session.queues.get(queue.0)?.stream(), command) })
     }
 
-    fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
+    unsafe fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
         self.with(|session| session.queues.get(queue.0)?.signal(value))
     }
 
@@ -195,11 +195,11 @@ unsafe impl BackendDevice for CudaDevice {
         self.inside(|session| session.queues.get(queue.0)?.synchronize().map(|()| session.sweep()))
     }
 
-    fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
+    unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
         self.inside(|session| Ok(GraphId(session.graphs.insert(Mutex::new(Graph::build(session, nodes)?)))))
     }
 
-    fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
+    unsafe fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
         self.with(|session| {
             let graph = session.graphs.get(graph.0)?;
             session.context.briefly(|| lock(&graph).update(session, nodes, changed))?

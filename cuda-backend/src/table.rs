@@ -1,14 +1,10 @@
 //! The objects behind the ids that the runtime holds.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+pub(crate) use greenroom_model::internal::lock;
 use greenroom_model::{Error, Result};
 use slab::Slab;
-
-/// Locks a mutex whose contents are whole at every point where a panic is possible.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Objects by id. The lock is never held during a driver call.
 pub(crate) struct Table<T> {

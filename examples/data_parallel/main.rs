@@ -88,9 +88,9 @@ fn run(arguments: &Arguments) -> Result<()> {
     } else if arguments.processes {
         launch::supervise(ranks)
     } else {
-        say(format_args!("a simulated cluster of {ranks} host(s), seed {}", config.sim.seed))?;
+        say(format_args!("a simulated cluster of {ranks} host(s), seed {}", config.simulator.seed))?;
         let mut explorer = Explorer::default();
-        (explorer.simulator, explorer.shrink_runs) = (SimOptions::seeded(config.sim.seed), 0);
+        (explorer.simulator, explorer.shrink_runs) = (SimOptions::seeded(config.simulator.seed), 0);
         explorer.run(1, |client| {
             let losses = simulate(&Cluster::new(ranks, 1), &job)?;
             if arguments.check { say(compare(client, &job, &losses)?) } else { Ok(()) }
@@ -112,7 +112,7 @@ fn simulate(cluster: &Cluster, job: &Job<'_>) -> Result<Vec<f32>> {
 fn take_part(mut config: Config, job: &Job<'_>, arguments: &Arguments) -> Result<()> {
     launch::hasten(&mut config.client.cluster);
     let (client, checkpoints) =
-        (config.client()?, DirectoryStore::new(launch::checkpoints(&arguments.checkpoints))?);
+        (config.build()?, DirectoryStore::new(launch::checkpoints(&arguments.checkpoints))?);
     let losses = Rank { client: &client, job, checkpoints: &checkpoints, die: &|| launch::die() }.train()?;
     if arguments.check && client.node_id() == 0 {
         say(compare(&client, job, &losses)?)?;

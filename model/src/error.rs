@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Finding,
     /// A callback panicked, or a driver failed in a way that no other kind describes.
     Internal,
+    /// An error of your own or of another library, from [`Error::other`] or `?`.
+    Other,
 }
 
 /// A failure, with its kind, the user's source location and a chain of causes.
@@ -70,6 +72,23 @@ impl Error {
     /// Shorthand for an error of kind [`ErrorKind::InvalidArgument`].
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    /// Carries another kind of error, such as `anyhow`'s, through a promise or an exploration. Its text
+    /// becomes the message, and its causes stay in the chain. One of greenroom's comes back unchanged.
+    ///
+    /// ```
+    /// # use greenroom_model::{Error, ErrorKind};
+    /// let error = "x".parse::<u32>().map_err(Error::other).unwrap_err();
+    /// assert!(error.kind() == ErrorKind::Other && error.find_cause::<std::num::ParseIntError>().is_some());
+    /// assert_eq!(format!("{error:#}"), "invalid digit found in string");
+    /// assert_eq!(Error::other(Error::invalid("ours")).kind(), ErrorKind::InvalidArgument);
+    /// ```
+    pub fn other(error: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        error.into().downcast().map(|ours| *ours).unwrap_or_else(|error| {
+            let (message, source) = (error.to_string(), Some(error.into()));
+            Self(Arc::new(Details { kind: ErrorKind::Other, message, location: None, source }))
+        })
     }
 
     /// Names the place in the user's source, unless the error has one already.
@@ -116,11 +135,18 @@ impl Error {
         self.causes().find_map(|cause| cause.downcast_ref())
     }
 
+    /// Whether the message already says what the first cause does.
+    fn is_carrier(&self) -> bool {
+        self.0.kind == ErrorKind::Other
+            && self.source().is_some_and(|source| self.0.message.ends_with(&source.to_string()))
+    }
+
     fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
         std::iter::successors(self.source(), |&cause| cause.source())
     }
 
     /// An [`Internal`](ErrorKind::Internal) error that says that `what` panicked, and with which message.
+    #[doc(hidden)]
     pub fn from_panic(what: impl fmt::Display, payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<&str>().copied();
         let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
@@ -136,7 +162,7 @@ impl fmt::Display for Error {
             write!(f, "{gap}(at {}:{})", location.file(), location.line())?;
         }
         if f.alternate() {
-            for cause in self.causes() {
+            for cause in self.causes().skip(usize::from(self.is_carrier())) {
                 write!(f, "\ncaused by: {cause}")?;
             }
         }
@@ -154,6 +180,18 @@ impl fmt::Debug for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<Box<dyn StdError + Send + Sync>> for Error {
+    fn from(error: Box<dyn StdError + Send + Sync>) -> Self {
+        Self::other(error)
     }
 }
 

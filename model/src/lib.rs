@@ -41,4 +41,5 @@ pub use transfer::{Transfer, TransferManager, Upload};
 pub mod internal {
     pub use crate::rare::RARE_PATHS;
     pub use crate::sealed::Sealed;
+    pub use crate::sync::lock;
 }

@@ -96,7 +96,7 @@ unsafe impl BackendDevice for Instant {
         Ok(self.next_address.fetch_add(bytes as u64, Relaxed))
     }
 
-    fn signal(&self, _: QueueId, value: u64) -> Result<()> {
+    unsafe fn signal(&self, _: QueueId, value: u64) -> Result<()> {
         count(|cost| &mut cost.signals);
         self.signalled.store(value, Relaxed);
         Ok(())
@@ -107,7 +107,12 @@ unsafe impl BackendDevice for Instant {
         Ok(self.signalled.load(Relaxed))
     }
 
-    fn update_graph(&self, _: GraphId, _: &[Node], _: &[u32]) -> Result<Update> {
+    unsafe fn build_graph(&self, _: &[Node]) -> Result<GraphId> {
+        count(|cost| &mut cost.others);
+        Ok(GraphId::default())
+    }
+
+    unsafe fn update_graph(&self, _: GraphId, _: &[Node], _: &[u32]) -> Result<Update> {
         count(|cost| &mut cost.updates);
         Ok(Update::Applied)
     }
@@ -119,7 +124,6 @@ unsafe impl BackendDevice for Instant {
         fn create_queue(&str, u8) -> Result<QueueId>;
         fn wait(QueueId, QueueId, u64) -> Result<()>;
         fn synchronize(QueueId) -> Result<()>;
-        fn build_graph(&[Node]) -> Result<GraphId>;
         fn export_queue(QueueId) -> Result<ForeignStream>;
         fn request_timestamp(QueueId) -> Result<TimestampId>;
         fn take_timestamp(TimestampId) -> Result<Option<Duration>>;
@@ -129,7 +133,7 @@ unsafe impl BackendDevice for Instant {
         unsafe fn make_stream_wait(ForeignStream, QueueId, u64) -> Result<()>;
     }
 
-    fn destroy_queue(&self, _: QueueId) {}
+    unsafe fn destroy_queue(&self, _: QueueId) {}
     unsafe fn free(&self, _: Heap, _: u64) {}
     unsafe fn unload_module(&self, _: ModuleId) {}
     unsafe fn release_matmul(&self, _: MatmulId) {}

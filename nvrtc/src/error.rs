@@ -10,6 +10,7 @@ pub enum Error {
     /// NVRTC is not installed, or cannot be loaded.
     Unavailable(String),
     /// The source file cannot be read.
+    #[non_exhaustive]
     Read {
         /// The file.
         path: PathBuf,
@@ -19,6 +20,7 @@ pub enum Error {
     /// The source or an option cannot be given to the compiler.
     Invalid(String),
     /// The compiler refused the source or an option.
+    #[non_exhaustive]
     Compilation {
         /// The source's name.
         name: String,

@@ -15,8 +15,7 @@ mod shape;
 mod table;
 mod topology;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use greenroom::internal::lock;
 use sha2::{Digest, Sha256};
 
 #[doc(hidden)]
@@ -31,11 +30,6 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[unsafe(export_name = "GetPjrtApi")]
 pub extern "C" fn get_api() -> &'static Api {
     &table::API
-}
-
-/// A panic has been reported by the call that met it, and leaves nothing half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn digest(bytes: &[u8]) -> [u8; 32] {

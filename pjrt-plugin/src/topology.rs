@@ -42,7 +42,10 @@ impl Topology {
 impl Description {
     fn new(info: DeviceInfo) -> Self {
         let attributes = Attributes::new(vec![
-            ("compute_capability", Value::String(info.compute_capability.clone())),
+            (
+                "compute_capability",
+                Value::String(format!("{}.{}", info.compute_capability.0, info.compute_capability.1)),
+            ),
             ("coords", Value::Integers(info.coordinates.map(|place| place as i64).into())),
             ("core_count", Value::Integer(info.core_count.into())),
             ("device_memory_bytes_limit", Value::Integer(info.memory_bytes as i64)),
@@ -66,9 +69,9 @@ pub(crate) fn create(name: &str, options: &[NamedValue]) -> Result<Box<Topology>
     }
     let shape: cluster::TopologyShape = shape.parse()?;
     let mut config = Config::default();
-    (config.platform, config.sim.devices) = (Some(Platform::Sim), shape.devices_per_node);
+    (config.platform, config.simulator.devices) = (Some(Platform::Sim), shape.devices_per_node);
     config.client.cluster.mock_topology = Some(shape);
-    Ok(Box::new(Topology::new(config.client()?.topology().clone())))
+    Ok(Box::new(Topology::new(config.build()?.topology().clone())))
 }
 
 pub(crate) fn serialize(topology: &Topology) -> Result<Given<u8>> {

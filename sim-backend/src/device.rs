@@ -89,7 +89,7 @@ unsafe impl BackendDevice for SimDevice {
         self.call(|machine, device| Ok(machine.create_queue(device, name)?))
     }
 
-    fn destroy_queue(&self, queue: QueueId) {
+    unsafe fn destroy_queue(&self, queue: QueueId) {
         self.tell(|machine, device| machine.destroy_queue(device, queue));
     }
 
@@ -97,7 +97,7 @@ unsafe impl BackendDevice for SimDevice {
         self.call(|machine, device| machine.submit(machine.lane(device, queue)?, command, origin))
     }
 
-    fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
+    unsafe fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
         self.call(|machine, device| Ok(machine.signal(machine.lane(device, queue)?, value)?))
     }
 
@@ -119,11 +119,11 @@ unsafe impl BackendDevice for SimDevice {
         Ok(())
     }
 
-    fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
+    unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
         self.call(|machine, device| machine.build_graph(device, nodes))
     }
 
-    fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
+    unsafe fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
         self.call(|machine, device| machine.update_graph(device, graph, nodes, changed))?;
         Ok(Update::Applied)
     }

@@ -1,12 +1,13 @@
 //! Virtual time, and the host that runs the devices while the runtime waits.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use greenroom_model::Result;
 use greenroom_model::backend::host::{Host, OsHost, Parker, Progress};
+pub(crate) use greenroom_model::internal::lock;
 
 use crate::SimOptions;
 use crate::machine::SharedMachine;
@@ -33,11 +34,6 @@ impl VirtualTime {
 
 pub(crate) fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
-}
-
-/// Locks without poisoning: a test may panic anywhere, and its run must still end.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(crate) struct SimHost {

@@ -29,6 +29,9 @@ pub struct SimOptions {
     pub conditional_nodes: bool,
     /// The optional checks inside kernels, all on by default. Those between commands are always on.
     pub checks: Checks,
+    /// What a download gives for each byte that nothing wrote. By default the seed picks a value that is
+    /// not zero, so that a result which depends on one is wrong, as on a GPU.
+    pub unwritten_byte: Option<u8>,
     /// How many warp instructions may run with no block finishing before a kernel counts as endless.
     pub instruction_budget: u64,
     /// How many loop iterations one launch of a graph may run in all: two million by default.
@@ -53,6 +56,7 @@ impl Default for SimOptions {
             fabric: None,
             conditional_nodes: true,
             checks: Checks::ALL,
+            unwritten_byte: None,
             instruction_budget: greenroom_ptx::Launch::DEFAULT_BUDGET,
             loop_budget: 2_000_000,
             pace: None,
@@ -66,6 +70,11 @@ impl SimOptions {
     /// The defaults, with this seed.
     pub fn seeded(seed: u64) -> Self {
         Self { seed, ..Self::default() }
+    }
+
+    /// What hides the bytes that nothing wrote, if they are tracked. The seed's makes a huge number.
+    pub(crate) fn filler(&self) -> Option<u8> {
+        self.checks.uninitialised.then(|| self.unwritten_byte.unwrap_or(0xf0 + (self.seed % 15) as u8))
     }
 
     /// The defaults, with `GREENROOM_SEED` and `GREENROOM_SIM_DEVICES` where they are set.

@@ -1,33 +1,13 @@
 //! The simulator's own memory does not grow with history.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering};
 
 use greenroom_model::{Client, ClientOptions, Program, Result};
 use greenroom_sim::{SimOptions, Simulator, explore};
-
-static HELD: AtomicIsize = AtomicIsize::new(0);
-
-struct Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HELD.fetch_add(layout.size() as isize, Ordering::Relaxed);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HELD.fetch_sub(layout.size() as isize, Ordering::Relaxed);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+use peak_alloc::PeakAlloc;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: PeakAlloc = PeakAlloc;
 
 const WARM_UP: usize = 500;
 
@@ -43,10 +23,10 @@ fn growth_over(client: &Client, rounds: usize) -> Result<isize> {
         promise.succeed();
         assert_eq!(run.outputs[0].read_bytes(round % 256, 1).wait()?, [round as u8]);
         if round == WARM_UP {
-            warm = HELD.load(Ordering::Relaxed);
+            warm = HEAP.current_usage() as isize;
         }
     }
-    Ok(HELD.load(Ordering::Relaxed) - warm)
+    Ok(HEAP.current_usage() as isize - warm)
 }
 
 #[test]

@@ -2,12 +2,22 @@
 
 #[cfg(feature = "npy")]
 pub mod npy;
+#[cfg(feature = "npy")]
+mod output;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
 
 use std::path::Path;
 
 use crate::{Error, Result};
+
+/// For the command: writes a file that appears whole or not at all.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = |mut file: &std::fs::File| std::io::Write::write_all(&mut file, bytes).map_err(invalid);
+    with_file("write", path, || output::Batch::default().stage(path, write)?.commit())
+}
 
 /// Runs `work` on the file at `path`, and names the file in its error.
 fn with_file<T>(verb: &str, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -84,6 +84,7 @@ fn cuda_c_compiles_to_ptx_that_launches() {
     let folder = folder();
     folder.write("k.cu", include_str!("data/kernels.cu"));
     folder.fails(2, "compile k.cu -o ./k.cu", "replace its source");
+    folder.fails(2, "compile k.cu -o built.ptx --seeds 2", "for `launch` and `run`");
     folder.fails(2, "compile k.cu --cuda", "for StableHLO");
     folder.fails(2, "compile k.cu -o built.ptx --compute-capability 90", "9.0");
     let line = "compile k.cu -o built.ptx --compute-capability 9.0";
@@ -93,6 +94,12 @@ fn cuda_c_compiles_to_ptx_that_launches() {
     folder.run(0, line);
     let ptx = std::fs::read_to_string(folder.path("built.ptx")).unwrap();
     assert!(ptx.contains(".target sm_90") && ptx.contains("\"k.cu\""), "{ptx}");
+    std::fs::create_dir(folder.path("headers")).unwrap();
+    folder.write("headers/name.h", "#define KERNEL(name) extern \"C\" __global__ void name()");
+    folder.write("macros.cu", "#include <name.h>\nKERNEL(NAME) {}");
+    let printed =
+        folder.run(0, "compile macros.cu -o /dev/stdout -I headers -DNAME=chosen --compute-capability 9.0a");
+    assert!(printed.contains(".entry chosen") && printed.contains("sm_90a"), "{printed}");
     folder.run(0, "launch built.ptx saxpy --grid 1 --block 3 i32:3 f32:1 in:x.npy inout:y.npy:y.npy");
     folder.assert_holds("y.npy", &[11f32, 22.0, 33.0], &[3]);
 }

@@ -67,6 +67,8 @@ fn inspection_says_how_steps_are_lowered() {
     assert!(folder.run(0, "inspect step.program --dot").starts_with("digraph"));
     let json: serde_json::Value =
         serde_json::from_str(&folder.run(0, "inspect step.program --json")).unwrap();
+    let (sliced, decision) = (&json["steps"][1], &json["lowering"]["decisions"][1]);
+    assert_eq!([&sliced["op"], &decision["strategy"]], ["sliced", "patched-address"], "{json:#}");
     assert_eq!(json["parameters"][2]["range"], serde_json::json!([0, 2]));
     assert_eq!((&json["steps"][2]["parent"], &json["lowering"]["graphs"]), (&1.into(), &1.into()));
 }

@@ -66,7 +66,7 @@ fn node() -> Result<()> {
     (cluster.heartbeat_interval, cluster.heartbeat_timeout) =
         (Duration::from_millis(300), Duration::from_secs(3));
     [cluster.gather_timeout, cluster.join_timeout] = [Duration::from_millis(patience.parse().unwrap()); 2];
-    let client = config.client().inspect_err(|error| println!("{ANSWER}{error:?}"));
+    let client = config.build().inspect_err(|error| println!("{ANSWER}{error:?}"));
     let Ok(client) = client else { return Ok(()) };
     println!(
         "{ANSWER}device {} of {}, incarnation {}",
@@ -156,7 +156,7 @@ fn a_store_that_cannot_be_used_says_why() -> Result<()> {
         (config.platform, config.client.cluster) =
             (Some(Platform::Sim), ClusterOptions::new(Arc::new(store), "test", 0, 2));
         config.client.cluster.gather_timeout = Duration::from_millis(500);
-        config.client()
+        config.build()
     };
     let ([closed], [mute, impostor]) =
         (free_ports(), [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));

@@ -137,7 +137,7 @@ unsafe impl BackendDevice for PlainDevice {
         Ok(QueueId(self.queues.add(0)))
     }
 
-    fn destroy_queue(&self, queue: QueueId) {
+    unsafe fn destroy_queue(&self, queue: QueueId) {
         self.queues.remove(queue.0);
     }
 
@@ -148,7 +148,7 @@ unsafe impl BackendDevice for PlainDevice {
         Ok(())
     }
 
-    fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
+    unsafe fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
         self.queues.set(queue.0, value);
         Ok(())
     }
@@ -167,12 +167,12 @@ unsafe impl BackendDevice for PlainDevice {
         self.check_alive()
     }
 
-    fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
+    unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
         nodes.iter().try_for_each(|node| check_known(&node.command))?;
         Ok(GraphId(self.graphs.add(nodes.into())))
     }
 
-    fn update_graph(&self, graph: GraphId, nodes: &[Node], _changed: &[u32]) -> Result<Update> {
+    unsafe fn update_graph(&self, graph: GraphId, nodes: &[Node], _changed: &[u32]) -> Result<Update> {
         self.graphs.set(graph.0, nodes.into());
         Ok(Update::Applied)
     }

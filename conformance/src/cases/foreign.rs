@@ -79,7 +79,8 @@ impl Drop for Library {
         _ = self.device.synchronize(self.queue);
         // SAFETY: our stream has drained, and every view has let go.
         unsafe { self.device.free(Heap::Device, self.array.address) };
-        self.device.destroy_queue(self.queue);
+        // SAFETY: this made the queue.
+        unsafe { self.device.destroy_queue(self.queue) };
     }
 }
 

@@ -93,7 +93,7 @@ fn u20_a_missing_driver_is_an_error(rig: &Rig) -> Result<()> {
     let on = |platform| {
         let mut config = Config::default();
         config.platform = Some(platform);
-        config.client()
+        config.build()
     };
     if greenroom::cuda::is_driver_installed() {
         // The child needs `--backend`, which a program around another backend lacks.

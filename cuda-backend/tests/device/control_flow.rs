@@ -33,7 +33,7 @@ fn a_loop_tests_before_each_iteration_and_its_body_is_patched_in_flight() {
     let cases = [(3, 0), (5, 1), (0, 1), (4, 0), (1, 1)];
     let states = cases.map(|(trips, _)| rig.upload(&[trips, trips.min(1) * 0x80, 0, 0, 0]));
     let runs: Vec<_> = states.iter().zip(cases).map(|(&state, (_, blocks))| nodes(state, blocks)).collect();
-    let graph = rig.device.build_graph(&runs[0]).unwrap();
+    let graph = own!(rig.device.build_graph(&runs[0])).unwrap();
     rig.launch(graph);
     let gate = rig.gate();
     runs[1..].iter().for_each(|nodes| rig.relaunch(graph, nodes));
@@ -54,7 +54,7 @@ fn a_loop_of_one_kernel_runs_each_number_of_trips() {
             node(steered(Action::While { body: 1 }, state + 4), 0, &[]),
             node(rig.kernel("count_down", config(1, 1, &[state, state + 4])), 1, &[]),
         ];
-        rig.relaunch(*graph.get_or_insert_with(|| rig.device.build_graph(&nodes).unwrap()), &nodes);
+        rig.relaunch(*graph.get_or_insert_with(|| own!(rig.device.build_graph(&nodes)).unwrap()), &nodes);
         assert_eq!(rig.read::<i32>(state, 2), [0, 0]);
     }
 }
@@ -73,7 +73,7 @@ fn a_branch_runs_one_arm_with_switch_nodes_or_without() {
                 node(rig.add(state, 1, 2), 1, &[]),
                 node(rig.add(state + 4, 1, 30), 3, &[]),
             ];
-            rig.relaunch(*graph.get_or_insert_with(|| rig.device.build_graph(&nodes).unwrap()), &nodes);
+            rig.relaunch(*graph.get_or_insert_with(|| own!(rig.device.build_graph(&nodes)).unwrap()), &nodes);
             assert_eq!(rig.read::<i32>(state + 4, 1), [sum], "index {index} as of {version:?}");
         }
     }
@@ -99,7 +99,7 @@ fn loops_and_branches_nest() {
                 node(rig.kernel("count_down", config(1, 1, &[outer, outer_flag])), 1, &[2]),
                 node(rig.kernel("meet", cooperative(config(1, 32, &[meeting]))), 1, &[]),
             ];
-            rig.relaunch(*graph.get_or_insert_with(|| rig.device.build_graph(&nodes).unwrap()), &nodes);
+            rig.relaunch(*graph.get_or_insert_with(|| own!(rig.device.build_graph(&nodes)).unwrap()), &nodes);
             assert_eq!(rig.read::<i32>(sum, 3), [309, 3, 3]);
         }
     }
@@ -110,5 +110,5 @@ fn an_old_driver_has_no_conditional_nodes() {
     let Some(rig) = as_of((12, 2)) else { return };
     assert!(!rig.device.description().capabilities.conditional_nodes);
     let nodes = [node(steered(Action::Branch { arms: 1..2 }, rig.upload(&[0])), 0, &[])];
-    assert!(rig.device.build_graph(&nodes).unwrap_err().message().contains("need CUDA 12.3"));
+    assert!(own!(rig.device.build_graph(&nodes)).unwrap_err().message().contains("need CUDA 12.3"));
 }

@@ -15,7 +15,7 @@ fn each_way(rig: &Rig, mut case: impl FnMut(&mut dyn FnMut(Command))) {
     for _ in 0..2 {
         case(&mut |command| match graph {
             Some(graph) => rig.relaunch(graph, &chain([command])),
-            None => rig.launch(*graph.insert(rig.device.build_graph(&chain([command])).unwrap())),
+            None => rig.launch(*graph.insert(own!(rig.device.build_graph(&chain([command]))).unwrap())),
         });
     }
 }
@@ -64,7 +64,7 @@ fn copies_and_fills_reach_past_four_gibibytes() {
     }
     let [from, to] = [(); 2].map(|()| rig.device.allocate(Heap::Device, len).unwrap());
     let nodes = chain([Command::fill(Region { address: from, len }, 7, 4), Command::copy(from, to, len)]);
-    rig.launch(rig.device.build_graph(&nodes).unwrap());
+    rig.launch(own!(rig.device.build_graph(&nodes)).unwrap());
     assert_eq!(rig.read::<i32>(to + len as u64 - 40, 10), [7; 10]);
 }
 
@@ -108,7 +108,7 @@ fn an_update_leaves_launches_in_flight_alone() {
     let (values, copies) = (rig.upload(&[0; 20]), rig.upload(&[0; 20]));
     let step = |i| chain([rig.add(values + 4 * i, 1, i), Command::copy(values + 4 * i, copies + 4 * i, 4)]);
     let steps: Vec<_> = (0..20).map(step).collect();
-    let graph = rig.device.build_graph(&steps[0]).unwrap();
+    let graph = own!(rig.device.build_graph(&steps[0])).unwrap();
     let gate = rig.gate();
     steps.iter().for_each(|nodes| rig.relaunch(graph, nodes));
     drop(gate);
@@ -145,19 +145,19 @@ fn custom_calls_are_captured_again_for_new_addresses() {
 fn a_call_that_fails_or_changes_shape_leaves_the_device_usable() {
     let Some(rig) = Rig::new() else { return };
     let value = rig.upload(&[0]);
-    let failure = rig.device.build_graph(&chain([custom(value, |_| Err(Error::invalid("no luck")))]));
+    let failure = own!(rig.device.build_graph(&chain([custom(value, |_| Err(Error::invalid("no luck")))])));
     assert!(failure.unwrap_err().message().contains("no luck"));
     let waits = |call: &DeviceCall<'_>| {
         // SAFETY: the stream is live.
         write_seven(call).map(|()| _ = unsafe { sys::cuStreamSynchronize(call.stream.0 as _) })
     };
-    let failure = rig.device.build_graph(&chain([custom(value, waits)]));
+    let failure = own!(rig.device.build_graph(&chain([custom(value, waits)])));
     assert!(failure.unwrap_err().message().contains("never_captured"));
 
-    let graph = rig.device.build_graph(&chain([custom(value, write_seven)])).unwrap();
+    let graph = own!(rig.device.build_graph(&chain([custom(value, write_seven)]))).unwrap();
     let twice = chain([custom(value, |call| write_seven(call).and(write_seven(call)))]);
-    assert_eq!(rig.device.update_graph(graph, &twice, &[0]).unwrap(), Update::NeedsRebuild);
-    rig.launch(rig.device.build_graph(&twice).unwrap());
+    assert_eq!(own!(rig.device.update_graph(graph, &twice, &[0])).unwrap(), Update::NeedsRebuild);
+    rig.launch(own!(rig.device.build_graph(&twice)).unwrap());
     assert_eq!(rig.read::<i32>(value, 1), [7]);
 }
 
@@ -180,6 +180,6 @@ fn other_threads_cannot_break_a_capture() {
         std::thread::scope(|scope| scope.spawn(disturb).join()).unwrap();
         write_seven(call)
     };
-    rig.launch(rig.device.build_graph(&chain([custom(value, disturbed)])).unwrap());
+    rig.launch(own!(rig.device.build_graph(&chain([custom(value, disturbed)]))).unwrap());
     assert_eq!(rig.read::<i32>(value, 1), [7]);
 }

@@ -1,6 +1,14 @@
 //! Drives every backend method on a real GPU. Without a driver the tests skip, unless
 //! `GREENROOM_REQUIRE_GPU` is set.
 
+/// A call on a queue or a graph that the test made.
+macro_rules! own {
+    ($call:expr) => {
+        // SAFETY: each test has a backend to itself, and its nodes name memory that it allocated.
+        unsafe { $call }
+    };
+}
+
 mod control_flow;
 mod graphs;
 mod matmul;

@@ -89,7 +89,7 @@ fn products_are_exact_plainly_and_in_patched_graph_bodies() {
                 match seed {
                     0 => rig.submit(&nodes[1].command),
                     _ => rig.relaunch(
-                        *graph.get_or_insert_with(|| rig.device.build_graph(&nodes).unwrap()),
+                        *graph.get_or_insert_with(|| own!(rig.device.build_graph(&nodes)).unwrap()),
                         &nodes,
                     ),
                 }
@@ -115,6 +115,6 @@ fn the_end_of_another_device_leaves_a_capture_alone() {
         std::thread::spawn(|| drop(other)).join().unwrap();
         write_seven(call)
     };
-    rig.launch(rig.device.build_graph(&chain([custom(value, disturbed)])).unwrap());
+    rig.launch(own!(rig.device.build_graph(&chain([custom(value, disturbed)]))).unwrap());
     assert_eq!(rig.read::<i32>(value, 1), [7]);
 }

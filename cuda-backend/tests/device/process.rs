@@ -25,10 +25,10 @@ fn is_in_child() -> bool {
 
 fn compute_two(rig: Rig) {
     let value = rig.upload(&[0]);
-    let graph = rig.device.build_graph(&chain([rig.add(value, 0, 5)])).unwrap();
+    let graph = own!(rig.device.build_graph(&chain([rig.add(value, 0, 5)]))).unwrap();
     for signal in 1..=2 {
         rig.relaunch(graph, &chain([rig.add(value, 1, 1)]));
-        rig.device.signal(rig.queue, signal).unwrap();
+        own!(rig.device.signal(rig.queue, signal)).unwrap();
         while rig.device.completed(rig.queue).unwrap() < signal {}
     }
     assert_eq!(rig.read::<i32>(value, 1), [2]);
@@ -57,10 +57,10 @@ fn a_trap_is_reported_for_good_and_releases_still_work() {
     }
     let rig = Rig::new().unwrap();
     let (value, idle) = (rig.upload(&[0]), rig.device.create_queue("idle", 0).unwrap());
-    let graph = rig.device.build_graph(&chain([rig.kernel("crash", config(1, 1, &[]))])).unwrap();
+    let graph = own!(rig.device.build_graph(&chain([rig.kernel("crash", config(1, 1, &[]))]))).unwrap();
     rig.launch(graph);
     let polled = || {
-        rig.device.signal(rig.queue, 1).and_then(|()| {
+        own!(rig.device.signal(rig.queue, 1)).and_then(|()| {
             loop {
                 assert_eq!(rig.device.completed(rig.queue)?, 0);
             }

@@ -45,7 +45,7 @@ fn allocating_building_and_releasing_do_not_wait_for_submitted_work() {
     let _gate = rig.gate();
     let address = rig.device.allocate(Heap::Device, 1 << 30).unwrap();
     let pinned = rig.device.allocate(Heap::PinnedHost, 8 << 20).unwrap();
-    let graph = rig.device.build_graph(&nodes).unwrap();
+    let graph = own!(rig.device.build_graph(&nodes)).unwrap();
     // SAFETY: none has been used.
     unsafe {
         rig.device.free(Heap::Device, address);
@@ -53,7 +53,7 @@ fn allocating_building_and_releasing_do_not_wait_for_submitted_work() {
         rig.device.unload_module(module);
         rig.device.destroy_graph(graph);
     }
-    rig.device.signal(rig.queue, 1).unwrap();
+    own!(rig.device.signal(rig.queue, 1)).unwrap();
     assert_eq!(rig.device.completed(rig.queue).unwrap(), 0);
 }
 
@@ -63,23 +63,23 @@ fn signals_complete_in_order_and_order_other_queues() {
     let (device, urgent) = (&rig.device, rig.device.create_queue("urgent", 255).unwrap());
     let (source, target) = (rig.upload(&[1]), rig.upload(&[0]));
     let add = rig.add(source, 1, 1);
-    (1..=50).for_each(|value| device.signal(rig.queue, value * 2).unwrap());
+    (1..=50).for_each(|value| own!(device.signal(rig.queue, value * 2)).unwrap());
     let gate = rig.gate();
     rig.submit(&add);
-    (51..=90).for_each(|value| device.signal(rig.queue, value * 2).unwrap());
+    (51..=90).for_each(|value| own!(device.signal(rig.queue, value * 2)).unwrap());
     while device.completed(rig.queue).unwrap() < 100 {}
     device.wait(urgent, rig.queue, 7).unwrap();
     device.wait(urgent, rig.queue, 101).unwrap();
     rig.submit_to(urgent, &Command::copy(source, target, 4));
-    device.signal(urgent, 1).unwrap();
+    own!(device.signal(urgent, 1)).unwrap();
     assert_eq!((device.completed(rig.queue).unwrap(), device.completed(urgent).unwrap()), (100, 0));
     drop(gate);
     device.synchronize(urgent).unwrap();
     assert_eq!(device.completed(urgent).unwrap(), 1);
     while device.completed(rig.queue).unwrap() < 180 {}
     assert_eq!(rig.read::<i32>(target, 1), [2]);
-    device.destroy_queue(urgent);
-    assert_eq!(device.signal(urgent, 2).unwrap_err().kind(), InvalidArgument);
+    own!(device.destroy_queue(urgent));
+    assert_eq!(own!(device.signal(urgent, 2)).unwrap_err().kind(), InvalidArgument);
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn foreign_streams_are_ordered_both_ways() {
 
     let gate = rig.gate();
     rig.submit(&add);
-    rig.device.signal(rig.queue, 1).unwrap();
+    own!(rig.device.signal(rig.queue, 1)).unwrap();
     // SAFETY: the stream is live.
     unsafe {
         rig.device.make_stream_wait(foreign, rig.queue, 1).unwrap();

@@ -115,7 +115,7 @@ impl Rig {
     #[track_caller]
     pub fn relaunch(&self, graph: GraphId, nodes: &[Node]) {
         let all: Vec<_> = (0..nodes.len() as u32).collect();
-        assert_eq!(self.device.update_graph(graph, nodes, &all).unwrap(), Update::Applied);
+        assert_eq!(own!(self.device.update_graph(graph, nodes, &all)).unwrap(), Update::Applied);
         self.launch(graph);
     }
 

@@ -90,7 +90,10 @@ impl CustomCall {
     }
 
     /// For backends: runs the GPU's implementation, turning a panic into an error.
-    pub fn run_on_device(
+    ///
+    /// # Safety
+    /// The stream is live, and the operands are allocated on its device with these shapes.
+    pub unsafe fn run_on_device(
         &self,
         stream: ForeignStream,
         operands: &[Operand],

@@ -179,7 +179,10 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     fn create_queue(&self, name: &str, priority: u8) -> Result<QueueId>;
 
     /// Destroys a queue that has been synchronized.
-    fn destroy_queue(&self, queue: QueueId);
+    ///
+    /// # Safety
+    /// The caller created it, and uses it no more.
+    unsafe fn destroy_queue(&self, queue: QueueId);
 
     /// Adds a command, other than a loop or a branch, to a queue.
     ///
@@ -189,7 +192,10 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     unsafe fn submit(&self, queue: QueueId, command: &Command, origin: Origin<'_>) -> Result<()>;
 
     /// Marks the present end of a queue with `value`, which exceeds that queue's earlier values.
-    fn signal(&self, queue: QueueId, value: u64) -> Result<()>;
+    ///
+    /// # Safety
+    /// The caller created the queue. Its owner frees memory on the word of these values.
+    unsafe fn signal(&self, queue: QueueId, value: u64) -> Result<()>;
 
     /// Makes later work on `queue` wait for the first signal on `other` of at least `value`. That
     /// signal has been given, and may have completed long ago.
@@ -202,12 +208,18 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     fn synchronize(&self, queue: QueueId) -> Result<()>;
 
     /// Instantiates a graph of at least one node. Running out of memory is `ResourceExhausted`.
-    fn build_graph(&self, nodes: &[Node]) -> Result<GraphId>;
+    ///
+    /// # Safety
+    /// The operands of custom calls are allocated and have their shapes, because capturing calls them.
+    unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId>;
 
     /// Gives the nodes at the indices in `changed` their commands from `nodes`, for later launches
     /// only. Just operand addresses, parameter values, grids and communicators differ from before.
     /// After an error the graph is only fit to be destroyed.
-    fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update>;
+    ///
+    /// # Safety
+    /// The caller built the graph, and `nodes` are as for [`build_graph`](Self::build_graph).
+    unsafe fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update>;
 
     /// Adds one run of a graph to a queue.
     ///

@@ -27,7 +27,7 @@ pub(super) struct Failure {
     roll_call: Vec<Line>,
 }
 
-const KINDS: [ErrorKind; 10] = [
+const KINDS: [ErrorKind; 11] = [
     ErrorKind::Internal,
     ErrorKind::InvalidArgument,
     ErrorKind::FailedPrecondition,
@@ -38,6 +38,7 @@ const KINDS: [ErrorKind; 10] = [
     ErrorKind::Unimplemented,
     ErrorKind::DeviceFault,
     ErrorKind::Finding,
+    ErrorKind::Other,
 ];
 
 impl From<&Error> for Failure {

@@ -85,7 +85,13 @@ impl Client {
 }
 
 impl Device {
-    /// As [`Client::load_with`], but on this device first, so that the others are not touched.
+    /// As [`Client::load`], but on this device first, so that the others are not touched.
+    #[track_caller]
+    pub fn load(&self, program: Program) -> Result<Executable> {
+        self.load_with(program, &LoadOptions::default())
+    }
+
+    /// As [`Device::load`], with options.
     #[track_caller]
     pub fn load_with(&self, program: Program, options: &LoadOptions) -> Result<Executable> {
         at_caller(|location| {

@@ -150,9 +150,10 @@ unsafe impl BackendDevice for FaultyDevice {
         Ok(queue)
     }
 
-    fn destroy_queue(&self, queue: QueueId) {
+    unsafe fn destroy_queue(&self, queue: QueueId) {
         self.queues.lock().remove(&queue);
-        self.inner.destroy_queue(queue);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.inner.destroy_queue(queue) };
     }
 
     unsafe fn submit(&self, queue: QueueId, command: &Command, origin: Origin<'_>) -> Result<()> {
@@ -166,7 +167,7 @@ unsafe impl BackendDevice for FaultyDevice {
         unsafe { self.inner.submit(queue, command, origin) }
     }
 
-    fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
+    unsafe fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
         self.count(BackendCall::Signal);
         let _adding = self.adding()?;
         // The delay is in place before a poll could see the signal.
@@ -176,7 +177,8 @@ unsafe impl BackendDevice for FaultyDevice {
             }
             queue.signalled = value;
         });
-        self.inner.signal(queue, value)
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.inner.signal(queue, value) }
     }
 
     fn wait(&self, queue: QueueId, other: QueueId, value: u64) -> Result<()> {
@@ -208,7 +210,7 @@ unsafe impl BackendDevice for FaultyDevice {
         Ok(())
     }
 
-    fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
+    unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
         const NO_ROOM: &str = "out of memory for a graph";
         self.enter(BackendCall::BuildGraph)?;
         self.fail(Fault::GraphBuild, ErrorKind::DeviceFault, "the graph cannot be built")?;
@@ -217,16 +219,18 @@ unsafe impl BackendDevice for FaultyDevice {
         if self.rules.lock().is_at_graph_limit(self.index) {
             return Err(injected(ErrorKind::ResourceExhausted, NO_ROOM));
         }
-        self.inner.build_graph(nodes).inspect(|_| self.rules.lock().tally(self.index).graphs += 1)
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.inner.build_graph(nodes) }.inspect(|_| self.rules.lock().tally(self.index).graphs += 1)
     }
 
-    fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
+    unsafe fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
         self.enter(BackendCall::UpdateGraph)?;
         self.fail(Fault::GraphUpdate, ErrorKind::ResourceExhausted, "out of memory for a graph's update")?;
         if self.strikes(Fault::GraphNeedsRebuild) {
             return Ok(Update::NeedsRebuild);
         }
-        self.inner.update_graph(graph, nodes, changed)
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.inner.update_graph(graph, nodes, changed) }
     }
 
     unsafe fn launch_graph(&self, queue: QueueId, graph: GraphId, origin: Origin<'_>) -> Result<()> {

@@ -142,6 +142,7 @@ impl Faults {
     }
 
     /// Refuses faults that could never strike, because a backend has only `count` devices.
+    #[doc(hidden)]
     pub fn check_devices(&self, count: usize) -> Result<()> {
         match self.rules.lock().last_device() {
             Some(last) if last >= count => {

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::ops::{Bound, RangeBounds};
 use std::panic::Location;
 
+use super::MatmulOptions;
+use super::slice::Windows;
 use super::{
     Array, ArrayInfo, Body, Counter, CustomCallSite, Definition, Grid, Index, Kernel, KernelArg, Launch,
     List, Op, Output, Owner, Parameter, Program, ScalarInfo, ScalarInput, Slices, Step, Storage, Value,
@@ -35,7 +37,8 @@ shapes!(
     &Shape => |shape| Ok(shape.clone()),
     Result<Shape> => |result| result,
     &str => |text| text.parse(),
-    String => |text| text.parse()
+    String => |text| text.parse(),
+    &String => |text| text.parse()
 );
 
 /// Collects the arrays and steps of a [`Program`].
@@ -264,7 +267,8 @@ impl Builder {
     /// With this grid and these arguments, and for every value that the scalars and counters among
     /// them may take, the kernel touches only the arrays that it is given and only as its
     /// [`Param`](super::Param)s say. It keeps the rules of [`Grid::start_early`], if the grid asks for
-    /// that. The simulator checks these claims on every run.
+    /// that. The simulator checks these claims on every run, except that a read of an `Out` array
+    /// shows only where nothing has written it.
     #[track_caller]
     pub unsafe fn launch(&mut self, kernel: &Kernel, grid: Grid, args: impl List<KernelArg>) {
         self.push(Op::Launch(Box::new(Launch { kernel: kernel.clone(), grid, args: args.into_items() })));
@@ -297,20 +301,13 @@ impl Builder {
     /// for 16-bit inputs.
     #[track_caller]
     pub fn matmul(&mut self, lhs: Array, rhs: Array, out: Array) {
-        self.push(Op::Matmul { lhs, rhs, bias: None, out, tf32: false });
+        self.matmul_with(lhs, rhs, out, MatmulOptions::default());
     }
 
-    /// Like [`matmul`](Self::matmul), but a GPU may round `f32` inputs to tf32, which keeps 10 bits
-    /// of the fraction and runs on tensor cores. The simulator does not round them.
+    /// As [`matmul`](Self::matmul), with options.
     #[track_caller]
-    pub fn matmul_tf32(&mut self, lhs: Array, rhs: Array, out: Array) {
-        self.push(Op::Matmul { lhs, rhs, bias: None, out, tf32: true });
-    }
-
-    /// Like [`matmul`](Self::matmul), adding a vector of `n` elements to every row of the result.
-    #[track_caller]
-    pub fn matmul_with_bias(&mut self, lhs: Array, rhs: Array, bias: Array, out: Array) {
-        self.push(Op::Matmul { lhs, rhs, bias: Some(bias), out, tf32: false });
+    pub fn matmul_with(&mut self, lhs: Array, rhs: Array, out: Array, options: MatmulOptions) {
+        self.push(Op::Matmul { lhs, rhs, bias: options.bias, out, tf32: options.tf32 });
     }
 
     /// Calls the function that the client has registered as `name` when the program loads.
@@ -399,10 +396,10 @@ impl Builder {
     /// ```
     #[track_caller]
     pub fn sliced<S: Slices>(&mut self, slices: S, body: impl FnOnce(&mut Self, S::Arrays)) {
-        let mut windows = Vec::new();
+        let mut windows = Windows::default();
         let arrays = slices.open(self, &mut windows);
         let body = self.nested(|p| body(p, arrays));
-        self.push(Op::Sliced { windows, body });
+        self.push(Op::Sliced { windows: windows.0, body });
     }
 
     /// Writes down steps and returns them as one, instead of adding them. It makes the

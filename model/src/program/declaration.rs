@@ -31,6 +31,7 @@ pub enum Storage {
     /// In scratch memory, for one run of the [`Body`](super::Body) that declares it.
     Temporary,
     /// At a fixed place in another array.
+    #[non_exhaustive]
     View {
         /// The array, which is not itself a view.
         of: Array,
@@ -38,6 +39,7 @@ pub enum Storage {
         offset: usize,
     },
     /// In another array, at the place that a [sliced step](super::Op::Sliced) gives.
+    #[non_exhaustive]
     Window {
         /// The array.
         of: Array,

@@ -69,6 +69,26 @@ pub enum Strategy {
     OutsideGraph,
 }
 
+impl Strategy {
+    /// Its kind, as a word that later releases keep, such as `unrolled-in-part`.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Unrolled => "unrolled",
+            Self::UnrolledInPart { .. } => "unrolled-in-part",
+            Self::ChosenAtLoad => "chosen-at-load",
+            Self::ConditionalNode => "conditional-node",
+            Self::HostDriven => "host-driven",
+            Self::FixedAddress => "fixed-address",
+            Self::PatchedAddress => "patched-address",
+            Self::DeviceOffset => "device-offset",
+            Self::OffsetInKernel => "offset-in-kernel",
+            Self::ThroughScratch => "through-scratch",
+            Self::Enumerated => "enumerated",
+            Self::OutsideGraph => "outside-graph",
+        }
+    }
+}
+
 impl Lowering {
     /// Whether any loop or branch is driven from the host.
     pub fn is_host_driven(&self) -> bool {

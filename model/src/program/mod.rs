@@ -11,6 +11,7 @@ mod handle;
 mod index;
 pub(crate) mod kernel;
 mod lowering;
+mod matmul;
 mod print;
 mod slice;
 mod step;
@@ -31,6 +32,7 @@ use handle::{Heritage, Owner, Table};
 pub use index::{Index, Source};
 pub use kernel::{Kernel, Module, Param};
 pub use lowering::{Decision, Lowering, Strategy};
+pub use matmul::MatmulOptions;
 pub use slice::{Slice, Slices};
 pub use step::{Body, CustomCallSite, Launch, Op, Step, Window};
 

@@ -38,7 +38,7 @@ impl Array {
 }
 
 /// The arguments of [`Builder::sliced`]: a [`Slice`], an [`Array`] to pass whole, an `Option` that
-/// may be absent, or a tuple, array or `Vec` of those.
+/// may be absent, or a tuple, array or `Vec` of those. Other crates cannot implement it.
 pub trait Slices {
     /// What the body is given: the same, with an [`Array`] in place of each slice.
     type Arrays;
@@ -46,8 +46,12 @@ pub trait Slices {
     /// Declares each window, and adds it to `windows`.
     #[doc(hidden)]
     #[track_caller]
-    fn open(self, builder: &mut Builder, windows: &mut Vec<Window>) -> Self::Arrays;
+    fn open(self, builder: &mut Builder, windows: &mut Windows) -> Self::Arrays;
 }
+
+/// No other crate can name this, which seals [`Slices`].
+#[derive(Debug, Default)]
+pub struct Windows(pub(super) Vec<Window>);
 
 impl Slice {
     fn window_shape(&self, whole: &Shape) -> Result<Shape> {
@@ -73,7 +77,7 @@ fn without_first_dimension(shape: &Shape) -> Result<Shape> {
 impl Slices for Slice {
     type Arrays = Array;
 
-    fn open(mut self, builder: &mut Builder, windows: &mut Vec<Window>) -> Array {
+    fn open(mut self, builder: &mut Builder, windows: &mut Windows) -> Array {
         let shape = builder.shape(self.of).and_then(|whole| self.window_shape(&whole));
         let array = builder.declare(shape.clone(), Storage::Window { of: self.of });
         let mut given = array;
@@ -81,7 +85,7 @@ impl Slices for Slice {
             self.offsets.resize(shape.rank(), 0.into());
             given = builder.view(array, 0, without_first_dimension(&shape));
         }
-        windows.push(Window { array, offsets: self.offsets });
+        windows.0.push(Window { array, offsets: self.offsets });
         given
     }
 }
@@ -89,7 +93,7 @@ impl Slices for Slice {
 impl Slices for Array {
     type Arrays = Array;
 
-    fn open(self, _: &mut Builder, _: &mut Vec<Window>) -> Array {
+    fn open(self, _: &mut Builder, _: &mut Windows) -> Array {
         self
     }
 }
@@ -97,7 +101,7 @@ impl Slices for Array {
 impl<S: Slices> Slices for Option<S> {
     type Arrays = Option<S::Arrays>;
 
-    fn open(self, builder: &mut Builder, windows: &mut Vec<Window>) -> Self::Arrays {
+    fn open(self, builder: &mut Builder, windows: &mut Windows) -> Self::Arrays {
         Some(self?.open(builder, windows))
     }
 }
@@ -105,7 +109,7 @@ impl<S: Slices> Slices for Option<S> {
 impl<S: Slices> Slices for Vec<S> {
     type Arrays = Vec<S::Arrays>;
 
-    fn open(self, builder: &mut Builder, windows: &mut Vec<Window>) -> Self::Arrays {
+    fn open(self, builder: &mut Builder, windows: &mut Windows) -> Self::Arrays {
         self.into_iter().map(|slice| slice.open(builder, windows)).collect()
     }
 }
@@ -113,7 +117,7 @@ impl<S: Slices> Slices for Vec<S> {
 impl<S: Slices, const N: usize> Slices for [S; N] {
     type Arrays = [S::Arrays; N];
 
-    fn open(self, builder: &mut Builder, windows: &mut Vec<Window>) -> Self::Arrays {
+    fn open(self, builder: &mut Builder, windows: &mut Windows) -> Self::Arrays {
         self.map(|slice| slice.open(builder, windows))
     }
 }
@@ -124,7 +128,7 @@ macro_rules! tuples {
         impl<$($item: Slices),+> Slices for ($($item,)+) {
             type Arrays = ($($item::Arrays,)+);
 
-            fn open(self, builder: &mut Builder, windows: &mut Vec<Window>) -> Self::Arrays {
+            fn open(self, builder: &mut Builder, windows: &mut Windows) -> Self::Arrays {
                 let ($($item,)+) = self;
                 ($($item.open(builder, windows),)+)
             }

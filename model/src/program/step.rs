@@ -40,6 +40,7 @@ pub enum Op {
     /// Runs a kernel.
     Launch(Box<Launch>),
     /// Copies an array.
+    #[non_exhaustive]
     Copy {
         /// The source.
         from: Array,
@@ -47,6 +48,7 @@ pub enum Op {
         to: Array,
     },
     /// Sets every element of an array.
+    #[non_exhaustive]
     Fill {
         /// The array.
         array: Array,
@@ -54,6 +56,7 @@ pub enum Op {
         value: Value,
     },
     /// Computes `out = lhs × rhs + bias`.
+    #[non_exhaustive]
     Matmul {
         /// The left matrix, or a batch of them.
         lhs: Array,
@@ -73,6 +76,7 @@ pub enum Op {
     /// Sets a `u32[]` to this replica's position in its group.
     ReplicaId(Array),
     /// Groups steps under a name.
+    #[non_exhaustive]
     Sequence {
         /// The name, for traces and findings.
         name: Arc<str>,
@@ -80,6 +84,7 @@ pub enum Op {
         body: Body,
     },
     /// Runs a body a number of times.
+    #[non_exhaustive]
     Repeat {
         /// The number, read once.
         count: Index,
@@ -89,6 +94,7 @@ pub enum Op {
         body: Body,
     },
     /// Runs a body for as long as a device value is not zero.
+    #[non_exhaustive]
     While {
         /// An array of one element, read before each iteration.
         condition: Array,
@@ -96,6 +102,7 @@ pub enum Op {
         body: Body,
     },
     /// Runs one of several bodies.
+    #[non_exhaustive]
     Branch {
         /// Which one. Out of range, it is the last.
         index: Index,
@@ -103,6 +110,7 @@ pub enum Op {
         arms: Vec<Body>,
     },
     /// Gives a body windows on arrays.
+    #[non_exhaustive]
     Sliced {
         /// The windows, and where each lies.
         windows: Vec<Window>,
@@ -208,17 +216,29 @@ impl Op {
     pub fn title(&self) -> String {
         match self {
             Self::Launch(launch) => format!("launch {}", launch.kernel.name().escape_debug()),
-            Self::Copy { .. } => "copy".into(),
-            Self::Fill { .. } => "fill".into(),
-            Self::Matmul { .. } => "matmul".into(),
             Self::Collective(step) => step.exchange.name().into(),
             Self::ReplicaId(_) => "replica id".into(),
             Self::CustomCall(call) => format!("call {:?}", call.name),
             Self::Sequence { name, .. } => format!("sequence {name:?}"),
-            Self::Repeat { .. } => "repeat".into(),
-            Self::While { .. } => "while".into(),
-            Self::Branch { .. } => "branch".into(),
-            Self::Sliced { .. } => "sliced".into(),
+            _ => self.code().into(),
+        }
+    }
+
+    /// Its kind, as a word that later releases keep, such as `copy`.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Launch(_) => "launch",
+            Self::Copy { .. } => "copy",
+            Self::Fill { .. } => "fill",
+            Self::Matmul { .. } => "matmul",
+            Self::Collective(_) => "collective",
+            Self::ReplicaId(_) => "replica-id",
+            Self::CustomCall(_) => "custom-call",
+            Self::Sequence { .. } => "sequence",
+            Self::Repeat { .. } => "repeat",
+            Self::While { .. } => "while",
+            Self::Branch { .. } => "branch",
+            Self::Sliced { .. } => "sliced",
         }
     }
 

@@ -187,7 +187,8 @@ impl Graphs {
             self.count(run.program, |stats| stats.hits += 1);
             return Ok(true);
         }
-        let update = device.backend.update_graph(graph.id, &bindings.nodes, &self.changed);
+        // SAFETY: the nodes are bound to this run's memory, and the graph is this cache's.
+        let update = unsafe { device.backend.update_graph(graph.id, &bindings.nodes, &self.changed) };
         if update == Ok(Update::Applied) {
             self.count(run.program, |stats| {
                 stats.patches += 1;
@@ -206,9 +207,8 @@ impl Graphs {
         while self.resident.len() >= self.budget && self.evict_oldest() {}
         self.sweep(device);
         let bindings = &mut self.programs[run.program].sections[run.section];
-        let id = device
-            .backend
-            .build_graph(&bindings.nodes)
+        // SAFETY: the nodes are bound to this run's memory, and the graph is this cache's.
+        let id = unsafe { device.backend.build_graph(&bindings.nodes) }
             .map_err(|error| error.context("while building a graph"))?;
         bindings.graph = Some(Graph { id, last_used: 0, launches: Marks::default() });
         let again = std::mem::replace(&mut bindings.ever_built, true);

@@ -87,7 +87,8 @@ impl Device {
     }
 
     fn signal(&self, mark: Mark) -> Result<()> {
-        self.state().backend.signal(self.queue_id(mark.lane)?, mark.seq)
+        // SAFETY: the queue is ours, and the core numbers its signals.
+        unsafe { self.state().backend.signal(self.queue_id(mark.lane)?, mark.seq) }
     }
 
     fn order(&self, issue: &Issue<Job>) -> Result<QueueId> {

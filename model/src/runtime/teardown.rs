@@ -78,9 +78,9 @@ impl DeviceState {
             allocations.into_iter().for_each(|allocation| self.free(allocation));
             self.staging.take_all().into_iter().for_each(|chunk| self.backend.free(Heap::PinnedHost, chunk));
         }
-        self.queues
-            .iter()
-            .filter_map(|queue| queue.get())
-            .for_each(|&queue| self.backend.destroy_queue(queue));
+        self.queues.iter().filter_map(|queue| queue.get()).for_each(|&queue| {
+            // SAFETY: the queue is ours, and the device is ending.
+            unsafe { self.backend.destroy_queue(queue) }
+        });
     }
 }

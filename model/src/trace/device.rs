@@ -97,9 +97,9 @@ unsafe impl BackendDevice for TracedDevice {
         fn load_module(image: Image<'_>) -> Result<ModuleId>;
         fn completed(queue: QueueId) -> Result<u64>;
         fn synchronize(queue: QueueId) -> Result<()>;
-        fn update_graph(graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update>;
     }
     forward! {
+        unsafe fn update_graph(graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update>;
         unsafe fn free(heap: Heap, address: u64);
         unsafe fn wait_for_stream(queue: QueueId, stream: ForeignStream) -> Result<()>;
         unsafe fn make_stream_wait(stream: ForeignStream, queue: QueueId, value: u64) -> Result<()>;
@@ -124,10 +124,11 @@ unsafe impl BackendDevice for TracedDevice {
         Ok(queue)
     }
 
-    fn destroy_queue(&self, queue: QueueId) {
+    unsafe fn destroy_queue(&self, queue: QueueId) {
         self.collect();
         self.timeline.lock().remove_track(queue);
-        self.inner.destroy_queue(queue);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.inner.destroy_queue(queue) };
     }
 
     unsafe fn submit(&self, queue: QueueId, command: &Command, origin: Origin<'_>) -> Result<()> {
@@ -139,16 +140,18 @@ unsafe impl BackendDevice for TracedDevice {
         }
     }
 
-    fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
-        self.inner.signal(queue, value).inspect(|()| self.timeline.lock().signal(queue, value))
+    unsafe fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { self.inner.signal(queue, value) }.inspect(|()| self.timeline.lock().signal(queue, value))
     }
 
     fn wait(&self, queue: QueueId, other: QueueId, value: u64) -> Result<()> {
         self.inner.wait(queue, other, value).inspect(|()| self.timeline.lock().wait(queue, other, value))
     }
 
-    fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
-        let graph = self.inner.build_graph(nodes)?;
+    unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
+        // SAFETY: the caller keeps the same contract.
+        let graph = unsafe { self.inner.build_graph(nodes) }?;
         self.graphs.lock().insert(graph, nodes.len());
         Ok(graph)
     }

@@ -7,6 +7,7 @@ mod stored;
 
 use greenroom_model::Param::{ByValue, In, InOut, Scalar};
 use greenroom_model::backend::{Access, DeviceDescription};
+use greenroom_model::program::MatmulOptions;
 use greenroom_model::{Grid, Kernel, Module, Program, Struct};
 
 const PTX: &str = "\
@@ -54,7 +55,7 @@ fn every_step() -> Program {
     p.sequence("layer", |p| {
         let (bias, flipped) = (p.temporary("f32[2]"), p.transposed(weights));
         p.fill(bias, rate);
-        p.matmul_with_bias(weights, flipped, bias, product);
+        p.matmul_with(weights, flipped, product, MatmulOptions::default().bias(bias));
     });
     p.repeat(count, |p, i| {
         p.sliced((table.row(7 - i), table.slice((position, count * 2 - 1), [1, 2])), |p, (to, from)| {

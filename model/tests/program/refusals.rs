@@ -30,7 +30,7 @@ fn a_wrong_launch_names_its_step_and_argument() {
     );
     launch("not a value of type i64", one, 1i64.into());
     launch("cannot hold the size 4294967296", one, (1usize << 32).into());
-    launch("takes a number here", one, None.into());
+    launch("must be a number", one, None.into());
     launch("cannot have 0 threads", Grid::new(1, 0), 1.into());
     launch("cannot have -1 blocks", Grid::new(-1, 1), 1.into());
     launch("step 1 (launch add): a block of [2048, 1, 1] threads", Grid::new(1, 2048), 1.into());

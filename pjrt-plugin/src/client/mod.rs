@@ -90,7 +90,7 @@ pub(crate) fn create(
     if let (Some(store), None) = (&store, &config.client.cluster.store) {
         store.serve(&mut config.client.cluster)?;
     }
-    let client = config.client()?;
+    let client = config.build()?;
     let runtime = Arc::new(Runtime { groups: Groups::default(), client, faults: config.faults, store });
     control::register(&runtime);
     out.set(Box::new(Client::new(runtime)));

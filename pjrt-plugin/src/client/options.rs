@@ -25,8 +25,10 @@ pub(super) fn config(options: &[NamedValue]) -> Result<Config> {
     }
     // On a GPU the wrapper costs time on every call, so it is there only if faults were mentioned.
     if faults.is_some() || (config.faults.is_none() && config.chosen_platform() == Platform::Sim) {
-        let listed =
-            config.faults.insert(Faults::new(config.sim.seed)).inject_listed(&faults.unwrap_or_default());
+        let listed = config
+            .faults
+            .insert(Faults::new(config.simulator.seed))
+            .inject_listed(&faults.unwrap_or_default());
         listed.map_err(|error| error.context("the option \"faults\""))?;
     }
     Ok(config)
@@ -36,8 +38,8 @@ fn apply(config: &mut Config, name: &str, value: Value) -> Result<()> {
     let cluster = &mut config.client.cluster;
     match name {
         "backend" => config.platform = Some(text(value)?.parse()?),
-        "seed" => config.sim.seed = number(value)? as u64,
-        "sim_devices" => config.sim.devices = number(value)?,
+        "seed" => config.simulator.seed = number(value)? as u64,
+        "sim_devices" => config.simulator.devices = number(value)?,
         "trace" => config.trace = Some(text(value)?.into()),
         "memory_limit" => config.client.memory_limit = Some(number(value)?),
         "visible_devices" => config.client.visible_devices = Some(numbers(value)?),

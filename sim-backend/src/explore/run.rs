@@ -10,7 +10,7 @@ use super::{Explorer, diagnose};
 use crate::host::{VirtualTime, lock};
 use crate::machine::{Machine, SharedMachine};
 use crate::threads::{Member, Plan, Record, Schedule, ScheduledHost, Settings, Thread, Threads};
-use crate::{Chooser, Simulator};
+use crate::{Chooser, SimOptions, Simulator};
 
 /// The runs under way, for their threads to find.
 static STAGES: Mutex<Vec<Stage>> = Mutex::new(Vec::new());
@@ -145,7 +145,8 @@ impl Explorer {
         let settings =
             Settings { plan: trial.plan, patience, keeps_decisions: purpose != Purpose::Search, is_quiet };
         let time = VirtualTime::default();
-        let machine = SharedMachine::new(Machine::new(self.simulator.clone(), trial.devices, time.clone()));
+        let options = SimOptions { seed: trial.seed, ..self.simulator.clone() };
+        let machine = SharedMachine::new(Machine::new(options, trial.devices, time.clone()));
         let threads = Threads::new(machine.clone(), time, settings);
         let simulator = Simulator::on(machine, Arc::new(ScheduledHost(threads.clone(), 0)), &self.simulator);
 

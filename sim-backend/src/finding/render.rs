@@ -42,7 +42,9 @@ impl Site {
 impl FindingKind {
     fn help(self) -> Option<&'static str> {
         Some(match self {
-            Self::Race => "order one access after the other, or give each its own memory",
+            Self::Race => {
+                "order the accesses (in a kernel, with a barrier or atomics), or give each its own memory"
+            }
             Self::UseAfterFree | Self::FreeWhileInUse => "release it only after waiting for its last use",
             Self::ReadOnly => "declare the argument as written, or leave it unchanged",
             Self::Uninitialised => "write or fill the memory before it is read",

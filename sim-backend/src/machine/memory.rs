@@ -232,8 +232,8 @@ impl AddressSpace {
     }
 
     /// Copies between disjoint regions of one size. Uninitialised bytes stay so on a device, and
-    /// reach the host as zeros if `hide_stale`, unless they are a kernel's result.
-    pub fn copy(&mut self, from: Region, to: Region, hide_stale: bool) -> Checked {
+    /// reach the host as `filler` if there is one, unless they are a kernel's result.
+    pub fn copy(&mut self, from: Region, to: Region, filler: Option<u8>) -> Checked {
         let (target_base, source) = (self.find(to)?.base, self.find(from)?);
         let (source_base, mut storage) = (source.base, std::mem::take(&mut source.storage));
         let (from, to) = (offsets(source_base, from), offsets(target_base, to));
@@ -245,8 +245,10 @@ impl AddressSpace {
                 let target = target.bytes_mut(to);
                 source.read(from.start, target);
                 verdict = check_result(source, from.clone());
-                for gap in source.uninitialised(from.clone()).take_while(|_| hide_stale) {
-                    target[gap.start - from.start..gap.end - from.start].fill(0);
+                if let Some(filler) = filler {
+                    for gap in source.uninitialised(from.clone()) {
+                        target[gap.start - from.start..gap.end - from.start].fill(filler);
+                    }
                 }
             }
             (Storage::Pinned(source), Storage::Pinned(target)) => {

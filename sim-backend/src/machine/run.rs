@@ -132,7 +132,7 @@ impl Machine {
                 let instructions = kernels.launch(device, launch, &command.operands, seed)?;
                 return Ok(COMMAND_NANOS + instructions / INSTRUCTIONS_PER_NANO);
             }
-            Action::Copy => self.memory.copy(region(0), region(1), self.options.checks.uninitialised)?,
+            Action::Copy => self.memory.copy(region(0), region(1), self.options.filler())?,
             Action::Fill { pattern, width } => self.memory.take(&command.operands, |borrowed| {
                 let (memory, range) = borrowed.at(region(0));
                 memory.fill(range, &pattern.to_le_bytes()[..usize::from(*width)]);

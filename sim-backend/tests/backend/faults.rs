@@ -46,7 +46,7 @@ fn a_rate_follows_its_seed_until_cleared() {
 fn failed_work_queues_nothing() {
     let (rig, faults) = faulty(0);
     let x = rig.upload("x", &[1u8, 2]).unwrap();
-    let graph = rig.device.build_graph(&[node("clear", fill(x, 0), 0, &[])]).unwrap();
+    let graph = checked!(rig.device.build_graph(&[node("clear", fill(x, 0), 0, &[])])).unwrap();
     faults.inject(Fault::Launch, When::Next);
     faults.inject(Fault::Transfer, When::Next);
     for outcome in [rig.launch(graph), rig.submit(rig.a, copy(part(x, 0, 1), part(x, 1, 1)))] {
@@ -60,16 +60,16 @@ fn graphs_can_be_capped_and_their_updates_refused() {
     let (rig, faults) = faulty(0);
     let nodes = [node("clear", fill(rig.buffer("x", 4), 0), 0, &[])];
     faults.limit_graphs(1);
-    let graph = rig.device.build_graph(&nodes).unwrap();
-    assert_eq!(rig.device.build_graph(&nodes).unwrap_err().kind(), ErrorKind::ResourceExhausted);
+    let graph = checked!(rig.device.build_graph(&nodes)).unwrap();
+    assert_eq!(checked!(rig.device.build_graph(&nodes)).unwrap_err().kind(), ErrorKind::ResourceExhausted);
 
     faults.inject(Fault::GraphUpdate, When::Next);
     faults.inject(Fault::GraphNeedsRebuild, When::Next);
-    let updates = [(); 3].map(|()| rig.device.update_graph(graph, &nodes, &[0]).ok());
+    let updates = [(); 3].map(|()| checked!(rig.device.update_graph(graph, &nodes, &[0])).ok());
     assert_eq!(updates, [None, Some(Update::NeedsRebuild), Some(Update::Applied)]);
 
     checked!(rig.device.destroy_graph(graph));
-    rig.device.build_graph(&nodes).unwrap();
+    checked!(rig.device.build_graph(&nodes)).unwrap();
     assert_eq!((faults.live_graphs(), faults.count(BackendCall::BuildGraph)), (1, 3));
 }
 
@@ -108,7 +108,7 @@ fn a_lost_device_refuses_work_and_can_be_cleared() {
         assert_eq!(rig.device.completed(rig.b), Err(error));
         rig.device.note_new_buffer(Some(rig.b), x, origin());
         [x, y].into_iter().for_each(|buffer| rig.free(buffer));
-        [rig.a, rig.b].into_iter().for_each(|queue| rig.device.destroy_queue(queue));
+        [rig.a, rig.b].into_iter().for_each(|queue| checked!(rig.device.destroy_queue(queue)));
         rig.simulator.finish().unwrap();
     }
 }

@@ -11,11 +11,11 @@ use crate::rig::*;
 fn unordered_nodes_race() {
     assert_snapshot!(twins(|rig, buggy| {
         let (t, u, y) = (rig.buffer("t", 8), rig.buffer("u", 8), rig.buffer("y", 8));
-        let graph = rig.device.build_graph(&[
+        let graph = checked!(rig.device.build_graph(&[
             node("produce", fill(t, 3), 0, &[]),
             node("unrelated", fill(u, 4), 0, if buggy { &[] } else { &[0] }),
             node("consume", copy(t, y), 0, &[1]),
-        ])?;
+        ]))?;
         rig.launch(graph)?;
         assert_eq!(rig.download::<u8>(y)?, [3; 8]);
         Ok(())
@@ -43,7 +43,11 @@ fn node_races_agree_with_the_closure() {
             nodes.push(node("step", access, 0, &after));
             earlier.push((start, writes, ancestors));
         }
-        assert_eq!(rig.launch(rig.device.build_graph(&nodes).unwrap()).is_err(), races, "seed {seed}");
+        assert_eq!(
+            rig.launch(checked!(rig.device.build_graph(&nodes)).unwrap()).is_err(),
+            races,
+            "seed {seed}"
+        );
         raced += u32::from(races);
     }
     assert!((100..350).contains(&raced), "{raced} graphs raced");
@@ -54,9 +58,12 @@ fn an_update_can_make_nodes_race() {
     let finding = twins(|rig, buggy| {
         let [x, y, z] = ["x", "y", "z"].map(|name| rig.buffer(name, 4));
         let nodes = |second| [node("first", fill(x, 1), 0, &[]), node("second", fill(second, 2), 0, &[])];
-        let graph = rig.device.build_graph(&nodes(y))?;
+        let graph = checked!(rig.device.build_graph(&nodes(y)))?;
         rig.launch(graph)?;
-        assert_eq!(rig.device.update_graph(graph, &nodes(if buggy { x } else { z }), &[1])?, Update::Applied);
+        assert_eq!(
+            checked!(rig.device.update_graph(graph, &nodes(if buggy { x } else { z }), &[1]))?,
+            Update::Applied
+        );
         rig.launch(graph)
     });
     assert_eq!(finding.kind, FindingKind::Race);
@@ -67,10 +74,10 @@ fn replay_through_freed_memory() {
     assert_snapshot!(twins(|rig, buggy| {
         let (old, new) = (rig.buffer("old scratch", 8), rig.buffer("new scratch", 8));
         let nodes = |scratch| [node("clear", fill(scratch, 0), 0, &[])];
-        let graph = rig.device.build_graph(&nodes(old))?;
+        let graph = checked!(rig.device.build_graph(&nodes(old)))?;
         rig.free(old);
         let changed: &[u32] = if buggy { &[] } else { &[0] };
-        assert_eq!(rig.device.update_graph(graph, &nodes(new), changed)?, Update::Applied);
+        assert_eq!(checked!(rig.device.update_graph(graph, &nodes(new), changed))?, Update::Applied);
         rig.launch(graph)
     }));
 }
@@ -78,7 +85,7 @@ fn replay_through_freed_memory() {
 #[test]
 fn destroyed_in_use() {
     assert_snapshot!(twins(|rig, buggy| {
-        let graph = rig.device.build_graph(&[node("clear", fill(rig.buffer("x", 8), 0), 0, &[])])?;
+        let graph = checked!(rig.device.build_graph(&[node("clear", fill(rig.buffer("x", 8), 0), 0, &[])]))?;
         rig.launch(graph)?;
         if !buggy {
             rig.finish(rig.a)?;
@@ -94,9 +101,9 @@ fn a_launch_keeps_the_commands_it_was_submitted_with() {
         let rig = Rig::new(SimOptions::seeded(seed));
         let x = rig.buffer("x", 2);
         let nodes = |at: usize| [node("set", fill(part(x, at, 1), 5 + at as u8), 0, &[])];
-        let graph = rig.device.build_graph(&nodes(0)).unwrap();
+        let graph = checked!(rig.device.build_graph(&nodes(0))).unwrap();
         rig.launch(graph).unwrap();
-        assert_eq!(rig.device.update_graph(graph, &nodes(1), &[0]), Ok(Update::Applied));
+        assert_eq!(checked!(rig.device.update_graph(graph, &nodes(1), &[0])), Ok(Update::Applied));
         rig.launch(graph).unwrap();
         assert_eq!(rig.download::<u8>(x).unwrap(), [5, 6]);
     }
@@ -117,7 +124,7 @@ fn a_loop_runs_until_its_flag_clears_or_its_budget_ends() {
         let scratch = rig.buffer("scratch", 3);
         for (before, after) in [([0, 1, 2, 3], [0, 1, 2, 3]), ([1, 2, u8::from(buggy), 9], [0, 9, 9, 9])] {
             let tape = rig.upload("tape", &before)?;
-            rig.launch(rig.device.build_graph(&shifting_loop(tape, scratch))?)?;
+            rig.launch(checked!(rig.device.build_graph(&shifting_loop(tape, scratch)))?)?;
             assert_eq!(rig.download::<u8>(tape)?, after);
         }
         Ok(())
@@ -130,7 +137,7 @@ fn a_loop_stands_for_its_body() {
         let (tape, scratch) = (rig.upload("tape", &[0u8; 4])?, rig.buffer("scratch", 3));
         let mut nodes = shifting_loop(tape, scratch).to_vec();
         nodes.push(node("reuse", fill(scratch, 0), 0, if buggy { &[] } else { &[0] }));
-        rig.launch(rig.device.build_graph(&nodes)?)
+        rig.launch(checked!(rig.device.build_graph(&nodes))?)
     });
     assert_eq!(finding.kind, FindingKind::Race);
 }
@@ -142,12 +149,12 @@ fn a_branch_runs_one_arm_and_then_its_successors() {
     {
         let rig = Rig::new(SimOptions::seeded(seed));
         let (index, x) = (rig.upload::<i32>("index", &[index]).unwrap(), rig.upload("x", &[1u8, 0]).unwrap());
-        let graph = rig.device.build_graph(&[
+        let graph = checked!(rig.device.build_graph(&[
             node("pick", command(Action::Branch { arms: 1..4 }, &[(index, Access::Read)]), 0, &[]),
             node("first", fill(part(x, 0, 1), 10), 1, &[]),
             node("last", fill(part(x, 0, 1), 12), 3, &[]),
             node("after", copy(part(x, 0, 1), part(x, 1, 1)), 0, &[0]),
-        ]);
+        ]));
         rig.launch(graph.unwrap()).unwrap();
         assert_eq!(rig.download::<u8>(x).unwrap(), [expected; 2]);
     }
@@ -162,7 +169,7 @@ fn a_condition_must_be_initialised_even_through_a_copy() {
             command(Action::Discard, &[(part(source, usize::from(!buggy), 1), Access::Write)]),
         )?;
         rig.submit(rig.a, copy(source, tape))?;
-        rig.launch(rig.device.build_graph(&shifting_loop(tape, rig.buffer("scratch", 3)))?)
+        rig.launch(checked!(rig.device.build_graph(&shifting_loop(tape, rig.buffer("scratch", 3))))?)
     }));
 }
 
@@ -181,7 +188,7 @@ fn malformed_graphs_are_refused_and_the_device_goes_on() {
         (shifting_loop(x, rig.buffer("scratch", 3)).to_vec(), "cannot hold loops"),
     ];
     for (nodes, cause) in graphs {
-        let error = rig.device.build_graph(&nodes).unwrap_err();
+        let error = checked!(rig.device.build_graph(&nodes)).unwrap_err();
         assert!(error.kind() == ErrorKind::InvalidArgument && error.message().contains(cause), "{error}");
     }
     rig.finish(rig.a).unwrap();

@@ -146,7 +146,7 @@ fn a_module_outlives_its_launches_and_graphs() {
             let kernels = Kernels::load(rig)?;
             let launch = kernels.command("increment", 64, 64)?;
             if in_graph {
-                let graph = rig.device.build_graph(&[node("increment", launch, 0, &[])])?;
+                let graph = checked!(rig.device.build_graph(&[node("increment", launch, 0, &[])]))?;
                 if !buggy {
                     checked!(rig.device.destroy_graph(graph));
                 }

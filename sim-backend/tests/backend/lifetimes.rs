@@ -54,14 +54,14 @@ fn a_queue_outlives_its_work_and_its_users() {
         if !buggy {
             rig.device.synchronize(c)?;
         }
-        rig.device.destroy_queue(c);
+        checked!(rig.device.destroy_queue(c));
         Ok(())
     });
     assert_eq!(finding.kind, FindingKind::FreeWhileInUse);
 
     let finding = twins(|rig, buggy| {
         let old = rig.device.create_queue("old", 0)?;
-        rig.device.destroy_queue(old);
+        checked!(rig.device.destroy_queue(old));
         let new = rig.device.create_queue("new", 0)?;
         rig.finish(if buggy { old } else { new })
     });
@@ -72,15 +72,15 @@ fn a_queue_outlives_its_work_and_its_users() {
 fn leaks_are_listed_until_released() {
     let rig = Rig::new(SimOptions::default());
     let (x, staging) = (rig.buffer("x", 16), rig.allocate(Heap::PinnedHost, 8));
-    let graph = rig.device.build_graph(&[node("zero", fill(x, 0), 0, &[])]).unwrap();
-    rig.device.destroy_queue(rig.b);
+    let graph = checked!(rig.device.build_graph(&[node("zero", fill(x, 0), 0, &[])])).unwrap();
+    checked!(rig.device.destroy_queue(rig.b));
     assert_snapshot!(rig.simulator.leaks().unwrap());
     assert_eq!(rig.simulator.finish().unwrap_err().kind(), ErrorKind::Finding);
 
     checked!(rig.device.destroy_graph(graph));
     checked!(rig.device.free(Heap::PinnedHost, staging.address));
     rig.free(x);
-    rig.device.destroy_queue(rig.a);
+    checked!(rig.device.destroy_queue(rig.a));
     rig.simulator.finish().unwrap();
 }
 
@@ -94,8 +94,8 @@ fn a_finding_stops_one_device_which_can_still_be_cleared() {
     let error = rig.submit(rig.b, fill(x, 2)).unwrap_err();
     assert_eq!(rig.device.synchronize(rig.a), Err(error));
     rig.free(x);
-    rig.device.destroy_queue(rig.a);
-    rig.device.destroy_queue(rig.b);
+    checked!(rig.device.destroy_queue(rig.a));
+    checked!(rig.device.destroy_queue(rig.b));
     assert_eq!((rig.simulator.findings().len(), rig.simulator.leaks()), (1, None));
 
     let other = rig.simulator.devices().remove(1);

@@ -65,7 +65,8 @@ impl Rig {
         Self::wrapped(options, |backend| backend)
     }
 
-    pub fn wrapped(options: SimOptions, wrap: impl FnOnce(Arc<dyn Backend>) -> Arc<dyn Backend>) -> Self {
+    pub fn wrapped(mut options: SimOptions, wrap: impl FnOnce(Arc<dyn Backend>) -> Arc<dyn Backend>) -> Self {
+        options.unwritten_byte = Some(0);
         Self::on(Simulator::new(options).unwrap(), wrap)
     }
 
@@ -104,7 +105,7 @@ impl Rig {
 
     pub fn signal(&self, queue: QueueId) -> Result<u64> {
         self.signals.set(self.signals.get() + 1);
-        self.device.signal(queue, self.signals.get()).map(|()| self.signals.get())
+        checked!(self.device.signal(queue, self.signals.get())).map(|()| self.signals.get())
     }
 
     /// Makes `later` wait for what is now on `earlier`.

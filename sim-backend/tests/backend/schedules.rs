@@ -29,7 +29,8 @@ fn order_of(simulator: Simulator, idle_polls: usize) -> String {
     }
     rig.submit(rig.b, mark('a')).unwrap();
     rig.submit(rig.b, mark('b')).unwrap();
-    let graph = rig.device.build_graph(&[node("c", mark('c'), 0, &[]), node("d", mark('d'), 0, &[])]);
+    let graph =
+        checked!(rig.device.build_graph(&[node("c", mark('c'), 0, &[]), node("d", mark('d'), 0, &[])]));
     rig.launch(graph.unwrap()).unwrap();
     rig.finish(rig.a).and_then(|()| rig.finish(rig.b)).unwrap();
     log.lock().unwrap().clone()

@@ -22,7 +22,7 @@ fn traced(seed: u64, path: &Path) -> Rig {
 fn pipeline(rig: &Rig, rounds: usize) {
     let (staging, x, y) =
         (rig.allocate(Heap::PinnedHost, 4096), rig.buffer("x", 4096), rig.buffer("y", 4096));
-    let graph = rig.device.build_graph(&[node("consume", copy(x, y), 0, &[])]).unwrap();
+    let graph = checked!(rig.device.build_graph(&[node("consume", copy(x, y), 0, &[])])).unwrap();
     for _ in 0..rounds {
         checked!(rig.device.submit(rig.b, &copy(staging, x), Origin::new(AWKWARD))).unwrap();
         rig.order(rig.b, rig.a).unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use greenroom_model::backend::{Backend, Heap};
 use greenroom_model::{Client, Error, ForeignMemory, Result};
-use greenroom_sim::{self as sim, Explorer, Finding, JoinHandle};
+use greenroom_sim::{self as sim, Explorer, Finding, FindingKind, JoinHandle};
 
 use crate::{failure, first_donor_wins};
 
@@ -97,4 +97,16 @@ fn foreign_memory_that_is_freed_under_its_view() {
         view.to_vec::<i32>().wait().map(drop)
     });
     insta::assert_snapshot!(both_forms(&error));
+}
+
+#[test]
+fn a_result_that_nothing_wrote_is_no_steady_zero() {
+    let unwritten =
+        |client: &Client| client.device(0)?.memory().allocate(&"i32[1]".parse()?)?.to_vec::<i32>().wait();
+    let mut explorer = Explorer::default();
+    assert!(explorer.run(1, |client| unwritten(client).map(|values| assert_ne!(values, [0]))).is_ok());
+    let error = explorer.run(2, unwritten).unwrap_err();
+    assert_eq!(error.find_cause::<Finding>().unwrap().kind, FindingKind::ScheduleDependent);
+    explorer.simulator.unwritten_byte = Some(0);
+    assert!(explorer.run(2, |client| unwritten(client).map(|values| assert_eq!(values, [0]))).is_ok());
 }

@@ -1,10 +1,9 @@
 //! `greenroom compile`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use greenroom::stablehlo::{self, limits};
-use greenroom::{Error, Result, nvrtc};
+use greenroom::{Error, Result, io, nvrtc};
 
 use crate::{parse_file, print, say};
 
@@ -12,12 +11,18 @@ use crate::{parse_file, print, say};
 pub struct Compile {
     /// CUDA C in a .cu file, or StableHLO bytecode
     file: PathBuf,
-    /// Where to store the PTX or the program
+    /// Where to store the PTX or the compiled module
     #[arg(short, long, required_unless_present = "cuda")]
     output: Option<PathBuf>,
-    /// The oldest compute capability that the result must run on
+    /// The oldest compute capability that the result must run on. For CUDA C, 9.0a means 9.0 alone
     #[arg(long, value_name = "MAJOR.MINOR", default_value = "8.0", value_parser = parse_capability)]
-    compute_capability: (u32, u32),
+    compute_capability: Capability,
+    /// For CUDA C: define a macro
+    #[arg(short = 'D', long = "define", value_name = "NAME[=VALUE]")]
+    defines: Vec<String>,
+    /// For CUDA C: search a folder for headers
+    #[arg(short = 'I', long = "include", value_name = "FOLDER")]
+    include_folders: Vec<PathBuf>,
     /// For StableHLO: print the generated CUDA C instead
     #[arg(long, conflicts_with = "output")]
     cuda: bool,
@@ -26,10 +31,25 @@ pub struct Compile {
     no_tf32: bool,
 }
 
+#[derive(Clone, Copy)]
+struct Capability {
+    version: (u32, u32),
+    is_specific: bool,
+}
+
 impl Compile {
     pub fn run(&self) -> Result<()> {
-        if is_cuda_c(&self.file) && (self.cuda || self.no_tf32) {
-            return Err(Error::invalid("--cuda and --no-tf32 are for StableHLO, and this is CUDA C"));
+        let has_c_options = self.compute_capability.is_specific
+            || !self.defines.is_empty()
+            || !self.include_folders.is_empty();
+        match is_cuda_c(&self.file) {
+            true if self.cuda || self.no_tf32 => {
+                return Err(Error::invalid("--cuda and --no-tf32 are for StableHLO, and this is CUDA C"));
+            }
+            false if has_c_options => {
+                return Err(Error::invalid("-D, -I and a capability that ends in `a` are for a .cu file"));
+            }
+            _ => {}
         }
         let Some(output) = &self.output else {
             return print(&parse_file(&self.file, limits::MAX_BYTES, stablehlo::cuda_sources)?.join("\n"));
@@ -38,23 +58,25 @@ impl Compile {
         {
             return Err(Error::invalid(format!("the output would replace its source, {}", output.display())));
         }
-        let bytes = if is_cuda_c(&self.file) {
-            cuda_c_to_ptx(&self.file, self.compute_capability)?.into_bytes()
-        } else {
-            let mut options = stablehlo::Options::default();
-            (options.tf32, options.compute_capability) = (!self.no_tf32, self.compute_capability);
-            parse_file(&self.file, limits::MAX_BYTES, |bytes| {
-                stablehlo::compile_with(bytes, &options)?.to_bytes()
-            })?
-        };
-        // The file appears whole or not at all.
-        let write = || -> std::io::Result<()> {
-            let create = |path: &Path| std::fs::File::create_new(path);
-            let mut file = tempfile::Builder::new().make_in(output.parent().unwrap_or(output), create)?;
-            file.write_all(&bytes)?;
-            Ok(file.persist(output).map(drop)?)
-        };
-        write().map_err(|error| Error::invalid(format!("cannot write {}: {error}", output.display())))
+        io::write_whole(output, &if is_cuda_c(&self.file) { self.ptx()?.into() } else { self.module()? })
+    }
+
+    fn ptx(&self) -> Result<String> {
+        let mut options = nvrtc::Options::default();
+        options.compute_capability = self.compute_capability.version;
+        options.architecture_specific = self.compute_capability.is_specific;
+        options.include_folders = self.include_folders.clone();
+        let defines = self.defines.iter().map(|text| text.split_once('=').unwrap_or((text, "1")));
+        options.defines = defines.map(|(name, value)| (name.into(), value.into())).collect();
+        cuda_c_to_ptx(&self.file, &options)
+    }
+
+    fn module(&self) -> Result<Vec<u8>> {
+        let mut options = stablehlo::Options::default();
+        (options.tf32, options.compute_capability) = (!self.no_tf32, self.compute_capability.version);
+        parse_file(&self.file, limits::MAX_BYTES, |bytes| {
+            stablehlo::compile_with(bytes, &options)?.to_bytes()
+        })
     }
 }
 
@@ -63,21 +85,19 @@ pub fn is_cuda_c(path: &Path) -> bool {
 }
 
 /// Compiles a file, and prints the compiler's warnings.
-pub fn cuda_c_to_ptx(path: &Path, compute_capability: (u32, u32)) -> Result<String> {
-    let mut options = nvrtc::Options::default();
-    options.compute_capability = compute_capability;
-    let compiled = nvrtc::compile_file(path, &options)?;
+pub fn cuda_c_to_ptx(path: &Path, options: &nvrtc::Options) -> Result<String> {
+    let compiled = nvrtc::compile_file(path, options)?;
     if !compiled.log.trim().is_empty() {
         say(compiled.log.trim_end());
     }
     Ok(compiled.ptx)
 }
 
-fn parse_capability(text: &str) -> Result<(u32, u32), &'static str> {
-    let numbers =
-        text.split_once('.').and_then(|(major, minor)| major.parse::<u8>().ok().zip(minor.parse().ok()));
-    numbers
-        .filter(|&(_, minor)| minor < 10)
-        .map(|(major, minor)| (major.into(), minor))
-        .ok_or("write it as 8.0 or 9.0")
+fn parse_capability(text: &str) -> Result<Capability, &'static str> {
+    let parse = || {
+        let (major, minor) = text.strip_suffix('a').unwrap_or(text).split_once('.')?;
+        let version = (major.parse::<u8>().ok()?.into(), minor.parse().ok().filter(|&minor| minor < 10)?);
+        Some(Capability { version, is_specific: text.ends_with('a') })
+    };
+    parse().ok_or("write it as 8.0, 9.0 or 9.0a")
 }

@@ -12,7 +12,7 @@ pub struct Devices {
 
 impl Devices {
     pub fn describe(&self, config: &Config) -> Result<String> {
-        let client = config.client()?;
+        let client = config.build()?;
         let devices = client.devices();
         if self.json {
             return Ok(format!("{:#}", Value::from_iter(devices.iter().map(as_json))));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use greenroom::program::{Body, Lowering, Parameter, Storage};
-use greenroom::{Array, Config, Program, Result};
+use greenroom::{Access, Array, Config, Program, Result};
 use serde_json::{Value, json};
 
 use crate::run::read_program;
@@ -68,7 +68,8 @@ fn as_json(program: &Program, device: &str, lowering: &Result<Lowering>) -> Resu
             "edges": lowering.edges,
             "temporary_bytes": lowering.temporary_bytes,
             "decisions": Value::from_iter(lowering.decisions.iter().map(|decision| {
-                json!({ "step": decision.step, "strategy": decision.strategy.to_string() })
+                let strategy = decision.strategy;
+                json!({ "step": decision.step, "strategy": strategy.code(), "description": strategy.to_string() })
             })),
         }),
     };
@@ -83,6 +84,14 @@ fn as_json(program: &Program, device: &str, lowering: &Result<Lowering>) -> Resu
     }))
 }
 
+fn access_code(access: Access) -> &'static str {
+    match access {
+        Access::Read => "read",
+        Access::Write => "write",
+        Access::ReadWrite => "read-write",
+    }
+}
+
 /// A flat list, because JSON readers limit nesting. `place` is the parent, and which of its bodies this is.
 fn list_steps(
     program: &Program,
@@ -94,9 +103,9 @@ fn list_steps(
         let (number, uses) = (steps.len(), program.uses(step)?);
         let uses = uses
             .iter()
-            .map(|(array, access)| json!({ "id": array.to_string(), "access": format!("{access:?}") }));
+            .map(|(array, access)| json!({ "id": array.to_string(), "access": access_code(*access) }));
         let (parent, arm) = place.unzip();
-        steps.push(json!({ "step": number, "parent": parent, "body": arm, "op": step.op.title(), "uses": Value::from_iter(uses) }));
+        steps.push(json!({ "step": number, "parent": parent, "body": arm, "op": step.op.code(), "description": step.op.title(), "uses": Value::from_iter(uses) }));
         for (arm, inner) in step.op.bodies().iter().enumerate() {
             list_steps(program, inner, Some((number, arm)), steps)?;
         }

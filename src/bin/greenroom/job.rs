@@ -32,7 +32,7 @@ pub fn describe_device(config: &Config) -> Result<DeviceDescription> {
     let mut config = config.clone();
     // Nothing runs, so there is nothing to trace, and no cause to warn of the simulator.
     (config.platform, config.trace) = (Some(config.chosen_platform()), None);
-    Ok(config.client()?.device(0)?.description().clone())
+    Ok(config.build()?.device(0)?.description().clone())
 }
 
 impl Job {
@@ -42,15 +42,15 @@ impl Job {
 
     pub fn run(&self, mut config: Config, seeds: u64) -> Result<(), Failure> {
         npy::check_writable(self.outputs.iter().chain(&config.trace).map(PathBuf::as_path))?;
-        let first_seed = config.sim.seed;
+        let first_seed = config.simulator.seed;
         let simulated = config.chosen_platform() == Platform::Sim;
         let progress = Progress::start(seeds);
         let mut first: Option<Vec<HostArray>> = None;
         for run in 0..seeds {
             let seed = first_seed.wrapping_add(run);
-            config.sim.seed = seed;
+            config.simulator.seed = seed;
             let results =
-                self.run_once(config.client()?).map_err(|error| failure(error, simulated.then_some(seed)))?;
+                self.run_once(config.build()?).map_err(|error| failure(error, simulated.then_some(seed)))?;
             match &first {
                 None => first = Some(results),
                 Some(first) if simulated => {

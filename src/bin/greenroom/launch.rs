@@ -183,7 +183,9 @@ fn read_module(path: &Path, config: &Config) -> Result<Module> {
             if code.starts_with(b"\x7fELF") { Module::from_cubin(code) } else { Module::from_ptx(code) }
         });
     }
-    Module::from_ptx(cuda_c_to_ptx(path, describe_device(config)?.compute_capability)?)
+    let mut options = greenroom::nvrtc::Options::default();
+    options.compute_capability = describe_device(config)?.compute_capability;
+    Module::from_ptx(cuda_c_to_ptx(path, &options)?)
 }
 
 /// The entry called `name`, or else the only C++ kernel whose qualified name ends with it.

@@ -43,12 +43,12 @@ enum Command {
     /// Run one kernel on arrays in .npy files
     #[command(after_help = [argument::HELP, launch::HELP, EXIT_CODES].join("\n\n"))]
     Launch(launch::Launch),
-    /// Compile CUDA C to PTX, or StableHLO bytecode to a stored program. Both then run without NVRTC
+    /// Compile CUDA C to PTX, or StableHLO bytecode to a compiled module. Both then run without NVRTC
     Compile(compile::Compile),
-    /// Run a stored program or StableHLO bytecode on arrays in .npy files
+    /// Run a stored program, a compiled module or StableHLO bytecode on arrays in .npy files
     #[command(after_help = [argument::HELP, run::HELP, EXIT_CODES].join("\n\n"))]
     Run(run::Run),
-    /// Show a stored program or StableHLO bytecode, and how the backend would run it
+    /// Show a stored program, a compiled module or StableHLO bytecode, and how the backend would run it
     Inspect(inspect::Inspect),
 }
 
@@ -113,9 +113,15 @@ fn for_the_user(mut finding: Finding) -> Finding {
 }
 
 fn dispatch(Cli { command, options }: Cli) -> Result<(), Failure> {
+    let runs = matches!(command, Command::Launch(_) | Command::Run(_));
+    if !runs && (options.trace.is_some() || options.seeds.get() > 1) {
+        return Err(Error::invalid("--seeds and --trace are for `launch` and `run`").into());
+    }
     let mut config = Config::from_env()?;
+    // Elements that a kernel leaves alone must not differ between seeds.
+    config.simulator.unwritten_byte = Some(0);
     config.platform = options.backend.or(config.platform);
-    config.sim.seed = options.seed.unwrap_or(config.sim.seed);
+    config.simulator.seed = options.seed.unwrap_or(config.simulator.seed);
     config.trace = options.trace.or(config.trace);
     match command {
         Command::Compile(compile) => Ok(compile.run()?),

@@ -5,14 +5,13 @@
 //! [host type](crate::ElementType::host_type).
 
 mod header;
-mod output;
 
 use std::fs::File;
 use std::io::{BufReader, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use self::output::Batch;
+use super::output::Batch;
 use super::{invalid, with_file};
 use crate::{Buffer, Device, Element, ElementType, MemorySpace, Result, Shape, bf16, f16};
 
@@ -39,6 +38,7 @@ pub fn write_all<'a>(files: impl IntoIterator<Item = (&'a HostArray, &'a Path)>)
 }
 
 /// Refuses the paths that [`write_all`] would, before time is spent on their contents. It changes no file.
+#[doc(hidden)]
 pub fn check_writable<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let mut batch = Batch::default();
     paths.into_iter().try_for_each(|path| with_file("write", path, || batch.reserve(path).map(drop)))

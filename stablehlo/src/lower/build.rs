@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use greenroom_model::program::{Counter, Index, KernelArg, Value};
+use greenroom_model::program::{Counter, Index, KernelArg, MatmulOptions, Value};
 use greenroom_model::{Array, Builder, Kernel, Program, Result, Shape};
 
 use super::{Body, Code, Command, Place};
@@ -139,7 +139,7 @@ impl Scribe<'_> {
                 let matrices = p.reshape(window, graph[node.operands[side]].dims());
                 if transposed[side] { p.transposed(matrices) } else { matrices }
             });
-            if tf32 { p.matmul_tf32(lhs, rhs, out) } else { p.matmul(lhs, rhs, out) }
+            p.matmul_with(lhs, rhs, out, MatmulOptions::default().tf32(tf32))
         });
     }
 }

@@ -84,10 +84,10 @@ fn d2_a_device_reports_its_place_and_kind(rig: &Rig) -> Result<()> {
         (info.ordinal, &info.kind, &info.vendor),
         (description.ordinal, &description.kind, &description.vendor)
     );
-    let (major, minor) = description.compute_capability;
+    let (major, _) = description.compute_capability;
     assert_eq!(
         (info.compute_capability, info.core_count),
-        (format!("{major}.{minor}"), description.core_count)
+        (description.compute_capability, description.core_count)
     );
     assert!(major >= 5 && info.core_count > 0 && !info.kind.is_empty() && !info.vendor.is_empty());
     Ok(())

@@ -65,7 +65,11 @@ fn s12_a_visit_reaches_each_step_once_in_order(_: &Rig) -> Result<()> {
     let Some(Op::Sliced { windows, .. }) = program.steps().nth(5).map(|step| &step.op) else {
         panic!("{text}")
     };
-    assert_eq!(program.array(windows[0].array)?.storage, Storage::Window { of: program.outputs()[0].array });
+    let storage = &program.array(windows[0].array)?.storage;
+    assert!(
+        matches!(storage, Storage::Window { of, .. } if *of == program.outputs()[0].array),
+        "{storage:?}"
+    );
     assert!(matches!(windows[0].offsets[0].source, Some(Source::Counter(_))));
     Ok(())
 }

@@ -3,6 +3,7 @@
 use greenroom::Param::{In, InOut, Out, Scalar};
 use greenroom::cuda::cudarc::driver::{CudaContext, DriverError, sys};
 use greenroom::faults::BackendCall;
+use greenroom::program::MatmulOptions;
 use greenroom::{Element, ElementType, Grid, Module, Result, Shape, bf16, f16};
 
 use super::tools::{Modes, PTX, Tools, Way, array, build, kernel, number, register_calls, run, start};
@@ -151,7 +152,7 @@ fn c8_matrix_products_agree(rig: &Rig) -> Result<()> {
             let (bias, b) = (p.input(Shape::of::<T>([n])), p.transposed(b));
             let (with_bias, wide) =
                 (p.new_output(Shape::of::<T>([batch, m, n])), p.new_output(Shape::of::<f32>([batch, m, n])));
-            p.matmul_with_bias(a, b, bias, with_bias);
+            p.matmul_with(a, b, with_bias, MatmulOptions::default().bias(bias));
             let count = p.input("u8[]");
             p.repeat(count, |p, i| p.sliced((a.row(i), wide.row(i)), |p, (a, out)| p.matmul(a, b, out)));
             Ok(())
@@ -178,7 +179,7 @@ fn c8_products_of_nothing_give_the_bias(rig: &Rig) -> Result<()> {
             (p.temporary("f32[3,0]"), p.temporary("f32[0,2]"), p.constant(&[1f32, 2.0], [2]));
         let (zeros, rows, square) = (p.new_output("f32[3,2]"), p.new_output("f32[3,2]"), p.input("f32[2,2]"));
         p.matmul(lhs, rhs, zeros);
-        p.matmul_with_bias(lhs, rhs, bias, rows);
+        p.matmul_with(lhs, rhs, rows, MatmulOptions::default().bias(bias));
         p.matmul(square, square, square);
         p.output(square);
         Ok(())

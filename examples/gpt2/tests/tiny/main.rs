@@ -16,7 +16,7 @@ fn simulator(set: impl FnOnce(&mut greenroom::Config)) -> Result<Client> {
     let mut config = greenroom::Config::default();
     config.platform = Some(Platform::Sim);
     set(&mut config);
-    Ok(config.client()?)
+    Ok(config.build()?)
 }
 
 fn generate(model: &Model, prompt: &[u32], decoding: Decoding) -> Result<Vec<u32>> {
@@ -81,7 +81,7 @@ fn every_schedule_and_way_of_running_gives_the_same_bits() -> Result<()> {
         assert_eq!(run(client).unwrap(), expected);
         Ok(())
     });
-    assert_eq!(run(&simulator(|config| config.sim.profile = GpuProfile::A100)?)?, expected);
+    assert_eq!(run(&simulator(|config| config.simulator.profile = GpuProfile::A100)?)?, expected);
     assert_eq!(run(&simulator(|config| config.client.conditional_nodes = false)?)?, expected);
     Ok(())
 }
@@ -121,7 +121,7 @@ fn the_device_stops_at_the_stop_token() -> Result<()> {
 fn draws_follow_the_softmax() -> Result<()> {
     const DRAWS: u64 = 400;
     let checkpoint = Checkpoint::random(Config { vocabulary: 6, ..SMALLEST }, 4)?;
-    let model = Model::load(&simulator(|config| config.sim.profile = GpuProfile::L4)?, &checkpoint)?;
+    let model = Model::load(&simulator(|config| config.simulator.profile = GpuProfile::L4)?, &checkpoint)?;
     let mut counts = [0.0; 6];
     for seed in 0..DRAWS {
         let decoding = Decoding { max_tokens: 1, temperature: 2.0, seed, ..Decoding::default() };

@@ -48,10 +48,10 @@ pub struct DeviceInfo {
     pub vendor: String,
     /// The number of multiprocessors.
     pub core_count: u32,
-    /// Such as `9.0`.
-    pub compute_capability: String,
+    /// Its major and minor number, such as `(9, 0)`.
+    pub compute_capability: (u32, u32),
     /// The size of its memory.
-    pub memory_bytes: u64,
+    pub memory_bytes: usize,
     /// Its NVLink domain, if it is in one.
     pub fabric: Option<Fabric>,
 }
@@ -123,8 +123,8 @@ impl Topology {
             kind: record.kind.clone(),
             vendor: record.vendor.clone(),
             core_count: record.core_count,
-            compute_capability: record.compute_capability.clone(),
-            memory_bytes: record.memory_bytes,
+            compute_capability: (record.major, record.minor),
+            memory_bytes: usize::try_from(record.memory_bytes).unwrap_or(usize::MAX),
             fabric: record.fabric(),
         })
     }

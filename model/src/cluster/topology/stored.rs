@@ -49,8 +49,10 @@ pub(in crate::cluster) struct DeviceRecord {
     pub kind: String,
     #[prost(string, tag = "3")]
     pub vendor: String,
-    #[prost(string, tag = "4")]
-    pub compute_capability: String,
+    #[prost(uint32, tag = "4")]
+    pub major: u32,
+    #[prost(uint32, tag = "9")]
+    pub minor: u32,
     #[prost(uint32, tag = "5")]
     pub core_count: u32,
     #[prost(uint64, tag = "6")]
@@ -87,7 +89,8 @@ impl DeviceRecord {
             ordinal: it.ordinal as u32,
             kind: it.kind.clone(),
             vendor: it.vendor.clone(),
-            compute_capability: format!("{}.{}", it.compute_capability.0, it.compute_capability.1),
+            major: it.compute_capability.0,
+            minor: it.compute_capability.1,
             core_count: it.core_count,
             memory_bytes: it.memory_bytes as u64,
             cluster: fabric.map(|fabric| fabric.cluster.into()).unwrap_or_default(),
@@ -105,7 +108,7 @@ impl DeviceRecord {
             ("kind", format!("{:?}", self.kind)),
             ("vendor", format!("{:?}", self.vendor)),
             ("ordinal", self.ordinal.to_string()),
-            ("compute capability", self.compute_capability.clone()),
+            ("compute capability", format!("{}.{}", self.major, self.minor)),
             ("core count", self.core_count.to_string()),
             ("memory size", self.memory_bytes.to_string()),
             ("fabric", self.fabric().map_or("none".into(), |fabric| fabric.to_string())),
@@ -204,10 +207,10 @@ impl super::Topology {
         let (most, count) = (Self::MAX_NODES, stored.nodes.len());
         ensure!((1..=most).contains(&count), "a job has 1 to {most} nodes, not {count}");
         let records = stored.sets.iter().flat_map(|set| &set.devices);
-        let names = records.flat_map(|it| [&it.kind, &it.vendor, &it.compute_capability]);
+        let names = records.flat_map(|it| [&it.kind, &it.vendor]);
         ensure!(
             names.map(String::len).max() <= Some(MOST_NAME_BYTES),
-            "a device's kind, vendor and compute capability have at most {MOST_NAME_BYTES} bytes each"
+            "a device's kind and vendor have at most {MOST_NAME_BYTES} bytes each"
         );
         let (mut places, mut device_count, mut hosts) = (Vec::with_capacity(count), 0, BTreeMap::new());
         let size = |node: &Node| stored.sets.get(node.set as usize).map_or(0, |set| set.devices.len());

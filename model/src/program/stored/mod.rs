@@ -73,6 +73,10 @@ fn trailer(covered: &[u8]) -> Vec<u8> {
 fn unseal(bytes: &[u8]) -> Result<Vec<u8>> {
     ensure!(!bytes.is_empty(), "this is not a stored greenroom program: it is empty");
     ensure!(
+        !bytes.starts_with(b"greenroom compiled module"),
+        "this is a compiled module, which `stablehlo::Compiled::from_bytes` reads"
+    );
+    ensure!(
         Program::is_stored(bytes),
         "this is not a stored greenroom program: it does not start with {MAGIC:?}"
     );

@@ -86,9 +86,9 @@ impl Checker<'_> {
                 );
                 Ok(())
             }
-            (_, Param::Scalar) => Err(Error::invalid("the kernel takes a number here")),
-            (_, Param::ByValue) => Err(Error::invalid("the kernel takes a struct here")),
-            _ => Err(Error::invalid("the kernel takes an array here")),
+            (_, Param::Scalar) => Err(Error::invalid("its `Param` is `Scalar`, so it must be a number")),
+            (_, Param::ByValue) => Err(Error::invalid("its `Param` is `ByValue`, so it must be a struct")),
+            _ => Err(Error::invalid("its `Param` is a pointer, so it must be an array")),
         }
     }
 
@@ -113,8 +113,11 @@ impl Checker<'_> {
                     "the kernel takes {declared}, not a value of type {ty}"
                 );
             }
+            (_, Value::Size(_)) if !integer => {
+                return Err(Error::invalid(format!("the kernel takes {declared}, not a usize")));
+            }
             (_, Value::Size(size)) => ensure!(
-                integer && declared.size <= 8 && u128::from(size) >> (declared.size * 8) == 0,
+                declared.size <= 8 && u128::from(size) >> (declared.size * 8) == 0,
                 "the kernel takes {declared}, which cannot hold the size {size}"
             ),
             _ => ensure!(
