@@ -69,9 +69,10 @@ impl Loaded {
             held.matmuls.push(state.backend.prepare_matmul(&Matmul { alignment, ..*matmul })?);
         }
 
-        let link = |node: &Node| linked(node, &kernels, &held.matmuls, description.capabilities.stand_ins);
-        let sections = plan.sections.iter().map(|section| section.nodes.iter().map(link).collect());
-        let sections = sections.collect::<Result<_>>()?;
+        let mut sections = Vec::from_iter(plan.sections.iter_mut().map(|it| std::mem::take(&mut it.nodes)));
+        for node in sections.iter_mut().flatten() {
+            link(node, &kernels, &held.matmuls, description.capabilities.stand_ins)?;
+        }
         let constants = upload_constants(device, &mut plan)?;
         let key = *held.key.insert(state.graphs.lock().add_program(sections));
         let is_host_driven = !plan.stages.iter().all(|stage| matches!(stage, Stage::Section(_)));
@@ -89,15 +90,14 @@ impl Loaded {
 }
 
 /// A template with the backend's own ids in it.
-fn linked(template: &Node, kernels: &[KernelId], matmuls: &[MatmulId], stand_ins: bool) -> Result<Node> {
-    let mut node = template.clone();
+fn link(node: &mut Node, kernels: &[KernelId], matmuls: &[MatmulId], stand_ins: bool) -> Result<()> {
     match &mut node.command.action {
         Action::Launch(launch) => launch.kernel = kernels[launch.kernel.0 as usize],
         Action::Matmul(matmul) => *matmul = matmuls[matmul.0 as usize],
         Action::Custom { call, .. } => call.check_runs_on(stand_ins)?,
         _ => {}
     }
-    Ok(node)
+    Ok(())
 }
 
 fn upload_constants(device: &Device, plan: &mut Plan) -> Result<Option<Buffer>> {

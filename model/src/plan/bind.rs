@@ -97,7 +97,7 @@ impl Patch {
 }
 
 impl Section {
-    /// Rewrites `nodes`, a copy of this section's that was last bound to `previous`, for `slots`.
+    /// Rewrites `nodes`, which are this section's and were last bound to `previous`, for `slots`.
     /// It lists each node that changed once in `changed`, allocates nothing once that has grown,
     /// and costs nothing for the commands of unchanged slots.
     pub fn bind(&self, nodes: &mut [Node], previous: Option<&[u64]>, slots: &[u64], changed: &mut Vec<u32>) {

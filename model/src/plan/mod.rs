@@ -103,7 +103,8 @@ pub(crate) struct KernelUse {
 
 /// Commands that go to a queue together, with no decision by the host between them.
 pub(crate) struct Section {
-    /// At least one. An eager section has only top-level nodes, in program order.
+    /// At least one. An eager section has only top-level nodes, in program order. Loading
+    /// hands them to the device's graph cache.
     pub nodes: Vec<Node>,
     pub is_graph: bool,
     patches: Patches,

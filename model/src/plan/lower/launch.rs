@@ -33,7 +33,9 @@ impl<'a> Arguments<'a> {
     fn new(kernel: &'a Kernel, grid: Grid) -> Self {
         let parameters = vec![0; kernel.entry().parameters.last().map_or(0, Declared::end) as usize];
         let layout = Layout { kernel, grid, parameters, pointers: Vec::new(), values: Vec::new() };
-        Self { layout, operands: Operands::default() }
+        // Exact, because shrinking it later would leave a small hole in the heap for each step.
+        let uses = Vec::with_capacity(kernel.params().iter().filter_map(|param| param.access()).count());
+        Self { layout, operands: Operands { uses, values: Vec::new() } }
     }
 
     fn pointer(&mut self, offset: u32, used: Use) {
@@ -176,7 +178,7 @@ impl Lowerer<'_> {
             parameter_offsets: variant.parameter_offsets.clone(),
         };
         launch.parameters.resize(variant.parameter_bytes, 0);
-        let mut fields = Vec::new();
+        let mut fields = Vec::with_capacity(operands.uses.len());
         let largest_grid = self.blocks(&layout.grid, &mut launch.grid, &mut fields)?;
         launch.kernel = self.code.kernel(&variant, &launch, largest_grid);
         if largest_grid.contains(&0) {
