@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use greenroom::{Error, ErrorKind, Result, Transfer};
 
 use crate::abi::{Handle, UserData};
+use crate::callbacks::CALLBACKS;
 use crate::error::{Failure, Status};
 use crate::lock;
 
@@ -92,10 +93,10 @@ pub(crate) fn on_ready(
     let report = move |result| unsafe { callback(Failure::of(result), data) };
     // The callback may destroy the event, so it must run with none of that borrowed.
     match event {
-        Event::Work(event) => event.clone().on_ready(report),
+        Event::Work(event) => CALLBACKS.on_ready(event.clone(), report),
         Event::Download(event, collection) => {
             let collection = collection.clone();
-            event.clone().on_ready(move |_| report(Result::clone(&collection)));
+            CALLBACKS.on_ready(event.clone(), move |_| report(Result::clone(&collection)));
         }
         Event::Callers(flag) => {
             let mut waiting = lock(&flag.waiting);

@@ -5,6 +5,7 @@
 
 mod abi;
 mod buffer;
+mod callbacks;
 mod client;
 mod device;
 mod error;

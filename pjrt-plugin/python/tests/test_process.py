@@ -38,6 +38,29 @@ def test_exit_with_live_arrays_is_clean_and_completes_the_trace(tmp_path):
     assert "last_step" in json.dumps(json.loads((tmp_path / "trace.json").read_text()))
 
 
+# The long interval keeps the GIL from the downloads' callbacks, so they are still to come at the exit.
+UNREAD_DOWNLOADS = """
+    import atexit, sys
+    def download_all():
+        print(np.asarray(arrays[7] + 1))
+        sys.setswitchinterval(100)
+        for array in arrays:
+            array.copy_to_host_async()
+    {before_the_client}
+    arrays = [jax.device_put(np.full(2, index)) for index in range(500)]
+    {at_the_end}
+"""
+
+
+def test_exit_is_clean_with_downloads_that_nothing_reads(tmp_path):
+    assert run(tmp_path, UNREAD_DOWNLOADS.format(before_the_client="", at_the_end="download_all()")) == "[8 8]\n"
+
+
+def test_an_exit_handler_that_runs_after_the_plugins_can_compute_and_download(tmp_path):
+    source = UNREAD_DOWNLOADS.format(before_the_client="atexit.register(download_all)", at_the_end="")
+    assert run(tmp_path, source) == "[8 8]\n"
+
+
 def test_the_seed_chooses_the_order_of_atomics(tmp_path):
     source = """
         updates = np.random.default_rng(0).standard_normal(5000, np.float32)

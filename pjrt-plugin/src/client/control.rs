@@ -9,6 +9,7 @@ use greenroom::{Error, ErrorKind, Result};
 
 use super::Runtime;
 use crate::abi::without_unwinding;
+use crate::callbacks::CALLBACKS;
 use crate::error::describe;
 use crate::lock;
 
@@ -27,7 +28,7 @@ pub(super) fn register(runtime: &Arc<Runtime>) {
 /// | `inject LIST` | Injects faults, as `GREENROOM_FAULTS` does |
 /// | `lose INDEX` | Loses a local device |
 /// | `clear` | Ends the faults |
-/// | `finish` | Readies the process for its exit: leaves the key-value store, prints findings, writes the trace |
+/// | `finish` | Readies the process for its exit: awaits callbacks, leaves the store, prints findings, writes the trace |
 ///
 /// # Safety
 /// `command` is a C string, and `message` has room for `capacity` bytes.
@@ -36,6 +37,10 @@ pub unsafe extern "C" fn control(command: *const c_char, message: *mut u8, capac
     // SAFETY: the caller's promise.
     let command = unsafe { CStr::from_ptr(command) }.to_string_lossy();
     let result = without_unwinding("GreenroomControl", || {
+        if command == "finish" {
+            // Not for each client, because callbacks can outlast theirs.
+            CALLBACKS.finish();
+        }
         let runtimes: Vec<_> = lock(&RUNTIMES).iter().filter_map(Weak::upgrade).collect();
         runtimes.iter().try_for_each(|runtime| runtime.obey(&command))
     });
