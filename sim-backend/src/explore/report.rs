@@ -1,5 +1,7 @@
 //! Telling how a run failed, and how to see it again.
 
+use std::error::Error as _;
+
 use greenroom_model::Error;
 
 use super::run::Trial;
@@ -40,9 +42,18 @@ pub(super) fn unsteady(error: Error, trial: &Trial, why: &str) -> Error {
 /// The error with its causes, less what the finding would repeat.
 pub(super) fn for_a_panic(error: &Error) -> String {
     let Some(finding) = error.find_cause::<Finding>() else { return format!("{error:#}") };
-    let summary = format!("\nfailure: {}: {}", finding.kind.code(), finding.message);
-    let head = error.message().strip_suffix(&summary).unwrap_or(error.message());
-    format!("{head}\n{}", Finding { seed: None, ..finding.clone() })
+    let summary = format!("{}: {}", finding.kind.code(), finding.message);
+    let message = error.message();
+    let mut text = message.strip_suffix(&format!("\nfailure: {summary}")).unwrap_or(message).to_owned();
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    for cause in causes.take_while(|cause| !cause.is::<Finding>()) {
+        let said = cause.downcast_ref::<Error>().map_or_else(|| cause.to_string(), |it| it.message().into());
+        let said = said.strip_suffix(&summary).map_or(&*said, |context| context.trim_end_matches(": "));
+        if !text.contains(said) {
+            text += &format!("\ncaused by: {said}");
+        }
+    }
+    format!("{text}\n{}", Finding { seed: None, ..finding.clone() })
 }
 
 fn describe(decision: &Decision, names: &[String]) -> String {
@@ -65,4 +76,22 @@ fn command(seed: u64, schedule: Option<&Schedule>) -> String {
         None => Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned())).join(" "),
     };
     format!("GREENROOM_SEED={seed}{schedule} {program}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Explorer;
+
+    #[test]
+    fn a_panic_keeps_the_causes_between_an_error_and_its_finding() {
+        let leak =
+            Explorer::default().run(1, |client| client.device(0)?.upload(&[1], [1]).map(std::mem::forget));
+        let finding = leak.unwrap_err().find_cause::<Finding>().unwrap().clone();
+        let shown = Finding { seed: None, ..finding.clone() };
+        let plain = Error::invalid("no checkpoint").caused_by(Error::from(finding.clone()));
+        assert_eq!(for_a_panic(&plain), format!("no checkpoint\n{shown}"));
+        let layered = Error::invalid("no checkpoint").caused_by(Error::from(finding).context("layer 3"));
+        assert_eq!(for_a_panic(&layered), format!("no checkpoint\ncaused by: layer 3\n{shown}"));
+    }
 }
