@@ -89,7 +89,7 @@ impl Loaded {
     }
 }
 
-/// A template with the backend's own ids in it.
+/// Replaces the plan's numbers for kernels and matrix products with the backend's ids.
 fn link(node: &mut Node, kernels: &[KernelId], matmuls: &[MatmulId], stand_ins: bool) -> Result<()> {
     match &mut node.command.action {
         Action::Launch(launch) => launch.kernel = kernels[launch.kernel.0 as usize],
