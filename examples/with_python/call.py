@@ -3,6 +3,7 @@
 Usage: call.py target/release/examples/libwith_python.so
 """
 
+import atexit
 import ctypes
 import os
 import sys
@@ -25,6 +26,7 @@ capsules.PyCapsule_GetPointer.restype = ctypes.c_void_p
 capsules.PyCapsule_New.restype = ctypes.py_object
 library = ctypes.CDLL(sys.argv[1])
 library.triple_and_add_one.restype = ctypes.c_void_p
+atexit.register(library.finish)
 stream = torch.cuda.Stream()
 
 

@@ -33,6 +33,14 @@ pub unsafe extern "C" fn triple_and_add_one(
     call().inspect_err(|error| eprintln!("error: {error:#}")).unwrap_or_default()
 }
 
+/// Waits for the deleters of the tensors that were given up. They take the GIL, which Python forbids
+/// to other threads once it finalizes.
+#[unsafe(no_mangle)]
+pub extern "C" fn finish() {
+    // Its error would list the results that Python still holds.
+    _ = CLIENT.clone().and_then(Client::shutdown);
+}
+
 fn compute(client: &Client, x: &Buffer) -> Result<Buffer> {
     let module = Module::from_ptx(include_str!("../with_cudarc.ptx"))?;
     let kernel = module.kernel("scale_and_add", [InOut, Scalar, Scalar, Scalar])?;
