@@ -37,8 +37,10 @@ pub unsafe extern "C" fn triple_and_add_one(
 /// to other threads once it finalizes.
 #[unsafe(no_mangle)]
 pub extern "C" fn finish() {
-    // Its error would list the results that Python still holds.
-    _ = CLIENT.clone().and_then(Client::shutdown);
+    if let Some(Ok(client)) = LazyLock::get(&CLIENT) {
+        // Its error would list the results that Python still holds.
+        _ = client.clone().shutdown();
+    }
 }
 
 fn compute(client: &Client, x: &Buffer) -> Result<Buffer> {

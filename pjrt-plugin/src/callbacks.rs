@@ -15,14 +15,29 @@ pub(crate) static CALLBACKS: Callbacks = Callbacks::new();
 pub(crate) struct Callbacks {
     outstanding: AtomicUsize,
     is_exiting: AtomicBool,
+    restarts: AtomicUsize,
 }
 
 /// Counts one callback until it has returned or been dropped.
-struct Outstanding(&'static Callbacks);
+struct Outstanding {
+    callbacks: &'static Callbacks,
+    restarts: usize,
+}
 
 impl Callbacks {
     const fn new() -> Self {
-        Self { outstanding: AtomicUsize::new(0), is_exiting: AtomicBool::new(false) }
+        Self {
+            outstanding: AtomicUsize::new(0),
+            is_exiting: AtomicBool::new(false),
+            restarts: AtomicUsize::new(0),
+        }
+    }
+
+    /// Forgets the parent's callbacks in the child of a `fork`, where no thread will run them.
+    pub fn restart(&self) {
+        self.restarts.fetch_add(1, SeqCst);
+        self.outstanding.store(0, SeqCst);
+        self.is_exiting.store(false, SeqCst);
     }
 
     /// As [`Event::on_ready`]. After [`Callbacks::finish`] it waits, and calls back on this thread.
@@ -56,13 +71,15 @@ impl Callbacks {
 impl Outstanding {
     fn new(callbacks: &'static Callbacks) -> Self {
         callbacks.outstanding.fetch_add(1, SeqCst);
-        Self(callbacks)
+        Self { callbacks, restarts: callbacks.restarts.load(SeqCst) }
     }
 }
 
 impl Drop for Outstanding {
     fn drop(&mut self) {
-        self.0.outstanding.fetch_sub(1, SeqCst);
+        if self.restarts == self.callbacks.restarts.load(SeqCst) {
+            self.callbacks.outstanding.fetch_sub(1, SeqCst);
+        }
     }
 }
 
@@ -101,6 +118,16 @@ mod tests {
             CALLBACKS.finish();
             assert_eq!(results.try_recv(), Ok(Ok(())));
         });
+    }
+
+    #[test]
+    fn a_restart_forgets_earlier_callbacks_even_if_they_are_dropped_later() {
+        static CALLBACKS: Callbacks = Callbacks::new();
+        let inherited = Outstanding::new(&CALLBACKS);
+        CALLBACKS.restart();
+        let _own = Outstanding::new(&CALLBACKS);
+        drop(inherited);
+        assert_eq!(CALLBACKS.outstanding.load(SeqCst), 1);
     }
 
     #[test]

@@ -4,6 +4,7 @@ import atexit
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -71,6 +72,9 @@ def _make_client() -> Any:
     client = xla_bridge.make_pjrt_c_api_client(PLATFORM, options)
     # Arrays that are still alive keep the client from being destroyed at exit.
     atexit.register(_finish, os.getpid())
+    if not threading.main_thread().is_alive():
+        # This may be an exit handler, and Python never runs one that another registers.
+        control("await_callbacks")
     return client
 
 
@@ -78,6 +82,7 @@ def _finish(owner: int) -> None:
     if os.getpid() == owner:
         # This waits for pending work, which Python's handler could not interrupt.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+        control("await_callbacks")
         control("finish")
 
 

@@ -61,6 +61,39 @@ def test_an_exit_handler_that_runs_after_the_plugins_can_compute_and_download(tm
     assert run(tmp_path, source) == "[8 8]\n"
 
 
+def test_an_exit_handler_can_be_the_first_to_use_a_device(tmp_path):
+    source = """
+        import atexit, sys
+        arrays = []
+        @atexit.register
+        def download_all():
+            arrays.extend(jax.device_put(np.full(2, index)) for index in range(500))
+            print(np.asarray(arrays[7]))
+            sys.setswitchinterval(100)
+            for array in arrays:
+                array.copy_to_host_async()
+    """
+    assert run(tmp_path, source) == "[7 7]\n"
+
+
+def test_a_forked_child_with_a_client_of_its_own_awaits_none_of_its_parents_downloads(tmp_path):
+    at_the_end = """
+    import jax.extend, os, signal, warnings
+    warnings.simplefilter("ignore")
+    sys.stdout.reconfigure(line_buffering=True)
+    download_all()
+    if os.fork() == 0:
+        signal.alarm(120)
+        jax.extend.backend.clear_backends()
+        print(np.asarray(jax.device_put(np.arange(2))))
+    else:
+        print(os.wait()[1])
+    """
+    source = UNREAD_DOWNLOADS.format(before_the_client="", at_the_end=at_the_end)
+    # CUDA cannot be used again after a fork.
+    assert run(tmp_path, source, GREENROOM_BACKEND="sim") == "[8 8]\n[0 1]\n0\n"
+
+
 def test_the_seed_chooses_the_order_of_atomics(tmp_path):
     source = """
         updates = np.random.default_rng(0).standard_normal(5000, np.float32)

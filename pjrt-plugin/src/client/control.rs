@@ -13,12 +13,23 @@ use crate::callbacks::CALLBACKS;
 use crate::error::describe;
 use crate::lock;
 
-static RUNTIMES: Mutex<Vec<Weak<Runtime>>> = Mutex::new(Vec::new());
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry { process: 0, runtimes: Vec::new() });
+
+struct Registry {
+    /// The one that made the clients.
+    process: u32,
+    runtimes: Vec<Weak<Runtime>>,
+}
 
 pub(super) fn register(runtime: &Arc<Runtime>) {
-    let mut runtimes = lock(&RUNTIMES);
-    runtimes.retain(|runtime| runtime.strong_count() > 0);
-    runtimes.push(Arc::downgrade(runtime));
+    let (mut registry, process) = (lock(&REGISTRY), std::process::id());
+    // The child of a `fork` inherits clients that it cannot use.
+    if registry.process != process {
+        *registry = Registry { process, runtimes: Vec::new() };
+        CALLBACKS.restart();
+    }
+    registry.runtimes.retain(|runtime| runtime.strong_count() > 0);
+    registry.runtimes.push(Arc::downgrade(runtime));
 }
 
 /// Gives every client a command, and returns whether it succeeded. If not, `message` says why.
@@ -28,7 +39,8 @@ pub(super) fn register(runtime: &Arc<Runtime>) {
 /// | `inject LIST` | Injects faults, as `GREENROOM_FAULTS` does |
 /// | `lose INDEX` | Loses a local device |
 /// | `clear` | Ends the faults |
-/// | `finish` | Readies the process for its exit: awaits callbacks, leaves the store, prints findings, writes the trace |
+/// | `await_callbacks` | Waits for the caller's callbacks. Later ones run on the thread that asks for them |
+/// | `finish` | Readies the process for its exit: leaves the key-value store, prints findings, writes the trace |
 ///
 /// # Safety
 /// `command` is a C string, and `message` has room for `capacity` bytes.
@@ -37,11 +49,12 @@ pub unsafe extern "C" fn control(command: *const c_char, message: *mut u8, capac
     // SAFETY: the caller's promise.
     let command = unsafe { CStr::from_ptr(command) }.to_string_lossy();
     let result = without_unwinding("GreenroomControl", || {
-        if command == "finish" {
+        if command == "await_callbacks" {
             // Not for each client, because callbacks can outlast theirs.
             CALLBACKS.finish();
+            return Ok(());
         }
-        let runtimes: Vec<_> = lock(&RUNTIMES).iter().filter_map(Weak::upgrade).collect();
+        let runtimes: Vec<_> = lock(&REGISTRY).runtimes.iter().filter_map(Weak::upgrade).collect();
         runtimes.iter().try_for_each(|runtime| runtime.obey(&command))
     });
     if let (Err(error), Some(room)) = (&result, capacity.checked_sub(1)) {
