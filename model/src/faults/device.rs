@@ -191,8 +191,9 @@ unsafe impl BackendDevice for FaultyDevice {
     }
 
     fn completed(&self, queue: QueueId) -> Result<u64> {
-        self.enter(BackendCall::Poll)?;
+        // In this order, or a hold that ends after a loss could let the lost work show as done.
         let (visible, reported) = self.visible(queue);
+        self.enter(BackendCall::Poll)?;
         if visible <= reported {
             // Asking would teach a checking backend that the host knows more than it does.
             return Ok(reported);

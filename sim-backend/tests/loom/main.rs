@@ -8,8 +8,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
+use greenroom_model::backend::Backend;
 use greenroom_model::backend::host::{Parker, Progress};
+use greenroom_model::faults::Faults;
 use greenroom_model::{Buffer, Client, ErrorKind, Executable, Program, Result};
+use greenroom_sim::{SimOptions, Simulator};
 use host::{Flag, check, spawn};
 
 /// The progress policy of a real GPU.
@@ -282,4 +285,23 @@ fn shutdown_against_the_poller_and_a_callback() {
             assert_eq!(client.clone().shutdown(), Ok(()), "the callback had not yet dropped its buffer");
         },
     );
+}
+
+#[test]
+fn a_poll_against_the_loss_of_a_held_device() {
+    fn race() {
+        let faults = Faults::default();
+        let simulator = Arc::new(Simulator::new(SimOptions::default()).unwrap());
+        let (real, device) = (simulator.devices().remove(0), faults.wrap(simulator).devices().remove(0));
+        let (queue, hold) = (device.create_queue("compute", 0).unwrap(), faults.hold_queues(""));
+        // SAFETY: it is the first signal of a live queue.
+        unsafe { device.signal(queue, 1) }.unwrap();
+        real.synchronize(queue).unwrap();
+        let poller = spawn(move || device.completed(queue));
+        faults.lose_device();
+        drop(hold);
+        assert_ne!(poller.join().unwrap(), Ok(1), "progress showed although it was held until the loss");
+    }
+    // loom's first thread has too small a stack.
+    loom::model(|| spawn(race).join().unwrap());
 }
