@@ -100,6 +100,11 @@ impl Node {
         Arc::strong_count(&self.busy.0) > 1
     }
 
+    /// Gives a check that passes once the transfers that are ending now have let go of the runtime.
+    pub fn catch_up_with_transfers(&self) -> impl Fn() -> bool {
+        self.courier.catch_up()
+    }
+
     /// In the child of a fork, where the heartbeat's thread does not exist.
     pub fn forget(&mut self) {
         std::mem::forget(self.heartbeat.take());

@@ -18,6 +18,10 @@ impl Runtime {
     /// Waits until only parked work is left, and every callback has returned.
     pub fn quiesce(self: &Arc<Self>) -> Result<()> {
         let first = Device::new(self.clone(), 0);
+        // Transfers that never began do not count as busy. A store that hangs may hold up their thread.
+        let has_caught_up = self.node.catch_up_with_transfers();
+        let deadline = self.host.now().saturating_add(self.options.cluster.heartbeat_timeout);
+        first.poll_until(|| Ok((has_caught_up() || self.host.now() >= deadline).then_some(())))?;
         first.poll_until(|| {
             self.devices().skip(1).for_each(|device| _ = device.turn());
             // Each of these can give work to the others, so they must be idle twice running.

@@ -37,6 +37,10 @@ impl Courier {
         let (tasks, links, post) = Default::default();
         Self { client_token: if has_peers { 0 } else { unique_token() | 1 }, tasks, links, post }
     }
+
+    pub fn catch_up(&self) -> impl Fn() -> bool {
+        self.tasks.catch_up()
+    }
 }
 
 #[derive(Default)]

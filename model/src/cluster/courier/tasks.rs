@@ -20,6 +20,8 @@ struct State {
     new: Vec<Task>,
     /// What the thread sleeps on, while there is one.
     parker: Option<Arc<dyn Parker>>,
+    /// How often the thread has begun to poll the tasks that are due.
+    rounds: u64,
 }
 
 /// When a task wants to be polled again. It is also the task's waker.
@@ -78,10 +80,23 @@ impl Tasks {
         })
     }
 
+    /// Gives a check that passes once the tasks that are ending now have ended and been dropped.
+    pub fn catch_up(&self) -> impl Fn() -> bool {
+        // One round for a task that has been woken, and one for the inbox's reader, which that wakes.
+        let last = self.0.lock().rounds + 2;
+        move || {
+            let state = self.0.lock();
+            let behind = state.parker.clone().filter(|_| state.rounds <= last);
+            drop(state);
+            behind.inspect(|parker| parker.unpark()).is_none()
+        }
+    }
+
     fn serve(&self, host: &dyn Host, parker: &dyn Parker) {
         let mut tasks = Vec::new();
         loop {
             let mut state = self.0.lock();
+            state.rounds += 1;
             tasks.append(&mut state.new);
             if tasks.is_empty() {
                 state.parker = None;
