@@ -14,6 +14,14 @@ use crate::faults::Faults;
 use crate::sim::{SimOptions, Simulator};
 use crate::{Client, ClientOptions, Error, Result, trace};
 
+/// Each launcher's variables for a process's number and for the count of processes, innermost first.
+const RANK_VARIABLES: [(&str, &str); 4] = [
+    ("GREENROOM_NODE_ID", "GREENROOM_NODES"),
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+];
+
 /// A client as the environment asks for it: see [`Config::from_env`].
 #[track_caller]
 pub fn client() -> Result<Client> {
@@ -74,7 +82,7 @@ pub struct Config {
     pub simulator: SimOptions,
     /// CUDA's settings, if it is chosen.
     pub cuda: CudaOptions,
-    /// A file to write a trace to, which opens in Perfetto.
+    /// A file to write a trace to, which opens in Perfetto. Clients and ranks may [share it](trace::record_shared).
     pub trace: Option<PathBuf>,
     /// Faults to inject.
     pub faults: Option<Faults>,
@@ -144,13 +152,22 @@ impl Config {
     #[track_caller]
     pub fn build_on(&self, mut backend: Arc<dyn Backend>) -> Result<Client> {
         if let Some(path) = &self.trace {
-            backend = trace::record(backend, path)?;
+            backend = trace::record_shared(backend, path, self.rank())?;
         }
         if let Some(faults) = &self.faults {
             faults.check_devices(backend.devices().len())?;
             backend = faults.wrap(backend);
         }
         Client::new(backend, self.client.clone())
+    }
+
+    /// This process's place in its job. A launcher gives it one even if the client joins no cluster.
+    fn rank(&self) -> Option<trace::Rank> {
+        let number = |name| std::env::var(name).ok()?.trim().parse().ok();
+        let launched = RANK_VARIABLES.iter().filter_map(|(id, count)| number(id).zip(number(count)));
+        let cluster = &self.client.cluster;
+        let mut places = cluster.node_count.map(|count| (cluster.node_id, count)).into_iter().chain(launched);
+        places.find(|&(_, count)| count > 1).map(|(id, count)| trace::Rank { id, count })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::file::TraceFile;
+use super::open_files::SharedFile;
 use super::timeline::Timeline;
 use crate::Result;
 use crate::backend::wrapper::forward;
@@ -15,28 +15,43 @@ use crate::backend::{
 };
 use crate::sync::Mutex;
 
-/// Finished work is written out each time a queue gathers this many more slices.
+/// Finished work is written out at each poll, and each time a queue gathers this many more slices.
 const COLLECT_EVERY: usize = 64;
 
 /// `timeline` is locked before `file`.
 pub(super) struct TracedDevice {
     inner: Arc<dyn BackendDevice>,
     timeline: Mutex<Timeline>,
-    file: Arc<Mutex<TraceFile>>,
+    file: SharedFile,
     kernels: Mutex<BTreeMap<KernelId, (ModuleId, String)>>,
     /// The number of nodes in each live graph.
     graphs: Mutex<BTreeMap<GraphId, usize>>,
 }
 
 impl TracedDevice {
-    pub fn new(inner: Arc<dyn BackendDevice>, index: usize, file: Arc<Mutex<TraceFile>>) -> Self {
-        let timeline = Mutex::new(Timeline::new(index, &inner.description().kind, &mut file.lock()));
+    /// `index` counts the devices in the file.
+    pub fn new(inner: Arc<dyn BackendDevice>, index: usize, name: &str, file: SharedFile) -> Self {
+        let name = format!("{name}: {}", inner.description().kind);
+        let timeline = Mutex::new(Timeline::new(index, &name, &mut file.lock()));
         Self { inner, timeline, file, kernels: Mutex::default(), graphs: Mutex::default() }
     }
 
+    /// Puts the work that has ended in the file.
     pub fn collect(&self) {
         let mut timeline = self.timeline.lock();
-        timeline.collect(&*self.inner, &mut self.file.lock());
+        let ended = timeline.take_ended(&*self.inner);
+        if !ended.is_empty() {
+            let mut file = self.file.lock();
+            timeline.write(ended, &mut file);
+            // The file remembers a failure.
+            _ = file.flush();
+        }
+    }
+
+    /// Writes out before the host learns what has ended, since the program may then exit at once.
+    fn after_collecting<T>(&self, answer: T) -> T {
+        self.collect();
+        answer
     }
 
     /// Records the work that `add` adds. Without timestamps the work goes ahead unrecorded.
@@ -95,14 +110,20 @@ unsafe impl BackendDevice for TracedDevice {
     forward! {
         fn allocate(heap: Heap, bytes: usize) -> Result<u64>;
         fn load_module(image: Image<'_>) -> Result<ModuleId>;
-        fn completed(queue: QueueId) -> Result<u64>;
-        fn synchronize(queue: QueueId) -> Result<()>;
     }
     forward! {
         unsafe fn update_graph(graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update>;
         unsafe fn free(heap: Heap, address: u64);
         unsafe fn wait_for_stream(queue: QueueId, stream: ForeignStream) -> Result<()>;
         unsafe fn make_stream_wait(stream: ForeignStream, queue: QueueId, value: u64) -> Result<()>;
+    }
+
+    fn completed(&self, queue: QueueId) -> Result<u64> {
+        self.after_collecting(self.inner.completed(queue))
+    }
+
+    fn synchronize(&self, queue: QueueId) -> Result<()> {
+        self.after_collecting(self.inner.synchronize(queue))
     }
 
     fn load_kernel(&self, module: ModuleId, name: &str, launch: &Launch) -> Result<KernelId> {

@@ -1,32 +1,116 @@
 //! Traces of any backend, in the JSON form that Perfetto and `chrome://tracing` open.
 
+mod claim;
 mod device;
 mod file;
+mod open_files;
 mod timeline;
 
+use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{fmt, thread};
 
 use self::device::TracedDevice;
-use self::file::TraceFile;
+use self::open_files::SharedFile;
 use crate::Result;
 use crate::backend::Backend;
+use crate::backend::host::Progress;
 use crate::backend::wrapper::Wrapper;
-use crate::sync::Mutex;
+
+/// How often work that nobody polls for is looked at.
+const COLLECT_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A process's place in a job whose processes may all have been given one path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rank {
+    /// This process, from 0.
+    pub id: usize,
+    /// The number of processes.
+    pub count: usize,
+}
 
 /// A backend that acts as `inner` does, and records the work of its devices in the file at `path`.
 ///
 /// Each device is a process, each queue a track, and each wait between queues an arrow. The file is
-/// written as work finishes and is valid JSON throughout. It has all finished work after
-/// [`Backend::flush`], which reports any error in writing, and once the devices are dropped.
+/// valid JSON after each write, and has a piece of work before the program can learn that it has
+/// ended, so an exit or an interrupt loses none. [`Backend::flush`] reports any error in writing.
+///
+/// An earlier trace is replaced, but one that is being written is not. If this process writes it, the
+/// devices are added to it. If another does, this trace goes beside it, as `NAME.1.json`. A file of
+/// another kind is refused, unless its name ends in `.json`.
 pub fn record(inner: Arc<dyn Backend>, path: impl AsRef<Path>) -> Result<Arc<dyn Backend>> {
-    let file = Arc::new(Mutex::new(TraceFile::create(path.as_ref())?));
-    let trace = |(index, device)| Arc::new(TracedDevice::new(device, index, file.clone()));
-    let traced: Vec<_> = inner.devices().into_iter().enumerate().map(trace).collect();
+    clear(&path)?;
+    Ok(wrap(inner, open_files::open(path.as_ref(), None, false)?))
+}
+
+/// As [`record`], for a path that others may have been given too, as that in `GREENROOM_TRACE` is.
+///
+/// It adds to what earlier clients of this process have traced there. If another rank of the job has
+/// the file, this trace goes beside it, as `NAME.rank1.json`.
+pub fn record_shared(
+    inner: Arc<dyn Backend>,
+    path: impl AsRef<Path>,
+    rank: Option<Rank>,
+) -> Result<Arc<dyn Backend>> {
+    Ok(wrap(inner, open_files::open(path.as_ref(), rank, true)?))
+}
+
+/// Empties what [`record_shared`] has traced for `path` in this process, unless a client is still
+/// adding to it. A program that makes many runs can thus keep only the last.
+pub fn clear(path: impl AsRef<Path>) -> Result<()> {
+    open_files::clear(path.as_ref())
+}
+
+fn wrap(inner: Arc<dyn Backend>, file: SharedFile) -> Arc<dyn Backend> {
+    let (host, devices) = (inner.host(), inner.devices());
+    let (earlier_clients, earlier_devices) = file.lock().add_client(devices.len());
+    let client = if earlier_clients > 0 { format!("client {earlier_clients}, ") } else { String::new() };
+    let trace = |(index, device)| {
+        let name = format!("{client}device {index}");
+        Arc::new(TracedDevice::new(device, earlier_devices + index, &name, file.clone()))
+    };
+    let traced: Vec<_> = devices.into_iter().enumerate().map(trace).collect();
     let devices = traced.iter().map(|device| device.clone() as _).collect();
+    // Other hosts run their devices only while polling them, and a seed must give one trace.
+    let runs_unpolled = host.progress() != Progress::Inline && !host.is_scheduled();
+    let collector = runs_unpolled.then(|| Collector::start(traced.clone()));
     let flush = move || {
+        let _kept_running = &collector;
         traced.iter().for_each(|device| device.collect());
         file.lock().flush()
     };
-    Ok(Arc::new(Wrapper { host: inner.host(), inner, devices, flush }))
+    Arc::new(Wrapper { host, inner, devices, flush })
+}
+
+/// A thread that writes out the work that nobody waits for, until this is dropped.
+struct Collector(Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>);
+
+impl Collector {
+    fn start(devices: Vec<Arc<TracedDevice>>) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let collect = move || {
+            while stopped.recv_timeout(COLLECT_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                devices.iter().for_each(|device| device.collect());
+            }
+        };
+        // Not one of the host's, whose clock may be virtual. Without it, such work waits for the next poll.
+        let thread = thread::Builder::new().name("greenroom-trace".into()).spawn(collect);
+        Self(thread.ok().map(|thread| (stop, thread)))
+    }
+}
+
+impl Drop for Collector {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            _ = thread.join();
+        }
+    }
+}
+
+/// Straight to stderr, since whoever asked for a trace must learn of this even with no logger.
+fn warn(message: impl fmt::Display) {
+    _ = std::io::stderr().write_all(format!("greenroom: {message}\n").as_bytes());
 }

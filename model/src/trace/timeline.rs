@@ -19,12 +19,14 @@ struct Anchor {
     time: OnceLock<Option<Duration>>,
 }
 
-struct Slice {
+pub(super) struct Slice {
     event: Value,
     /// The timestamps around it that have not been read.
     unread: VecDeque<TimestampId>,
     read: Vec<Duration>,
     anchor: Arc<Anchor>,
+    /// The slices that it waits for.
+    awaited: Vec<Arc<Anchor>>,
 }
 
 #[derive(Default)]
@@ -44,14 +46,14 @@ pub(super) struct Timeline {
     process: usize,
     tracks: BTreeMap<QueueId, Track>,
     tracks_made: usize,
+    /// Those whose target has ended, and whose source has yet to be seen to.
     arrows: Vec<[Arc<Anchor>; 2]>,
 }
 
 impl Timeline {
-    pub fn new(index: usize, kind: &str, file: &mut TraceFile) -> Self {
+    pub fn new(index: usize, name: &str, file: &mut TraceFile) -> Self {
         // Viewers treat process 0 and thread 0 as the operating system's.
         let process = index + 1;
-        let name = format!("device {index}: {kind}");
         file.add(&json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}));
         Self { process, tracks: BTreeMap::new(), tracks_made: 0, arrows: Vec::new() }
     }
@@ -76,10 +78,15 @@ impl Timeline {
         event["pid"] = self.process.into();
         event["tid"] = track.number.into();
         let anchor = Arc::new(Anchor { track: track.number, time: OnceLock::new() });
-        self.arrows
-            .extend(std::mem::take(&mut track.awaited).into_values().map(|from| [from, anchor.clone()]));
+        let awaited = std::mem::take(&mut track.awaited).into_values().collect();
         track.last = Some(anchor.clone());
-        track.unfinished.push_back(Slice { event, unread: timestamps.into(), read: Vec::new(), anchor });
+        track.unfinished.push_back(Slice {
+            event,
+            unread: timestamps.into(),
+            read: Vec::new(),
+            anchor,
+            awaited,
+        });
         track.unfinished.len()
     }
 
@@ -100,20 +107,27 @@ impl Timeline {
         }
     }
 
-    /// Writes what has finished. It never polls a queue, which would change what the host knows.
-    pub fn collect(&mut self, device: &dyn BackendDevice, file: &mut TraceFile) {
-        for track in self.tracks.values_mut() {
-            while let Some(mut slice) = track.unfinished.pop_front_if(|slice| slice.read_times(device)) {
-                let mut middle = None;
-                if let [start, end] = slice.read[..] {
-                    let duration = end.saturating_sub(start);
-                    slice.event["ts"] = micros(start);
-                    slice.event["dur"] = micros(duration);
-                    file.add(&slice.event);
-                    middle = Some(start + duration / 2);
-                }
-                slice.anchor.time.get_or_init(|| middle);
+    /// It never polls a queue, which would change what the host knows.
+    pub fn take_ended(&mut self, device: &dyn BackendDevice) -> Vec<Slice> {
+        let mut ended = Vec::new();
+        for Track { unfinished, .. } in self.tracks.values_mut() {
+            ended.extend(std::iter::from_fn(|| unfinished.pop_front_if(|slice| slice.read_times(device))));
+        }
+        ended
+    }
+
+    pub fn write(&mut self, ended: Vec<Slice>, file: &mut TraceFile) {
+        for mut slice in ended {
+            let mut middle = None;
+            if let [start, end] = slice.read[..] {
+                let duration = end.saturating_sub(start);
+                slice.event["ts"] = micros(start);
+                slice.event["dur"] = micros(duration);
+                file.add(&slice.event);
+                middle = Some(start + duration / 2);
             }
+            slice.anchor.time.get_or_init(|| middle);
+            self.arrows.extend(slice.awaited.into_iter().map(|from| [from, slice.anchor.clone()]));
         }
         self.arrows.retain(|[from, to]| {
             let (Some(start), Some(end)) = (from.time.get(), to.time.get()) else { return true };
