@@ -19,6 +19,18 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     with_file("write", path, || output::Batch::default().stage(path, write)?.commit())
 }
 
+/// For the command: refuses to write `output` if it is one of the files in `kept`, which are each `role`.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub fn check_keeps(output: &Path, role: &str, kept: &[impl AsRef<Path>]) -> Result<()> {
+    with_file("write", output, || {
+        match kept.iter().find(|kept| output::is_same_file(output, kept.as_ref())) {
+            Some(kept) => Err(invalid(format!("it would replace {role} {}", kept.as_ref().display()))),
+            None => Ok(()),
+        }
+    })
+}
+
 /// Runs `work` on the file at `path`, and names the file in its error.
 fn with_file<T>(verb: &str, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
     work().map_err(|error| error.context(format_args!("cannot {verb} {}", path.display())))

@@ -75,6 +75,12 @@ fn resolve(path: &Path) -> Result<(PathBuf, PathBuf)> {
     }
 }
 
+/// Whether two paths lead to one regular file. Opening a pipe to compare it could block.
+#[cfg(feature = "cli")]
+pub(super) fn is_same_file(one: &Path, other: &Path) -> bool {
+    one.is_file() && other.is_file() && same_file::is_same_file(one, other).unwrap_or(false)
+}
+
 impl Staged {
     pub fn commit(self) -> Result<()> {
         self.0.map_or(Ok(()), |(file, path)| file.persist(path).map(drop).map_err(invalid))

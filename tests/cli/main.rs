@@ -2,6 +2,7 @@
 
 mod launch;
 mod npy;
+mod overwriting;
 mod stablehlo;
 mod stored;
 
@@ -13,6 +14,11 @@ use greenroom::io::npy::{HostArray, write_all};
 use tempfile::TempDir;
 
 const KERNELS: &str = include_str!("data/kernels.ptx");
+
+/// Whether a test of CUDA C can run. CI insists that it does.
+fn has_nvrtc() -> bool {
+    greenroom::nvrtc::version().is_ok() || std::env::var_os("GREENROOM_REQUIRE_NVRTC").is_some()
+}
 
 /// A working folder that holds `k.ptx`.
 struct Folder(TempDir);
@@ -52,7 +58,10 @@ impl Folder {
     #[track_caller]
     fn run(&self, status: i32, line: &str) -> String {
         let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
-        command.current_dir(self.0.path()).args(line.split(' ')).env("GREENROOM_BACKEND", "sim");
+        let mut words = line.split(' ').peekable();
+        let trace = words.next_if(|word| word.starts_with("GREENROOM_TRACE="));
+        command.env_remove("GREENROOM_TRACE").envs(trace.and_then(|word| word.split_once('=')));
+        command.current_dir(self.0.path()).args(words).env("GREENROOM_BACKEND", "sim");
         let output =
             command.env_remove("GREENROOM_SEED").env_remove("GREENROOM_SIM_DEVICES").output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();

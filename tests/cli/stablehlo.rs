@@ -2,8 +2,8 @@
 
 use crate::Folder;
 
-const MODULE: &[u8] = include_bytes!("../../stablehlo/tests/data/scale_and_sum.mlirbc");
-const STORED: &[u8] = include_bytes!("../../stablehlo/tests/data/scale_and_sum.version-1");
+pub const MODULE: &[u8] = include_bytes!("../../stablehlo/tests/data/scale_and_sum.mlirbc");
+pub const STORED: &[u8] = include_bytes!("../../stablehlo/tests/data/scale_and_sum.version-1");
 
 fn check_runs(folder: &Folder, program: &str) {
     folder.save("x.npy", &[1f32, 2.0, 3.0, 4.0], &[4]);

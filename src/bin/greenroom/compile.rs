@@ -54,21 +54,25 @@ impl Compile {
         let Some(output) = &self.output else {
             return print(&parse_file(&self.file, limits::MAX_BYTES, stablehlo::cuda_sources)?.join("\n"));
         };
-        if output.canonicalize().is_ok_and(|output| self.file.canonicalize().is_ok_and(|file| file == output))
-        {
-            return Err(Error::invalid(format!("the output would replace its source, {}", output.display())));
-        }
-        io::write_whole(output, &if is_cuda_c(&self.file) { self.ptx()?.into() } else { self.module()? })
+        check_keeps_sources(output, &source_files(&self.file, &self.c_options())?)?;
+        io::write_whole(
+            output,
+            &if is_cuda_c(&self.file) {
+                cuda_c_to_ptx(&self.file, &self.c_options())?.into()
+            } else {
+                self.module()?
+            },
+        )
     }
 
-    fn ptx(&self) -> Result<String> {
+    fn c_options(&self) -> nvrtc::Options {
         let mut options = nvrtc::Options::default();
         options.compute_capability = self.compute_capability.version;
         options.architecture_specific = self.compute_capability.is_specific;
         options.include_folders = self.include_folders.clone();
         let defines = self.defines.iter().map(|text| text.split_once('=').unwrap_or((text, "1")));
         options.defines = defines.map(|(name, value)| (name.into(), value.into())).collect();
-        cuda_c_to_ptx(&self.file, &options)
+        options
     }
 
     fn module(&self) -> Result<Vec<u8>> {
@@ -82,6 +86,15 @@ impl Compile {
 
 pub fn is_cuda_c(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"))
+}
+
+/// A file of code, and its headers if it is CUDA C.
+pub fn source_files(path: &Path, _options: &nvrtc::Options) -> Result<Vec<PathBuf>> {
+    Ok(vec![path.into()])
+}
+
+pub fn check_keeps_sources(output: &Path, sources: &[PathBuf]) -> Result<()> {
+    io::check_keeps(output, "its source,", sources)
 }
 
 /// Compiles a file, and prints the compiler's warnings.

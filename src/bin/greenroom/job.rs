@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 
 use greenroom::backend::DeviceDescription;
 use greenroom::io::npy::{self, HostArray};
-use greenroom::{Arg, Buffer, Client, Config, Error, ErrorKind, Platform, Program, Result, Scalar, Shape};
+use greenroom::{
+    Arg, Buffer, Client, Config, Error, ErrorKind, Platform, Program, Result, Scalar, Shape, io, trace,
+};
 
+use crate::compile::check_keeps_sources;
 use crate::progress::Progress;
 use crate::{Failure, say};
 
@@ -22,6 +25,8 @@ pub enum Input {
 
 pub struct Job {
     program: Program,
+    /// The files that the program came from.
+    sources: Vec<PathBuf>,
     inputs: Vec<Input>,
     /// Where each output goes.
     outputs: Vec<PathBuf>,
@@ -36,12 +41,29 @@ pub fn describe_device(config: &Config) -> Result<DeviceDescription> {
 }
 
 impl Job {
-    pub fn new(program: Program, inputs: Vec<Input>, outputs: Vec<PathBuf>) -> Self {
-        Self { program, inputs, outputs }
+    pub fn new(program: Program, sources: Vec<PathBuf>, inputs: Vec<Input>, outputs: Vec<PathBuf>) -> Self {
+        Self { program, sources, inputs, outputs }
+    }
+
+    /// Refuses to write what cannot be written, or what would destroy a file that the job needs.
+    fn check_files(&self, trace: Option<&Path>) -> Result<()> {
+        let written = || self.outputs.iter().map(PathBuf::as_path).chain(trace);
+        written().try_for_each(|path| check_keeps_sources(path, &self.sources))?;
+        // An output may update an input, but a trace may not. It is written in place, so also through a hard link.
+        if let Some(trace) = trace {
+            let inputs = self.inputs.iter().filter_map(|input| match input {
+                Input::Array { path, .. } => Some(path),
+                Input::ArrayOfOne(_) | Input::Scalar(_) => None,
+            });
+            io::check_keeps(trace, "the input", &Vec::from_iter(inputs))?;
+            io::check_keeps(trace, "the output", &self.outputs)
+                .map_err(|error| error.context("two outputs name one file"))?;
+        }
+        npy::check_writable(written())
     }
 
     pub fn run(&self, mut config: Config, seeds: u64) -> Result<(), Failure> {
-        npy::check_writable(self.outputs.iter().chain(&config.trace).map(PathBuf::as_path))?;
+        self.check_files(config.trace.as_deref())?;
         let first_seed = config.simulator.seed;
         let simulated = config.chosen_platform() == Platform::Sim;
         let progress = Progress::start(seeds);
@@ -49,6 +71,8 @@ impl Job {
         for run in 0..seeds {
             let seed = first_seed.wrapping_add(run);
             config.simulator.seed = seed;
+            // Only the last run's trace is wanted.
+            config.trace.iter().try_for_each(trace::clear)?;
             let results =
                 self.run_once(config.build()?).map_err(|error| failure(error, simulated.then_some(seed)))?;
             match &first {

@@ -8,7 +8,7 @@ use greenroom::program::{Array, Builder, KernelArg};
 use greenroom::{Config, Error, Grid, Module, Param, Program, Result, Scalar, Struct};
 
 use crate::argument::Argument;
-use crate::compile::{cuda_c_to_ptx, is_cuda_c};
+use crate::compile::{cuda_c_to_ptx, is_cuda_c, source_files};
 use crate::job::{Input, Job, describe_device};
 use crate::parse_file;
 
@@ -103,7 +103,7 @@ impl Launch {
         // This line is none of the user's.
         step.location = None;
         p.add(step);
-        Ok(Job::new(p.build()?, files.inputs, files.outputs))
+        Ok(Job::new(p.build()?, source_files(&self.file, &Default::default())?, files.inputs, files.outputs))
     }
 }
 

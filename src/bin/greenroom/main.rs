@@ -122,7 +122,8 @@ fn dispatch(Cli { command, options }: Cli) -> Result<(), Failure> {
     config.simulator.unwritten_byte = Some(0);
     config.platform = options.backend.or(config.platform);
     config.simulator.seed = options.seed.unwrap_or(config.simulator.seed);
-    config.trace = options.trace.or(config.trace);
+    // The other commands run nothing, and must leave an earlier trace alone.
+    config.trace = options.trace.or(config.trace).filter(|_| runs);
     match command {
         Command::Compile(compile) => Ok(compile.run()?),
         Command::Devices(devices) => Ok(print(&devices.describe(&config)?)?),

@@ -83,7 +83,7 @@ impl Run {
                 paths.len()
             )));
         }
-        Ok(Job::new(program, inputs, paths.into_iter().flatten().collect()))
+        Ok(Job::new(program, vec![self.program], inputs, paths.into_iter().flatten().collect()))
     }
 }
 
