@@ -30,21 +30,24 @@ pub fn check(space: &MemorySpace, choices: &[u8]) {
     let (strides, origin): (Vec<_>, _) = (sizes.iter().map(|_| stride(below(256))).collect(), below(256));
     let host: Vec<u8> = (0..8 * below(256)).map(|index| (index * 7 % 251) as u8).collect();
 
-    let upload = space.upload_as(&shape).untyped().sizes(&sizes).strides(origin, &strides).copy(&host);
+    let upload = || space.upload_as(&shape).untyped().sizes(&sizes).strides(origin, &strides);
+    let (exact, truncated) = (upload().copy(&host), upload().truncating().copy(&host));
     let indices = all_indices(&sizes);
     let value_at = |index: &Vec<usize>| {
         let reach: i128 = index.iter().zip(&strides).map(|(&at, &stride)| at as i128 * stride as i128).sum();
         let bytes = host.get(usize::try_from(origin as i128 + reach).ok()?..)?.get(..width)?;
-        Some(
-            bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
-                & u64::MAX >> (64 - element.bits()),
-        )
+        Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
     };
-    let Some(expected) = indices.iter().map(value_at).collect::<Option<Vec<_>>>() else {
-        return assert_eq!(upload.unwrap_err().kind(), ErrorKind::InvalidArgument);
+    let Some(given) = indices.iter().map(value_at).collect::<Option<Vec<_>>>() else {
+        return assert_eq!(
+            [exact, truncated].map(|it| it.unwrap_err().kind()),
+            [ErrorKind::InvalidArgument; 2]
+        );
     };
+    let expected = Vec::from_iter(given.iter().map(|value| value & u64::MAX >> (64 - element.bits())));
+    assert_eq!(exact.is_ok(), given == expected, "{given:?} as {shape}");
 
-    let buffer = upload.unwrap();
+    let buffer = exact.or(truncated).unwrap();
     let stored = buffer.read_bytes(0, buffer.byte_size()).wait().unwrap();
     for (index, &value) in indices.iter().zip(&expected) {
         let position = layout.iter().rev().fold(0, |position, &dim| position * bounds[dim] + index[dim]);

@@ -27,6 +27,7 @@ cases![
     t7_layouts_convert_across_chunks: once,
     t7_random_layouts_and_strides_agree_with_a_reference,
     t7_any_nonzero_byte_is_true,
+    t7_a_value_that_does_not_fit_is_refused: once,
     t8_a_wrong_destination_is_an_error,
     t9_a_lazy_destination_may_come_later,
     t9_a_failed_destination_fails_one_download,
@@ -331,6 +332,43 @@ fn t7_random_layouts_and_strides_agree_with_a_reference(rig: &Rig) -> Result<()>
         random.fill_bytes(&mut choices);
         crate::layouts::check(space, &choices);
     }
+    Ok(())
+}
+
+fn t7_a_value_that_does_not_fit_is_refused(rig: &Rig) -> Result<()> {
+    use ElementType::{F4E2M1, I2, I4, U2, U4};
+    let memory = rig.device.memory();
+    for (element, range) in [(I2, -2..=1), (I4, -8..=7), (U2, 0..=3), (U4, 0..=15), (F4E2M1, 0..=15)] {
+        for byte in 0..=u8::MAX {
+            let value = if element.is_signed_integer() { i16::from(byte as i8) } else { byte.into() };
+            let upload = memory.upload_as(&Shape::new(element, [2])?).untyped().copy(&[0, byte]);
+            assert_eq!(upload.is_ok(), range.contains(&value), "{value} as {element}");
+        }
+    }
+
+    for len in [3, LARGE] {
+        let (shape, mut data) = (Shape::new(I4, [len])?, vec![-8i8; len]);
+        data[len - 1] = 100;
+        let words = ["100", "i4", "-8 to 7", &format!("byte {}", len - 1)];
+        for space in rig.device.memory_spaces() {
+            let upload = || space.upload_as(&shape);
+            let (manager, buffers) = space.transfer_manager(std::slice::from_ref(&shape))?;
+            for refusal in [
+                upload().copy(&data).map(drop),
+                upload().take(data.clone()).map(drop),
+                upload().share(data.clone()).map(drop),
+                upload().strides(len - 1, [-1]).copy(&data).map(drop),
+                manager.write_array(0, data.clone()).map(drop),
+            ] {
+                assert_error!(refusal, InvalidArgument, words[0], words[1], words[2], words[3]);
+            }
+            assert!(is_pending(&buffers[0].ready()));
+        }
+    }
+
+    // What the strides pass over is no element.
+    let evens = memory.upload_as(&Shape::new(I4, [2])?).strides(0, [2]).copy(&[-8i8, 100, 7])?;
+    assert_eq!(evens.to_vec::<i8>().wait()?, [-8, 7]);
     Ok(())
 }
 

@@ -81,7 +81,7 @@ impl TransferManager {
         self.targets.len()
     }
 
-    /// Fills a whole buffer from a dense row-major array.
+    /// Fills a whole buffer from a dense row-major array. A value that does not fit its type is refused.
     #[track_caller]
     pub fn write_array<T: Element>(
         &self,
@@ -93,6 +93,7 @@ impl TransferManager {
             let target = self.target(index)?;
             check_host_type(&target.shape, T::TYPE)?;
             let mapping = Mapping::dense(&target.shape, None, data.len())?;
+            mapping.check_values(data.bytes())?;
             target.write(0, data, mapping, true, at)
         })
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::host_array::HostArray;
 use crate::error::ensure;
-use crate::{ElementType, Result, Shape};
+use crate::{ElementType, Error, Result, Shape};
 
 pub(crate) struct Mapping {
     shape: Shape,
@@ -113,6 +113,26 @@ impl Mapping {
             .then_some(self.origin)
     }
 
+    /// Refuses a host array with a value that packing would change.
+    pub fn check_values(&self, host: &[u8]) -> Result<()> {
+        let element = self.shape.element_type();
+        if !element.is_packed() || self.sizes.contains(&0) {
+            return Ok(());
+        }
+        let count = 1u8 << element.bits();
+        // Adding this moves the type's range to `0..count`.
+        let bias = if element.is_signed_integer() { count / 2 } else { 0 };
+        let Some(at) = find(host, self.origin, &self.axes, &|byte| byte.wrapping_add(bias) >= count) else {
+            return Ok(());
+        };
+        let value = if element.is_signed_integer() { i16::from(host[at] as i8) } else { host[at].into() };
+        Err(Error::invalid(format!(
+            "the value {value}, at byte {at} of the host array, does not fit in {element}, which holds {} to {}",
+            -i16::from(bias),
+            count - bias - 1
+        )))
+    }
+
     /// Fills `out` with the buffer's bytes from `start`, which is a whole number of elements.
     pub fn gather(&self, host: &[u8], start: usize, out: &mut [u8]) {
         let data_len = self.shape.data_bytes().saturating_sub(start).min(out.len());
@@ -207,6 +227,17 @@ impl Mapping {
             visit(next - elements.start..end - elements.start, offset);
             next = end;
         }
+    }
+}
+
+/// The offset of the first one-byte element that `is_wanted`, in the array that `axes` span from `origin`.
+fn find(host: &[u8], origin: usize, axes: &[Axis], is_wanted: &impl Fn(u8) -> bool) -> Option<usize> {
+    let (axis, inner) = axes.split_last()?;
+    let distinct = if axis.stride == 0 { 1 } else { axis.size };
+    let mut offsets = (0..distinct).map(|index| origin.wrapping_add_signed(index as isize * axis.stride));
+    match inner {
+        [] => offsets.find(|&offset| is_wanted(host[offset])),
+        _ => offsets.find_map(|offset| find(host, offset, inner, is_wanted)),
     }
 }
 

@@ -24,7 +24,7 @@ const SMALL_BYTES: usize = 32 << 10;
 /// [`take`](Self::take) and [`share`](Self::share) starts it.
 ///
 /// The host array is dense and row-major unless strides are given, whatever the buffer's layout.
-/// It holds values of the element type's host type; of a sub-byte value, only the low bits are kept.
+/// It holds values of the element type's host type, and one that a sub-byte type cannot hold is refused.
 /// No upload waits for kernels or parked work.
 ///
 /// ```
@@ -42,6 +42,7 @@ pub struct Upload {
     strides: Option<(usize, Vec<isize>)>,
     sizes: Option<Vec<usize>>,
     untyped: bool,
+    truncating: bool,
     name: Option<Arc<str>>,
     done: Vec<OnDrop>,
 }
@@ -64,6 +65,13 @@ impl HostData {
 
     pub fn len(&self) -> usize {
         self.array.len()
+    }
+
+    /// Only for data that owns its array.
+    pub fn bytes(&self) -> &[u8] {
+        assert!(self._owner.0.is_some(), "a borrowed array may have been taken back");
+        // SAFETY: the owner keeps the bytes, unchanged.
+        unsafe { self.array.bytes() }
     }
 
     /// Writes the bytes that `mapping` describes to a site.
@@ -93,7 +101,16 @@ impl HostData {
 
 impl Upload {
     pub(crate) fn new(space: MemorySpace, shape: Shape) -> Self {
-        Self { space, shape, strides: None, sizes: None, untyped: false, name: None, done: Vec::new() }
+        Self {
+            space,
+            shape,
+            strides: None,
+            sizes: None,
+            untyped: false,
+            truncating: false,
+            name: None,
+            done: Vec::new(),
+        }
     }
 
     /// Says where the elements lie: the first is `origin` bytes into the host array, and each
@@ -112,6 +129,13 @@ impl Upload {
     /// Takes the host array's bytes as values of the shape's host type, whatever its Rust type.
     pub fn untyped(mut self) -> Self {
         self.untyped = true;
+        self
+    }
+
+    /// Keeps only the low bits of each sub-byte value, for host arrays whose other bits mean nothing,
+    /// as in NumPy's `int4` from `ml_dtypes`.
+    pub fn truncating(mut self) -> Self {
+        self.truncating = true;
         self
     }
 
@@ -144,7 +168,7 @@ impl Upload {
     #[track_caller]
     pub fn copy<T: Element>(mut self, data: &[T]) -> Result<Buffer> {
         at_caller(|at| {
-            let mapping = self.mapping(T::TYPE, size_of_val(data))?;
+            let mapping = self.checked_mapping(T::TYPE, bytemuck::cast_slice(data))?;
             if mapping.len() <= CHUNK_BYTES {
                 return self.upload_now(bytemuck::cast_slice(data), &mapping, at);
             }
@@ -167,7 +191,7 @@ impl Upload {
     pub fn take<T: Element>(mut self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
         let data = self.take_over(data);
         at_caller(|at| {
-            let mapping = self.mapping(T::TYPE, data.len())?;
+            let mapping = self.checked_mapping(T::TYPE, data.bytes())?;
             self.upload_owned(data, mapping, at)
         })
     }
@@ -178,7 +202,7 @@ impl Upload {
     pub fn share<T: Element>(mut self, data: impl AsRef<[T]> + Send + Sync + 'static) -> Result<Buffer> {
         let data = self.take_over(data);
         at_caller(|at| {
-            let mapping = self.mapping(T::TYPE, data.len())?;
+            let mapping = self.checked_mapping(T::TYPE, data.bytes())?;
             let Some(address) = self.shared_address(&mapping, data.array.address()) else {
                 return self.upload_owned(data, mapping, at);
             };
@@ -208,6 +232,14 @@ impl Upload {
         }
     }
 
+    fn checked_mapping(&self, given: ElementType, host: &[u8]) -> Result<Mapping> {
+        let mapping = self.mapping(given, host.len())?;
+        if !self.truncating {
+            mapping.check_values(host)?;
+        }
+        Ok(mapping)
+    }
+
     fn shared_address(&self, mapping: &Mapping, host: u64) -> Option<u64> {
         let address = host + mapping.identical_at()? as u64;
         let alignment = self.shape.element_type().host_bytes().min(8) as u64;
@@ -225,8 +257,7 @@ impl Upload {
 
     fn upload_owned(self, data: HostData, mapping: Mapping, at: Caller) -> Result<Buffer> {
         if mapping.len() <= SMALL_BYTES {
-            // SAFETY: `data` keeps its bytes.
-            let buffer = self.upload_now(unsafe { data.array.bytes() }, &mapping, at);
+            let buffer = self.upload_now(data.bytes(), &mapping, at);
             drop(data);
             return buffer;
         }

@@ -46,6 +46,14 @@ def test_each_element_type_comes_back(dtype):
     assert np.asarray(jax.device_put(x)).tobytes() == x.tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["int2", "int4", "uint2", "uint4", "float4_e2m1fn"])
+def test_every_sub_byte_value_arrives(dtype):
+    x = np.arange(-8, 8).astype(jnp.dtype(dtype))
+    # Negating an integer sets the bits above it, which converting leaves clear.
+    for values in (x, -x):
+        assert np.asarray(jax.device_put(values)).tolist() == values.tolist()
+
+
 def test_the_host_array_may_change_once_it_has_been_put():
     x = np.ones(1 << 22, np.float32)
     on_device = jax.device_put(x)

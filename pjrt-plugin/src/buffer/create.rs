@@ -23,6 +23,10 @@ pub(crate) fn from_host(
 ) -> Result<(Box<Event>, Box<Buffer>)> {
     let (memory, shape) = (Memory::chosen(memory, device)?, shape_of(element_type, dims, layout)?);
     let mut upload = memory.space.upload_as(&shape).untyped();
+    if shape.element_type().is_integer() {
+        // ml_dtypes reads just the low bits of a sub-byte integer: its -1 may be 0x0f or 0xff.
+        upload = upload.truncating();
+    }
     let (mut before, mut len) = (0, host_bytes(&shape));
     if !byte_strides.is_empty() && len > 0 {
         (before, len) = span(&shape, byte_strides)?;
