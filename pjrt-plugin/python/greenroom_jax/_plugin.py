@@ -37,7 +37,7 @@ def configure(
         backend: By default CUDA, or the simulator where no driver is installed.
         seed: Chooses the simulator's schedule, and the calls that a rate of faults strikes.
         sim_devices: How many devices the simulator has.
-        visible_devices: Which of the backend's devices to use.
+        visible_devices: Which of the backend's devices to use. By default, JAX's ``local_device_ids``, or else all.
         memory_limit: The bytes that each device may hold.
         collective_timeout: The seconds after which devices that wait for each other give up.
         trace: A file for a timeline that opens in Perfetto.
@@ -64,8 +64,17 @@ def _is_asked_for() -> bool:
     return PLATFORM in (jax.config.values["jax_platforms"] or "").split(",")
 
 
+def _local_devices() -> dict[str, str]:
+    """JAX's `local_device_ids`, which it passes only to its own GPU plugins."""
+    ids = jax.config.values["jax_cuda_visible_devices"]
+    if ids == "all":
+        return {}
+    # Under Slurm and Open MPI, JAX gives the process's number on its machine, even if it sees only its own GPU.
+    return {"visible_devices" if "," in ids else "local_id": ids}
+
+
 def _make_client() -> Any:
-    options = {"python_path": os.pathsep.join(map(str, sys.path)), **_settings}
+    options = {"python_path": os.pathsep.join(map(str, sys.path)), **_local_devices(), **_settings}
     if not _is_asked_for():
         # JAX starts every plugin that is installed. This one then says nothing and waits for no peer.
         options |= {"quiet": "1", "node_id": "0", "num_nodes": "1"}

@@ -3,6 +3,7 @@
 import json
 import socket
 
+import pytest
 from support import finish, run, start
 
 
@@ -122,20 +123,52 @@ def test_a_hundred_thousand_calls_leave_memory_flat(tmp_path):
     assert host_after - host_before < 2 << 20
 
 
-def test_processes_meet_through_jax(tmp_path):
+def two_processes(folder, source, devices, local_device_ids="None"):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     source = f"""
         import os
-        address = "127.0.0.1:{port}"
-        jax.distributed.initialize(address, 2, int(os.environ["NODE"]), coordinator_bind_address=address)
+        address, node = "127.0.0.1:{port}", int(os.environ["NODE"])
+        jax.distributed.initialize(
+            address, 2, node, {local_device_ids}, "deactivate", coordinator_bind_address=address
+        ){source}"""
+    processes = []
+    for node in "01":
+        (folder / node).mkdir()
+        variables = {"NODE": node, "GREENROOM_BACKEND": "sim", "GREENROOM_SIM_DEVICES": str(devices)}
+        processes.append(start(folder / node, source, **variables))
+    # JAX's coordination service warns as it shuts down.
+    return [finish(process, may_warn=True) for process in processes]
+
+
+def test_processes_meet_through_jax(tmp_path):
+    source = """
         print([device.process_index for device in jax.devices()], [device.id for device in jax.local_devices()])
         print(jnp.arange(4).sum())
     """
-    processes = []
-    for node in "01":
-        (tmp_path / node).mkdir()
-        processes.append(start(tmp_path / node, source, NODE=node, GREENROOM_BACKEND="sim", GREENROOM_SIM_DEVICES="2"))
-    # JAX's coordination service warns as it shuts down.
-    outputs = [finish(process, may_warn=True) for process in processes]
-    assert outputs == ["[0, 0, 1, 1] [0, 1]\n6\n", "[0, 0, 1, 1] [2, 3]\n6\n"]
+    assert two_processes(tmp_path, source, 2) == ["[0, 0, 1, 1] [0, 1]\n6\n", "[0, 0, 1, 1] [2, 3]\n6\n"]
+
+
+@pytest.mark.parametrize(
+    ("devices", "ids", "expected"),
+    [
+        (2, "[node]", ["2 [0]", "2 [1]"]),
+        (4, "[node, node + 2]", ["4 [0, 2]", "4 [1, 3]"]),
+        # Slurm shows each task just its own GPU, and JAX still asks for the one with the task's number.
+        (1, "[node]", ["2 [0]", "2 [0]"]),
+    ],
+)
+def test_each_process_takes_its_local_device_ids(tmp_path, devices, ids, expected):
+    source = """
+        print(jax.device_count(), [device.local_hardware_id for device in jax.local_devices()], end="")
+    """
+    assert two_processes(tmp_path, source, devices, ids) == expected
+
+
+def test_configure_overrides_the_visible_devices_of_jax(tmp_path):
+    source = """
+        jax.config.update("jax_cuda_visible_devices", "0,1")
+        greenroom_jax.configure(backend="sim", sim_devices=3, visible_devices=[2])
+        print([device.local_hardware_id for device in jax.devices()])
+    """
+    assert run(tmp_path, source) == "[2]\n"

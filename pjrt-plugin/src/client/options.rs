@@ -45,6 +45,7 @@ fn apply(config: &mut Config, name: &str, value: Value) -> Result<()> {
         "visible_devices" => config.client.visible_devices = Some(numbers(value)?),
         "collective_timeout" => cluster.collective_timeout = Duration::from_secs(number(value)? as u64),
         "node_id" => cluster.node_id = number(value)?,
+        "local_id" => cluster.local_id = Some(number(value)?),
         "num_nodes" => cluster.node_count = Some(number(value)?),
         "partition_index" => cluster.partition = Some(number(value)?),
         "mock_topology" => cluster.mock_topology = Some(text(value)?.parse()?),
