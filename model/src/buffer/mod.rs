@@ -118,7 +118,8 @@ impl Buffer {
         let device = self.device();
         at_caller(|at| {
             device.runtime.reach(Point::Call(at));
-            let donate = |after: &[_]| device.with(|core| core.donate_after(self.handle.id, after, at))?;
+            let id = self.handle.id;
+            let donate = |after: &[_]| device.with_unreserved(id, |core| core.donate_after(id, after, at))?;
             let heir = device.with_dependencies([event], at, donate)?;
             Ok(self.with_handle(BufferRef::adopt(device, heir)))
         })
@@ -132,7 +133,8 @@ impl Buffer {
     pub fn external_reference(&self) -> Result<RawBuffer> {
         let device = self.device();
         at_caller(|at| {
-            let alias = device.with(|core| core.alias(self.handle.id, &[], false, at))??;
+            let id = self.handle.id;
+            let alias = device.with_unreserved(id, |core| core.alias(id, &[], false, at))??;
             Ok(RawBuffer::new(BufferRef::adopt(device, alias), self.kind, self.byte_size()))
         })
     }
@@ -145,7 +147,8 @@ impl Buffer {
     pub fn release(&self) -> Result<(RawBuffer, Event)> {
         let device = self.device();
         at_caller(|at| {
-            let (owner, idle) = device.with(|core| core.release_ownership(self.handle.id, at))??;
+            let id = self.handle.id;
+            let (owner, idle) = device.with_unreserved(id, |core| core.release_ownership(id, at))??;
             let raw = RawBuffer::new(BufferRef::adopt(device, owner), self.kind, self.byte_size());
             Ok((raw, OpRef::adopt(device, idle).into()))
         })

@@ -25,11 +25,11 @@ use crate::{Buffer, Device, Error, Event, MemoryKind, Queue, Result};
 #[must_use = "nothing happens until `run`"]
 #[derive(Debug)]
 pub struct Call<'a> {
-    executable: &'a Executable,
+    pub(super) executable: &'a Executable,
     args: Args<'a>,
-    after: SmallVec<[&'a Event; 2]>,
+    pub(super) after: SmallVec<[&'a Event; 2]>,
     device: Option<&'a Device>,
-    group: Option<&'a Group>,
+    pub(super) group: Option<&'a Group>,
     lane: Lane,
     strict: bool,
 }
@@ -44,13 +44,22 @@ pub struct Execution {
     pub done: Event,
 }
 
-/// An execution that the state machine has taken.
+/// An execution on its way through the state machine.
 pub(super) struct Started<'a> {
-    device: Device,
-    program: &'a Loaded,
-    /// The output in each slot.
-    owned: PerSlot<Option<BufferId>>,
-    done: Option<OpRef>,
+    pub device: Device,
+    pub program: &'a Arc<Loaded>,
+    /// The new buffer of each slot. After acceptance, just the outputs.
+    pub owned: PerSlot<Option<BufferId>>,
+    pub done: Option<OpRef>,
+}
+
+/// What came of asking the state machine once.
+enum Attempt {
+    Answered(Admission),
+    /// It was accepted, and nothing is left to do.
+    Finished,
+    /// Another thread has reserved a buffer that this call donates.
+    Contended,
 }
 
 impl<'a> Call<'a> {
@@ -103,12 +112,7 @@ impl<'a> Call<'a> {
     /// pending frees, or for a slot if many executions are in flight.
     #[track_caller]
     pub fn run(self) -> Result<Execution> {
-        at_caller(|at| {
-            let mut started = self.start(None, at)?;
-            let outputs =
-                (0..started.program.plan.outputs.len()).map(|index| started.take_output(index)).collect();
-            Ok(Execution { outputs, done: started.done.take().map_or_else(Event::succeeded, Event::from) })
-        })
+        at_caller(|at| Ok(self.start(None, at)?.take_execution()))
     }
 
     /// With `output_count`, the caller takes that many outputs and no event.
@@ -123,33 +127,18 @@ impl<'a> Call<'a> {
         let (slots, lane) = self.slots(&device, program, output_count).map_err(in_program)?;
 
         let mut owned = smallvec![None; slots.len()];
-        let wants_event = output_count.is_none();
         let admit = |after: &[Dependency]| {
-            self.admit((&device, lane), program, &slots, after, &mut owned, wants_event, at)
+            let execution = self.describe(program, &slots, after, lane, at);
+            admit(&device, program, &execution, &mut owned, output_count.is_none())
         };
         let admitted = device.with_dependencies(self.after.iter().copied(), at, admit);
         let mut started = Started { device, program, owned, done: None };
-        match admitted {
-            Ok(done) => started.done = done,
-            Err(refusal) => {
-                if started.owned.iter().any(Option::is_some) {
-                    Rare::RefusedAfterReserving.log();
-                }
-                _ = started
-                    .device
-                    .with(|core| started.owned.iter().flatten().for_each(|&id| core.release_buffer(id)));
-                return Err(in_program(refusal));
-            }
-        }
+        started.done = admitted.map_err(|refusal| {
+            started.roll_back();
+            in_program(refusal)
+        })?;
         warm_up.into_iter().for_each(super::WarmUp::count_run);
         Ok(started)
-    }
-
-    /// Makes the checks that need no lock, and loads the program on the device.
-    pub(super) fn check(&self) -> Result<()> {
-        let device = self.choose_device()?;
-        let (program, _) = self.executable.loaded_for_run(&device)?;
-        self.slots(&device, program, None).map(drop)
     }
 
     #[cold]
@@ -159,7 +148,7 @@ impl<'a> Call<'a> {
         self.group.ok_or_else(alone)?.seat(device, signature)
     }
 
-    fn choose_device(&self) -> Result<Device> {
+    pub(super) fn choose_device(&self) -> Result<Device> {
         let runtime = &self.executable.0.runtime;
         let of_buffer = self.args.0.iter().find_map(|arg| match arg.0 {
             Value::Buffer { buffer, .. } => {
@@ -175,7 +164,7 @@ impl<'a> Call<'a> {
         Ok(device)
     }
 
-    fn slots<'p>(
+    pub(super) fn slots<'p>(
         &self,
         device: &Device,
         program: &'p Loaded,
@@ -264,19 +253,16 @@ impl<'a> Call<'a> {
         Ok(Slot::Buffer { buffer: buffer.handle.id, len: buffer.byte_size(), donated, exclusive, is_output })
     }
 
-    /// Asks the state machine until it has all the memory that it needs, or refuses.
-    #[expect(clippy::too_many_arguments)]
-    fn admit(
+    #[inline]
+    pub(super) fn describe<'e>(
         &self,
-        (device, lane): (&Device, Lane),
-        program: &Arc<Loaded>,
-        slots: &[Slot<'_>],
-        after: &[Dependency],
-        owned: &mut [Option<BufferId>],
-        wants_event: bool,
+        program: &'e Loaded,
+        slots: &'e [Slot<'e>],
+        after: &'e [Dependency],
+        lane: Lane,
         at: Caller,
-    ) -> Result<Option<OpRef>> {
-        let execution = state::Execution {
+    ) -> state::Execution<'e, Job> {
+        state::Execution {
             slots,
             after,
             lane,
@@ -286,51 +272,101 @@ impl<'a> Call<'a> {
             name: &program.plan.name,
             location: at,
             copy_job: |len| Job::Copy { len, label: "copy of an argument" },
-        };
-        let runner = || match program.is_host_driven {
-            true => Runner::Host,
-            false => Runner::Queue(Job::Run { program: program.clone(), section: None }),
-        };
-        let Accepted { op, start, awaits_slot } = loop {
-            let admission = device.submit(|core| -> Result<_> {
-                let admission = core.execute(&execution, owned, runner)?;
-                // An op that nobody names needs no signal of its own.
-                Ok(match admission {
-                    Admission::Accepted(Accepted { op, start: None, awaits_slot: false }) if !wants_event => {
-                        core.release_op(op);
-                        None
-                    }
-                    admission => Some(admission),
-                })
-            })??;
-            match admission {
-                None => return Ok(None),
-                Some(Admission::Accepted(accepted)) => break accepted,
-                Some(Admission::NeedsMemory(missing)) => {
-                    for (index, len) in missing {
-                        let name = if let Slot::Fresh { name, .. } = slots[index] { name } else { None };
-                        let new = NewBuffer { kind: MemoryKind::Device, len, name, location: at };
-                        owned[index] = Some(device.allocate(new, Some(lane))?.share_id());
-                    }
-                }
-            }
-        };
-
-        if let Some(start) = start {
-            let access = HostAccess::adopt(device, &HostOps { start, finish: op });
-            let done = access.hold().op.clone();
-            host_driven::spawn(device, program.clone(), lane, access, at);
-            return Ok(Some(done));
         }
-        let done = OpRef::adopt(device, op);
-        if awaits_slot {
-            done.await_slot()?;
-        }
-        Ok(Some(done))
     }
 }
 
+/// Asks the state machine until it has all the memory that it needs, or refuses.
+fn admit(
+    device: &Device,
+    program: &Arc<Loaded>,
+    execution: &state::Execution<'_, Job>,
+    owned: &mut [Option<BufferId>],
+    wants_event: bool,
+) -> Result<Option<OpRef>> {
+    let accepted = loop {
+        let attempt = device.submit(|core| -> Result<_> {
+            if core.donates_reserved(execution.slots) {
+                return Ok(Attempt::Contended);
+            }
+            // An op that nobody names needs no signal of its own.
+            Ok(match core.execute(execution, owned, || runner(program))? {
+                Admission::Accepted(Accepted { op, start: None, awaits_slot: false }) if !wants_event => {
+                    core.release_op(op);
+                    Attempt::Finished
+                }
+                admission => Attempt::Answered(admission),
+            })
+        })??;
+        match attempt {
+            Attempt::Finished => return Ok(None),
+            Attempt::Contended => device.yield_to_reservation(),
+            Attempt::Answered(Admission::Accepted(accepted)) => break accepted,
+            Attempt::Answered(Admission::NeedsMemory(missing)) => {
+                allocate(device, execution, missing, owned)?
+            }
+        }
+    };
+    let done = adopt(device, program, &accepted, execution.lane, execution.location);
+    if accepted.awaits_slot {
+        done.await_slot()?;
+    }
+    Ok(Some(done))
+}
+
+#[inline]
+pub(super) fn runner(program: &Arc<Loaded>) -> Runner<Job> {
+    match program.is_host_driven {
+        true => Runner::Host,
+        false => Runner::Queue(Job::Run { program: program.clone(), section: None }),
+    }
+}
+
+/// Gives each slot in `missing` its bytes.
+pub(super) fn allocate(
+    device: &Device,
+    execution: &state::Execution<'_, Job>,
+    missing: Vec<(usize, usize)>,
+    owned: &mut [Option<BufferId>],
+) -> Result<()> {
+    for (index, len) in missing {
+        let name = if let Slot::Fresh { name, .. } = execution.slots[index] { name } else { None };
+        let new = NewBuffer { kind: MemoryKind::Device, len, name, location: execution.location };
+        owned[index] = Some(device.allocate(new, Some(execution.lane))?.share_id());
+    }
+    Ok(())
+}
+
+/// Takes over an accepted execution's op, and starts the task of one that the host drives.
+pub(super) fn adopt(
+    device: &Device,
+    program: &Arc<Loaded>,
+    accepted: &Accepted,
+    lane: Lane,
+    at: Caller,
+) -> OpRef {
+    let Some(start) = accepted.start else { return OpRef::adopt(device, accepted.op) };
+    let access = HostAccess::adopt(device, &HostOps { start, finish: accepted.op });
+    let done = access.hold().op.clone();
+    host_driven::spawn(device, program.clone(), lane, access, at);
+    done
+}
+
 impl Started<'_> {
+    /// Gives back the memory that a refused execution had taken.
+    pub fn roll_back(&mut self) {
+        if self.owned.iter().any(Option::is_some) {
+            Rare::RefusedAfterReserving.log();
+        }
+        let owned = self.owned.iter_mut().filter_map(Option::take);
+        _ = self.device.with(|core| owned.for_each(|id| core.release_buffer(id)));
+    }
+
+    pub fn take_execution(&mut self) -> Execution {
+        let outputs = (0..self.program.plan.outputs.len()).map(|index| self.take_output(index)).collect();
+        Execution { outputs, done: self.done.take().map_or_else(Event::succeeded, Event::from) }
+    }
+
     /// Each output must be taken, once.
     pub fn take_output(&mut self, index: usize) -> Buffer {
         let output = &self.program.plan.outputs[index];

@@ -1,6 +1,7 @@
 //! Loading programs and executing them.
 
 mod args;
+mod batch;
 mod call;
 mod host_driven;
 mod loaded;

@@ -9,6 +9,7 @@ mod inline;
 mod issuer;
 mod modules;
 mod pool;
+mod reservation;
 mod slots;
 mod staging;
 mod task;

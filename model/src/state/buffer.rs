@@ -18,6 +18,9 @@ pub(super) struct Record {
     state: State,
     /// The last execution that named this buffer, the position, and whether it donated it.
     pub last_seen: (u64, usize, bool),
+    /// Set while a call on several devices has reserved the buffer. If the buffer ends meanwhile,
+    /// its claim lives on here.
+    reserved: Option<Claim>,
 }
 
 enum State {
@@ -124,6 +127,12 @@ impl<J: Send + 'static> Core<J> {
         matches!(self.buffers[buffer.0 as usize].state, State::Gone { .. })
     }
 
+    /// If so, nobody else may donate, release or share the buffer yet. Deleting it is harmless.
+    #[inline]
+    pub fn is_reserved(&self, buffer: BufferId) -> bool {
+        self.buffers[buffer.0 as usize].reserved.is_some()
+    }
+
     /// Names the buffer's memory, and gives its address if the backend allocated it.
     pub fn set_name(&mut self, buffer: BufferId, name: Arc<str>) -> Option<u64> {
         let block = self.live(buffer).ok()?.block;
@@ -185,6 +194,7 @@ impl<J: Send + 'static> Core<J> {
         read_only: bool,
         at: Caller,
     ) -> Result<BufferId> {
+        debug_assert!(!self.is_reserved(buffer));
         let claim = self.live(buffer)?;
         self.blocks[claim.block.index()].read_only |= read_only;
         let gate = if after.is_empty() {
@@ -225,23 +235,32 @@ impl<J: Send + 'static> Core<J> {
         values: &[u64],
         (label, at): (&'static str, Caller),
     ) -> Result<OpId> {
-        let claims = uses.iter().map(|&(_, buffer, _)| self.live(buffer));
-        let claims = match self.check_alive().and_then(|()| claims.collect::<Result<SmallVec<[_; 2]>>>()) {
-            Ok(claims) => claims,
+        let claims = uses.iter().map(|&(slot, buffer, mode)| Ok((slot, self.live(buffer)?, mode)));
+        match self.check_alive().and_then(|()| claims.collect::<Result<SmallVec<[_; 2]>>>()) {
+            Ok(uses) => Ok(self.accept_device_op((lane, job), &uses, values, (label, at))),
             Err(refusal) => {
                 self.effects.push(Effect::Discard(Box::new(job)));
-                return Err(refusal);
+                Err(refusal)
             }
-        };
+        }
+    }
+
+    pub(super) fn accept_device_op(
+        &mut self,
+        (lane, job): (Lane, J),
+        uses: &[(usize, Claim, Mode)],
+        values: &[u64],
+        (label, at): (&'static str, Caller),
+    ) -> OpId {
         let op = self.new_op(Kind::Device { lane, execution: false }, Label::Fixed(label), at);
         self.ops[op.index()].job = Some(job);
         self.ops[op.index()].values = values.into();
-        for (&(slot, _, mode), claim) in uses.iter().zip(claims) {
+        for &(slot, claim, mode) in uses {
             self.order_on_claim(op, claim, mode);
             self.add_use(op, claim.block, mode, slot);
         }
         self.commit(op);
-        Ok(op)
+        op
     }
 
     /// Accepts a use of the buffer by the host. Slot 0 of `finish` is its address.
@@ -293,6 +312,27 @@ impl<J: Send + 'static> Core<J> {
         }
     }
 
+    /// The claim of a buffer that was found live under this lock, or that has been reserved since.
+    #[inline]
+    pub(super) fn checked(&self, buffer: BufferId) -> Claim {
+        match &self.buffers[buffer.0 as usize] {
+            Record { state: State::Live(claim), .. } | Record { reserved: Some(claim), .. } => *claim,
+            _ => unreachable!("the buffer was checked"),
+        }
+    }
+
+    pub(super) fn reserve_buffer(&mut self, buffer: BufferId) {
+        self.record(buffer).reserved = Some(self.checked(buffer));
+    }
+
+    pub(super) fn unreserve_buffer(&mut self, buffer: BufferId) {
+        if let Some(claim) = self.record(buffer).reserved.take()
+            && self.is_deleted(buffer)
+        {
+            self.drop_claim(claim);
+        }
+    }
+
     /// The block of a buffer that the runtime made, and that no user has seen.
     pub(super) fn block_of(&self, buffer: BufferId) -> BlockId {
         self.live(buffer).expect("only a user ends a buffer").block
@@ -313,8 +353,8 @@ impl<J: Send + 'static> Core<J> {
             self.spaces[block.kind.index()].own(block.allocated_bytes());
         }
         block.owners += 1;
-        let record =
-            Record { handles: 1, state: State::Live(Claim { block: id, gate }), last_seen: (0, 0, false) };
+        let state = State::Live(Claim { block: id, gate });
+        let record = Record { handles: 1, state, last_seen: (0, 0, false), reserved: None };
         BufferId(self.buffers.insert(record) as u32)
     }
 
@@ -323,7 +363,9 @@ impl<J: Send + 'static> Core<J> {
         if let State::Live(claim) = self.record(buffer).state {
             let name = self.blocks[claim.block.index()].name.clone();
             self.record(buffer).state = State::Gone { how, at, name };
-            self.drop_claim(claim);
+            if !self.is_reserved(buffer) {
+                self.drop_claim(claim);
+            }
         }
     }
 

@@ -1,10 +1,14 @@
 //! Accepting an execution: the donation transaction. It changes everything, or nothing.
+//!
+//! On one device that is one call, `execute`. A call on several devices has two phases, as each
+//! device has its own lock. First every device must pass `reserve_execution`, after which nothing
+//! can refuse it. Then each gets `accept_reserved`, or if one did not pass, `end_reservation`.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::buffer::{Claim, Fate};
+use super::buffer::Fate;
 use super::op::Kind;
 use super::{BufferId, Core, Dependency, Holder, HostOps, Label, Lane, MemoryKind, Mode, NewBuffer, OpId};
 use crate::error::{Caller, ensure};
@@ -32,6 +36,12 @@ pub(crate) enum Slot<'a> {
         name: Option<&'a Arc<str>>,
         is_output: bool,
     },
+}
+
+impl Slot<'_> {
+    fn buffer(&self) -> Option<BufferId> {
+        if let Self::Buffer { buffer, .. } = *self { Some(buffer) } else { None }
+    }
 }
 
 /// Who carries the execution out.
@@ -77,23 +87,84 @@ impl<J: Send + 'static> Core<J> {
     ///
     /// `owned` has the new buffer of each slot, and keeps them between attempts. After acceptance
     /// it holds just the outputs; after a refusal the caller releases what is in it. `runner` is
-    /// called only on acceptance.
+    /// called only on acceptance. The caller has waited while `donates_reserved` holds.
     pub fn execute(
         &mut self,
         execution: &Execution<'_, J>,
         owned: &mut [Option<BufferId>],
         runner: impl FnOnce() -> Runner<J>,
     ) -> Result<Admission> {
+        debug_assert!(!self.donates_reserved(execution.slots));
+        let missing = self.prepare_execution(execution, owned)?;
+        if !missing.is_empty() {
+            return Ok(Admission::NeedsMemory(missing));
+        }
+        Ok(Admission::Accepted(self.accept(execution, owned, runner())))
+    }
+
+    /// Whether an execution must wait for another thread's call on several devices to be decided.
+    #[inline]
+    pub fn donates_reserved(&self, slots: &[Slot<'_>]) -> bool {
+        slots.iter().any(
+            |slot| matches!(*slot, Slot::Buffer { buffer, donated: true, .. } if self.is_reserved(buffer)),
+        )
+    }
+
+    /// Makes every check, and fills `owned` from the cache. It gives the slots that still need
+    /// memory, each with its bytes.
+    #[inline]
+    pub fn prepare_execution(
+        &mut self,
+        execution: &Execution<'_, J>,
+        owned: &mut [Option<BufferId>],
+    ) -> Result<Vec<(usize, usize)>> {
         self.check_alive()?;
         if execution.signature.is_some() {
             self.check_team(execution.lane)?;
         }
         self.check_arguments(execution)?;
-        let missing = self.reserve_from_cache(execution, owned);
-        if !missing.is_empty() {
-            return Ok(Admission::NeedsMemory(missing));
+        Ok(self.reserve_from_cache(execution, owned))
+    }
+
+    /// Reserves the arguments, unless the execution lacks memory or another call has reserved one.
+    pub fn reserve_execution(
+        &mut self,
+        execution: &Execution<'_, J>,
+        owned: &mut [Option<BufferId>],
+    ) -> Result<bool> {
+        let arguments = || execution.slots.iter().filter_map(Slot::buffer);
+        let is_ready = self.prepare_execution(execution, owned)?.is_empty()
+            && !arguments().any(|buffer| self.is_reserved(buffer));
+        if is_ready {
+            arguments().for_each(|buffer| self.reserve_buffer(buffer));
         }
-        Ok(Admission::Accepted(self.accept(execution, owned, runner())))
+        Ok(is_ready)
+    }
+
+    /// Lets others have the arguments that `reserve_execution` reserved.
+    pub fn end_reservation(&mut self, slots: &[Slot<'_>]) {
+        slots.iter().filter_map(Slot::buffer).for_each(|buffer| self.unreserve_buffer(buffer));
+    }
+
+    /// Accepts a reserved execution. Other devices may have accepted theirs already, so if this
+    /// device or the group has failed since, the execution fails as it would have a moment later.
+    pub fn accept_reserved(
+        &mut self,
+        execution: &Execution<'_, J>,
+        owned: &mut [Option<BufferId>],
+        runner: Runner<J>,
+    ) -> Accepted {
+        let in_group = execution.signature.map_or(Ok(()), |_| self.check_team(execution.lane));
+        let accepted = match self.check_alive().and(in_group) {
+            Ok(()) => self.accept(execution, owned, runner),
+            Err(failure) => {
+                let after = [Dependency::Failed(failure)];
+                let doomed = Execution { after: &after, lane: Lane::COMPUTE, signature: None, ..*execution };
+                self.accept(&doomed, owned, runner)
+            }
+        };
+        self.end_reservation(execution.slots);
+        accepted
     }
 
     fn check_arguments(&mut self, execution: &Execution<'_, J>) -> Result<()> {
@@ -211,17 +282,12 @@ impl<J: Send + 'static> Core<J> {
     }
 
     fn copy_first(&mut self, execution: &Execution<'_, J>, from: BufferId, to: BufferId, len: usize) {
-        let (source, copy) = (self.checked(from).block, self.checked(to).block);
-        self.blocks[copy.index()].name = self.blocks[source.index()].name.clone();
-        let job = (execution.copy_job)(len);
-        let uses = [(0, from, Mode::Read), (1, to, Mode::Define)];
-        let op = self.device_op(
-            (execution.lane, job),
-            &uses,
-            &[0, 0],
-            ("copy of an argument", execution.location),
-        );
-        self.release_op(op.expect("the arguments were checked"));
+        let (source, copy) = (self.checked(from), self.checked(to));
+        self.blocks[copy.block.index()].name = self.blocks[source.block.index()].name.clone();
+        let work = (execution.lane, (execution.copy_job)(len));
+        let uses = [(0, source, Mode::Read), (1, copy, Mode::Define)];
+        let op = self.accept_device_op(work, &uses, &[0, 0], ("copy of an argument", execution.location));
+        self.release_op(op);
     }
 
     /// Ends the donated buffers, and leaves just the outputs in `owned`.
@@ -239,9 +305,5 @@ impl<J: Send + 'static> Core<J> {
                 self.release_buffer(temporary);
             }
         }
-    }
-
-    fn checked(&self, buffer: BufferId) -> Claim {
-        self.live(buffer).expect("the buffer was checked under this lock")
     }
 }

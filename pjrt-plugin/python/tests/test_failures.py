@@ -47,6 +47,35 @@ def test_a_failed_allocation_loses_no_argument():
     np.testing.assert_array_equal(step(x)[0], 2)
 
 
+@pytest.mark.parametrize("refusal", ["memory", "lost device"])
+@pytest.mark.parametrize("body", ["x + 1", "jax.lax.psum(x, 'd')"])
+def test_a_refusal_on_a_later_device_loses_no_piece(tmp_path, body, refusal):
+    source = f"""
+        mesh, spec = jax.sharding.Mesh(jax.devices(), "d"), jax.P("d")
+        step = jax.shard_map(lambda x: ({body}, jnp.tile(x, 1000)), mesh=mesh, in_specs=spec, out_specs=spec)
+        step = jax.jit(step, donate_argnums=0)
+        x, kept = step(jax.device_put(np.ones(2, np.float32), jax.NamedSharding(mesh, spec)))
+        first, second = kept.block_until_ready().sharding.mesh.devices
+        if {refusal == "lost device"}:
+            greenroom_jax.lose_device(second)
+            try:
+                np.asarray(jax.device_put(1, second))
+            except jax.errors.JaxRuntimeError:
+                pass
+        try:
+            with greenroom_jax.inject("device_allocation", device=second):
+                step(x)
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            print(str(error).split(":")[0])
+        print(np.asarray(x.addressable_shards[0].data))
+        if {refusal == "memory"}:
+            print(np.asarray(step(x)[0]))
+    """
+    output = run(tmp_path, source, GREENROOM_BACKEND="sim", GREENROOM_SIM_DEVICES="2").splitlines()
+    again = "[4. 4.]" if "psum" in body else "[3. 3.]"
+    assert output == (["RESOURCE_EXHAUSTED", "[2.]", again] if refusal == "memory" else ["UNAVAILABLE", "[2.]"])
+
+
 def test_a_failed_launch_poisons_only_what_depends_on_it():
     double, x = jax.jit(lambda x: 2 * x), jnp.ones(4)
     double(x)

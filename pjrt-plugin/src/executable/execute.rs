@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use greenroom::{Arg, Args, Error, Execution, Result};
+use greenroom::{Arg, Args, Call, Error, Execution, Result};
 use smallvec::SmallVec;
 
 use super::loaded::Loaded;
@@ -78,9 +78,12 @@ pub(crate) fn execute(
         let members = if assignment.is_empty() { &alone[..] } else { assignment };
         let submit = |group: &_| program.execute_replicas(group, operands.iter().map(args));
         runtime.groups.with(&runtime.client, members, submit)?.into()
+    } else if let ([device], [operands]) = (&devices[..], &operands[..]) {
+        [program.call(args(operands)).on(device.local()?).run()?].into()
     } else {
-        let run = |(device, operands): (&&Device, _)| program.call(args(operands)).on(device.local()?).run();
-        devices.iter().zip(&operands).map(run).collect::<Result<_>>()?
+        let calls = devices.iter().zip(&operands);
+        let calls = calls.map(|(device, operands)| Ok(program.call(args(operands)).on(device.local()?)));
+        Call::run_all(calls.collect::<Result<Vec<_>>>()?)?.into()
     };
 
     for (index, Execution { outputs, done, .. }) in executions.into_iter().enumerate() {

@@ -1,6 +1,7 @@
 //! Rules D, C12 and C13, and scenarios U22 and U23: many devices and many hosts.
 
 mod collectives;
+mod donation;
 mod failures;
 mod joining;
 mod order;
@@ -14,8 +15,16 @@ use crate::harness::Replica;
 use crate::kernels::vector;
 
 pub(super) fn all() -> Vec<Case> {
-    [topology::CASES, joining::CASES, collectives::CASES, order::CASES, failures::CASES, transfers::CASES]
-        .concat()
+    [
+        topology::CASES,
+        joining::CASES,
+        collectives::CASES,
+        order::CASES,
+        failures::CASES,
+        transfers::CASES,
+        donation::CASES,
+    ]
+    .concat()
 }
 
 impl Replica {
