@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::open_files::SharedFile;
+use super::events::SharedEvents;
 use super::timeline::Timeline;
 use crate::Result;
 use crate::backend::wrapper::forward;
@@ -18,11 +18,11 @@ use crate::sync::Mutex;
 /// Finished work is written out at each poll, and each time a queue gathers this many more slices.
 const COLLECT_EVERY: usize = 64;
 
-/// `timeline` is locked before `file`.
+/// `timeline` is locked before `events`.
 pub(super) struct TracedDevice {
     inner: Arc<dyn BackendDevice>,
     timeline: Mutex<Timeline>,
-    file: SharedFile,
+    events: SharedEvents,
     kernels: Mutex<BTreeMap<KernelId, (ModuleId, String)>>,
     /// The number of nodes in each live graph.
     graphs: Mutex<BTreeMap<GraphId, usize>>,
@@ -30,10 +30,10 @@ pub(super) struct TracedDevice {
 
 impl TracedDevice {
     /// `index` counts the devices in the file.
-    pub fn new(inner: Arc<dyn BackendDevice>, index: usize, name: &str, file: SharedFile) -> Self {
+    pub fn new(inner: Arc<dyn BackendDevice>, index: usize, name: &str, events: SharedEvents) -> Self {
         let name = format!("{name}: {}", inner.description().kind);
-        let timeline = Mutex::new(Timeline::new(index, &name, &mut file.lock()));
-        Self { inner, timeline, file, kernels: Mutex::default(), graphs: Mutex::default() }
+        let timeline = Mutex::new(Timeline::new(index, &name, &mut events.lock()));
+        Self { inner, timeline, events, kernels: Mutex::default(), graphs: Mutex::default() }
     }
 
     /// Puts the work that has ended in the file.
@@ -41,10 +41,10 @@ impl TracedDevice {
         let mut timeline = self.timeline.lock();
         let ended = timeline.take_ended(&*self.inner);
         if !ended.is_empty() {
-            let mut file = self.file.lock();
-            timeline.write(ended, &mut file);
+            let mut events = self.events.lock();
+            timeline.write(ended, &mut events);
             // The file remembers a failure.
-            _ = file.flush();
+            _ = events.flush();
         }
     }
 
@@ -98,6 +98,7 @@ impl TracedDevice {
 impl Drop for TracedDevice {
     fn drop(&mut self) {
         self.collect();
+        _ = self.events.lock().flush();
     }
 }
 
@@ -141,7 +142,7 @@ unsafe impl BackendDevice for TracedDevice {
     fn create_queue(&self, name: &str, priority: u8) -> Result<QueueId> {
         let queue = self.inner.create_queue(name, priority)?;
         let mut timeline = self.timeline.lock();
-        timeline.add_track(queue, name, &mut self.file.lock());
+        timeline.add_track(queue, name, &mut self.events.lock());
         Ok(queue)
     }
 

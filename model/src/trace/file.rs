@@ -1,18 +1,15 @@
 //! A trace file that is valid JSON after every write.
 
-use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use same_file::Handle;
-use serde_json::Value;
 
 use crate::{Error, ErrorKind, Result};
 
 /// Ends every write, and is overwritten by the next.
 const TAIL: &str = "\n]}\n";
-const BUFFERED_BYTES: usize = 64 << 10;
 
 pub(super) struct TraceFile {
     file: Handle,
@@ -23,11 +20,6 @@ pub(super) struct TraceFile {
     head: String,
     /// Where the tail starts.
     end: u64,
-    buffer: String,
-    separator: &'static str,
-    arrows: u64,
-    clients: usize,
-    devices: usize,
     /// A trace that cannot be written must not fail the work, so its error waits for a flush.
     failure: Option<Error>,
 }
@@ -35,29 +27,15 @@ pub(super) struct TraceFile {
 impl TraceFile {
     /// Replaces what `file` holds with an empty trace.
     pub fn begin(file: File, path: &Path, head: String) -> io::Result<Self> {
-        let mut trace = Self {
-            file: Handle::from_file(file)?,
-            path: std::path::absolute(path)?,
-            process_id: std::process::id(),
-            head,
-            end: 0,
-            buffer: String::new(),
-            separator: "",
-            arrows: 0,
-            clients: 0,
-            devices: 0,
-            failure: None,
-        };
-        trace.clear().map(|()| trace)
+        let (file, path, process_id) =
+            (Handle::from_file(file)?, std::path::absolute(path)?, std::process::id());
+        let mut trace = Self { file, path, process_id, head, end: 0, failure: None };
+        trace.write_head().map(|()| trace)
     }
 
-    pub fn clear(&mut self) -> io::Result<()> {
-        if self.file.as_file().metadata()?.is_file() {
-            self.file.as_file().set_len(0)?;
-        }
-        (self.end, self.arrows, self.clients, self.devices) = (0, 0, 0, 0);
-        (self.buffer, self.separator, self.failure) = (self.head.clone(), "\n", None);
-        self.write_out()
+    pub fn clear(&mut self) -> Result<()> {
+        self.failure = self.write_head().err().map(|cause| failure(ErrorKind::Internal, &self.path, cause));
+        self.failure.clone().map_or(Ok(()), Err)
     }
 
     /// Whether its path still leads to all that has been written.
@@ -66,58 +44,38 @@ impl TraceFile {
             && Handle::from_path(&self.path).is_ok_and(|found| found == self.file)
     }
 
-    /// Counts a client in, and gives how many clients and how many devices came before it.
-    pub fn add_client(&mut self, devices: usize) -> (usize, usize) {
-        let before = (self.clients, self.devices);
-        (self.clients, self.devices) = (self.clients + 1, self.devices + devices);
-        before
-    }
-
-    pub fn new_arrow(&mut self) -> u64 {
-        self.arrows += 1;
-        self.arrows
-    }
-
-    pub fn add(&mut self, event: &Value) {
-        // Writing to a string cannot fail, and a failed flush is remembered.
-        let _ = write!(self.buffer, "{}{event}", std::mem::replace(&mut self.separator, ",\n"));
-        if self.buffer.len() >= BUFFERED_BYTES {
-            let _ = self.flush();
-        }
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
+    /// Writes more of the list of events, unless an earlier write failed.
+    pub fn append(&mut self, text: String) -> Result<()> {
         if self.failure.is_none()
-            && !self.buffer.is_empty()
-            && let Err(cause) = self.write_out()
+            && !text.is_empty()
+            && let Err(cause) = self.write(text)
         {
             // A full disk takes part of a write. The events before it are still worth having.
-            _ = self.write_at_end(TAIL);
+            _ = self.write(String::new());
             _ = self.file.as_file().set_len(self.end + TAIL.len() as u64);
-            let error = failure(ErrorKind::Internal, &self.path, cause);
-            super::warn(&error);
-            self.failure = Some(error);
+            super::warn(self.failure.insert(failure(ErrorKind::Internal, &self.path, cause)));
         }
-        self.buffer.clear();
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn write_out(&mut self) -> io::Result<()> {
-        let text = std::mem::take(&mut self.buffer) + TAIL;
-        self.write_at_end(&text).map(|()| self.end += (text.len() - TAIL.len()) as u64)
+    fn write_head(&mut self) -> io::Result<()> {
+        if self.file.as_file().metadata()?.is_file() {
+            self.file.as_file().set_len(0)?;
+        }
+        self.end = 0;
+        self.write(self.head.clone())
     }
 
-    fn write_at_end(&self, text: &str) -> io::Result<()> {
-        let mut file = self.file.as_file();
+    fn write(&mut self, text: String) -> io::Result<()> {
+        let (mut file, len) = (self.file.as_file(), text.len() as u64);
         file.seek(SeekFrom::Start(self.end))?;
-        file.write_all(text.as_bytes())
+        file.write_all((text + TAIL).as_bytes()).map(|()| self.end += len)
     }
 }
 
 impl Drop for TraceFile {
     fn drop(&mut self) {
         if self.process_id == std::process::id() {
-            _ = self.flush();
             // Closing would not do while a child that is being started has a copy of the descriptor.
             _ = self.file.as_file().unlock();
         }

@@ -2,6 +2,7 @@
 
 mod claim;
 mod device;
+mod events;
 mod file;
 mod open_files;
 mod timeline;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use std::{fmt, thread};
 
 use self::device::TracedDevice;
-use self::open_files::SharedFile;
+use self::events::SharedEvents;
 use crate::Result;
 use crate::backend::Backend;
 use crate::backend::host::Progress;
@@ -42,7 +43,7 @@ pub struct Rank {
 /// another kind is refused, unless its name ends in `.json`.
 pub fn record(inner: Arc<dyn Backend>, path: impl AsRef<Path>) -> Result<Arc<dyn Backend>> {
     clear(&path)?;
-    Ok(wrap(inner, open_files::open(path.as_ref(), None, false)?))
+    Ok(wrap(inner, open_files::open(path.as_ref(), None, false)?, None))
 }
 
 /// As [`record`], for a path that others may have been given too, as that in `GREENROOM_TRACE` is.
@@ -54,7 +55,7 @@ pub fn record_shared(
     path: impl AsRef<Path>,
     rank: Option<Rank>,
 ) -> Result<Arc<dyn Backend>> {
-    Ok(wrap(inner, open_files::open(path.as_ref(), rank, true)?))
+    Ok(wrap(inner, open_files::open(path.as_ref(), rank, true)?, None))
 }
 
 /// Empties what [`record_shared`] has traced for `path` in this process, unless a client is still
@@ -63,13 +64,49 @@ pub fn clear(path: impl AsRef<Path>) -> Result<()> {
     open_files::clear(path.as_ref())
 }
 
-fn wrap(inner: Arc<dyn Backend>, file: SharedFile) -> Arc<dyn Backend> {
+/// A trace in memory, for runs of which few are worth keeping.
+#[doc(hidden)]
+#[derive(Clone, Default)]
+pub struct Recording(SharedEvents);
+
+impl Recording {
+    /// As [`record`]. Several backends may join, and `label` goes before the names of this one's devices.
+    pub fn record(&self, inner: Arc<dyn Backend>, label: &str) -> Arc<dyn Backend> {
+        wrap(inner, self.0.clone(), Some(label.into()))
+    }
+
+    /// Adds what has been recorded to the trace at `path`, as [`record_shared`] would.
+    pub fn add_to(&self, path: &Path) -> Result<()> {
+        self.append_to(&open_files::open(path, None, true)?)
+    }
+
+    /// Writes what has been recorded as a trace of its own, as [`record`] would.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        clear(path)?;
+        self.append_to(&open_files::open(path, None, false)?)
+    }
+
+    fn append_to(&self, events: &SharedEvents) -> Result<()> {
+        let mut events = events.lock();
+        events.append(&self.0.lock());
+        events.flush()
+    }
+}
+
+impl fmt::Debug for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recording").finish_non_exhaustive()
+    }
+}
+
+fn wrap(inner: Arc<dyn Backend>, events: SharedEvents, label: Option<String>) -> Arc<dyn Backend> {
     let (host, devices) = (inner.host(), inner.devices());
-    let (earlier_clients, earlier_devices) = file.lock().add_client(devices.len());
-    let client = if earlier_clients > 0 { format!("client {earlier_clients}, ") } else { String::new() };
+    let (earlier_clients, earlier_devices) = events.lock().add_client(devices.len());
+    let label = label.or_else(|| (earlier_clients > 0).then(|| format!("client {earlier_clients}")));
+    let prefix = label.map(|label| label + ", ").unwrap_or_default();
     let trace = |(index, device)| {
-        let name = format!("{client}device {index}");
-        Arc::new(TracedDevice::new(device, earlier_devices + index, &name, file.clone()))
+        let name = format!("{prefix}device {index}");
+        Arc::new(TracedDevice::new(device, earlier_devices + index, &name, events.clone()))
     };
     let traced: Vec<_> = devices.into_iter().enumerate().map(trace).collect();
     let devices = traced.iter().map(|device| device.clone() as _).collect();
@@ -79,7 +116,7 @@ fn wrap(inner: Arc<dyn Backend>, file: SharedFile) -> Arc<dyn Backend> {
     let flush = move || {
         let _kept_running = &collector;
         traced.iter().for_each(|device| device.collect());
-        file.lock().flush()
+        events.lock().flush()
     };
     Arc::new(Wrapper { host, inner, devices, flush })
 }

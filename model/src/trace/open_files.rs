@@ -7,36 +7,34 @@ use same_file::is_same_file;
 
 use super::Rank;
 use super::claim::claim;
-use super::file::{TraceFile, failure};
+use super::events::{Events, SharedEvents};
+use crate::Result;
 use crate::sync::{Mutex, lock};
-use crate::{ErrorKind, Result};
 
 /// The most files that stay open for clients to come. Each takes a descriptor.
 const MOST_KEPT: usize = 64;
-
-pub(super) type SharedFile = Arc<Mutex<TraceFile>>;
 
 struct OpenFile {
     /// The path that was asked for. The trace may lie beside it.
     path: PathBuf,
     /// A forked child inherits the list, but none of the files is its own.
     process_id: u32,
-    file: Weak<Mutex<TraceFile>>,
+    file: Weak<Mutex<Events>>,
     /// Keeps the file open and locked between clients.
-    kept: Option<SharedFile>,
+    kept: Option<SharedEvents>,
 }
 
 /// The one that was used last is last.
 static OPEN: std::sync::Mutex<Vec<OpenFile>> = std::sync::Mutex::new(Vec::new());
 
 /// The trace that this process has at `path`, or else a new one. With `keep` it outlasts its clients.
-pub(super) fn open(path: &Path, rank: Option<Rank>, keep: bool) -> Result<SharedFile> {
+pub(super) fn open(path: &Path, rank: Option<Rank>, keep: bool) -> Result<SharedEvents> {
     let mut open = lock(&OPEN);
     let known = find(&mut open, path).map(|index| open.remove(index));
     let keep = keep || known.as_ref().is_some_and(|it| it.kept.is_some());
     let file = match known.and_then(|it| it.file.upgrade()).filter(|file| file.lock().is_intact()) {
         Some(file) => file,
-        None => Arc::new(Mutex::new(claim(path, rank)?)),
+        None => Arc::new(Mutex::new(Events::to(claim(path, rank)?))),
     };
     open.push(OpenFile {
         path: std::path::absolute(path).unwrap_or_else(|_| path.into()),
@@ -53,8 +51,7 @@ pub(super) fn clear(path: &Path) -> Result<()> {
     let mut open = lock(&OPEN);
     let kept = find(&mut open, path).and_then(|index| open[index].kept.as_ref());
     let idle = kept.filter(|file| Arc::strong_count(file) == 1 && file.lock().is_intact());
-    let cleared = idle.map_or(Ok(()), |file| file.lock().clear());
-    cleared.map_err(|cause| failure(ErrorKind::Internal, path, cause))
+    idle.map_or(Ok(()), |file| file.lock().clear())
 }
 
 fn find(open: &mut Vec<OpenFile>, path: &Path) -> Option<usize> {

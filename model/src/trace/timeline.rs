@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::file::TraceFile;
+use super::events::Events;
 use crate::backend::{BackendDevice, QueueId, TimestampId};
 
 /// A wait for a signal older than this many of its queue's gets no arrow.
@@ -51,17 +51,17 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(index: usize, name: &str, file: &mut TraceFile) -> Self {
+    pub fn new(index: usize, name: &str, events: &mut Events) -> Self {
         // Viewers treat process 0 and thread 0 as the operating system's.
         let process = index + 1;
-        file.add(&json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}));
+        events.add(&json!({"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}));
         Self { process, tracks: BTreeMap::new(), tracks_made: 0, arrows: Vec::new() }
     }
 
-    pub fn add_track(&mut self, queue: QueueId, name: &str, file: &mut TraceFile) {
+    pub fn add_track(&mut self, queue: QueueId, name: &str, events: &mut Events) {
         self.tracks_made += 1;
         let number = self.tracks_made;
-        file.add(&json!({"ph": "M", "name": "thread_name", "pid": self.process, "tid": number, "args": {"name": name}}));
+        events.add(&json!({"ph": "M", "name": "thread_name", "pid": self.process, "tid": number, "args": {"name": name}}));
         self.tracks.insert(queue, Track { number, ..Track::default() });
     }
 
@@ -116,14 +116,14 @@ impl Timeline {
         ended
     }
 
-    pub fn write(&mut self, ended: Vec<Slice>, file: &mut TraceFile) {
+    pub fn write(&mut self, ended: Vec<Slice>, events: &mut Events) {
         for mut slice in ended {
             let mut middle = None;
             if let [start, end] = slice.read[..] {
                 let duration = end.saturating_sub(start);
                 slice.event["ts"] = micros(start);
                 slice.event["dur"] = micros(duration);
-                file.add(&slice.event);
+                events.add(&slice.event);
                 middle = Some(start + duration / 2);
             }
             slice.anchor.time.get_or_init(|| middle);
@@ -132,9 +132,9 @@ impl Timeline {
         self.arrows.retain(|[from, to]| {
             let (Some(start), Some(end)) = (from.time.get(), to.time.get()) else { return true };
             if let (Some(start), Some(end)) = (*start, *end) {
-                let id = file.new_arrow();
+                let id = events.new_arrow();
                 for (phase, track, time) in [("s", from.track, start), ("f", to.track, end)] {
-                    file.add(&json!({
+                    events.add(&json!({
                         "ph": phase, "bp": "e", "name": "wait", "cat": "wait", "id": id,
                         "pid": self.process, "tid": track, "ts": micros(time),
                     }));

@@ -82,6 +82,20 @@ fn tracing_changes_neither_the_schedule_nor_the_calls() {
 }
 
 #[test]
+fn recordings_are_added_to_a_trace_with_numbers_of_their_own() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let recording = trace::Recording::default();
+    pipeline(&Rig::wrapped(SimOptions::seeded(0), |backend| recording.record(backend, "seed 0")), 1);
+    (0..2).for_each(|_| recording.add_to(file.path()).unwrap());
+    let arrows =
+        || Vec::from_iter(events(file.path(), "f").iter().map(|it| format!("{} {}", it["pid"], it["id"])));
+    assert_eq!(arrows(), ["1 1", "2 2"]);
+    assert!(events(file.path(), "M")[0]["args"]["name"].as_str().unwrap().starts_with("seed 0, device 0"));
+    recording.save(file.path()).unwrap();
+    assert_eq!(arrows(), ["1 1"]);
+}
+
+#[test]
 fn a_path_that_cannot_be_written_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let simulator = Arc::new(Simulator::new(SimOptions::default()).unwrap());
