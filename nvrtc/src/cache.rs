@@ -11,8 +11,13 @@ use sha2::{Digest as _, Sha256};
 
 use crate::Output;
 
-/// Beyond this, the oldest entries are deleted.
+/// The oldest entries are deleted to stay within this.
 const MOST_BYTES: u64 = 512 << 20;
+/// Deleting visits every entry, so it is done once for this many bytes written, and leaves room for as many.
+const BYTES_BETWEEN_SWEEPS: u64 = MOST_BYTES / 16;
+/// A file that grows by one byte for each block written since the last sweep. Appending needs no lock.
+const TALLY: &str = "written";
+const BLOCK_BYTES: usize = 4096;
 const EXTENSION: &str = "nvrtc";
 
 pub(crate) type Key = [u8; 32];
@@ -52,7 +57,14 @@ impl Cache<'_> {
         let mut file = tempfile::Builder::new().suffix(&format!(".{EXTENSION}")).tempfile_in(self.0)?;
         file.write_all(&[&checksum(key, &body), &body[..]].concat())?;
         file.persist(self.path(key))?;
-        self.shrink_to(MOST_BYTES)
+
+        let mut tally = fs::File::options().append(true).create(true).open(self.0.join(TALLY))?;
+        tally.write_all(&vec![0; (size_of::<Key>() + body.len()).div_ceil(BLOCK_BYTES)])?;
+        if tally.metadata()?.len() < BYTES_BETWEEN_SWEEPS / BLOCK_BYTES as u64 {
+            return Ok(());
+        }
+        tally.set_len(0)?;
+        self.shrink_to(MOST_BYTES - BYTES_BETWEEN_SWEEPS)
     }
 
     /// Deletes the oldest entries, and what crashed writers left, until the rest fit.

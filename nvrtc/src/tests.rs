@@ -60,7 +60,8 @@ impl Project {
     }
 
     fn entries(&self) -> Vec<PathBuf> {
-        fs::read_dir(self.root.path().join("cache")).unwrap().map(|entry| entry.unwrap().path()).collect()
+        let files = fs::read_dir(self.root.path().join("cache")).unwrap().map(|entry| entry.unwrap().path());
+        files.filter(|path| path.extension().is_some()).collect()
     }
 }
 
@@ -158,6 +159,21 @@ fn shrinking_deletes_only_entries() {
     Cache(&project.root.path().join("cache")).shrink_to(2 * size).unwrap();
     assert_eq!(project.entries().len(), 3);
     assert!(project.root.path().join("cache/notes.txt").exists());
+}
+
+#[test]
+fn entries_are_visited_only_when_much_has_been_written() {
+    let project = Project::new();
+    project.write("cache/old.nvrtc", "");
+    let old = project.root.path().join("cache/old.nvrtc");
+    fs::File::options().write(true).open(&old).unwrap().set_len(600 << 20).unwrap();
+    (0..100).for_each(|index| assert_eq!(project.twice(&index.to_string()), MISS_THEN_HIT));
+    assert!(old.exists(), "a small miss swept the cache");
+
+    project.write("cache/written", &"\0".repeat((32 << 20) / 4096 - 1));
+    assert_eq!(project.twice("the last block"), MISS_THEN_HIT);
+    assert!(!old.exists());
+    assert_eq!(project.root.path().join("cache/written").metadata().unwrap().len(), 0);
 }
 
 #[test]
