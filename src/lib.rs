@@ -29,7 +29,7 @@
 //! | Run a kernel | [`Module`], [`Builder::launch`], [`Executable`] |
 //! | Wait, or order work | [`Event`], [`Promise`] |
 //! | Test without a GPU | [`sim::explore`], [`faults`], [`trace`] |
-//! | Share memory with cudarc | [`cuda::interop`] |
+//! | Share memory with cudarc | `cuda::interop`, with the feature `cudarc` |
 //! | Use many devices and hosts | [`cluster`] |
 //! | Write a backend | [`backend`] |
 //!
@@ -38,7 +38,8 @@
 //! # Features
 //!
 //! `dlpack`, `etcd`, `nvrtc` and `stablehlo` each add the module of that name, and `npy` and
-//! `safetensors` add theirs to `io`. `cli` builds the `greenroom` command. All but `etcd` are on by default.
+//! `safetensors` add theirs to `io`. `cudarc` adds `cuda::interop`, and `cli` builds the `greenroom` command.
+//! All but `cudarc` and `etcd` are on by default.
 
 mod config;
 #[cfg(feature = "dlpack")]

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::CudaContext;
 use greenroom_model::backend::host::{Host, OsHost};
 use greenroom_model::backend::{Backend, BackendDevice};
 use greenroom_model::{Error, ErrorKind, Result};
@@ -52,19 +51,10 @@ impl CudaBackend {
         )
     }
 
-    /// Uses the caller's context, primary or not, as the only device.
-    pub fn from_context(context: Arc<CudaContext>) -> Result<Self> {
-        Self::from_contexts([context])
-    }
-
-    /// Uses each of the caller's contexts as a device.
-    pub fn from_contexts(contexts: impl IntoIterator<Item = Arc<CudaContext>>) -> Result<Self> {
-        let version = driver::load()?;
-        let device = |context: Arc<CudaContext>| CudaDevice::new(context.ordinal(), Some(context), version);
-        Self::with_devices(version, contexts.into_iter().map(device))
-    }
-
-    fn with_devices(version: Version, devices: impl Iterator<Item = Result<CudaDevice>>) -> Result<Self> {
+    pub(crate) fn with_devices(
+        version: Version,
+        devices: impl Iterator<Item = Result<CudaDevice>>,
+    ) -> Result<Self> {
         let devices: Vec<_> = devices.map(|device| Ok(Arc::new(device?) as _)).collect::<Result<_>>()?;
         if devices.is_empty() {
             return Err(Error::invalid("the CUDA backend was given no device"));

@@ -1,12 +1,9 @@
 //! Making a context current for one call, and putting the caller's back.
 
 use std::ptr;
-use std::sync::Arc;
 
-use cudarc::driver::CudaContext;
-use cudarc::driver::sys::{CUcontext, CUctx_st, CUdevice, CUresult};
-
-use crate::driver::exit::{self, Busy};
+use crate::driver::exit::Busy;
+use crate::driver::sys::{CUcontext, CUctx_st, CUdevice};
 use crate::driver::{Shared, Status, call, query};
 
 /// A context that is known to be live: the primary one is never released, and the caller's is
@@ -23,8 +20,11 @@ impl Context {
         unsafe { query!(cuDevicePrimaryCtxRetain(_, device)) }.map(|raw| Self(Shared(raw)))
     }
 
-    pub fn of(foreign: &Theirs<Arc<CudaContext>>) -> Option<Self> {
-        foreign.0.as_ref().map(|context| Self(Shared(context.cu_ctx())))
+    /// # Safety
+    /// `raw` stays live for as long as the result is used.
+    #[cfg(feature = "cudarc")]
+    pub unsafe fn new(raw: CUcontext) -> Self {
+        Self(Shared(raw))
     }
 
     pub fn raw(self) -> CUcontext {
@@ -63,7 +63,9 @@ impl Context {
     /// not belong here: without a context, a kernel node's update crashes the driver.
     #[inline]
     pub fn implied(self, call: impl Fn() -> Result<(), Status>) -> Result<(), Status> {
-        use CUresult::{CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_INVALID_VALUE};
+        use crate::driver::sys::{
+            CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_INVALID_VALUE,
+        };
         call().or_else(|status| match status.code {
             CUDA_ERROR_INVALID_CONTEXT | CUDA_ERROR_INVALID_HANDLE | CUDA_ERROR_INVALID_VALUE => {
                 let _current = self.enter()?;
@@ -101,16 +103,5 @@ fn current() -> Result<CUcontext, Status> {
     unsafe { query!(cuCtxGetCurrent(_)) }
 }
 
-/// One of cudarc's objects, which the caller may have given us.
-pub(crate) struct Theirs<T>(pub Option<T>);
-
-impl<T> Drop for Theirs<T> {
-    fn drop(&mut self) {
-        // cudarc makes an object's context current as it drops it.
-        let _restore = Restore::new();
-        let object = self.0.take();
-        if exit::has_begun() {
-            std::mem::forget(object);
-        }
-    }
-}
+/// A context of the caller's, with whatever keeps it live.
+pub(crate) type Foreign = (Context, Box<dyn Send + Sync>);

@@ -2,10 +2,10 @@
 
 use std::ffi::CStr;
 
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUdevice_attribute::*};
 use greenroom_model::Result;
 use greenroom_model::backend::DeviceDescription;
 
+use crate::driver::sys::{CUdevice, CUdevice_attribute, CUdevice_attribute::*};
 use crate::driver::{Status, Version, call, query};
 
 pub(crate) fn attribute(device: CUdevice, which: CUdevice_attribute) -> Result<u32, Status> {

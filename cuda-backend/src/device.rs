@@ -1,18 +1,17 @@
 //! One GPU as a [`BackendDevice`]: the context around each call, and the memory of a fatal fault.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use cudarc::driver::CudaContext;
-use cudarc::driver::sys::{CUdevice, CUevent_flags, CUstream};
 use greenroom_model::backend::{
     BackendDevice, Command, DeviceDescription, ForeignStream, GraphId, Heap, Image, KernelId, Launch, Matmul,
     MatmulId, ModuleId, Node, Origin, QueueId, TimestampId, Transport, Update,
 };
 use greenroom_model::{Error, Result};
 
-use crate::context::{Context, Theirs};
+use crate::context::{Context, Foreign};
 use crate::description::describe;
+use crate::driver::sys::{CUdevice, CUevent_flags, CUstream};
 use crate::driver::{Status, Version, call, query};
 use crate::graph::Graph;
 use crate::kernel::Module;
@@ -25,15 +24,14 @@ pub(crate) struct CudaDevice {
     pub device: CUdevice,
     version: Version,
     description: DeviceDescription,
-    foreign: Theirs<Arc<CudaContext>>,
+    foreign: Option<Foreign>,
     session: Lazy<Session>,
     /// The first fault that the context cannot recover from.
     fault: OnceLock<Error>,
 }
 
 impl CudaDevice {
-    pub fn new(ordinal: usize, context: Option<Arc<CudaContext>>, version: Version) -> Result<Self> {
-        let foreign = Theirs(context);
+    pub fn new(ordinal: usize, foreign: Option<Foreign>, version: Version) -> Result<Self> {
         // SAFETY: the driver checks the ordinal.
         let device = unsafe { query!(cuDeviceGet(_, ordinal as i32)) }?;
         let description = describe(device, ordinal, version)?;
@@ -42,7 +40,8 @@ impl CudaDevice {
 
     pub fn session(&self) -> Result<&Session> {
         self.session.get_or_make(|| {
-            let context = Context::of(&self.foreign).map_or_else(|| Context::primary(self.device), Ok)?;
+            let context =
+                self.foreign.as_ref().map_or_else(|| Context::primary(self.device), |it| Ok(it.0))?;
             Session::open(context, self.device, self.version)
         })
     }
@@ -126,7 +125,7 @@ unsafe impl BackendDevice for CudaDevice {
     }
 
     fn load_module(&self, image: Image<'_>) -> Result<ModuleId> {
-        self.inside(|session| Ok(ModuleId(session.modules.insert(Module::load(image)?))))
+        self.inside(|session| Ok(ModuleId(session.modules.insert(Module::load(image, self.version)?))))
     }
 
     fn load_kernel(&self, module: ModuleId, name: &str, launch: &Launch) -> Result<KernelId> {

@@ -3,11 +3,11 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
-use cudarc::driver::sys::CUdevice;
 use greenroom_model::backend::Fabric;
 use greenroom_toolkit::Library;
 
 use crate::driver::call;
+use crate::driver::sys::CUdevice;
 
 /// `nvmlGpuFabricInfo_t`.
 #[derive(Default)]

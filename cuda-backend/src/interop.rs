@@ -1,13 +1,49 @@
 //! Moving memory between greenroom and cudarc, without a copy and without a wait on the host.
+//! It needs the feature `cudarc`.
 
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtrMut};
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtrMut};
 use greenroom_model::backend::{Access, ForeignStream};
 use greenroom_model::{Buffer, Device, Element, Error, ForeignMemory, Result, Shape};
 
-use crate::context::{Restore, Theirs};
+use crate::CudaBackend;
+use crate::context::{Context, Restore};
+use crate::device::CudaDevice;
+use crate::driver::{self, exit};
+
+impl CudaBackend {
+    /// Uses the caller's context, primary or not, as the only device. It needs the feature `cudarc`.
+    pub fn from_context(context: Arc<CudaContext>) -> Result<Self> {
+        Self::from_contexts([context])
+    }
+
+    /// Uses each of the caller's contexts as a device. It needs the feature `cudarc`.
+    pub fn from_contexts(contexts: impl IntoIterator<Item = Arc<CudaContext>>) -> Result<Self> {
+        let version = driver::load()?;
+        let device = |owner: Arc<CudaContext>| {
+            // SAFETY: the device keeps the owner beside the context.
+            let context = unsafe { Context::new(owner.cu_ctx().cast()) };
+            CudaDevice::new(owner.ordinal(), Some((context, Box::new(Theirs(Some(owner))))), version)
+        };
+        Self::with_devices(version, contexts.into_iter().map(device))
+    }
+}
+
+/// One of cudarc's objects, which the caller has given us.
+struct Theirs<T>(Option<T>);
+
+impl<T> Drop for Theirs<T> {
+    fn drop(&mut self) {
+        // cudarc makes an object's context current as it drops it.
+        let _restore = Restore::new();
+        let object = self.0.take();
+        if exit::has_begun() {
+            std::mem::forget(object);
+        }
+    }
+}
 
 /// The handle by which greenroom knows a cudarc stream.
 pub fn foreign_stream(stream: &CudaStream) -> ForeignStream {

@@ -5,13 +5,15 @@ use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::CUfunction_attribute::{self, *};
-use cudarc::driver::sys::{CUfunc_st, CUfunction, CUjit_option, CUmodule, CUresult, CUstream};
 use greenroom_model::backend::{DeviceDescription, Image, Launch};
+use greenroom_model::internal::check_cubin;
 use greenroom_model::{Error, Result};
 use smallvec::SmallVec;
 
-use crate::driver::{Owned, Shared, Status, Version, call, query};
+use crate::driver::sys::CUfunction_attribute::{self, *};
+use crate::driver::sys::{CUfunc_st, CUfunction, CUjit_option, CUmodule, CUstream};
+use crate::driver::{Owned, Shared, Status, Version, call, query, sys};
+use crate::ptx_version::Fitted;
 use crate::table::lock;
 
 const LOG_BYTES: usize = 16 << 10;
@@ -23,12 +25,21 @@ pub(crate) struct Module {
 }
 
 impl Module {
-    pub fn load(image: Image<'_>) -> Result<Self> {
-        let (what, bytes) = match image {
-            Image::Ptx(text) => ("PTX", text.as_bytes()),
-            Image::Cubin(bytes) => ("cubin", check_cubin(bytes)?),
-            _ => return Err(Error::invalid("the CUDA backend does not know this kind of module")),
-        };
+    pub fn load(image: Image<'_>, driver: Version) -> Result<Self> {
+        match image {
+            Image::Ptx(text) => {
+                let fitted = Fitted::new(text, driver);
+                Self::load_bytes("PTX", fitted.text.as_bytes()).map_err(|error| {
+                    let code = error.find_cause::<Status>().map(|status| status.code);
+                    if code == Some(sys::CUDA_ERROR_INVALID_PTX) { fitted.explain(error) } else { error }
+                })
+            }
+            Image::Cubin(bytes) => check_cubin(bytes).and_then(|()| Self::load_bytes("cubin", bytes)),
+            _ => Err(Error::invalid("the CUDA backend does not know this kind of module")),
+        }
+    }
+
+    fn load_bytes(what: &str, bytes: &[u8]) -> Result<Self> {
         // Text must end in a NUL, and a cubin must be aligned.
         let mut words = vec![0u64; bytes.len() / 8 + 1];
         let mut log = vec![0u8; LOG_BYTES];
@@ -57,36 +68,11 @@ impl Module {
         let symbol = CString::new(name).map_err(|_| absent())?;
         // SAFETY: the module is live.
         let function = match unsafe { query!(cuModuleGetFunction(_, self.handle.raw(), symbol.as_ptr())) } {
-            Err(status) if status.code == CUresult::CUDA_ERROR_NOT_FOUND => return Err(absent()),
+            Err(status) if status.code == sys::CUDA_ERROR_NOT_FOUND => return Err(absent()),
             found => Shared(found?),
         };
         Ok(Kernel { function, _module: self.handle.clone(), attributes: Mutex::new(()) })
     }
-}
-
-/// The driver takes no length, and reads wherever the headers point. So they must point inside.
-fn check_cubin(bytes: &[u8]) -> Result<&[u8]> {
-    const NO_BITS: u64 = 8;
-    const NVIDIA_SECTIONS: u64 = 0x7000_0000;
-    let number = |at: u64, width: u64| {
-        let field = bytes.get(usize::try_from(at).ok()?..)?.get(..width as usize)?;
-        Some(field.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
-    };
-    let inside = |start: u64, len: u64| (start.checked_add(len)? <= bytes.len() as u64).then_some(());
-    let is_whole = || {
-        let (sections, count) = (number(0x28, 8)?, number(0x3c, 2)?);
-        inside(sections, count * 64)?;
-        inside(number(0x20, 8)?, number(0x38, 2)? * 56)?;
-        (0..count).map(|index| sections + index * 64).try_for_each(|header| match number(header + 4, 4)? {
-            // Some of NVIDIA's own kinds, such as shared memory, also take no room in the file.
-            NO_BITS | NVIDIA_SECTIONS.. => Some(()),
-            _ => inside(number(header + 0x18, 8)?, number(header + 0x20, 8)?),
-        })
-    };
-    if !bytes.starts_with(b"\x7fELF\x02\x01") {
-        return Err(Error::invalid("the cubin is not a 64-bit ELF file"));
-    }
-    is_whole().map(|()| bytes).ok_or_else(|| Error::invalid("the cubin is truncated"))
 }
 
 pub(crate) struct Kernel {
@@ -223,22 +209,4 @@ pub(crate) fn parameter_pointers(launch: &Launch) -> impl Iterator<Item = *mut c
 
 fn volume(extent: [u32; 3]) -> u128 {
     extent.into_iter().map(u128::from).product()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cubin_whose_headers_point_outside_it_is_refused() {
-        // A header, one section header, and that section's 16 bytes.
-        let mut cubin = vec![0u8; 144];
-        cubin[..6].copy_from_slice(b"\x7fELF\x02\x01");
-        (cubin[0x28], cubin[0x3c]) = (64, 1);
-        (cubin[64 + 4], cubin[64 + 0x18], cubin[64 + 0x20]) = (1, 128, 16);
-        assert!(check_cubin(&cubin).is_ok());
-        assert!((0..cubin.len()).all(|len| check_cubin(&cubin[..len]).is_err()));
-        cubin[64 + 0x20..64 + 0x28].fill(0xff);
-        assert!(check_cubin(&cubin).is_err());
-    }
 }

@@ -3,6 +3,8 @@
 //! It builds without a toolkit, and loads the driver (CUDA 12.0 or later) at run time. cuBLASLt is
 //! loaded by the first matrix product, and NCCL by the first collective or transfer between nodes.
 //! Every call leaves the thread's current context as it was.
+//!
+//! The feature `cudarc` shares contexts and memory with that crate, and re-exports it.
 
 mod backend;
 mod bindings;
@@ -12,11 +14,13 @@ mod device;
 mod driver;
 mod fabric;
 mod graph;
+#[cfg(feature = "cudarc")]
 pub mod interop;
 mod kernel;
 mod matmul;
 mod memory;
 mod nccl;
+mod ptx_version;
 mod queue;
 mod retired;
 mod session;
@@ -25,6 +29,8 @@ mod timestamp;
 
 pub use backend::{CudaBackend, CudaOptions};
 use bindings::bindings;
+#[cfg(feature = "cudarc")]
 pub use cudarc;
 pub use driver::is_driver_installed;
 pub use greenroom_toolkit::search_python_packages;
+pub use ptx_version::ptx_for_driver;

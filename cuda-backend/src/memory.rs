@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::ffi::c_void;
 use std::sync::Mutex;
 
-use cudarc::driver::sys::{self, CUdevice, CUmemoryPool, CUstream};
 use greenroom_model::{Error, Result};
 
 use crate::description::attribute;
+use crate::driver::sys::{self, CUdevice, CUmemoryPool, CUstream};
 use crate::driver::{Owned, Status, call, query};
 use crate::queue::create_stream;
 use crate::table::lock;
@@ -101,8 +101,8 @@ impl Drop for Pinned {
 
 /// A size that is absurd, and not just too large, is an invalid value to the driver.
 fn shortage(mut status: Status) -> Error {
-    if status.code == sys::CUresult::CUDA_ERROR_INVALID_VALUE {
-        status.code = sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+    if status.code == sys::CUDA_ERROR_INVALID_VALUE {
+        status.code = sys::CUDA_ERROR_OUT_OF_MEMORY;
     }
     status.into()
 }
@@ -110,14 +110,12 @@ fn shortage(mut status: Status) -> Error {
 fn create_pool(device: CUdevice) -> Result<Owned<CUmemoryPool>, Status> {
     let properties = sys::CUmemPoolProps {
         allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-        handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+        handleTypes: 0,
         location: sys::CUmemLocation {
             type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
             id: device,
         },
         win32SecurityAttributes: std::ptr::null_mut(),
-        maxSize: 0,
-        usage: 0,
         reserved: [0; _],
     };
     // By default a pool gives its free memory back at every synchronization.

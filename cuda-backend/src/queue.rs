@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
 use greenroom_model::{Error, Result};
 
 use crate::context::Context;
+use crate::driver::sys::{self, CUevent, CUevent_flags, CUstream, CUstream_flags};
 use crate::driver::{Owned, Status, call, query};
 use crate::table::lock;
 
@@ -35,9 +35,7 @@ pub(crate) unsafe fn has_happened(context: Context, event: CUevent) -> Result<bo
     match context.implied(|| unsafe { call!(cuEventQuery(event)) }) {
         Ok(()) => Ok(true),
         // Another library's capture forbids queries until it ends.
-        Err(status) if status.code == CUresult::CUDA_ERROR_NOT_READY || status.is_about_capture() => {
-            Ok(false)
-        }
+        Err(status) if status.code == sys::CUDA_ERROR_NOT_READY || status.is_about_capture() => Ok(false),
         Err(status) => Err(status),
     }
 }
@@ -138,7 +136,7 @@ impl Queue {
     pub fn is_idle(&self) -> bool {
         // SAFETY: the stream is live.
         !unsafe { call!(cuStreamQuery(self.stream())) }
-            .is_err_and(|status| status.code == CUresult::CUDA_ERROR_NOT_READY)
+            .is_err_and(|status| status.code == sys::CUDA_ERROR_NOT_READY)
     }
 
     pub fn synchronize(&self) -> Result<()> {

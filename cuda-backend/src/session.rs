@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::{Mutex, OnceLock};
 
-use cudarc::driver::sys::{CUdevice, CUstream};
 use greenroom_model::backend::{Action, Command, ForeignStream, Region};
 use greenroom_model::{Error, ErrorKind, Result};
 
 use crate::context::Context;
+use crate::driver::sys::{CUdevice, CUstream};
 use crate::driver::{Version, call};
 use crate::graph::{Builtins, Graph};
 use crate::kernel::{Kernel, Module};
@@ -16,7 +16,7 @@ use crate::memory::Memory;
 use crate::nccl::Communicator;
 use crate::queue::Queue;
 use crate::retired::Retired;
-use crate::table::{Table, lock};
+use crate::table::{ReadMostlyTable, Table, lock};
 use crate::timestamp::Clock;
 
 /// A value that is made on first use, by one thread. A failure is not remembered.
@@ -59,7 +59,7 @@ pub(crate) struct Session {
     pub modules: Table<Module>,
     pub builtins: Builtins,
     pub clock: Lazy<Clock>,
-    pub queues: Table<Queue>,
+    pub queues: ReadMostlyTable<Queue>,
     pub retired: Retired,
     pub memory: Memory,
 }
@@ -79,7 +79,7 @@ impl Session {
             // Loading a module may wait for running kernels, so it is not left to the first graph.
             builtins: Builtins::load(version)?,
             clock: Lazy::new(),
-            queues: Table::new("queue"),
+            queues: ReadMostlyTable::new("queue"),
             retired: Retired::default(),
             memory: Memory::new(device)?,
         })
@@ -128,7 +128,7 @@ impl Session {
 
     /// Releases what has been retired, unless that would wait for running work.
     pub fn sweep(&self) {
-        self.retired.sweep(|| self.queues.all().iter().all(|queue| queue.is_idle()));
+        self.retired.sweep(|| self.queues.are_all(Queue::is_idle));
     }
 
     pub fn blas(&self) -> Result<&Blas> {

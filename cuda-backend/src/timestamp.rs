@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
 use greenroom_model::Result;
 
 use crate::context::Context;
+use crate::driver::sys::{CUevent, CUevent_flags, CUstream};
 use crate::driver::{Owned, call, query};
 use crate::queue::{create_event, create_stream, has_happened};
 use crate::table::{Table, lock};

@@ -33,7 +33,7 @@ fn probe_stub(version: Option<u32>, functions: &[&str], status: u32) -> String {
     let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
     rustc
         .args(["--crate-type=cdylib", "-o"])
-        .args(["libcuda.so", "stub.rs"].map(|name| folder.path().join(name)));
+        .args(["libcuda.so.1", "stub.rs"].map(|name| folder.path().join(name)));
     assert!(rustc.status().unwrap().success());
 
     let mut child = Command::new(env::current_exe().unwrap());

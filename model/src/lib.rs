@@ -39,6 +39,8 @@ pub use transfer::{Transfer, TransferManager, Upload};
 /// What greenroom's other crates share with this one. It is no part of the interface, and may change.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::program::kernel::cubin::check_cubin;
+    pub use crate::program::kernel::ptx::ptx_version;
     pub use crate::rare::RARE_PATHS;
     pub use crate::sealed::Sealed;
     pub use crate::sync::lock;

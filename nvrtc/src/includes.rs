@@ -14,15 +14,15 @@ pub(crate) struct Search<'a> {
 
 impl Search<'_> {
     /// Calls `found` with each header and its contents, in a fixed order. It gives `None` if one of
-    /// the user's files names a header by a macro.
+    /// the user's files names a header by a macro, in which case some may have been missed.
     pub fn visit(&self, name: &Path, source: &str, mut found: impl FnMut(&Path, &[u8])) -> Option<()> {
-        let mut seen = HashSet::new();
+        let (mut seen, mut is_complete) = (HashSet::new(), true);
         let mut unread = vec![(name.to_owned(), source.to_owned())];
         while let Some((path, text)) = unread.pop() {
             let text = text.replace("\\\r\n", "").replace("\\\n", "");
             let is_toolkits = self.toolkit.iter().any(|folder| path.starts_with(folder));
-            for header in mentions(&text).filter(|header| header.is_some() || !is_toolkits) {
-                let header = header?;
+            is_complete &= is_toolkits || mentions(&text).all(|header| header.is_some());
+            for header in mentions(&text).flatten().chain(defined(if is_toolkits { "" } else { &text })) {
                 let beside = [path.parent().unwrap_or(Path::new("")), Path::new("")];
                 let folders =
                     beside.into_iter().chain(self.user.iter().chain(self.toolkit).map(PathBuf::as_path));
@@ -35,7 +35,7 @@ impl Search<'_> {
                 }
             }
         }
-        Some(())
+        is_complete.then_some(())
     }
 }
 
@@ -53,4 +53,11 @@ fn mentions(text: &str) -> impl Iterator<Item = Option<&str>> {
         let spelled = |open, close| Some(operand.strip_prefix(open)?.split_once(close)?.0);
         Some(spelled('"', '"').or_else(|| spelled('<', '>')))
     })
+}
+
+/// What macros spell as a header would be, since an `#include` may use one.
+fn defined(text: &str) -> impl Iterator<Item = &str> {
+    let definitions =
+        text.lines().filter_map(|line| line.trim().strip_prefix('#')?.trim().strip_prefix("define"));
+    definitions.filter_map(|line| line.split(['"', '<', '>']).nth(1)).filter(|name| name.contains('.'))
 }

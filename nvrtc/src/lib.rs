@@ -13,7 +13,7 @@ mod library;
 mod options;
 mod standard;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::cache::{Cache, Key};
@@ -42,10 +42,27 @@ pub fn compile(source: &str, options: &Options) -> Result<Output, Error> {
 /// relative, so is the line information.
 pub fn compile_file(path: impl AsRef<Path>, options: &Options) -> Result<Output, Error> {
     let path = path.as_ref();
-    let unreadable = |source| Error::Read { path: path.into(), source };
-    let name = path.to_str().ok_or_else(|| unreadable(io::Error::other("the path is not UTF-8")))?;
-    let bytes = fs::read(path).map_err(unreadable)?;
-    compile_with(Nvrtc::get()?, name, &String::from_utf8_lossy(&bytes), options)
+    let name = path.to_str().ok_or_else(|| unreadable(path, io::Error::other("the path is not UTF-8")))?;
+    let bytes = fs::read(path).map_err(|cause| unreadable(path, cause))?;
+    compile_with(Nvrtc::get()?, name, &bytes, options)
+}
+
+/// The files that compiling `path` may read: itself, and the headers that it names, at any depth.
+pub fn input_files(path: impl AsRef<Path>, options: &Options) -> Result<Vec<PathBuf>, Error> {
+    let path = path.as_ref();
+    let bytes = fs::read(path).map_err(|cause| unreadable(path, cause))?;
+    // An option's macro may name a header too.
+    let mut text: String =
+        options.defines.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
+    text += &encoding_rs::UTF_8.decode(&bytes).0;
+    let search = includes::Search { user: &options.include_folders, toolkit: Nvrtc::get()?.header_folders() };
+    let mut files = vec![path.to_owned()];
+    _ = search.visit(path, &text, |header, _| files.push(header.into()));
+    Ok(files)
+}
+
+fn unreadable(path: &Path, source: io::Error) -> Error {
+    Error::Read { path: path.into(), source }
 }
 
 /// The major and minor version of NVRTC, or why it cannot be used.
@@ -58,7 +75,7 @@ trait Compiler {
     /// Text that changes whenever the compiler does.
     fn identity(&self) -> &str;
     /// The folders of the headers that came with it.
-    fn header_folders(&self) -> &[std::path::PathBuf];
+    fn header_folders(&self) -> &[PathBuf];
     /// The compute capabilities that it can compile for, such as 80.
     fn architectures(&self) -> &[u32];
     fn compile(&self, name: &str, source: &str, flags: &[String]) -> Result<Output, Error>;
@@ -67,10 +84,11 @@ trait Compiler {
 fn compile_with(
     compiler: &dyn Compiler,
     name: &str,
-    source: &str,
+    source: impl AsRef<[u8]>,
     options: &Options,
 ) -> Result<Output, Error> {
-    let mut output = through_cache(compiler, name, source, options)?;
+    let (source, ..) = encoding_rs::UTF_8.decode(source.as_ref());
+    let mut output = through_cache(compiler, name, &source, options)?;
     if Path::new(name).is_relative()
         && let Ok(folder) = std::env::current_dir()
     {
@@ -95,7 +113,6 @@ fn through_cache(
     source: &str,
     options: &Options,
 ) -> Result<Output, Error> {
-    let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let flags = options.to_flags(compiler)?;
     let key = || key_of(compiler, name, source, options, &flags);
     let Some((cache, before)) =

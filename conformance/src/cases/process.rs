@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use greenroom::cuda::cudarc::driver::{CudaContext, result, sys};
+use cudarc::driver::{CudaContext, result, sys};
 use greenroom::{Config, ErrorKind, Platform, Result};
 
 use crate::harness::{Rig, Signal};

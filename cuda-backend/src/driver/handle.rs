@@ -1,8 +1,7 @@
 //! The driver's objects as Rust values.
 
-use cudarc::driver::sys::{CUevent, CUgraph, CUgraphExec, CUmemoryPool, CUmodule, CUstream};
-
 use super::call;
+use super::sys::{CUevent, CUgraph, CUgraphExec, CUmemoryPool, CUmodule, CUstream};
 
 /// A handle that someone else keeps alive.
 #[derive(Debug)]

@@ -4,12 +4,12 @@ pub(crate) mod exit;
 mod handle;
 mod status;
 pub(crate) mod symbols;
+pub(crate) mod sys;
 
 use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys;
 use greenroom_model::{Error, ErrorKind, Result};
 
 pub(crate) use handle::{Destroy, Owned, Shared};
@@ -19,7 +19,10 @@ pub(crate) use status::Status;
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
         $crate::driver::Status::of($crate::driver::symbols::Symbol::$function, || {
-            cudarc::driver::sys::$function($($argument),*)
+            match $crate::driver::symbols::functions().and_then(|functions| functions.$function) {
+                Some(function) => function($($argument),*),
+                None => $crate::driver::sys::CUDA_ERROR_NOT_SUPPORTED,
+            }
         })
     };
 }
@@ -58,12 +61,7 @@ impl fmt::Display for Version {
 pub fn is_driver_installed() -> bool {
     // The control device shows a driver whose library cannot be found, as in a container that was
     // given the GPU but not the library.
-    is_library_present() || Path::new("/dev/nvidiactl").exists()
-}
-
-fn is_library_present() -> bool {
-    // SAFETY: loading the driver runs only its own initialisers.
-    unsafe { sys::is_culib_present() }
+    symbols::functions().is_some() || Path::new("/dev/nvidiactl").exists()
 }
 
 /// Loads and initialises the driver. From then on, no function of its version is missing.
@@ -74,12 +72,11 @@ pub(crate) fn load() -> Result<Version> {
 }
 
 fn initialise() -> Result<Version, String> {
-    if !is_library_present() {
-        return Err("the NVIDIA driver's library, libcuda.so.1, cannot be loaded; install the driver, \
-                    or add its folder to LD_LIBRARY_PATH"
-            .into());
-    }
-    symbols::require(Version(0, 0))?;
+    let functions = symbols::functions().ok_or(
+        "the NVIDIA driver's library, libcuda.so.1, cannot be loaded; install the driver, \
+         or add its folder to LD_LIBRARY_PATH",
+    )?;
+    functions.require(Version(0, 0))?;
     let broken = |status: Status| format!("{} ({status})", status.explanation());
     // SAFETY: the function is present.
     let number = unsafe { query!(cuDriverGetVersion(_)) }.map_err(broken)? as u32;
@@ -90,7 +87,7 @@ fn initialise() -> Result<Version, String> {
             Version::OLDEST
         ));
     }
-    symbols::require(version)?;
+    functions.require(version)?;
     // SAFETY: the function is present.
     unsafe { call!(cuInit(0)) }.map_err(broken)?;
     exit::watch();

@@ -3,11 +3,13 @@
 use std::ffi::{CStr, c_char};
 use std::{fmt, ptr};
 
-use cudarc::driver::sys::{self, CUresult, CUresult::*};
 use greenroom_model::{Error, ErrorKind};
 
 use super::exit;
-use super::symbols::Symbol;
+use super::symbols::{Functions, Symbol, functions};
+use super::sys::*;
+
+type Lookup = unsafe extern "C" fn(CUresult, *mut *const c_char) -> CUresult;
 
 /// A driver call that did not succeed.
 #[derive(Clone, Copy, Debug)]
@@ -55,8 +57,7 @@ impl Status {
 
     /// Whether a stream capture, ours or another library's, is why the call failed.
     pub fn is_about_capture(self) -> bool {
-        (CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as u32..=CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD as u32)
-            .contains(&(self.code as u32))
+        (CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED..=CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD).contains(&self.code)
     }
 
     /// What happened, in words.
@@ -65,13 +66,13 @@ impl Status {
             CUDA_ERROR_LAUNCH_FAILED => "a kernel trapped, or raised an exception".into(),
             CUDA_ERROR_DEINITIALIZED => "the process is exiting".into(),
             CUDA_ERROR_STUB_LIBRARY => "the library that was loaded is the toolkit's stub".into(),
-            _ => self.text(sys::cuGetErrorString).unwrap_or_else(|| "the driver failed".into()),
+            _ => self.text(|it| it.cuGetErrorString).unwrap_or_else(|| "the driver failed".into()),
         }
     }
 
-    fn text(self, lookup: unsafe fn(CUresult, *mut *const c_char) -> CUresult) -> Option<String> {
-        let mut text = ptr::null();
-        // SAFETY: both lookups were checked before any call could fail, and give static strings.
+    fn text(self, choose: fn(&Functions) -> Option<Lookup>) -> Option<String> {
+        let (lookup, mut text) = (choose(functions()?)?, ptr::null());
+        // SAFETY: both lookups give static strings.
         unsafe {
             let found = !exit::has_begun() && lookup(self.code, &mut text) == CUDA_SUCCESS && !text.is_null();
             found.then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
@@ -103,7 +104,7 @@ impl Status {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.text(sys::cuGetErrorName).unwrap_or_else(|| format!("error {}", self.code as u32));
+        let name = self.text(|it| it.cuGetErrorName).unwrap_or_else(|| format!("error {}", self.code.0));
         write!(f, "{:?} returned {name}", self.function)
     }
 }

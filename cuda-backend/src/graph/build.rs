@@ -5,8 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{mem, ptr, slice};
 
-use cudarc::driver::sys::CUgraphConditionalNodeType::{self, *};
-use cudarc::driver::sys::{self, CUgraph, CUgraphNode};
 use greenroom_model::backend::{Action, Node};
 use greenroom_model::{Error, Result};
 use smallvec::SmallVec;
@@ -14,6 +12,8 @@ use smallvec::SmallVec;
 use super::Parts;
 use super::capture::{Recorder, not_capturable};
 use super::kernel_node::{KernelNode, Scratch, Steering};
+use crate::driver::sys::CUgraphConditionalNodeType::{self, *};
+use crate::driver::sys::{self, CUgraph, CUgraphNode};
 use crate::driver::{Shared, Version, call, query};
 use crate::kernel::Kernel;
 use crate::session::{Session, unknown};
@@ -211,13 +211,16 @@ impl<'a> Builder<'a> {
         steering: Steering,
         bodies: Range<u32>,
     ) -> Result<CUgraphNode> {
-        // SAFETY: zero is valid for every field, and is what the driver wants in the reserved ones.
-        let mut parameters: sys::CUgraphNodeParams = unsafe { mem::zeroed() };
-        parameters.type_ = sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
-        parameters.__bindgen_anon_1.conditional.handle = steering.handle;
-        parameters.__bindgen_anon_1.conditional.type_ = kind;
-        parameters.__bindgen_anon_1.conditional.size = bodies.len() as u32;
-        parameters.__bindgen_anon_1.conditional.ctx = self.session.context.raw();
+        let mut params = sys::NodeParams { reserved1: [0; _] };
+        params.conditional = sys::CUDA_CONDITIONAL_NODE_PARAMS {
+            handle: steering.handle,
+            type_: kind,
+            size: bodies.len() as u32,
+            phGraph_out: ptr::null_mut(),
+            ctx: self.session.context.raw(),
+        };
+        let type_ = sys::CU_GRAPH_NODE_TYPE_CONDITIONAL;
+        let mut parameters = sys::CUgraphNodeParams { type_, reserved0: [0; _], params, reserved2: 0 };
         let mut node = ptr::null_mut();
         // SAFETY: the handles are live. On success the driver points `phGraph_out` at `size` graphs.
         let graphs = unsafe {
@@ -229,7 +232,7 @@ impl<'a> Builder<'a> {
                 after.len(),
                 &mut parameters
             ))?;
-            slice::from_raw_parts(parameters.__bindgen_anon_1.conditional.phGraph_out, bodies.len())
+            slice::from_raw_parts(parameters.params.conditional.phGraph_out, bodies.len())
         };
         self.bodies.extend(bodies.zip(graphs.iter().copied()));
         Ok(node)

@@ -1,9 +1,9 @@
 //! Turns a library call into a graph by running it on a capturing stream.
 
-use cudarc::driver::sys::{CUgraph, CUresult, CUstream, CUstreamCaptureMode};
 use greenroom_model::backend::{Action, Command};
 use greenroom_model::{Error, Result};
 
+use crate::driver::sys::{self, CUgraph, CUstream, CUstreamCaptureMode};
 use crate::driver::{Owned, call};
 use crate::queue::create_stream;
 use crate::session::Session;
@@ -43,8 +43,7 @@ impl Recorder {
                     return Ok(graph);
                 }
                 Err(status)
-                    if status.code == CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
-                        && attempts < ATTEMPTS => {}
+                    if status.code == sys::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED && attempts < ATTEMPTS => {}
                 Err(status) => return Err(not_capturable(enqueued.err().unwrap_or_else(|| status.into()))),
             }
         }

@@ -7,13 +7,13 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{
-    self, CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphConditionalHandle, CUgraphExec, CUgraphNode,
-    CUgraphNode_st,
-};
 use greenroom_model::backend::{Action, Command, Image};
 use greenroom_model::{Error, ErrorKind, Result};
 
+use crate::driver::sys::{
+    self, CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphConditionalHandle, CUgraphExec, CUgraphNode,
+    CUgraphNode_st,
+};
 use crate::driver::{Shared, Status, Version, call, query};
 use crate::kernel::{Kernel, Module, parameter_pointers};
 use crate::session::regions;
@@ -37,7 +37,7 @@ pub(super) struct Conditions {
 impl Builtins {
     pub fn load(version: Version) -> Result<Self> {
         let load = |ptx, first, second| -> Result<_> {
-            let module = Module::load(Image::Ptx(ptx))?;
+            let module = Module::load(Image::Ptx(ptx), version)?;
             Ok((Arc::new(module.kernel(first)?), Arc::new(module.kernel(second)?)))
         };
         let (copy, fill) = load(include_str!("memory.ptx"), "greenroom_copy", "greenroom_fill")?;

@@ -4,7 +4,6 @@ mod build;
 mod capture;
 mod kernel_node;
 
-use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode_st, CUstream};
 use greenroom_model::backend::{Action, Command, Node, Update};
 use greenroom_model::{Error, Result};
 use smallvec::SmallVec;
@@ -14,6 +13,7 @@ use self::capture::Recorder;
 pub(crate) use self::kernel_node::Builtins;
 use self::kernel_node::{KernelNode, Scratch, is_empty};
 
+use crate::driver::sys::{CUgraph, CUgraphExec, CUgraphNode_st, CUstream};
 use crate::driver::{Owned, Shared, Status, call, query};
 use crate::session::Session;
 

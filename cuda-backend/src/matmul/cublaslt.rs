@@ -2,10 +2,10 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use cudarc::driver::sys::CUstream;
 use greenroom_model::{Error, ErrorKind, Result};
 use greenroom_toolkit::{Component, Library};
 
+use crate::driver::sys::CUstream;
 use crate::driver::{Destroy, Version, exit};
 use crate::session::Lazy;
 

@@ -9,12 +9,12 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Mutex;
 
-use cudarc::driver::sys::CUstream;
 use greenroom_model::backend::{Matmul, Matrix, Region};
 use greenroom_model::{ElementType, Error, ErrorKind, Result};
 
 use self::cublaslt::{Algorithm, Api, Heuristic, Object, Raw, code};
 use crate::context::Context;
+use crate::driver::sys::CUstream;
 use crate::driver::{Owned, Version, call, exit};
 use crate::table::lock;
 

@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use cudarc::driver::sys::CUstream;
 use greenroom_model::backend::Reduction;
 use greenroom_model::{ElementType, Error, ErrorKind, Result};
 use greenroom_toolkit::{Component, Library};
 
 use crate::driver::exit;
+use crate::driver::sys::CUstream;
 use crate::session::Lazy;
 
 pub(super) type Raw = *mut c_void;

@@ -6,7 +6,6 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
-use cudarc::driver::sys::{CUstream, CUstreamCaptureMode};
 use greenroom_model::backend::{ALIGNMENT, Collective, Exchange, Region};
 use greenroom_model::{Error, ErrorKind, Result};
 
@@ -14,6 +13,7 @@ use super::api::{
     Api, Config, IN_PROGRESS, INVALID_ARGUMENT, Raw, SUCCESS, UniqueId, reduction_code, type_code,
 };
 use crate::context::Context;
+use crate::driver::sys::{CUstream, CUstreamCaptureMode};
 use crate::driver::{Owned, Shared, call, exit};
 use crate::queue::create_stream;
 use crate::table::lock;

@@ -8,11 +8,10 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{
-    CUDA_HOST_NODE_PARAMS, CUgraph, CUgraphNodeType, CUuserObject_flags, CUuserObjectRetain_flags,
-};
-
 use super::Communicator;
+use crate::driver::sys::{
+    self, CUDA_HOST_NODE_PARAMS, CUgraph, CUuserObject_flags, CUuserObjectRetain_flags,
+};
 use crate::driver::{Status, call, query};
 
 struct Guarded {
@@ -34,9 +33,9 @@ impl Communicator {
                 call!(cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count))?;
             }
             for node in nodes {
-                let mut kind = CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY;
+                let mut kind = sys::CU_GRAPH_NODE_TYPE_EMPTY;
                 call!(cuGraphNodeGetType(node, &mut kind))?;
-                if kind != CUgraphNodeType::CU_GRAPH_NODE_TYPE_HOST {
+                if kind != sys::CU_GRAPH_NODE_TYPE_HOST {
                     continue;
                 }
                 let mut original = CUDA_HOST_NODE_PARAMS { fn_: None, userData: ptr::null_mut() };

@@ -15,3 +15,4 @@ mod matmul;
 mod process;
 mod queues;
 mod rig;
+mod versions;

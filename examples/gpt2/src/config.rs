@@ -80,13 +80,12 @@ impl Config {
 
     /// Reads a `config.json`, and refuses a model that the kernels cannot run.
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::from_json(&fs::read_to_string(path)?);
+        let read = || Self::from_json(&encoding_rs::UTF_8.decode(&fs::read(path)?).0);
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
     fn from_json(text: &str) -> Result<Self> {
-        let json: Value =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is not JSON")?;
+        let json: Value = serde_json::from_str(text).context("it is not JSON")?;
         let kind = &json["model_type"];
         ensure!(kind.is_null() || kind == "gpt2", "its model_type is {kind}, not \"gpt2\"");
         let size = |key: &str| {

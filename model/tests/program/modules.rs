@@ -81,4 +81,9 @@ fn a_cubin_has_the_signatures_of_its_ptx() {
     let refusal = p.build().unwrap().lowering(&Default::default()).unwrap_err();
     assert!(refusal.message().contains("cannot run a cubin"), "{refusal}");
     assert!((0..image.len()).all(|len| Module::from_cubin(&image[..len]).is_err()));
+
+    // The driver would read past the end for a section that claims more bytes than there are.
+    let (mut image, sections) = (image.to_vec(), u64::from_le_bytes(*image[0x28..].first_chunk().unwrap()));
+    image[sections as usize + 2 * 64 + 0x20..][..8].fill(0xff);
+    assert!(Module::from_cubin(image).unwrap_err().message().contains("corrupt"));
 }

@@ -128,11 +128,11 @@ pub(crate) const HOW_TO_CONVERT: &str = "make a portable artifact with `stablehl
     `jaxlib.mlir.dialects.stablehlo.serialize_portable_artifact_str(text, \"1.16.0\")`";
 
 pub(crate) fn is_text(bytes: &[u8]) -> bool {
-    let lines = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).split(|&byte| byte == b'\n');
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(1 << 20)]);
     // PTX has the same comments.
-    let mut code = lines.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty() && !line.starts_with(b"//"));
+    let mut code = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("//"));
     let openings = ["module", "func.", "#", "\"builtin.", "!"];
-    code.next().is_some_and(|line| openings.iter().any(|word| line.starts_with(word.as_bytes())))
+    code.next().is_some_and(|line| openings.iter().any(|word| line.starts_with(word)))
 }
 
 fn strings(mut cursor: Cursor<'_>) -> Result<Vec<&[u8]>> {

@@ -1,7 +1,7 @@
 //! Rules C7, C8 and C14: each kind of step, their order, and their temporaries.
 
+use cudarc::driver::{CudaContext, DriverError, sys};
 use greenroom::Param::{In, InOut, Out, Scalar};
-use greenroom::cuda::cudarc::driver::{CudaContext, DriverError, sys};
 use greenroom::faults::BackendCall;
 use greenroom::program::MatmulOptions;
 use greenroom::{Element, ElementType, Grid, Module, Result, Shape, bf16, f16};

@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
+use cudarc::driver::sys;
 use greenroom::Param::{ByValue, In, InOut, Out, Scalar};
 use greenroom::backend::Access;
-use greenroom::cuda::cudarc::driver::sys;
 use greenroom::program::{Parameter, Value};
 use greenroom::{
     Arg, Array, Buffer, Builder, CustomCall, Device, DeviceCall, Element, Error, ErrorKind, Executable, Grid,

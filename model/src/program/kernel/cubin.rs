@@ -1,11 +1,12 @@
 //! Finds the kernels of a cubin and their parameters, in its `.nv.info.NAME` sections.
 
+use object::LittleEndian as LE;
+use object::elf::{EM_CUDA, FileHeader64, SHT_LOPROC};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable};
+
 use super::{Declared, Entry, Kind};
-use crate::error::ensure;
 use crate::{Error, Result};
 
-const MACHINE_CUDA: usize = 190;
-const SECTION_HEADER_BYTES: usize = 64;
 /// The format of an attribute whose value has a length.
 const SIZED: u8 = 4;
 const PARAMETER: u8 = 0x17;
@@ -14,36 +15,47 @@ const LARGE_PARAMETER: u8 = 0x45;
 /// Marks the sections of kernels, as opposed to device functions.
 const REGISTER_LIMIT: u8 = 0x1b;
 
+type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
+
+/// Refuses what is no cubin, and one whose headers point outside it. The driver is given no length,
+/// and reads wherever they point.
+pub fn check_cubin(image: &[u8]) -> Result<()> {
+    sections(image).map(drop)
+}
+
 pub(super) fn scan(image: &[u8]) -> Result<Vec<Entry>> {
-    ensure!(
-        image.starts_with(b"\x7fELF\x02\x01") && number(image, 18, 2) == Some(MACHINE_CUDA),
-        "this is not a cubin: it does not start with the header of a 64-bit ELF file for CUDA"
-    );
-    entries(image).ok_or_else(|| Error::invalid("the cubin is corrupt or cut short"))
+    let (sections, mut entries) = (sections(image)?, Vec::new());
+    for section in sections.iter() {
+        if let Some(name) = sections.section_name(LE, section).map_err(corrupt)?.strip_prefix(b".nv.info.") {
+            let (name, attributes) = (str::from_utf8(name), section.data(LE, image).map_err(corrupt)?);
+            entries.extend(
+                entry(name.map_err(corrupt)?, attributes).ok_or_else(|| corrupt("Invalid attribute"))?,
+            );
+        }
+    }
+    Ok(entries)
+}
+
+fn sections(image: &[u8]) -> Result<Sections<'_>> {
+    let is_cuda = |header: &&FileHeader64<LE>| header.is_little_endian() && header.e_machine(LE) == EM_CUDA;
+    let header = FileHeader64::parse(image).ok().filter(is_cuda).ok_or_else(|| {
+        Error::invalid("this is not a cubin: it does not start with the header of a 64-bit ELF file for CUDA")
+    })?;
+    header.program_headers(LE, image).map_err(corrupt)?;
+    let sections = header.sections(LE, image).map_err(corrupt)?;
+    // Some of NVIDIA's own kinds, such as shared memory, take no room in the file.
+    for section in sections.iter().filter(|section| section.sh_type(LE).0 < SHT_LOPROC) {
+        section.data(LE, image).map_err(corrupt)?;
+    }
+    Ok(sections)
+}
+
+fn corrupt(detail: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the cubin is corrupt or cut short ({detail})"))
 }
 
 fn number(bytes: &[u8], at: usize, width: usize) -> Option<usize> {
     Some(bytes.get(at..)?.get(..width)?.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte)))
-}
-
-fn entries(image: &[u8]) -> Option<Vec<Entry>> {
-    let table = |offset_at, count_at, size| {
-        image.get(number(image, offset_at, 8)?..)?.get(..number(image, count_at, 2)? * size)
-    };
-    // The driver is given no length, so the program headers must be there too.
-    table(32, 56, number(image, 54, 2)?)?;
-    let headers = table(40, 60, SECTION_HEADER_BYTES)?.as_chunks::<SECTION_HEADER_BYTES>().0;
-    let contents = |header: &[u8]| image.get(number(header, 24, 8)?..)?.get(..number(header, 32, 8)?);
-    let names = contents(headers.get(number(image, 62, 2)?)?)?;
-
-    let mut entries = Vec::new();
-    for header in headers {
-        let name = names.get(number(header, 0, 4)?..)?.split(|&byte| byte == 0).next()?;
-        if let Some(name) = name.strip_prefix(b".nv.info.") {
-            entries.extend(entry(str::from_utf8(name).ok()?, contents(header)?)?);
-        }
-    }
-    Some(entries)
 }
 
 /// The outer `None` is corruption, and the inner one a function that is no kernel.

@@ -1,6 +1,6 @@
 //! Modules of device code, and their kernels with what each parameter is for.
 
-mod cubin;
+pub(crate) mod cubin;
 pub(crate) mod ptx;
 pub(crate) mod tokens;
 

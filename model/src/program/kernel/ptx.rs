@@ -1,6 +1,7 @@
 //! Finds the entries of a PTX module and their parameters. The rest of the text is the backend's to judge.
 
 use std::iter::Peekable;
+use std::ops::Range;
 
 use super::tokens::{Token, integer, tokens};
 use super::{Declared, Entry, Kind, Source};
@@ -10,17 +11,17 @@ use crate::{Error, Result};
 /// The text of a PTX file, however the editor or compiler encoded it.
 pub(super) fn decode(bytes: &[u8]) -> Result<String> {
     ensure!(!bytes.starts_with(b"\x7fELF"), "this is a cubin or another ELF file, not PTX text");
-    let wide = |units: &[u8], read: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&units.as_chunks().0.iter().copied().map(read).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let text = text.trim_end_matches(|c: char| c == '\0' || c.is_whitespace());
     ensure!(!text.contains('\0'), "this is binary data, not PTX text: it holds a NUL byte");
     Ok(text.replace("\r\n", "\n").replace('\r', "\n") + "\n")
+}
+
+/// The major and minor number in the `.version` that starts a module, and where they stand.
+pub fn ptx_version(text: &str) -> Option<((u32, u32), Range<usize>)> {
+    let mut rest = tokens(text);
+    let (_, major, minor) = (rest.next().filter(|it| it.text == ".version")?, rest.next()?, rest.next()?);
+    Some(((major.text.parse().ok()?, minor.text.strip_prefix('.')?.parse().ok()?), major.start..minor.end()))
 }
 
 /// The compute capability in the `.target` that follows `.version`.
