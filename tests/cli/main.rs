@@ -5,6 +5,7 @@ mod npy;
 mod overwriting;
 mod stablehlo;
 mod stored;
+mod types;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -70,12 +70,14 @@ fn cuda_c_and_its_headers_are_kept() {
     folder.write("sub/outer.h", "#include \"inner.h\"");
     folder.write("sub/inner.h", include_str!("data/kernels.cu"));
     let launch = format!("launch k.cu {SAXPY} in:x.npy inout:y.npy");
-    for file in ["k.cu"] {
+    for file in ["k.cu", "sub/inner.h", "named.h"] {
         for line in [&format!("{launch}:{{}}"), &format!("{launch}:z.npy --trace {{}}"), "compile k.cu -o {}"]
         {
             is_kept(&folder, file, line, "would replace its source");
         }
     }
+    folder.write("far.cu", "#include <inner.h>");
+    is_kept(&folder, "sub/inner.h", "compile far.cu -I sub -o {}", "would replace its source");
 }
 
 #[test]

@@ -72,3 +72,14 @@ fn inspection_says_how_steps_are_lowered() {
     assert_eq!(json["parameters"][2]["range"], serde_json::json!([0, 2]));
     assert_eq!((&json["steps"][2]["parent"], &json["lowering"]["graphs"]), (&1.into(), &1.into()));
 }
+
+#[test]
+fn a_packed_input_must_fit_its_type() {
+    let mut p = Program::builder("packed");
+    let x = p.input("i4[2]");
+    p.output(x);
+    let folder = Folder::new();
+    folder.write("packed.program", p.build().unwrap().to_bytes().unwrap());
+    folder.save("x.npy", &[-8i8, 100], &[2]);
+    folder.fails(2, "run packed.program inout:x.npy:y.npy", "100");
+}

@@ -54,7 +54,7 @@ impl Compile {
         let Some(output) = &self.output else {
             return print(&parse_file(&self.file, limits::MAX_BYTES, stablehlo::cuda_sources)?.join("\n"));
         };
-        check_keeps_sources(output, &source_files(&self.file, &self.c_options())?)?;
+        check_keeps_sources(output, &source_files(&self.file, &self.c_options()))?;
         io::write_whole(
             output,
             &if is_cuda_c(&self.file) {
@@ -89,8 +89,10 @@ pub fn is_cuda_c(path: &Path) -> bool {
 }
 
 /// A file of code, and its headers if it is CUDA C.
-pub fn source_files(path: &Path, _options: &nvrtc::Options) -> Result<Vec<PathBuf>> {
-    Ok(vec![path.into()])
+pub fn source_files(path: &Path, options: &nvrtc::Options) -> Vec<PathBuf> {
+    // What keeps the headers from being found also stops the compilation, which reports it.
+    let with_headers = is_cuda_c(path).then(|| nvrtc::input_files(path, options).ok());
+    with_headers.flatten().unwrap_or_else(|| vec![path.into()])
 }
 
 pub fn check_keeps_sources(output: &Path, sources: &[PathBuf]) -> Result<()> {

@@ -130,7 +130,7 @@ impl Job {
             Input::Array { data, shape, path } => Some(upload(data, shape, path)),
             Input::ArrayOfOne(value) => {
                 let (element_type, bits) = (value.element_type(), value.bits().to_le_bytes());
-                let upload = memory.upload_as(&Shape::scalar(element_type)).untyped();
+                let upload = memory.upload_as(&Shape::scalar(element_type)).untyped().truncating();
                 Some(upload.copy(&bits[..element_type.host_bytes()]))
             }
             Input::Scalar(_) => None,

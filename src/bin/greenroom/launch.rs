@@ -3,19 +3,23 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use greenroom::backend::Image;
 use greenroom::io::npy::HostArray;
 use greenroom::program::{Array, Builder, KernelArg};
-use greenroom::{Config, Error, Grid, Module, Param, Program, Result, Scalar, Struct};
+use greenroom::{Config, Error, Grid, Module, Param, Program, Result, Scalar, Struct, nvrtc};
 
 use crate::argument::Argument;
 use crate::compile::{cuda_c_to_ptx, is_cuda_c, source_files};
 use crate::job::{Input, Job, describe_device};
-use crate::parse_file;
+use crate::signature::{Given, Signature, Value};
+use crate::{parse_file, say};
 
 pub const HELP: &str = "\
 Give one ARG for each of the kernel's parameters, in order. The simulator holds the kernel to them:
 a write to an `in` array, or a use of what an `out` array does not yet hold, is a finding.
 A struct passed by value is its fields between braces: { i32:1000 in:x.npy }
+An ARG must have its parameter's type, where CUDA C or a mangled name gives that. To pass its bytes
+whatever the type, put `raw:` before it: raw:in:x.npy
 
 Example:
   greenroom launch saxpy.ptx saxpy --grid 4 --block 256 i32:1000 f32:2.0 in:x.npy inout:y.npy:result.npy";
@@ -46,7 +50,7 @@ pub struct Launch {
 /// An argument, or one of the braces around the fields of a struct.
 #[derive(Clone)]
 enum Word {
-    Argument(Argument),
+    Argument { argument: Argument, is_raw: bool },
     Open,
     Close,
 }
@@ -58,7 +62,10 @@ impl FromStr for Word {
         match text {
             "{" => Ok(Self::Open),
             "}" => Ok(Self::Close),
-            _ => text.parse().map(Self::Argument),
+            _ => {
+                let raw = text.strip_prefix("raw:");
+                Ok(Self::Argument { argument: raw.unwrap_or(text).parse()?, is_raw: raw.is_some() })
+            }
         }
     }
 }
@@ -76,14 +83,16 @@ fn sizes(text: &str) -> Result<[u32; 3], String> {
 
 impl Launch {
     pub fn job(self, config: &Config) -> Result<Job> {
-        let module = read_module(&self.file, config)?;
+        let options = is_cuda_c(&self.file).then(|| c_options(config)).transpose()?;
+        let module = read_module(&self.file, options.as_ref())?;
         let mut p = Program::builder(&self.kernel);
         let mut files = Files::default();
         let (mut params, mut args) = (Vec::new(), Vec::<KernelArg>::new());
+        let mut given = Vec::new();
         let mut words = self.args.into_iter();
         while let Some(word) = words.next() {
             let (param, arg) = match word {
-                Word::Argument(argument) => match files.declare(&mut p, argument)? {
+                Word::Argument { argument, is_raw } => match files.declare(&mut p, argument, is_raw)? {
                     Passed::In(array) => (Param::In, array.into()),
                     Passed::Out(array) => (Param::Out, array.into()),
                     Passed::InOut(array) => (Param::InOut, array.into()),
@@ -94,6 +103,7 @@ impl Launch {
             };
             params.push(param);
             args.push(arg);
+            given.push(std::mem::take(&mut files.fields));
         }
         let kernel = module.kernel(entry_name(&module, &self.kernel)?, params)?;
         let grid = Grid::new(self.grid, self.block).shared_memory(self.shared);
@@ -103,7 +113,11 @@ impl Launch {
         // This line is none of the user's.
         step.location = None;
         p.add(step);
-        Ok(Job::new(p.build()?, source_files(&self.file, &Default::default())?, files.inputs, files.outputs))
+        let program = p.build()?;
+        if let Some(signature) = signature(&self.file, options, &module, kernel.name()) {
+            signature.check(&given)?;
+        }
+        Ok(Job::new(program, source_files(&self.file, &Default::default()), files.inputs, files.outputs))
     }
 }
 
@@ -120,23 +134,28 @@ enum Passed {
 struct Files {
     inputs: Vec<Input>,
     outputs: Vec<PathBuf>,
+    /// What the argument that is being declared consists of.
+    fields: Vec<Given>,
 }
 
 impl Files {
-    fn declare(&mut self, p: &mut Builder, argument: Argument) -> Result<Passed> {
-        Ok(match argument {
-            Argument::Scalar(value) => Passed::Scalar(value),
-            Argument::In(path) => Passed::In(self.read(p, path)?),
+    fn declare(&mut self, p: &mut Builder, argument: Argument, is_raw: bool) -> Result<Passed> {
+        let (passed, value) = match argument {
+            Argument::Scalar(value) => (Passed::Scalar(value), Value::Number(value)),
+            Argument::In(path) => self.read(p, path).map(|(array, value)| (Passed::In(array), value))?,
             Argument::Out(shape, path) => {
+                let value = Value::Array(shape.element_type(), path.clone());
                 let array = p.temporary(shape);
                 p.name(array, &path.to_string_lossy());
-                Passed::Out(self.save(p, array, path))
+                (Passed::Out(self.save(p, array, path)), value)
             }
             Argument::InOut(from, to) => {
-                let array = self.read(p, from)?;
-                Passed::InOut(self.save(p, array, to))
+                let (array, value) = self.read(p, from)?;
+                (Passed::InOut(self.save(p, array, to)), value)
             }
-        })
+        };
+        self.fields.push(Given { value, is_raw });
+        Ok(passed)
     }
 
     /// Takes the fields up to the closing brace.
@@ -144,7 +163,7 @@ impl Files {
         let mut fields = Struct::new();
         for word in words {
             fields = match word {
-                Word::Argument(argument) => match self.declare(p, argument)? {
+                Word::Argument { argument, is_raw } => match self.declare(p, argument, is_raw)? {
                     Passed::In(array) => fields.reads(array),
                     Passed::Out(array) => fields.writes(array),
                     Passed::InOut(array) => fields.updates(array),
@@ -161,13 +180,14 @@ impl Files {
         Err(Error::invalid("a `{` has no `}` after it"))
     }
 
-    fn read(&mut self, p: &mut Builder, path: PathBuf) -> Result<Array> {
+    fn read(&mut self, p: &mut Builder, path: PathBuf) -> Result<(Array, Value)> {
         let data = HostArray::read(&path)?;
         let shape = data.shape().clone();
         let array = p.input(&shape);
         p.name(array, &path.to_string_lossy());
+        let value = Value::Array(shape.element_type(), path.clone());
         self.inputs.push(Input::Array { data, shape, path });
-        Ok(array)
+        Ok((array, value))
     }
 
     fn save(&mut self, p: &mut Builder, array: Array, path: PathBuf) -> Array {
@@ -177,15 +197,44 @@ impl Files {
     }
 }
 
-fn read_module(path: &Path, config: &Config) -> Result<Module> {
-    if !is_cuda_c(path) {
-        return parse_file(path, Module::MAX_BYTES, |code| {
-            if code.starts_with(b"\x7fELF") { Module::from_cubin(code) } else { Module::from_ptx(code) }
-        });
-    }
-    let mut options = greenroom::nvrtc::Options::default();
+fn c_options(config: &Config) -> Result<nvrtc::Options> {
+    let mut options = nvrtc::Options::default();
     options.compute_capability = describe_device(config)?.compute_capability;
-    Module::from_ptx(cuda_c_to_ptx(path, &options)?)
+    Ok(options)
+}
+
+/// Only CUDA C has `options`.
+fn read_module(path: &Path, options: Option<&nvrtc::Options>) -> Result<Module> {
+    match options {
+        Some(options) => Module::from_ptx(cuda_c_to_ptx(path, options)?),
+        None => parse_file(path, Module::MAX_BYTES, |code| {
+            if code.starts_with(b"\x7fELF") { Module::from_cubin(code) } else { Module::from_ptx(code) }
+        }),
+    }
+}
+
+/// The kernel's types, from the best source that has them.
+fn signature(
+    path: &Path,
+    options: Option<nvrtc::Options>,
+    module: &Module,
+    entry: &str,
+) -> Option<Signature> {
+    let described = match (options, module.image()) {
+        // A build for debugging describes every type. It is not what runs, since it is not optimised.
+        (Some(mut options), _) => {
+            options.line_info = false;
+            options.flags.push("--device-debug".into());
+            let ptx = nvrtc::compile_file(path, &options).ok().map(|compiled| compiled.ptx);
+            ptx.and_then(|ptx| Signature::from_debug_info(&ptx, entry)).or_else(|| {
+                say("warning: NVRTC gave no debug information, so some types of arguments go unchecked");
+                None
+            })
+        }
+        (None, Image::Ptx(ptx)) => Signature::from_debug_info(ptx, entry),
+        (None, _) => None,
+    };
+    described.or_else(|| Signature::from_symbol(entry))
 }
 
 /// The entry called `name`, or else the only C++ kernel whose qualified name ends with it.

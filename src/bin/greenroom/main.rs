@@ -8,6 +8,7 @@ mod job;
 mod launch;
 mod progress;
 mod run;
+mod signature;
 
 use std::error::Error as _;
 use std::fs::File;
@@ -152,9 +153,11 @@ fn say(text: &str) {
 fn parse_file<T>(path: &Path, most: usize, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     let read = || {
         let (file, mut bytes) = (File::open(path)?, Vec::new());
-        if file.metadata()?.len() > most as u64 || file.take(most as u64 + 1).read_to_end(&mut bytes)? > most
-        {
-            return Err(io::Error::other(format!("it is over the limit of {most} bytes")));
+        let too_long = || io::Error::other(format!("it is over the limit of {most} bytes"));
+        let size = usize::try_from(file.metadata()?.len()).ok().filter(|&size| size <= most);
+        bytes.try_reserve_exact(size.ok_or_else(too_long)?)?;
+        if file.take(most as u64 + 1).read_to_end(&mut bytes)? > most {
+            return Err(too_long());
         }
         Ok(bytes)
     };
