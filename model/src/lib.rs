@@ -10,6 +10,8 @@ mod error;
 mod event;
 mod execute;
 pub mod faults;
+#[doc(hidden)]
+pub mod host_memory;
 mod plan;
 pub mod program;
 mod rare;

@@ -9,7 +9,7 @@ use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
 use super::{invalid, with_file};
-use crate::{Buffer, Device, ElementType, Error, ErrorKind, Result, Shape};
+use crate::{Buffer, Device, ElementType, Error, ErrorKind, Result, Shape, host_memory};
 
 /// The format's own limit.
 const MOST_HEADER_BYTES: u64 = 100_000_000;
@@ -23,8 +23,9 @@ pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<BTreeMap<String, 
     let (mut file, tensors) = with_file("read", path, || open(path))?;
     let mut buffers = BTreeMap::new();
     for (name, shape) in tensors {
-        let mut bytes = vec![0u8; shape.byte_size()];
-        with_file("read", path, || file.read_exact(&mut bytes).map_err(invalid))?;
+        let bytes = with_file("read", path, || {
+            read(&mut file, shape.byte_size()).map_err(|error| error.context(tensor(&name)))
+        })?;
         let buffer = device.memory().upload_as(&shape).untyped().named(&name).take(bytes)?;
         buffers.insert(name, buffer);
     }
@@ -40,8 +41,9 @@ fn open(path: &Path) -> Result<(File, Vec<(String, Shape)>)> {
     if header_bytes > MOST_HEADER_BYTES.min(size.saturating_sub(8)) {
         return Err(invalid("it is not a safetensors file, or it is cut short inside its header"));
     }
-    let mut header = vec![0; header_bytes as usize];
-    file.read_exact(&mut header).map_err(invalid)?;
+    let header = read(&mut file, header_bytes as usize)
+        .and_then(|header| host_memory::check_room(bytes_to_parse(&header)).map(|()| header))
+        .map_err(|error| error.context("its header"))?;
     // This also checks that the tensors tile the data, each with the size that its shape gives.
     let metadata: Metadata = serde_json::from_slice(&header)
         .map_err(|error| invalid(format!("its header is malformed: {error}")))?;
@@ -56,9 +58,25 @@ fn open(path: &Path) -> Result<(File, Vec<(String, Shape)>)> {
     tensors.sort_by_key(|(_, info)| info.data_offsets);
     let shapes = tensors.into_iter().map(|(name, info)| {
         let shape = element_type(info.dtype).and_then(|element_type| Shape::new(element_type, &info.shape));
-        Ok((name.clone(), shape.map_err(|error| error.context(format_args!("the tensor {name:?}")))?))
+        shape.map_err(|error| error.context(tensor(&name))).map(|shape| (name, shape))
     });
     Ok((file, shapes.collect::<Result<_>>()?))
+}
+
+fn read(file: &mut File, len: usize) -> Result<Vec<u8>> {
+    let mut bytes = host_memory::zeroed(len)?;
+    file.read_exact(&mut bytes).map(|()| bytes).map_err(invalid)
+}
+
+/// The most memory that a header takes as it is parsed, which cannot fail for want of it. Each string
+/// is held a few times over, and each value becomes a node of a tree that grows by doubling.
+fn bytes_to_parse(header: &[u8]) -> usize {
+    let values = header.iter().filter(|byte| b",[{".contains(byte)).count();
+    4 * header.trim_ascii_end().len() + 256 * values
+}
+
+fn tensor(name: &str) -> String {
+    format!("the tensor {name:?}")
 }
 
 fn element_type(dtype: Dtype) -> Result<ElementType> {

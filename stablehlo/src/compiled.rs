@@ -3,6 +3,7 @@
 use greenroom_model::internal::Sealed;
 use greenroom_model::{Program, Result, Shape};
 use prost::Message;
+use prost::bytes::Bytes;
 
 /// A parameter or a result of a compiled module.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,13 +84,13 @@ impl Compiled {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let Interface { parameters, results, replicas, partitions, .. } = &self.interface;
         let stored = Stored {
-            program: self.program.to_bytes()?,
+            program: self.program.to_bytes()?.into(),
             parameters: parameters.iter().map(StoredPort::of).collect(),
             results: results.iter().map(StoredPort::of).collect(),
             replicas: *replicas as u64,
             partitions: *partitions as u64,
         };
-        Ok(stored.seal())
+        stored.try_seal()
     }
 
     /// Whether `bytes` start as those from [`to_bytes`](Self::to_bytes) do.
@@ -102,7 +103,8 @@ impl Compiled {
     /// # Safety
     /// The bytes hold device code, so their source must be trusted, as for [`Program::from_bytes`].
     pub unsafe fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let stored = Stored::unseal(bytes)?;
+        // SAFETY: `stored.program` ends within this call.
+        let stored = unsafe { Stored::unseal_borrowed(bytes) }?;
         // SAFETY: the caller's promise.
         let program = unsafe { Program::from_bytes(&stored.program) }?;
         let ports =
@@ -131,8 +133,8 @@ impl Sealed for Stored {
 
 #[derive(Message)]
 struct Stored {
-    #[prost(bytes, tag = "1")]
-    program: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "1")]
+    program: Bytes,
     #[prost(message, repeated, tag = "2")]
     parameters: Vec<StoredPort>,
     #[prost(message, repeated, tag = "3")]

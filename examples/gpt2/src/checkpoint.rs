@@ -111,8 +111,9 @@ impl Checkpoint {
                 [_, _] if name == "wpe.weight" => (0.0, 0.5),
                 _ => (0.0, 2.0 / (dims[0] as f32).sqrt()),
             };
-            let start = bytes.len();
-            bytes.resize(start + 2 * dims.iter().product::<usize>(), 0);
+            let (start, len) = (bytes.len(), 2 * dims.iter().product::<usize>());
+            bytes.try_reserve_exact(len).with_context(|| format!("the host has no memory for {name}"))?;
+            bytes.resize(start + len, 0);
             rng.fill(&mut bytes[start..]);
             for pair in bytes[start..].as_chunks_mut().0 {
                 let unit = f32::from(i16::from_le_bytes(*pair)) / 32_768.0;
@@ -143,14 +144,34 @@ impl Checkpoint {
 
     /// A tensor's values, by its name in `transformers`, such as `h.0.ln_1.weight`.
     pub fn values(&self, name: &str) -> Result<Vec<f32>> {
+        self.converted(name, |value| value)
+    }
+
+    /// The same, with each value converted as it is read.
+    pub(crate) fn converted<T>(&self, name: &str, convert: impl Fn(f32) -> T) -> Result<Vec<T>> {
         let tensor = self.tensors.get(name).with_context(|| format!("the model has no tensor {name}"))?;
         let bytes = &self.bytes[tensor.bytes.clone()];
-        let values: Vec<_> = match tensor.dtype {
-            Dtype::F32 => bytes.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)).collect(),
-            Dtype::F16 => bytes.as_chunks().0.iter().map(|&it| f16::from_le_bytes(it).to_f32()).collect(),
-            _ => bytes.as_chunks().0.iter().map(|&it| bf16::from_le_bytes(it).to_f32()).collect(),
+        let mut values = with_capacity(tensor.dims.iter().product()).with_context(|| name.to_owned())?;
+        let mut is_finite = true;
+        let mut take = |value: f32| {
+            is_finite &= value.is_finite();
+            convert(value)
         };
-        ensure!(values.iter().all(|value| value.is_finite()), "the tensor {name} holds an infinity or a NaN");
+        match tensor.dtype {
+            Dtype::F32 => values.extend(bytes.as_chunks().0.iter().map(|&it| take(f32::from_le_bytes(it)))),
+            Dtype::F16 => {
+                values.extend(bytes.as_chunks().0.iter().map(|&it| take(f16::from_le_bytes(it).to_f32())))
+            }
+            _ => values.extend(bytes.as_chunks().0.iter().map(|&it| take(bf16::from_le_bytes(it).to_f32()))),
+        }
+        ensure!(is_finite, "the tensor {name} holds an infinity or a NaN");
         Ok(values)
     }
+}
+
+/// An empty vector with room for a tensor, or an error where `Vec::with_capacity` would abort.
+pub(crate) fn with_capacity<T>(count: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(count).with_context(|| format!("the host has no memory for {count} weights"))?;
+    Ok(values)
 }

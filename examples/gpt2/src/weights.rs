@@ -122,8 +122,7 @@ struct Uploader<'a> {
 
 impl Uploader<'_> {
     fn matrix(&self, place: usize) -> Result<Vec<bf16>> {
-        let values = self.checkpoint.values(&format!("{}.weight", self.names[place]))?;
-        Ok(values.into_iter().map(bf16::from_f32).collect())
+        self.checkpoint.converted(&format!("{}.weight", self.names[place]), bf16::from_f32)
     }
 
     fn bias(&self, matrix: usize) -> Result<Vec<f32>> {
@@ -131,7 +130,7 @@ impl Uploader<'_> {
     }
 
     fn linear_after_norm(&self, places: &Normed<usize>, norm: &str) -> Result<()> {
-        let rows = regroup(&self.matrix(places.matrix)?, self.width, places.rows);
+        let rows = regroup(&self.matrix(places.matrix)?, self.width, places.rows)?;
         self.normed(places, norm, rows, &self.bias(places.matrix)?)
     }
 
@@ -150,19 +149,19 @@ impl Uploader<'_> {
     }
 
     fn grouped(&self, places: &Grouped<usize>) -> Result<()> {
-        self.manager.write_array(places.matrix, regroup(&self.matrix(places.matrix)?, 8, self.width))?;
+        self.manager.write_array(places.matrix, regroup(&self.matrix(places.matrix)?, 8, self.width)?)?;
         self.manager.write_array(places.bias, self.bias(places.matrix)?)?;
         Ok(())
     }
 }
 
 /// Turns `[inputs, outputs]` into `[inputs / group, outputs, group]`.
-fn regroup(matrix: &[bf16], group: usize, outputs: usize) -> Vec<bf16> {
-    let mut regrouped = Vec::with_capacity(matrix.len());
+fn regroup(matrix: &[bf16], group: usize, outputs: usize) -> Result<Vec<bf16>> {
+    let mut regrouped = crate::checkpoint::with_capacity(matrix.len())?;
     for rows in matrix.chunks(group * outputs) {
         for output in 0..outputs {
             regrouped.extend((0..group).map(|input| rows[input * outputs + output]));
         }
     }
-    regrouped
+    Ok(regrouped)
 }

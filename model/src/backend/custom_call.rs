@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{ForeignStream, Operand};
 use crate::error::ensure;
 use crate::role::{self, Role};
-use crate::{Element, ElementType, Error, ErrorKind, Result, Shape};
+use crate::{Element, ElementType, Error, ErrorKind, Result, Shape, host_memory};
 
 type DeviceFn = dyn Fn(&DeviceCall<'_>) -> Result<()> + Send + Sync;
 type StandInFn = dyn Fn(&mut StandInCall<'_>) -> Result<()> + Send + Sync;
@@ -190,17 +190,16 @@ impl StandInCall<'_> {
     ) -> Result<Vec<T>> {
         // One element past the end is enough for the backend to report the overrun.
         let most = self.shape_of::<T>(argument)?.byte_size() / size_of::<T>() + 1;
-        let mut bytes = vec![0; range.len().min(most) * size_of::<T>()];
-        self.memory.read(argument, range.start.saturating_mul(size_of::<T>()), &mut bytes)?;
+        let mut values = host_memory::zeroed::<T>(range.len().min(most))?;
+        // SAFETY: an `Element` has no padding, and any bits are a valid one other than `bool`, whose
+        // bytes are made 0 or 1 before the vector is used again.
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(&*values)) };
+        let read = self.memory.read(argument, range.start.saturating_mul(size_of::<T>()), bytes);
         if T::TYPE == ElementType::Bool {
             bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        // SAFETY: each piece has the size of a `T`, and any bits are a valid `Element` other than
-        // `bool`, whose bytes were just made 0 or 1.
-        Ok(bytes
-            .chunks_exact(size_of::<T>())
-            .map(|piece| unsafe { piece.as_ptr().cast::<T>().read_unaligned() })
-            .collect())
+        read.map(|()| values)
     }
 
     /// Writes elements of an argument, from the one at `start`.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ops::{Bound, RangeBounds};
 use std::panic::Location;
+use std::sync::Arc;
 
 use super::MatmulOptions;
 use super::slice::Windows;
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::backend::Access;
 use crate::error::ensure;
-use crate::{Element, ElementType, Error, Result, Shape};
+use crate::{Element, ElementType, Error, Result, Shape, host_memory};
 
 /// A [`Shape`], text such as `"f32[2,3]"`, or the result of making a shape.
 pub trait IntoShape {
@@ -126,7 +127,8 @@ impl Builder {
     /// Declares a read-only array, with its bytes as they lie on a device.
     #[track_caller]
     pub fn constant_bytes(&mut self, bytes: &[u8], shape: impl IntoShape) -> Array {
-        let array = self.declare(shape.into_shape(), Storage::Constant(bytes.into()));
+        let bytes = self.share(bytes, "a constant");
+        let array = self.declare(shape.into_shape(), Storage::Constant(bytes));
         self.check(super::validate::declaration(&self.definition, array));
         array
     }
@@ -241,6 +243,11 @@ impl Builder {
         Array { owner: self.definition.owner, index: self.definition.arrays.len() - 1 }
     }
 
+    #[track_caller]
+    fn share(&mut self, bytes: &[u8], what: &str) -> Arc<[u8]> {
+        self.check(host_memory::shared(bytes).map_err(|error| error.context(what))).unwrap_or_default()
+    }
+
     /// Keeps the first error for `build`.
     #[track_caller]
     fn check<T>(&mut self, result: Result<T>) -> Option<T> {
@@ -322,12 +329,9 @@ impl Builder {
         arguments: impl IntoIterator<Item = (Array, Access)>,
         attributes: &[u8],
     ) {
+        let attributes = self.share(attributes, "the attributes of a custom call");
         let arguments = arguments.into_iter().collect();
-        self.push(Op::CustomCall(CustomCallSite {
-            name: name.into(),
-            arguments,
-            attributes: attributes.into(),
-        }));
+        self.push(Op::CustomCall(CustomCallSite { name: name.into(), arguments, attributes }));
     }
 
     /// Groups steps under a name, which labels them in traces and findings.

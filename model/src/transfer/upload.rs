@@ -174,7 +174,7 @@ impl Upload {
             }
             if role::current() != Role::Caller {
                 // Waiting for the copying threads is not safe on one of the runtime's own.
-                let data = self.take_over(data.to_vec());
+                let data = self.take_over(crate::host_memory::copy(data)?);
                 return Ok(self.upload_by_task(data, mapping, at)?.0);
             }
             let (array, _loan) = HostArray::of(data).lend();

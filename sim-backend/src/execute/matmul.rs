@@ -1,16 +1,23 @@
 //! Matrix products, through the `matrixmultiply` crate.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 use greenroom_model::backend::{Matmul, Matrix};
-use greenroom_model::{ElementType, Error, Result, bf16, f16};
+use greenroom_model::{ElementType, Error, Result, bf16, f16, host_memory};
 
-use super::Operands;
+use super::{Operands, out_of_memory};
 use crate::finding::Checked;
 
 const LHS: usize = 0;
 const RHS: usize = 1;
 const OUT: usize = 2;
 const BIAS: usize = 3;
+
+/// A product is computed in tiles of at most this many rows and columns, so that it takes little of
+/// the host's memory. It is a multiple of the depth of `matrixmultiply`'s own blocks, so sums round as
+/// they would in one call.
+const TILE: usize = 512;
 
 /// The sizes of `lhs`, `rhs`, `out` and `bias`, if the product is valid.
 pub(crate) fn operand_bytes(matmul: &Matmul) -> Result<[usize; 4]> {
@@ -89,15 +96,48 @@ floats! {
     f64: f64, dgemm, f64::from;
 }
 
-fn load<T: Float>(
-    operands: &mut Operands<'_>,
+/// One dense matrix in an operand.
+#[derive(Clone, Copy)]
+struct Stored {
     operand: usize,
-    index: usize,
-    len: usize,
-) -> Checked<Vec<T::Sum>> {
-    let mut values = vec![T::zeroed(); len];
-    operands.read(operand, index * len * size_of::<T>(), bytemuck::cast_slice_mut(&mut values))?;
-    Ok(values.into_iter().map(Into::into).collect())
+    /// The elements before it.
+    start: usize,
+    /// The rows and columns that it is multiplied with.
+    dims: [usize; 2],
+    transposed: bool,
+}
+
+/// A part of a matrix, in the type that products are summed in.
+struct Tile<T> {
+    values: Vec<T>,
+    /// From row to row, and from column to column.
+    strides: [isize; 2],
+}
+
+impl Stored {
+    fn load<T: Float>(
+        self,
+        operands: &mut Operands<'_>,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+    ) -> Checked<Tile<T::Sum>> {
+        let (lines, part, pitch, strides) = match self.transposed {
+            true => (columns, rows, self.dims[0], [1, rows.len() as isize]),
+            false => (rows, columns, self.dims[1], [columns.len() as isize, 1]),
+        };
+        let mut values = host_memory::with_capacity(lines.len() * part.len()).map_err(out_of_memory)?;
+        let mut line = vec![T::zeroed(); part.len()];
+        for index in lines.clone() {
+            let offset = (self.start + index * pitch + part.start) * size_of::<T>();
+            operands.read(self.operand, offset, bytemuck::cast_slice_mut(&mut line))?;
+            values.extend(line.iter().map(|&value| value.into()));
+        }
+        Ok(Tile { values, strides })
+    }
+}
+
+fn tiles(len: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    (0..len).step_by(TILE).map(move |start| start..len.min(start + TILE))
 }
 
 fn multiply_as<In: Float, Out: Float<Sum = In::Sum>>(
@@ -105,24 +145,51 @@ fn multiply_as<In: Float, Out: Float<Sum = In::Sum>>(
     operands: &mut Operands<'_>,
 ) -> Checked {
     let &Matmul { batch, m, n, k, .. } = matmul;
-    let strides = |matrix: Matrix, rows: usize, columns: usize| {
-        if matrix.transposed { (1, rows as isize) } else { (columns as isize, 1) }
-    };
-    let ((lhs_row, lhs_column), (rhs_row, rhs_column)) =
-        (strides(matmul.lhs, m, k), strides(matmul.rhs, k, n));
-    let bias = if matmul.bias { load::<Out>(operands, BIAS, 0, n)? } else { vec![0.into(); n] };
+    let bias = Stored { operand: BIAS, start: 0, dims: [1, n], transposed: false };
     for index in 0..batch {
-        let lhs = load::<In>(operands, LHS, if matmul.lhs.broadcast { 0 } else { index }, m * k)?;
-        let rhs = load::<In>(operands, RHS, if matmul.rhs.broadcast { 0 } else { index }, k * n)?;
-        let mut sums = bias.repeat(m);
-        let (one, a, b, c) = (1.into(), lhs.as_ptr(), rhs.as_ptr(), sums.as_mut_ptr());
-        // SAFETY: the three vectors are distinct, and hold dense matrices of m × k, k × n and m × n
-        // elements with these strides.
-        unsafe {
-            In::GEMM(m, k, n, one, a, lhs_row, lhs_column, b, rhs_row, rhs_column, one, c, n as isize, 1)
+        let stored = |operand, matrix: Matrix, dims: [usize; 2]| {
+            let start = if matrix.broadcast { 0 } else { index * dims[0] * dims[1] };
+            Stored { operand, start, dims, transposed: matrix.transposed }
         };
-        let out: Vec<Out> = sums.into_iter().map(Out::round).collect();
-        operands.write(OUT, index * m * n * size_of::<Out>(), bytemuck::cast_slice(&out))?;
+        let (lhs, rhs) = (stored(LHS, matmul.lhs, [m, k]), stored(RHS, matmul.rhs, [k, n]));
+        for (rows, columns) in tiles(m).flat_map(|rows| tiles(n).map(move |columns| (rows.clone(), columns)))
+        {
+            let (height, width) = (rows.len(), columns.len());
+            let first = match matmul.bias {
+                true => bias.load::<Out>(operands, &(0..1), &columns)?.values,
+                false => vec![0.into(); width],
+            };
+            let mut sums = host_memory::with_capacity(height * width).map_err(out_of_memory)?;
+            (0..height).for_each(|_| sums.extend_from_slice(&first));
+            for inner in tiles(k) {
+                let (a, b) =
+                    (lhs.load::<In>(operands, &rows, &inner)?, rhs.load::<In>(operands, &inner, &columns)?);
+                accumulate::<In>([height, inner.len(), width], &a, &b, &mut sums)?;
+            }
+            for (row, sums) in rows.zip(sums.chunks(width)) {
+                let out: Vec<Out> = sums.iter().map(|&sum| Out::round(sum)).collect();
+                let offset = ((index * m + row) * n + columns.start) * size_of::<Out>();
+                operands.write(OUT, offset, bytemuck::cast_slice(&out))?;
+            }
+        }
     }
+    Ok(())
+}
+
+/// Adds the product of two tiles to `sums`.
+fn accumulate<T: Float>(
+    [m, k, n]: [usize; 3],
+    a: &Tile<T::Sum>,
+    b: &Tile<T::Sum>,
+    sums: &mut [T::Sum],
+) -> Checked {
+    assert_eq!([a.values.len(), b.values.len(), sums.len()], [m * k, k * n, m * n]);
+    // The library packs copies of the tiles, and aborts if it cannot.
+    host_memory::check_room(size_of_val(&*a.values) + size_of_val(&*b.values)).map_err(out_of_memory)?;
+    let (one, [a_row, a_column], [b_row, b_column]) = (1.into(), a.strides, b.strides);
+    let (a, b, c) = (a.values.as_ptr(), b.values.as_ptr(), sums.as_mut_ptr());
+    // SAFETY: the three are distinct, and hold dense matrices of m × k, k × n and m × n elements with
+    // these strides.
+    unsafe { T::GEMM(m, k, n, one, a, a_row, a_column, b, b_row, b_column, one, c, n as isize, 1) };
     Ok(())
 }

@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use greenroom_model::backend::{ALIGNMENT, Heap, Operand, Region};
-use greenroom_model::{Error, ErrorKind, Result};
+use greenroom_model::{Error, ErrorKind, Result, host_memory};
 use greenroom_ptx::Memory;
 use smallvec::SmallVec;
 
 use super::access::{Call, Use};
 use super::pinned::Pinned;
 use crate::check::History;
-use crate::execute::check_result;
+use crate::execute::{check_result, out_of_memory};
 use crate::finding::Checked;
 use crate::{BufferInfo, Finding, FindingKind, Site};
 
@@ -256,8 +256,7 @@ impl AddressSpace {
             }
             (Storage::Device(both), Storage::Absent) => both.copy_within(from, to.start),
             (Storage::Pinned(both), Storage::Absent) => {
-                let bytes = both.bytes(from).to_vec();
-                both.bytes_mut(to).copy_from_slice(&bytes);
+                both.bytes_mut(0..from.end.max(to.end)).copy_within(from, to.start);
             }
             (Storage::Absent, _) => unreachable!("a live allocation has storage between commands"),
         }
@@ -274,21 +273,15 @@ impl AddressSpace {
         placed.sort_unstable_by_key(|(base, _)| *base);
         let groups = || placed.chunk_by(|(one, _), (other, _)| one == other);
 
+        // Staging may fail, so it comes before any memory is lent.
+        let staged = groups().map(|group| self.stage(group)).collect::<Checked<SmallVec<[_; 8]>>>()?;
         let mut borrowed = Borrowed(SmallVec::new());
-        for group in groups() {
-            let (base, storage) = (group[0].0, self.storage(group[0].0));
-            let memory = match std::mem::take(storage) {
+        for (group, staged) in groups().zip(staged) {
+            let base = group[0].0;
+            let memory = staged.unwrap_or_else(|| match std::mem::take(self.storage(base)) {
                 Storage::Device(memory) => memory,
-                pinned => {
-                    *storage = pinned;
-                    let ranges = || group.iter().map(|(_, operand)| offsets(base, operand.region));
-                    let mut staged = Memory::new(ranges().map(|range| range.end).max().unwrap_or(0));
-                    if let Storage::Pinned(pinned) = storage {
-                        ranges().for_each(|range| staged.write(range.start, pinned.bytes(range)));
-                    }
-                    Box::new(staged)
-                }
-            };
+                _ => unreachable!("a live allocation has storage between commands"),
+            });
             borrowed.0.push((base, memory));
         }
         let (result, mut verdict) = (body(&mut borrowed), Ok(()));
@@ -305,6 +298,17 @@ impl AddressSpace {
             }
         }
         verdict.map(|()| result)
+    }
+
+    /// A copy of the operands in one allocation, if it is pinned.
+    fn stage(&mut self, group: &[(u64, &Operand)]) -> Checked<Option<Box<Memory>>> {
+        let base = group[0].0;
+        let Storage::Pinned(pinned) = self.storage(base) else { return Ok(None) };
+        let ranges = || group.iter().map(|(_, operand)| offsets(base, operand.region));
+        let len = ranges().map(|range| range.end).max().unwrap_or(0);
+        let mut staged = Memory::try_new(len).ok_or_else(|| out_of_memory(host_memory::exhausted(len)))?;
+        ranges().for_each(|range| staged.write(range.start, pinned.bytes(range)));
+        Ok(Some(Box::new(staged)))
     }
 
     fn storage(&mut self, base: u64) -> &mut Storage {

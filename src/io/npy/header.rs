@@ -1,10 +1,11 @@
-//! The header of a `.npy` file. `npyz` parses and prints it, within limits that are set here.
+//! The header of a `.npy` file. `npyz` prints it, but parses only the form that NumPy writes today.
 
 use std::io::{Read, Write};
 
-use npyz::{DType, NpyHeader, Order, WriteOptions, WriterBuilder};
+use npyz::{DType, Order, WriteOptions, WriterBuilder};
 
-use super::{TYPES, invalid};
+use super::literal::{self, Literal};
+use super::{dtype, invalid};
 use crate::{ElementType, Result, Shape};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -19,27 +20,39 @@ pub(super) struct Header {
 }
 
 pub(super) fn read(reader: &mut impl Read) -> Result<Header> {
-    let raw = read_raw(reader)?;
-    let header = NpyHeader::from_reader(&raw[..])
-        .map_err(|error| invalid(format!("its header is malformed: {error}")))?;
-    let descr = header.dtype().descr();
-    let (byte_order, name) = descr.trim_matches('\'').split_at_checked(1).unwrap_or_default();
-    let Some(&(_, element_type)) = TYPES.iter().find(|(known, _)| *known == name) else {
-        return Err(invalid(format!(
-            "it holds the NumPy type {descr}, and only booleans and numbers can be used"
-        )));
+    let malformed = |reason: &str| invalid(format!("its header is malformed: {reason}"));
+    let Literal::Dict(entries) = literal::parse(&read_text(reader)?).map_err(|reason| malformed(&reason))?
+    else {
+        return Err(malformed("it is not a dictionary"));
     };
-    let dims: Vec<_> = header.shape().iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
+    let entry = |name: &str| {
+        // As in Python, the last of a repeated key counts.
+        let found = entries.iter().rfind(|(key, _)| matches!(key, Literal::Text(key) if key == name));
+        found.map(|(_, value)| value).ok_or_else(|| malformed(&format!("it has no '{name}'")))
+    };
+    let dtype::Dtype { element_type, is_big_endian } = dtype::read(entry("descr")?)?;
+    let &Literal::Bool(column_major) = entry("fortran_order")? else {
+        return Err(malformed("'fortran_order' is neither True nor False"));
+    };
+    let dims = dims(entry("shape")?).ok_or_else(|| malformed("'shape' is not a tuple of sizes"))?;
+    if dims.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1))).is_none() {
+        return Err(invalid("its size overflows"));
+    }
     let parts = if matches!(element_type, ElementType::C64 | ElementType::C128) { 2 } else { 1 };
-    Ok(Header {
-        shape: Shape::new(element_type, dims)?,
-        column_major: header.order() == Order::Fortran,
-        swapped_bytes: if byte_order == ">" { element_type.host_bytes() / parts } else { 1 },
-    })
+    let swapped_bytes = if is_big_endian { element_type.host_bytes() / parts } else { 1 };
+    Ok(Header { shape: Shape::new(element_type, dims)?, column_major, swapped_bytes })
 }
 
-/// Everything before the data, refusing what would overflow, exhaust or stall the parser.
-fn read_raw(reader: &mut impl Read) -> Result<Vec<u8>> {
+fn dims(shape: &Literal) -> Option<Vec<usize>> {
+    let (Literal::Tuple(sizes) | Literal::List(sizes)) = shape else { return None };
+    sizes
+        .iter()
+        .map(|size| if let &Literal::Integer(size) = size { size.try_into().ok() } else { None })
+        .collect()
+}
+
+/// Reads everything before the data, and gives the dictionary's text.
+fn read_text(reader: &mut impl Read) -> Result<String> {
     let mut raw = Vec::new();
     let mut extend = |raw: &mut Vec<u8>, count: usize| {
         reader.take(count as u64).read_to_end(raw).map(|found| found == count).map_err(invalid)
@@ -66,24 +79,12 @@ fn read_raw(reader: &mut impl Read) -> Result<Vec<u8>> {
     }
     let start = raw.len();
     extend(&mut raw, length)?.then_some(()).ok_or_else(truncated)?;
-
-    let text = String::from_utf8_lossy(&raw[start..]);
-    if text.matches(['{', '(', '[']).count() > 2 {
-        return Err(invalid("it holds records or nested values, and only booleans and numbers can be used"));
-    }
-    let dims = text.split(['(', ')', '[', ']']).nth(1).unwrap_or_default().split(',').map(str::trim);
-    let mut sizes = dims.filter(|dim| !dim.is_empty()).map(|dim| dim.parse::<u64>().ok());
-    match sizes.try_fold(1u64, |count, size| count.checked_mul(size?.max(1))) {
-        Some(_) => Ok(raw),
-        None => Err(invalid("its shape is malformed, or its size overflows")),
-    }
+    // All that matters is ASCII, whether the rest is Latin-1 or UTF-8.
+    Ok(String::from_utf8_lossy(&raw[start..]).into_owned())
 }
 
 pub(super) fn write(writer: impl Write, shape: &Shape, column_major: bool) -> Result<()> {
-    let element_type = shape.element_type();
-    let name = TYPES.iter().find(|(_, known)| *known == element_type).map_or("", |(name, _)| name);
-    let byte_order = if element_type.host_bytes() == 1 { '|' } else { '<' };
-    let dtype = DType::new_scalar(format!("{byte_order}{name}").parse().map_err(invalid)?);
+    let dtype = DType::new_scalar(dtype::text_of(shape.element_type()).parse().map_err(invalid)?);
     let dims: Vec<_> = shape.dims().iter().map(|&size| size as u64).collect();
     let order = if column_major { Order::Fortran } else { Order::C };
     let options = WriteOptions::new_header_only().dtype(dtype).shape(&dims).order(order);

@@ -1,10 +1,12 @@
 //! NumPy's `.npy` files.
 //!
-//! Any order, byte order and format version is read. `bf16` is stored as `ml_dtypes` stores it, as
+//! Any order, byte order, format version and spelling of the header is read. `bf16` is stored as `ml_dtypes` stores it, as
 //! the type `V2`. Other types that NumPy lacks are stored as their
 //! [host type](crate::ElementType::host_type).
 
+mod dtype;
 mod header;
+mod literal;
 
 use std::fs::File;
 use std::io::{BufReader, Read, Write};
@@ -13,7 +15,7 @@ use std::sync::Arc;
 
 use super::output::Batch;
 use super::{invalid, with_file};
-use crate::{Buffer, Device, Element, ElementType, MemorySpace, Result, Shape, bf16, f16};
+use crate::{Buffer, Device, Element, MemorySpace, Result, Shape, host_memory};
 
 /// Uploads the array in a file, as a row-major buffer.
 #[track_caller]
@@ -70,7 +72,8 @@ impl HostArray {
         if shape.element_count() != values.len() {
             return Err(invalid(format!("{shape} cannot hold {} values", values.len())));
         }
-        Ok(Self { shape, column_major: false, bytes: Bytes(Arc::new(bytemuck::cast_slice(values).to_vec())) })
+        let bytes = host_memory::copy(bytemuck::cast_slice(values))?;
+        Ok(Self { shape, column_major: false, bytes: Bytes(Arc::new(bytes)) })
     }
 
     /// Reads a file.
@@ -82,9 +85,8 @@ impl HostArray {
     /// Reads one array, and leaves `reader` after it.
     pub fn read_from(mut reader: impl Read) -> Result<Self> {
         let header::Header { shape, column_major, swapped_bytes } = header::read(&mut reader)?;
-        // The header is not trusted with an allocation: memory grows only as data arrives.
-        let (mut bytes, wanted) = (Vec::new(), shape.byte_size());
-        let found = reader.take(wanted as u64).read_to_end(&mut bytes).map_err(invalid)?;
+        let mut bytes = read_up_to(reader, shape.byte_size())?;
+        let (wanted, found) = (shape.byte_size(), bytes.len());
         if found < wanted {
             return Err(invalid(format!(
                 "it is truncated: {shape} takes {wanted} bytes, and {found} are there"
@@ -105,16 +107,10 @@ impl HostArray {
     /// Waits for a buffer, and copies it.
     #[track_caller]
     pub fn download(buffer: &Buffer) -> Result<Self> {
-        let shape = buffer.logical_shape().wait()?;
-        macro_rules! by_host_type {
-            ($($rust:ty),+) => {
-                match shape.element_type().host_type() {
-                    $(<$rust>::TYPE => Self::new(&buffer.to_vec::<$rust>().wait()?, shape.dims()),)+
-                    other => Err(invalid(format!("an array of {other} cannot be stored"))),
-                }
-            };
-        }
-        by_host_type!(bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, [f32; 2], [f64; 2])
+        let real = buffer.logical_shape().wait()?;
+        let shape = Shape::new(real.element_type().host_type(), real.dims())?;
+        let bytes = buffer.download_untyped_into(host_memory::zeroed(shape.byte_size())?).wait()?;
+        Ok(Self { shape, column_major: false, bytes: Bytes(Arc::new(bytes)) })
     }
 
     /// Uploads the array as a buffer of `shape`, which may differ from its own in layout, by a
@@ -166,21 +162,16 @@ impl std::fmt::Debug for HostArray {
     }
 }
 
-/// NumPy's type strings, less the byte order.
-const TYPES: [(&str, ElementType); 15] = [
-    ("b1", ElementType::Bool),
-    ("i1", ElementType::I8),
-    ("i2", ElementType::I16),
-    ("i4", ElementType::I32),
-    ("i8", ElementType::I64),
-    ("u1", ElementType::U8),
-    ("u2", ElementType::U16),
-    ("u4", ElementType::U32),
-    ("u8", ElementType::U64),
-    ("f2", ElementType::F16),
-    ("V2", ElementType::BF16),
-    ("f4", ElementType::F32),
-    ("f8", ElementType::F64),
-    ("c8", ElementType::C64),
-    ("c16", ElementType::C128),
-];
+/// Reads at most `wanted` bytes. The header is not trusted with an allocation, so memory grows only as
+/// data arrives.
+fn read_up_to(mut reader: impl Read, wanted: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while bytes.len() < wanted {
+        let step = bytes.len().max(1 << 16).min(wanted - bytes.len());
+        bytes.try_reserve_exact(step).map_err(|_| host_memory::exhausted(wanted))?;
+        if reader.by_ref().take(step as u64).read_to_end(&mut bytes).map_err(invalid)? < step {
+            break;
+        }
+    }
+    Ok(bytes)
+}

@@ -8,7 +8,7 @@ use crate::program::{
     Index, Kernel, KernelArg, Launch, Module, Op, Output, Owner, Param, Parameter, ReplicaGroups, ScalarInfo,
     ScalarInput, Source, Step, Storage, Struct, Value, Window, validate,
 };
-use crate::{Error, Result, Scalar};
+use crate::{Error, Result, Scalar, host_memory};
 
 pub(super) fn program(message: proto::Program) -> Result<Definition> {
     let modules = each(message.modules, |module| match required(module.code, "a module's code")? {
@@ -118,7 +118,7 @@ impl Decoder {
         let storage = match required(array.storage, "an array's storage")? {
             array::Storage::Input(_) => Storage::Input,
             array::Storage::Output(_) => Storage::Output,
-            array::Storage::Constant(bytes) => Storage::Constant(bytes.into()),
+            array::Storage::Constant(bytes) => Storage::Constant(host_memory::shared(&bytes)?),
             array::Storage::Temporary(_) => Storage::Temporary,
             array::Storage::View(view) => Storage::View {
                 of: self.array(view.of),
@@ -158,7 +158,7 @@ impl Decoder {
             step::Op::CustomCall(call) => Op::CustomCall(CustomCallSite {
                 name: call.name.into(),
                 arguments: each(call.arguments, |pointer| self.pointer(pointer))?,
-                attributes: call.attributes.into(),
+                attributes: host_memory::shared(&call.attributes)?,
             }),
             step::Op::Collective(step) => Op::Collective(Box::new(Collective {
                 exchange: exchange(required(step.exchange, "the kind of collective")?)?,

@@ -2,14 +2,17 @@
 
 use std::collections::HashMap;
 
+use prost::bytes::Bytes;
+
 use super::proto::{self, argument, array, collective, field, index, module, parameter, step, value};
 use crate::backend::{Access, Exchange, Image, Reduction};
 use crate::program::{
     Array, ArrayInfo, Body, Collective, Definition, Extent, Field, Index, Kernel, KernelArg, Launch, Module,
     Op, Param, Parameter, ScalarInfo, Source, Storage, Value, Window,
 };
+use crate::{Result, host_memory};
 
-pub(super) fn program(definition: &Definition) -> proto::Program {
+pub(super) fn program(definition: &Definition) -> Result<proto::Program> {
     let mut code = Code::default();
     let steps = definition.body.walk().map(|step| proto::Step {
         bodies: step.op.bodies().iter().map(body).collect(),
@@ -21,9 +24,9 @@ pub(super) fn program(definition: &Definition) -> proto::Program {
         Parameter::Scalar(scalar) => parameter::Kind::Scalar(scalar.index as u32),
     });
     let outputs = definition.outputs.iter();
-    proto::Program {
+    Ok(proto::Program {
         name: definition.name.to_string(),
-        modules: code.modules,
+        modules: code.modules.into_iter().map(module).collect::<Result<_>>()?,
         kernels: code.kernels,
         arrays: definition.arrays.iter().map(array).collect(),
         scalars: definition.scalars.iter().map(scalar).collect(),
@@ -34,13 +37,21 @@ pub(super) fn program(definition: &Definition) -> proto::Program {
             .collect(),
         body: Some(body(&definition.body)),
         steps,
-    }
+    })
+}
+
+fn module(module: &Module) -> Result<proto::Module> {
+    let code = match module.image() {
+        Image::Ptx(text) => host_memory::check_room(text.len()).map(|()| module::Code::Ptx(text.into())),
+        Image::Cubin(image) => host_memory::copy(image).map(module::Code::Cubin),
+    };
+    Ok(proto::Module { code: Some(code?) })
 }
 
 /// Stores each module and kernel once.
 #[derive(Default)]
 struct Code<'a> {
-    modules: Vec<proto::Module>,
+    modules: Vec<&'a Module>,
     kernels: Vec<proto::Kernel>,
     module_indices: HashMap<&'a Module, u32>,
     kernel_indices: HashMap<&'a Kernel, u32>,
@@ -50,11 +61,7 @@ impl<'a> Code<'a> {
     fn kernel(&mut self, kernel: &'a Kernel) -> u32 {
         *self.kernel_indices.entry(kernel).or_insert_with(|| {
             let module = *self.module_indices.entry(kernel.module()).or_insert_with(|| {
-                let code = match kernel.module().image() {
-                    Image::Ptx(text) => module::Code::Ptx(text.into()),
-                    Image::Cubin(image) => module::Code::Cubin(image.into()),
-                };
-                self.modules.push(proto::Module { code: Some(code) });
+                self.modules.push(kernel.module());
                 self.modules.len() as u32 - 1
             });
             let params = kernel.params().iter().map(|param| match param.access() {
@@ -93,7 +100,7 @@ fn array(info: &ArrayInfo) -> proto::Array {
     let storage = match &info.storage {
         Storage::Input => array::Storage::Input(proto::Empty {}),
         Storage::Output => array::Storage::Output(proto::Empty {}),
-        Storage::Constant(bytes) => array::Storage::Constant(bytes.to_vec()),
+        Storage::Constant(bytes) => array::Storage::Constant(Bytes::from_owner(bytes.clone())),
         Storage::Temporary => array::Storage::Temporary(proto::Empty {}),
         Storage::View { of, offset } => {
             array::Storage::View(proto::View { of: id(of), byte_offset: *offset as u64 })
@@ -140,7 +147,7 @@ fn op<'a>(op: &'a Op, code: &mut Code<'a>) -> step::Op {
         Op::CustomCall(call) => step::Op::CustomCall(proto::Call {
             name: call.name.to_string(),
             arguments: call.arguments.iter().map(|(array, access)| pointer(array, *access)).collect(),
-            attributes: call.attributes.to_vec(),
+            attributes: Bytes::from_owner(call.attributes.clone()),
         }),
         Op::Collective(step) => step::Op::Collective(exchange(step)),
         Op::ReplicaId(array) => step::Op::ReplicaId(id(array)),

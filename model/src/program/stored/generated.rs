@@ -5,8 +5,8 @@ pub struct File {
     pub magic: ::prost::alloc::string::String,
     #[prost(uint32, tag = "2")]
     pub version: u32,
-    #[prost(bytes = "vec", tag = "3")]
-    pub program: ::prost::alloc::vec::Vec<u8>,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub program: ::prost::bytes::Bytes,
     #[prost(fixed32, optional, tag = "4")]
     pub checksum: ::core::option::Option<u32>,
 }
@@ -77,7 +77,7 @@ pub mod array {
         #[prost(message, tag = "4")]
         Output(super::Empty),
         #[prost(bytes, tag = "5")]
-        Constant(::prost::alloc::vec::Vec<u8>),
+        Constant(::prost::bytes::Bytes),
         #[prost(message, tag = "6")]
         Temporary(super::Empty),
         #[prost(message, tag = "7")]
@@ -308,8 +308,8 @@ pub struct Call {
     pub name: ::prost::alloc::string::String,
     #[prost(message, repeated, tag = "2")]
     pub arguments: ::prost::alloc::vec::Vec<Pointer>,
-    #[prost(bytes = "vec", tag = "3")]
-    pub attributes: ::prost::alloc::vec::Vec<u8>,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub attributes: ::prost::bytes::Bytes,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Collective {

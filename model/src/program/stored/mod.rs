@@ -8,12 +8,16 @@ mod proto {
 }
 
 use prost::Message;
+use prost::bytes::Bytes;
 
 use super::Program;
 use crate::error::ensure;
-use crate::{Error, ErrorKind, Result};
+use crate::sealed::borrow;
+use crate::{Error, ErrorKind, Result, host_memory};
 
 const MAGIC: &str = "greenroom program";
+/// The key of `File.program`: field 3, of a given length.
+const PROGRAM_KEY: u8 = 3 << 3 | 2;
 /// The checksum field: its tag and four bytes.
 const TRAILER_BYTES: usize = 5;
 
@@ -26,9 +30,7 @@ impl Program {
     /// The program with its kernels and constants, as a versioned and checksummed protobuf message.
     /// Source locations are left out.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let file = seal(encode::program(&self.0).encode_to_vec(), Self::FORMAT_VERSION);
-        within_limit(&file)?;
-        Ok(file)
+        seal(&encode::program(&self.0)?, Self::FORMAT_VERSION)
     }
 
     /// Whether `bytes` start as a stored program does.
@@ -43,45 +45,58 @@ impl Program {
     /// The bytes come from a source that is trusted to vouch for their launches and custom calls,
     /// as [`Builder::launch`](super::Builder::launch) requires.
     pub unsafe fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Self::from_message(&unseal(bytes)?)
+        // SAFETY: the message ends within this call, and the program has copies of what it keeps.
+        Self::from_message(unseal(unsafe { borrow(bytes) })?)
     }
 
-    fn from_message(message: &[u8]) -> Result<Self> {
-        let malformed = |error: Error| error.context("the stored program is malformed");
+    fn from_message(message: Bytes) -> Result<Self> {
+        let malformed = |error: Error| match error.kind() {
+            ErrorKind::ResourceExhausted => error,
+            _ => error.context("the stored program is malformed"),
+        };
+        // Decoding copies the modules.
+        host_memory::check_room(message.len())?;
         let message =
             proto::Program::decode(message).map_err(|error| malformed(Error::invalid(error.to_string())))?;
         Self::checked(decode::program(message).map_err(malformed)?)
     }
 }
 
-fn within_limit(file: &[u8]) -> Result<()> {
+fn within_limit(len: usize) -> Result<()> {
     let most = Program::MAX_STORED_BYTES;
-    ensure!(file.len() <= most, "a stored program has at most {most} bytes, and this has {}", file.len());
+    ensure!(len <= most, "a stored program has at most {most} bytes, and this has {len}");
     Ok(())
 }
 
-fn seal(program: Vec<u8>, version: u32) -> Vec<u8> {
-    let mut bytes = proto::File { magic: MAGIC.into(), version, program, checksum: None }.encode_to_vec();
+/// Writes a `File` field by field, so that the program is encoded straight into its place.
+fn seal(program: &proto::Program, version: u32) -> Result<Vec<u8>> {
+    let head = proto::File { magic: MAGIC.into(), version, ..Default::default() }.encode_to_vec();
+    let program_len = program.encoded_len();
+    let len = head.len() + 1 + prost::length_delimiter_len(program_len) + program_len + TRAILER_BYTES;
+    within_limit(len)?;
+    let mut bytes = host_memory::with_capacity(len)?;
+    bytes.extend(head.into_iter().chain([PROGRAM_KEY]));
+    program.encode_length_delimited(&mut bytes).expect("a vector grows as needed");
     bytes.extend(trailer(&bytes));
-    bytes
+    Ok(bytes)
 }
 
 fn trailer(covered: &[u8]) -> Vec<u8> {
     proto::File { checksum: Some(crc32fast::hash(covered)), ..Default::default() }.encode_to_vec()
 }
 
-fn unseal(bytes: &[u8]) -> Result<Vec<u8>> {
+fn unseal(bytes: Bytes) -> Result<Bytes> {
     ensure!(!bytes.is_empty(), "this is not a stored greenroom program: it is empty");
     ensure!(
         !bytes.starts_with(b"greenroom compiled module"),
         "this is a compiled module, which `stablehlo::Compiled::from_bytes` reads"
     );
     ensure!(
-        Program::is_stored(bytes),
+        Program::is_stored(&bytes),
         "this is not a stored greenroom program: it does not start with {MAGIC:?}"
     );
-    within_limit(bytes)?;
-    let file = proto::File::decode(bytes).ok().filter(|file| file.checksum.is_some());
+    within_limit(bytes.len())?;
+    let file = proto::File::decode(bytes.clone()).ok().filter(|file| file.checksum.is_some());
     let file = file.ok_or_else(|| Error::invalid("the stored program is truncated or corrupt"))?;
     if !(1..=Program::FORMAT_VERSION).contains(&file.version) {
         let (version, newest) = (file.version, Program::FORMAT_VERSION);
@@ -100,11 +115,14 @@ mod tests {
     use super::*;
     use crate::backend::DeviceDescription;
 
-    const VERSION_1: &[u8] = include_bytes!("../../../tests/data/version-1.program");
+    fn version_1() -> Bytes {
+        unseal(Bytes::from_static(include_bytes!("../../../tests/data/version-1.program"))).unwrap()
+    }
 
     #[test]
     fn a_newer_version_is_named() {
-        let error = unseal(&seal(unseal(VERSION_1).unwrap(), 2)).unwrap_err();
+        let sealed = seal(&proto::Program::decode(version_1()).unwrap(), 2).unwrap();
+        let error = unseal(sealed.into()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unimplemented);
         assert!(error.message().contains("version 2"), "{error}");
     }
@@ -112,9 +130,9 @@ mod tests {
     #[test]
     fn dangling_indices_and_deep_nesting_are_refused() {
         let refusal = |edit: &dyn Fn(&mut proto::Program)| {
-            let mut message = proto::Program::decode(&*unseal(VERSION_1).unwrap()).unwrap();
+            let mut message = proto::Program::decode(version_1()).unwrap();
             edit(&mut message);
-            Program::from_message(&message.encode_to_vec()).unwrap_err().to_string()
+            Program::from_message(message.encode_to_vec().into()).unwrap_err().to_string()
         };
         assert!(refusal(&|m| m.modules.clear()).contains("no module 0"));
         assert!(refusal(&|m| m.kernels.clear()).contains("no kernel 0"));
@@ -131,12 +149,12 @@ mod tests {
     /// The checksum stops accidents. This is for a writer with a bug, whose checksum is right.
     #[test]
     fn any_changed_byte_of_the_message_is_refused_or_gives_a_sound_program() {
-        let message = unseal(VERSION_1).unwrap();
+        let message = version_1().to_vec();
         let mut refused = 0;
         for (at, change) in (0..message.len()).flat_map(|at| [1, 4, 0x7f].map(|change| (at, change))) {
             let mut changed = message.clone();
             changed[at] ^= change;
-            match Program::from_message(&changed) {
+            match Program::from_message(changed.into()) {
                 Ok(program) => drop((program.to_string(), program.lowering(&DeviceDescription::default()))),
                 Err(_) => refused += 1,
             }
