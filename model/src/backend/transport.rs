@@ -88,6 +88,13 @@ pub struct Collective {
     pub element_type: ElementType,
 }
 
+impl Collective {
+    /// One that does `exchange` with values of this type.
+    pub fn new(exchange: Exchange, element_type: ElementType) -> Self {
+        Self { exchange, element_type }
+    }
+}
+
 /// The NVLink domain that a device is in. It prints as `clusterUuid/cliqueId`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fabric {
@@ -110,7 +117,19 @@ impl fmt::Display for Fabric {
 ///
 /// The nth collective of each rank of a communicator pairs with the nth of the others. A transport
 /// compares nothing and has no deadlines: ranks that disagree get wrong data or wait for ever.
-/// Only [`destroy`](Self::destroy) may wait for another rank, and not for long.
+/// [`destroy`](Self::destroy) may wait for another rank, but not for long.
+///
+/// The caller keeps these rules, which are NCCL's:
+///
+/// 1. Either every rank submits a collective, or every rank launches it in a graph from the same
+///    capture. Building or updating a node captures it, and a rank's nth capture pairs with the
+///    others' nth. The runtime puts no collective in a graph.
+/// 2. A device's collectives are ordered one after another, whatever their communicators, and all
+///    devices agree on that order.
+/// 3. [`connect`](Self::connect), and adding a collective to a queue, may block until the other ranks
+///    have made the same call. So one thread never makes that call for two ranks.
+/// 4. A rank in the same process may write straight into a collective's operands, so it has been
+///    [given access](Self::allow_peer_access).
 pub trait Transport: Send + Sync {
     /// The device's fabric, if it has one.
     fn fabric(&self) -> Option<Fabric>;
@@ -121,11 +140,18 @@ pub trait Transport: Send + Sync {
     /// This device's end of a communicator, not yet connected.
     fn create(&self, rank: u32, size: u32) -> Result<CommunicatorId>;
 
+    /// Lets collectives on the device with this ordinal, in this process, reach this device's memory,
+    /// present and future. It is called before connecting, for each device that may hold another rank.
+    fn allow_peer_access(&self, ordinal: usize) -> Result<()> {
+        _ = ordinal;
+        Ok(())
+    }
+
     /// Starts to connect, which needs the same call by every rank.
     fn connect(&self, communicator: CommunicatorId, invitation: &[u8]) -> Result<()>;
 
     /// Starts to set up what a collective with an input and an output of these sizes needs, so that
-    /// adding one to a queue or a graph never waits for another rank. Every rank makes the same
+    /// adding one to a queue or a graph has nothing left to connect. Every rank makes the same
     /// calls, each when its communicator is ready and idle.
     fn prepare(&self, communicator: CommunicatorId, collective: &Collective, bytes: [usize; 2])
     -> Result<()>;

@@ -9,6 +9,7 @@
 
 mod board;
 mod client;
+mod connect;
 mod courier;
 mod environment;
 mod group;

@@ -12,6 +12,7 @@ use crate::backend::host::Point;
 use crate::error::{Caller, at_caller, ensure};
 use crate::event::OpRef;
 use crate::state::{Accepted, Dependency, Lane, PerSlot, Slot};
+use crate::sync::atomic::Ordering;
 use crate::{Device, Error, Event, Result};
 
 /// One device's execution. Dropping it gives back whatever it has not handed on.
@@ -26,6 +27,25 @@ struct Part<'c, 'a> {
     _events: Vec<Event>,
     is_reserved: bool,
     at: Caller,
+}
+
+/// Keeps other threads from giving a device one of several replicas. Two groups' runs could otherwise
+/// reach two devices in opposite orders. It is taken in order of device, and never held during a wait.
+struct OrderLock(Device);
+
+impl OrderLock {
+    fn take(device: &Device) -> Self {
+        while device.state().is_order_locked.swap(true, Ordering::Acquire) {
+            device.yield_to_reservation();
+        }
+        Self(device.clone())
+    }
+}
+
+impl Drop for OrderLock {
+    fn drop(&mut self) {
+        self.0.state().is_order_locked.store(false, Ordering::Release);
+    }
 }
 
 impl Call<'_> {
@@ -64,9 +84,12 @@ fn run_all(calls: &[Call<'_>], at: Caller) -> Result<Vec<Execution>> {
     }
     let accepted = loop {
         ordered.iter_mut().try_for_each(|part| part.allocate())?;
+        let in_groups = ordered.iter().filter(|part| part.call.group.is_some());
+        let order = Vec::from_iter(in_groups.map(|part| OrderLock::take(part.device())));
         if reserve_all(&mut ordered)? {
             break ordered.iter_mut().map(|part| part.accept()).collect::<Result<Vec<_>>>()?;
         }
+        drop(order);
         ordered[0].device().yield_to_reservation();
     };
 

@@ -1,5 +1,8 @@
 //! Cuts the tape into sections, and turns their commands into nodes with edges and patches.
 
+use std::cmp::Reverse;
+use std::iter::repeat_n;
+
 use super::arena::Placement;
 use super::bind::{Field, Patch, Patches};
 use super::early::Overlaps;
@@ -8,6 +11,9 @@ use super::order::{self, Order, Span};
 use super::tape::{Item, Work};
 use super::{Place, Section, Stage};
 use crate::backend::{Action, Command, Node, Operand, Region};
+
+/// An eighth of the default `graph_budget`.
+const MOST_GRAPHS_AROUND_COLLECTIVES: usize = 32;
 
 pub(super) struct Assembler<'a> {
     pub placements: &'a [Placement],
@@ -36,9 +42,9 @@ impl Assembler<'_> {
             return self.section(items, self.graphs).into_iter().collect();
         }
         let (mut run, mut is_graph) = (Vec::new(), false);
-        for item in items {
+        let in_graphs = self.choose_graphs(&items);
+        for (item, in_graph) in items.into_iter().zip(in_graphs) {
             let steers = item.needs_host && matches!(item.work, Work::While(_) | Work::Branch(_));
-            let in_graph = self.graphs && !item.needs_host;
             if steers || in_graph != is_graph {
                 stages.extend(self.section(std::mem::take(&mut run), is_graph));
                 is_graph = in_graph;
@@ -57,6 +63,27 @@ impl Assembler<'_> {
         }
         stages.extend(self.section(run, is_graph));
         stages
+    }
+
+    /// Whether each item goes in a graph. Where collectives cut the items into many stretches, only
+    /// the longest do, and those with a loop or a branch: more graphs than the cache holds would all
+    /// be rebuilt in every run.
+    fn choose_graphs(&self, items: &[Item]) -> Vec<bool> {
+        let stretches = Vec::from_iter(items.chunk_by(|a, b| a.needs_host == b.needs_host));
+        let mut is_graph = Vec::from_iter(stretches.iter().map(|it| self.graphs && !it[0].needs_host));
+        if items.iter().any(Item::is_collective) {
+            let is_idle = |items: &[Item]| items.iter().all(|item| matches!(item.work, Work::Begin(_)));
+            is_graph.iter_mut().zip(&stretches).for_each(|(is_graph, items)| *is_graph &= !is_idle(items));
+            let steers = |item: &Item| matches!(item.work, Work::While(_) | Work::Branch(_));
+            let is_optional = |&index: &usize| is_graph[index] && !stretches[index].iter().any(steers);
+            let mut optional = Vec::from_iter((0..stretches.len()).filter(is_optional));
+            optional.sort_by_key(|&index| Reverse(stretches[index].len()));
+            optional
+                .into_iter()
+                .skip(MOST_GRAPHS_AROUND_COLLECTIVES)
+                .for_each(|index| is_graph[index] = false);
+        }
+        stretches.iter().zip(is_graph).flat_map(|(items, is_graph)| repeat_n(is_graph, items.len())).collect()
     }
 
     /// A run's arena starts out holding nothing, so only memory that is used again needs a discard.
@@ -124,11 +151,6 @@ impl Assembler<'_> {
                 spans.extend(self.span(&used));
                 draft.patches.push(self.patch(node, Field::Operand(position), used.at.start));
             }
-        }
-        if let Action::Collective { .. } = command.action {
-            // All collectives write one byte that is in no slot, so every replica runs them in one order.
-            let nowhere = self.written.len();
-            spans.push(Span { writes: true, start: (nowhere, 0), end: (nowhere, 1) });
         }
         draft.patches.extend(fields.into_iter().map(|(field, number)| self.patch(node, field, number)));
         let (label, location) = (item.label, item.location);

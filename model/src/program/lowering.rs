@@ -11,7 +11,8 @@ use crate::{CustomCall, Result};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lowering {
-    /// How many graphs it has. There is one, unless the host drives something or nothing is done.
+    /// How many graphs it has. There is one, unless a step runs outside graphs, the host drives
+    /// something or nothing is done.
     pub graphs: usize,
     /// The commands in all, with unrolled copies and built-in kernels.
     pub commands: usize,
@@ -65,7 +66,7 @@ pub enum Strategy {
     ThroughScratch,
     /// A branch chooses among copies of the step, one for each offset.
     Enumerated,
-    /// A custom call cannot be captured, and runs between graphs.
+    /// A collective, or a custom call that cannot be captured, runs between graphs.
     OutsideGraph,
 }
 

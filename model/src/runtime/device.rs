@@ -2,15 +2,17 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::device_thread::DeviceThread;
 use super::fork::Process;
 use super::graphs::Graphs;
 use super::modules::Modules;
 use super::staging::Staging;
-use super::{Core, Runtime, run_callback};
+use super::{Core, Job, Runtime, run_callback};
 use crate::backend::host::{Point, Progress};
 use crate::backend::{BackendDevice, QueueId};
 use crate::role::{self, Role};
-use crate::state::{Effect, Lane, Listener, Settings};
+use crate::state::{Effect, Lane, Listener, Settings, Step};
+use crate::sync::atomic::AtomicBool;
 use crate::sync::{Mutex, MutexGuard};
 use crate::{ClientOptions, Error, ErrorKind, Result};
 
@@ -35,6 +37,11 @@ pub(crate) struct DeviceState {
     pub queues: Box<[OnceLock<QueueId>]>,
     /// Whether the backend wants the `note_` calls.
     pub checks: bool,
+    pub(super) thread: DeviceThread,
+    /// Whether the transport lets the process's other devices reach its memory.
+    pub is_open_to_peers: AtomicBool,
+    /// Set while a thread gives one run to several devices. See `OrderLock`.
+    pub is_order_locked: AtomicBool,
 }
 
 impl DeviceState {
@@ -60,6 +67,9 @@ impl DeviceState {
             staging: Staging::new(options.staging_bytes, process),
             queues: (0..Lane::MAX).map(|_| OnceLock::new()).collect(),
             checks: description.capabilities.checks,
+            thread: DeviceThread::default(),
+            is_open_to_peers: AtomicBool::new(false),
+            is_order_locked: AtomicBool::new(false),
             backend,
         }
     }
@@ -121,6 +131,11 @@ impl Device {
         {
             steps_left -= 1;
             drop(core);
+            if matches!(&step, Step::Issue(issue) if issue.is_a_teams) && self.has_own_thread() {
+                self.hand_over(step);
+                core = self.lock();
+                continue;
+            }
             let unwinding = Unwinding(self);
             self.runtime.reach(Point::Switch);
             let outcome = self.perform(step);
@@ -139,6 +154,17 @@ impl Device {
         }
         self.unlock(core);
         Ok(value)
+    }
+
+    /// Leaves a step to the device's own thread, which then goes on issuing.
+    #[cold]
+    fn hand_over(&self, step: Step<Job>) {
+        self.on_own_thread(|device| {
+            let unwinding = Unwinding(device);
+            let outcome = device.perform(step);
+            std::mem::forget(unwinding);
+            drop(device.submit(|core| outcome.report_to(core)));
+        });
     }
 
     /// Polls the queues that have a signal outstanding, and says whether anything came of it.

@@ -4,7 +4,7 @@ use slab::Slab;
 
 use super::DeviceState;
 use crate::Result;
-use crate::backend::{Action, CommunicatorId, GraphId, Node, Origin, QueueId, Update};
+use crate::backend::{GraphId, Node, Origin, QueueId, Update};
 use crate::plan::Section;
 use crate::rare::Rare;
 use crate::state::{Mark, Marks};
@@ -124,17 +124,6 @@ impl Graphs {
     pub fn evict_all(&mut self) -> Vec<Graph> {
         while self.evict_oldest() {}
         std::mem::take(&mut self.retiring)
-    }
-
-    /// Gives up the graphs that hold one of these communicators.
-    pub fn evict_holders(&mut self, device: &DeviceState, communicators: &[CommunicatorId]) {
-        let holds = |node: &Node| matches!(&node.command.action, Action::Collective { communicator, .. } if communicators.contains(communicator));
-        for (program, section) in self.resident.clone() {
-            if self.programs[program].sections[section].nodes.iter().any(holds) {
-                self.retire(program, section);
-            }
-        }
-        self.sweep(device);
     }
 
     /// Adds a section to a queue, with these slots.

@@ -3,6 +3,7 @@
 
 mod allocator;
 mod device;
+mod device_thread;
 mod fork;
 mod graphs;
 mod inline;

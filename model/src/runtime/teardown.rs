@@ -29,6 +29,7 @@ impl Runtime {
                 !self.node.is_busy()
                     && !self.is_busy()
                     && !self.pollers.is_busy()
+                    && !self.devices.iter().any(|device| device.thread.is_busy())
                     && !self.callbacks.is_busy()
             };
             Ok((idle() && idle()).then_some(()))

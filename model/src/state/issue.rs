@@ -33,6 +33,8 @@ pub(crate) struct Issue<J> {
     pub job: Option<J>,
     /// Whether the job must not run, because something that it needed has failed.
     pub skipped: bool,
+    /// Whether it is on a team's queue, where a backend's call may block until other ranks make theirs.
+    pub is_a_teams: bool,
     pub bound: Bound,
     pub location: Caller,
 }
@@ -209,7 +211,8 @@ impl<J: Send + 'static> Core<J> {
         self.queues[mark.lane.index()].executions_since_signal += usize::from(is_execution);
         let (job, skipped) = (issued.job.take(), issued.error.is_some());
         self.rare.add_if(skipped, Rare::SkippedOp);
-        Issue { op, mark, signals, waits, job, skipped, bound, location: issued.location }
+        let is_a_teams = self.queues[mark.lane.index()].is_a_teams;
+        Issue { op, mark, signals, waits, job, skipped, is_a_teams, bound, location: issued.location }
     }
 
     /// Signals cost a backend call, so the last op of a queue gets one, before another goes behind

@@ -15,6 +15,7 @@ mod execution;
 mod issue;
 mod memory;
 mod op;
+mod order;
 mod queue;
 mod report;
 mod schedule;
@@ -32,6 +33,7 @@ pub(crate) use issue::{Bound, Issue, Step};
 pub(crate) use memory::{Allocation, Reclaim, Reservation};
 pub use memory::{MemoryKind, MemoryStats};
 pub(crate) use op::{Dependency, Holder, Label, ListenerKey, OpId, Status};
+pub(crate) use order::TransferId;
 pub(crate) use queue::{Lane, Mark, Marks};
 pub use report::{EventState, LiveBuffer, PendingEvent};
 use slab::Slab;
@@ -61,6 +63,7 @@ pub(crate) struct Core<J> {
     watched: bool,
     slots: schedule::Slots,
     teams: Vec<team::Team>,
+    order: order::Order,
 
     blocks: Slab<block::Block>,
     buffers: Slab<buffer::Record>,
@@ -118,6 +121,7 @@ impl<J: Send + 'static> Core<J> {
             watched: false,
             slots: schedule::Slots::new(settings.max_in_flight),
             teams: Vec::new(),
+            order: order::Order::default(),
             blocks: Slab::new(),
             buffers: Slab::new(),
             spaces: settings.limits.map(|limit| memory::Space::new(limit, settings.cache_bytes)),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::op::{Kind, Stage};
+use super::order::Predecessors;
 use super::{Core, Dependency, Effect, Holder, Label, Lane, Listener, Mark, Marks, OpId};
 use crate::error::Caller;
 use crate::plan::Signature;
@@ -15,10 +16,10 @@ use crate::{Error, Result};
 
 /// A team is known by its lane, and its place is used again once it is closed and drained.
 pub(super) struct Team {
-    lane: Lane,
+    pub lane: Lane,
     /// The runs that have succeeded, which is the number of the first in `runs`.
-    finished: u64,
-    runs: VecDeque<Run>,
+    pub finished: u64,
+    pub runs: VecDeque<Run>,
     /// The signatures that need no comparing, or none if all do.
     known: Option<HashSet<u64>>,
     /// The first run that is refused, and why.
@@ -28,12 +29,15 @@ pub(super) struct Team {
     is_closed: bool,
 }
 
-struct Run {
+pub(super) struct Run {
     /// Waits for the inputs. It is `op` itself, unless the host drives the run.
-    first: OpId,
-    op: OpId,
+    pub first: OpId,
+    pub op: OpId,
     /// Held until the replicas have agreed on this run.
     gate: Option<OpId>,
+    /// Held while a transfer that was opened before it might have to go first.
+    pub hold: Option<OpId>,
+    pub predecessors: Predecessors,
     signature: Arc<Signature>,
 }
 
@@ -51,6 +55,10 @@ pub(crate) struct Standing {
 
 pub(crate) struct Head {
     pub phase: Phase,
+    /// Whether it is behind an unfinished run of another team.
+    pub is_behind_others: bool,
+    /// Whether open transfers hold it, in whatever phase.
+    pub has_hold: bool,
     pub signature: Arc<Signature>,
     pub location: Caller,
 }
@@ -59,6 +67,8 @@ pub(crate) struct Head {
 pub(crate) enum Phase {
     Agreeing,
     AwaitingInputs,
+    /// Nothing but open transfers keeps it back.
+    Held,
     Running,
 }
 
@@ -118,17 +128,18 @@ impl<J: Send + 'static> Core<J> {
         let team = self.team(lane);
         let previous = team.runs.back().map(|run| run.op);
         let is_new = team.known.as_mut().is_none_or(|known| known.insert(signature.digest));
+        let number = team.finished + team.runs.len() as u64;
+        let (predecessors, hold) = self.join_order(lane, number, first);
         self.note_move(lane);
-        if is_new {
+        if is_new || hold.is_some() {
             self.wake_when_drained(lane);
         }
         let location = self.ops[op.index()].location;
         let gate =
             is_new.then(|| self.promise(Holder::Outside, Label::Fixed("agreement of the group"), location));
         previous.into_iter().chain(gate).for_each(|earlier| self.need(first, &Dependency::Op(earlier)));
-        let run =
-            Run { first: self.retain_op(first), op: self.retain_op(op), gate, signature: signature.clone() };
-        self.team(lane).runs.push_back(run);
+        let (first, op, signature) = (self.retain_op(first), self.retain_op(op), signature.clone());
+        self.team(lane).runs.push_back(Run { first, op, gate, hold, predecessors, signature });
     }
 
     /// Wakes the supervisor when the runs so far have ended.
@@ -144,7 +155,8 @@ impl<J: Send + 'static> Core<J> {
     /// Says whether no run has begun. If so, the next to be accepted or issued wakes the supervisor.
     pub fn wake_at_next_move(&mut self, lane: Lane) -> bool {
         let Standing { head, failure, .. } = self.standing(lane);
-        let is_still = head.is_none_or(|head| head.phase == Phase::AwaitingInputs && failure.is_none());
+        let is_still = head
+            .is_none_or(|head| head.phase == Phase::AwaitingInputs && !head.has_hold && failure.is_none());
         self.team(lane).awaits_move = is_still;
         is_still
     }
@@ -167,15 +179,7 @@ impl<J: Send + 'static> Core<J> {
             team.runs.pop_front().into_iter().for_each(|run| self.release_run(run));
         }
         let team = &self.teams[self.team_index(lane)];
-        let head = team.runs.front().map(|run| Head {
-            phase: match self.ops[run.first.index()].stage {
-                _ if run.gate.is_some() => Phase::Agreeing,
-                Stage::Parked | Stage::AwaitingSlot => Phase::AwaitingInputs,
-                Stage::Queued(_) | Stage::Resolved => Phase::Running,
-            },
-            signature: run.signature.clone(),
-            location: self.ops[run.op.index()].location,
-        });
+        let head = team.runs.front().map(|run| self.head(run));
         let failure = team.runs.front().and_then(|run| self.ops[run.op.index()].error.as_ref());
         Standing {
             finished: team.finished,
@@ -184,6 +188,21 @@ impl<J: Send + 'static> Core<J> {
             failure: failure.or(self.fault()).cloned(),
             head,
         }
+    }
+
+    fn head(&self, run: &Run) -> Head {
+        let is_behind_others = run.predecessors.iter().any(|&(_, earlier)| !self.is_resolved(earlier));
+        let has_hold = run.hold.is_some();
+        let phase = match self.ops[run.first.index()].stage {
+            _ if run.gate.is_some() => Phase::Agreeing,
+            Stage::Parked if has_hold && !is_behind_others && self.other_blockers(run.first) == 1 => {
+                Phase::Held
+            }
+            Stage::Parked | Stage::AwaitingSlot => Phase::AwaitingInputs,
+            Stage::Queued(_) | Stage::Resolved => Phase::Running,
+        };
+        let (signature, location) = (run.signature.clone(), self.ops[run.op.index()].location);
+        Head { phase, is_behind_others, has_hold, signature, location }
     }
 
     /// Lets the oldest run go on, now that the replicas have agreed on it.
@@ -230,6 +249,7 @@ impl<J: Send + 'static> Core<J> {
                 self.ops[index].error.is_none()
             });
         }
+        self.leave_order(self.team_index(lane));
         let gates: Vec<_> = self.team(lane).runs.iter_mut().filter_map(|run| run.gate.take()).collect();
         for gate in gates {
             self.fulfil(gate, Err(error.clone()));
@@ -266,14 +286,20 @@ impl<J: Send + 'static> Core<J> {
     }
 
     fn release_run(&mut self, run: Run) {
-        [run.first, run.op].into_iter().chain(run.gate).for_each(|op| self.release_op(op));
+        debug_assert!(run.hold.is_none(), "a run is let go before it succeeds or its team closes");
+        let predecessors = run.predecessors.into_iter().map(|(_, op)| op);
+        [run.first, run.op]
+            .into_iter()
+            .chain(run.gate)
+            .chain(predecessors)
+            .for_each(|op| self.release_op(op));
     }
 
     fn team_index(&self, lane: Lane) -> usize {
         self.teams.iter().position(|team| team.lane == lane).expect("a team outlives its lease")
     }
 
-    fn team(&mut self, lane: Lane) -> &mut Team {
+    pub(super) fn team(&mut self, lane: Lane) -> &mut Team {
         let index = self.team_index(lane);
         &mut self.teams[index]
     }

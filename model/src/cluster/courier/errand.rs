@@ -11,13 +11,15 @@ use super::tasks::Alarm;
 use super::{Address, Control, Courier};
 use crate::backend::{Access, Action, Command, Operand, Region};
 use crate::cluster::board::{Board, patiently};
+use crate::cluster::connect::Connecting;
 use crate::cluster::heartbeat::{Life, Watch};
 use crate::cluster::lease::Lease;
 use crate::cluster::node::Busy;
 use crate::cluster::record::Verdict;
 use crate::error::Caller;
 use crate::event::OpRef;
-use crate::runtime::Job;
+use crate::runtime::{Core, Job};
+use crate::state::TransferId;
 use crate::{Device, Error, ErrorKind, Event, Result};
 
 const VERDICT: &str = "verdict";
@@ -35,7 +37,10 @@ pub(super) struct Errand {
     pub token: Option<u64>,
     watch: Option<Watch>,
     next_look: Duration,
+    /// Open from the start until its data has moved, or never will.
+    pub transfer: TransferId,
     pub link: Option<(Route, Link)>,
+    connecting: Option<Connecting>,
     moving: Option<(Lease, Event)>,
     /// Last, so that it is given up after everything else.
     busy: Option<Busy>,
@@ -65,7 +70,9 @@ impl Errand {
             token: None,
             watch,
             next_look: Duration::ZERO,
+            transfer: device.with(Core::open_transfer).expect("a transfer has a buffer, so this is no fork"),
             link,
+            connecting: None,
             moving,
             busy,
         };
@@ -124,8 +131,11 @@ impl Errand {
         let runtime = self.device.runtime.clone();
         let start = runtime.host.now();
         loop {
-            self.check()?;
-            if let Some(answer) = ask(self)? {
+            let answer = self.check().and_then(|()| ask(self));
+            if answer.is_err() && self.moving.is_none() {
+                self.close();
+            }
+            if let Some(answer) = answer? {
                 return Ok(answer);
             }
             let next = if pace == Pace::Polled { runtime.node.board.next_look(start) } else { Duration::MAX };
@@ -193,10 +203,10 @@ impl Errand {
     }
 
     pub fn new_link(&mut self, route: Route, invitation: Vec<u8>, incarnation: u64) -> Result<()> {
-        let transport = self.device.transport()?;
-        let communicator = transport.create(route.1, 2)?;
-        let (_, link) = self.link.insert((route, Link { communicator, invitation, incarnation }));
-        transport.connect(communicator, &link.invitation)
+        let communicator = self.device.transport()?.create(route.1, 2)?;
+        self.connecting = Some(Connecting::start(&self.device, communicator, invitation.clone()));
+        self.link = Some((route, Link { communicator, invitation, incarnation }));
+        Ok(())
     }
 
     /// Sends or receives `memory` over the link, if there is one.
@@ -204,11 +214,18 @@ impl Errand {
     /// # Safety
     /// The memory is this errand's to read, or for a receiver to write, until `finish` has returned.
     pub async unsafe fn carry(&mut self, memory: Region, is_new_link: bool) -> Result<()> {
-        let Some(((_, rank, _), Link { communicator, .. })) = self.link else { return Ok(()) };
+        let (&Some(((_, rank, peer), Link { communicator, .. })), Some(board)) =
+            (&self.link, self.board.clone())
+        else {
+            self.close();
+            return Ok(());
+        };
         let regions = if rank == SENDER { [memory, Region::default()] } else { [Region::default(), memory] };
         let is_ready =
             move |this: &mut Self| Ok(this.device.transport()?.is_ready(communicator)?.then_some(()));
         if is_new_link {
+            self.until(Pace::Polled, |this| this.connecting.as_ref().map_or(Ok(Some(())), Connecting::poll))
+                .await?;
             self.until(Pace::Polled, is_ready).await?;
             self.device.transport()?.prepare(
                 communicator,
@@ -220,6 +237,7 @@ impl Errand {
         let lease = self
             .until(Pace::Polled, |this| Lease::new(&this.device, "transfers", this.control.task.clone()))
             .await?;
+        self.take_turn(&board, peer).await?;
         let operand =
             |argument: u32, access| Operand { region: regions[argument as usize], access, argument };
         let command = Box::new(Command {
@@ -230,13 +248,22 @@ impl Errand {
         let op = self.device.submit(|core| core.untracked_op(work, false, None, &[], self.origin))?;
         let mut moved = Event::from(OpRef::adopt(&self.device, op));
         self.moving = Some((lease, moved.clone()));
-        self.until(Pace::Woken, |this| is_ready(this).and_then(|_| this.peek(Pin::new(&mut moved)))).await
+        self.until(Pace::Woken, |this| is_ready(this).and_then(|_| this.peek(Pin::new(&mut moved)))).await?;
+        self.close();
+        Ok(())
+    }
+
+    /// Lets the device's other collectives go on.
+    fn close(&self) {
+        _ = self.device.with(|core| core.close_transfer(self.transfer));
+        self.device.runtime.expect_progress();
     }
 
     /// Tells the other end of a failure, and lets go of the memory and the link. It gives the result
     /// that stands, which is the other end's if that came first.
     pub async fn finish(&mut self, result: Result<Vec<u8>>) -> Result<Vec<u8>> {
         let backend = self.device.state().backend.clone();
+        self.connecting = None;
         let Err(error) = result else {
             let replaced = self
                 .link
@@ -257,9 +284,17 @@ impl Errand {
         if let Some((_lease, moved)) = self.moving.take() {
             _ = moved.await;
         }
+        self.close();
         // SAFETY: its only command has ended.
         self.link.take().into_iter().for_each(|(_, link)| unsafe { link.close(&*backend) });
         // An error of our own keeps its causes.
         standing.filter(|standing| standing.as_ref().err() != Some(&error)).unwrap_or(Err(error))
+    }
+}
+
+impl Drop for Errand {
+    fn drop(&mut self) {
+        // A task that could not be started has not closed it.
+        _ = self.device.with(|core| core.close_transfer(self.transfer));
     }
 }

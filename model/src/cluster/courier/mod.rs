@@ -9,6 +9,7 @@ mod link;
 mod receive;
 mod send;
 mod tasks;
+mod turn;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

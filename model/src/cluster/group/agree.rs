@@ -10,6 +10,7 @@ use super::{Member, Shared};
 use crate::Result;
 use crate::backend::{Collective, CommunicatorId};
 use crate::cluster::board::patiently;
+use crate::cluster::connect::Connecting;
 use crate::cluster::meeting::Meeting;
 use crate::cluster::record::records;
 use crate::plan::Signature;
@@ -87,6 +88,7 @@ impl Supervisor {
         // Those that invite go first, or two nodes could each wait for the other's invitation.
         unconnected.sort_by_key(|&index| first_rank(index) != group.members[index].replica);
         let mut last: Option<(u32, Invitation)> = None;
+        let mut calls = Vec::new();
         for index in unconnected {
             let (member, host) = (&group.members[index], first_rank(index));
             let (transport, key) = (member.lease.device.transport()?, host.to_string());
@@ -98,9 +100,14 @@ impl Supervisor {
                 }
                 None => self.wait(|| patiently(board.get(&key)))?,
             };
-            transport.connect(communicators[index], &invitation.bytes)?;
+            calls.push(Connecting::start(
+                &member.lease.device,
+                communicators[index],
+                invitation.bytes.clone(),
+            ));
             last = Some((host, invitation));
         }
+        calls.iter().try_for_each(|call| self.wait(|| call.poll()))?;
         self.await_ready(group, communicators)
     }
 

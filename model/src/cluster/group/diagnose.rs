@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::End;
 use super::roll_call::{Progress, Roll};
-use super::supervisor::Supervisor;
+use super::supervisor::{Mark, Supervisor};
 use crate::state::Phase;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 impl Supervisor {
     /// A run that has failed or is overdue, or a connection that has broken.
@@ -20,7 +20,12 @@ impl Supervisor {
             let (run, who) = (standing.finished, || {
                 format!("replica {} (node {})", member.replica, runtime.node.life.node)
             });
-            let is_waiting = mark.phase.is_some_and(|phase| phase != Phase::AwaitingInputs);
+            let is_waiting = match mark.phase {
+                None | Some(Phase::AwaitingInputs) => false,
+                // The group that is ahead has a deadline of its own.
+                Some(Phase::Running) => !mark.is_behind_others,
+                Some(Phase::Agreeing | Phase::Held) => true,
+            };
             let fault = match &standing.failure {
                 _ if run >= last_run => continue,
                 Some(failure) => {
@@ -49,8 +54,21 @@ impl Supervisor {
             {
                 return Some(End::failure(run, error));
             }
-            if now.saturating_sub(*since) >= options.collective_timeout {
-                return Some(End::failure(run, self.call_roll(run, options.collective_timeout)));
+            // A replica that is behind another group may have to wait out that group's deadline. It is
+            // looked for halfway as well, since it stops saying so just when this deadline passes.
+            let (waited, timeout) = (now.saturating_sub(*since), options.collective_timeout);
+            let seen = self.queued_elsewhere.filter(|&(of, _)| of == run).map(|(_, is_queued)| is_queued);
+            let look_after = if seen.is_none() { timeout / 2 } else { timeout };
+            let deadline = if seen == Some(true) { timeout.saturating_mul(2) } else { look_after };
+            if waited >= deadline {
+                let (reports, is_complete) = self.call_roll();
+                let roll = Roll { group: &group, run, reports: &reports };
+                let is_queued = seen == Some(true) || roll.is_behind_others();
+                if seen == Some(true) || (waited >= timeout && !is_queued) {
+                    let after = if is_queued { deadline } else { timeout };
+                    return Some(End::failure(run, roll.timeout(after, is_complete, is_queued)));
+                }
+                self.queued_elsewhere = Some((run, is_queued));
             }
         }
         None
@@ -58,23 +76,39 @@ impl Supervisor {
 
     /// Only a node that stands still is ever asked about, so one that moves writes nothing.
     pub(super) fn report(&mut self) {
-        let marks: Vec<_> = self.stalls.iter().map(|stall| stall.0).collect();
-        if self.has_peers() && marks == self.marks[0] && marks != self.marks[1] {
-            let progress = Progress::of(&self.group, &self.standings);
-            if self.board.put(&progress_key(self.runtime().node.life.node), &progress).is_ok() {
-                self.marks[1].clone_from(&marks);
-            }
+        let marks = self.current_marks();
+        if marks == self.marks[0] {
+            self.publish_progress();
         }
         self.marks[0] = marks;
     }
 
-    fn call_roll(&self, run: u64, timeout: Duration) -> Error {
-        let (me, board) = (self.runtime().node.life.node, self.board.for_at_most(Duration::ZERO));
+    /// Tells the other nodes where the local replicas stand, unless they know.
+    pub(super) fn publish_progress(&mut self) {
+        let marks = self.current_marks();
+        if self.has_peers() && marks != self.marks[1] {
+            let progress = Progress::of(&self.group, &self.standings);
+            if self.board.put(&progress_key(self.runtime().node.life.node), &progress).is_ok() {
+                self.marks[1] = marks;
+            }
+        }
+    }
+
+    pub(super) fn progress_of(&self, node: usize) -> Result<Option<Progress>> {
+        self.board.for_at_most(Duration::ZERO).get(&progress_key(node))
+    }
+
+    fn current_marks(&self) -> Vec<Mark> {
+        self.stalls.iter().map(|stall| stall.0).collect()
+    }
+
+    /// The nodes' last reports, and whether all could be read.
+    fn call_roll(&self) -> (Vec<Progress>, bool) {
+        let me = self.runtime().node.life.node;
         let mut reports = vec![Progress::of(&self.group, &self.standings)];
         let mut others = self.group.lives.iter().filter(|life| life.node != me);
-        let read =
-            others.try_for_each(|life| board.get(&progress_key(life.node)).map(|it| reports.extend(it)));
-        Roll { group: &self.group, run, reports: &reports }.timeout(timeout, read.is_ok())
+        let read = others.try_for_each(|life| self.progress_of(life.node).map(|it| reports.extend(it)));
+        (reports, read.is_ok())
     }
 }
 

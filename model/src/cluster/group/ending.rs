@@ -84,6 +84,12 @@ impl Supervisor {
     /// Fails the runs that are left, frees the queues, and gives the communicators back.
     pub(super) fn close(mut self, error: &Error) {
         let (group, mut is_running) = (self.group.clone(), false);
+        if self.ending.earliest().is_some_and(|end| end.is_orderly)
+            && self.standings.len() == group.members.len()
+        {
+            // A peer may still be holding a run in which this node has done its part.
+            self.publish_progress();
+        }
         for member @ Member { lease, .. } in &group.members {
             member.close(error);
             is_running |= lease.device.with(|core| core.fail_team(lease.lane, error)) == Ok(true);
@@ -109,16 +115,14 @@ impl Supervisor {
             }
         }
 
-        for member @ Member { lease, .. } in &group.members {
+        for Member { lease, .. } in &group.members {
             if let Ok(drained) = lease.device.submit(|core| core.after_team(lease.lane, group.location)) {
                 OpRef::adopt(&lease.device, drained).block_until(None);
             }
-            let (state, communicators) = (lease.device.state(), member.communicators());
-            state.graphs.lock().evict_holders(state, &communicators);
         }
         for member in &group.members {
             _ = member.each_communicator(|transport, id| {
-                // SAFETY: the queue has drained, its later work is skipped, and the graphs are out of the cache.
+                // SAFETY: the queue has drained, its later work is skipped, and no graph holds a collective.
                 unsafe { transport.destroy(id) };
                 Ok(())
             });

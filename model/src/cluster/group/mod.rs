@@ -7,6 +7,7 @@ mod agree;
 mod diagnose;
 mod ending;
 mod form;
+mod held;
 mod member;
 mod roll_call;
 mod supervisor;
@@ -36,6 +37,9 @@ use crate::{Client, Device, Error, ErrorKind, Result, role};
 /// group ends for good when a run fails or times out, a node dies or restarts, or a node drops it.
 /// Runs that cannot finish then poison their outputs, and later ones are refused with the same
 /// error. To go on, form it again.
+///
+/// Groups that share a device take it one run at a time, in the order of submission. So every node
+/// must submit their runs in the same order.
 ///
 /// ```
 /// # use greenroom_model::*;
@@ -159,17 +163,6 @@ impl Group {
     pub fn abort(&self, reason: &str) {
         let shared = &self.0.shared;
         shared.request(0, &format!("aborted the group {:?}: {reason}", shared.name), false);
-    }
-
-    /// Ends the group after the runs that all local replicas have been given.
-    pub(crate) fn abandon(&self, refusal: &Error) {
-        let shared = &self.0.shared;
-        let deed = format!(
-            "gave up the group {:?}, as only some replicas took a run: {}",
-            shared.name,
-            refusal.message()
-        );
-        shared.request(shared.least_accepted(), &deed, false);
     }
 
     /// What a device needs to run a program with this signature.

@@ -55,6 +55,12 @@ pub(super) struct Place {
     /// The run's collectives, and then its end.
     #[prost(message, repeated, tag = "5")]
     steps: Vec<Line>,
+    /// Whether the run waits for one of another group on the same device.
+    #[prost(bool, tag = "6")]
+    is_behind_others: bool,
+    /// Whether the run has started, or would but for open transfers.
+    #[prost(bool, tag = "7")]
+    is_ready: bool,
 }
 
 records!(Progress = "report of progress");
@@ -89,24 +95,32 @@ impl Progress {
         let mut places = Vec::<Place>::new();
         for (member, standing) in group.members.iter().zip(standings) {
             let head = standing.head.as_ref();
-            let signature = head.map(|head| head.signature.digest);
-            let lacks_inputs = head.is_some_and(|head| head.phase == Phase::AwaitingInputs);
-            let key = (standing.finished, signature, lacks_inputs);
-            match places.iter_mut().find(|it| (it.finished, it.signature, it.lacks_inputs) == key) {
+            let is_behind_others = head.is_some_and(|head| head.is_behind_others);
+            let phase = head.map(|head| head.phase);
+            let new = Place {
+                finished: standing.finished,
+                signature: head.map(|head| head.signature.digest),
+                lacks_inputs: phase == Some(Phase::AwaitingInputs),
+                is_behind_others,
+                is_ready: matches!(phase, Some(Phase::Held | Phase::Running)) && !is_behind_others,
+                ..Place::default()
+            };
+            let key =
+                |it: &Place| (it.finished, it.signature, it.lacks_inputs, it.is_behind_others, it.is_ready);
+            match places.iter_mut().find(|it| key(it) == key(&new)) {
                 Some(place) => place.replicas.push(member.replica),
                 None => {
                     let steps = head.map(steps).unwrap_or_default();
-                    places.push(Place {
-                        replicas: vec![member.replica],
-                        finished: key.0,
-                        signature,
-                        lacks_inputs,
-                        steps,
-                    });
+                    places.push(Place { replicas: vec![member.replica], steps, ..new });
                 }
             }
         }
         Self { places }
+    }
+
+    /// Whether these replicas will do their part in a run, whatever becomes of any transfer.
+    pub fn is_ready_for(&self, run: u64) -> bool {
+        self.places.iter().all(|place| place.finished > run || (place.finished == run && place.is_ready))
     }
 }
 
@@ -153,14 +167,23 @@ impl Roll<'_> {
         Some(Error::new(ErrorKind::InvalidArgument, message).caused_by(self.call(step)))
     }
 
-    /// `is_complete` is whether every node's last report could be read.
-    pub fn timeout(&self, after: Duration, is_complete: bool) -> Error {
+    /// Whether a replica that has yet to finish this run is behind a run of another group.
+    pub fn is_behind_others(&self) -> bool {
+        self.places().any(|place| place.finished <= self.run && place.is_behind_others)
+    }
+
+    /// `is_complete` is whether every node's last report could be read, and `was_queued` whether a
+    /// replica has been behind another group.
+    pub fn timeout(&self, after: Duration, is_complete: bool, was_queued: bool) -> Error {
         if let Some(mismatch) = self.mismatch() {
             return mismatch;
         }
         let has_come = |place: &&Place| {
             place.finished > self.run
-                || (place.finished == self.run && place.signature.is_some() && !place.lacks_inputs)
+                || (place.finished == self.run
+                    && place.signature.is_some()
+                    && !place.lacks_inputs
+                    && !place.is_behind_others)
         };
         let behind = self.all_but(self.places().filter(has_come));
         let step = self
@@ -175,8 +198,12 @@ impl Roll<'_> {
             _ => format!("{} are behind", self.name(behind)),
         };
         let (name, run, step) = (&self.group.name, self.run + 1, step.map_or("", |line| &line.text));
+        let hint = match was_queued {
+            true => "; it waited for another group, and all nodes must submit their runs in the same order",
+            false => "",
+        };
         let message = format!(
-            "the group {name:?} timed out after {after:?} in run {run}, which starts with {step}: {cause}"
+            "the group {name:?} timed out after {after:?} in run {run}, which starts with {step}: {cause}{hint}"
         );
         let error = Error::new(ErrorKind::DeadlineExceeded, message);
         if is_complete { error.caused_by(self.call(0)) } else { error }
@@ -206,6 +233,9 @@ impl Roll<'_> {
                 place.steps.get(if place.finished == self.run { step } else { 0 }).or(place.steps.last());
             let text = match at {
                 None => format!("not yet given run {run}"),
+                Some(at) if place.is_behind_others => {
+                    format!("waiting for another group before run {run}, with {}", at.text)
+                }
                 Some(at) if place.lacks_inputs => {
                     format!("waiting for the inputs of run {run}, with {}", at.text)
                 }

@@ -23,6 +23,7 @@ pub(super) struct Mark {
     finished: u64,
     position: u64,
     pub phase: Option<Phase>,
+    pub is_behind_others: bool,
 }
 
 pub(super) struct Supervisor {
@@ -35,6 +36,10 @@ pub(super) struct Supervisor {
     /// The marks at the last round, and those last reported to the other nodes.
     pub marks: [Vec<Mark>; 2],
     pub done: Done,
+    /// A run that is held here, and how many of the nodes, in order, are known to be ready for it.
+    pub ready_nodes: Option<(u64, usize)>,
+    /// A run that is slow, and whether a replica was seen to have it behind another group's.
+    pub queued_elsewhere: Option<(u64, bool)>,
     pub ending: Ending,
     /// Each node watches only the next, so that a large group costs it no more than a small one.
     watch: Option<Watch>,
@@ -58,6 +63,8 @@ impl Supervisor {
             marks: [idle.clone(), idle],
             standings: Vec::new(),
             done: Done::default(),
+            ready_nodes: None,
+            queued_elsewhere: None,
             ending: Ending::default(),
             broken_since: None,
             next_round: Duration::ZERO,
@@ -123,7 +130,11 @@ impl Supervisor {
         let may_sleep = !self.has_peers()
             && settled().count() == self.stalls.len()
             && self.group.members.iter().all(is_still);
-        self.group.parker.park((!may_sleep).then_some(self.next_round));
+        let has_hold = |it: &Standing| it.head.as_ref().is_some_and(|head| head.has_hold);
+        let holds = self.standings.iter().zip(&self.stalls).filter(|(standing, _)| has_hold(standing));
+        let next =
+            holds.map(|(_, &(_, since))| self.board.next_look(since)).fold(self.next_round, Duration::min);
+        self.group.parker.park((!may_sleep).then_some(next));
     }
 
     /// Takes in all news. It fails, with the group's error, once no run is left that could finish.
@@ -148,6 +159,7 @@ impl Supervisor {
         let requests = std::mem::take(&mut *self.group.requests.lock());
         requests.into_iter().for_each(|end| self.learn(end));
         self.find_fault().into_iter().for_each(|end| self.learn(end));
+        self.pass_transfers();
         if is_round {
             self.report();
             self.next_round = self.board.host.now().saturating_add(self.board.poll_interval);
@@ -166,7 +178,9 @@ impl Supervisor {
         for (Member { lease, .. }, (last, since)) in self.group.members.iter().zip(&mut self.stalls) {
             let standing = lease.device.with(|core| core.standing(lease.lane))?;
             let phase = standing.head.as_ref().map(|head| head.phase);
-            let mark = Mark { finished: standing.finished, position: standing.position, phase };
+            let is_behind_others = standing.head.as_ref().is_some_and(|head| head.is_behind_others);
+            let mark =
+                Mark { finished: standing.finished, position: standing.position, phase, is_behind_others };
             if mark != *last {
                 (*last, *since) = (mark, self.board.host.now());
             }

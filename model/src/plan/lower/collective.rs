@@ -29,11 +29,17 @@ impl Lowerer<'_> {
         let collective = lowered(&step.exchange, self.shape(step.from).element_type())?;
         let (signature, first_slot) = self.signature.expect("a program with a collective has a signature");
         let slot = first_slot + 1 + signature.group_indices[&step.groups];
-        self.command(
-            Action::Collective { communicator: CommunicatorId(0), collective },
-            vec![(Field::Communicator, Number::of(Base::Slot(slot)))],
+        // All ranks must launch a captured collective from one capture, but each replica patches, evicts
+        // and rebuilds its graphs by itself. So no graph holds one.
+        self.decide(Strategy::OutsideGraph);
+        self.push(
+            Work::Command(
+                Action::Collective { communicator: CommunicatorId(0), collective },
+                vec![(Field::Communicator, Number::of(Base::Slot(slot)))],
+            ),
             vec![from.used(Access::Read, 0), result.clone().used(Access::Write, 1)],
             &step.exchange.name().into(),
+            true,
         );
         self.copy(result, to)
     }
@@ -45,8 +51,7 @@ impl Lowerer<'_> {
 }
 
 impl Item {
-    /// A transport may capture host and event nodes, which no loop or branch node can hold.
-    pub(super) fn is_collective(&self) -> bool {
+    pub(in crate::plan) fn is_collective(&self) -> bool {
         matches!(self.work, Work::Command(Action::Collective { .. }, _))
     }
 }

@@ -183,8 +183,8 @@ impl<'a> Lowerer<'a> {
 
     /// Whether the host has to drive a loop or a branch around `inner`.
     fn choose_driver<'i>(&mut self, mut inner: impl Iterator<Item = &'i Item>) -> bool {
-        let needs_host = !(self.target.graphs && self.target.conditional_nodes)
-            || inner.any(|item| item.needs_host || item.is_collective());
+        let needs_host =
+            !(self.target.graphs && self.target.conditional_nodes) || inner.any(|item| item.needs_host);
         self.decide(if needs_host { Strategy::HostDriven } else { Strategy::ConditionalNode });
         needs_host
     }
