@@ -22,6 +22,7 @@ mod schedule;
 mod simulator;
 mod threads;
 mod transport;
+mod transport_rules;
 
 pub use cluster::{Cluster, Node};
 pub use explore::{Bounds, Coverage, Explorer, explore, faults, simulator};

@@ -12,6 +12,7 @@ use greenroom_model::{Error, ErrorKind, Result};
 use crate::Chooser;
 use crate::execute::Contributions;
 use crate::host::{VirtualTime, lock};
+use crate::transport_rules::{DeviceKey, TransportRules};
 
 /// A machine's way into a network. Its lock is taken after the machine's, and before the threads'.
 #[derive(Clone)]
@@ -28,6 +29,7 @@ pub(crate) struct Network {
     time: VirtualTime,
     invited: u64,
     cliques: BTreeMap<u64, Clique>,
+    pub rules: TransportRules,
     /// The longest that a message takes, in nanoseconds.
     longest_delay: u64,
     pub chooser: Chooser,
@@ -72,12 +74,13 @@ impl Network {
         let mut name = [0; 12];
         name[..4].copy_from_slice(&std::process::id().to_le_bytes());
         name[4..].copy_from_slice(&MADE.fetch_add(1, Ordering::Relaxed).to_le_bytes());
-        let (cliques, cut_off, crashed) = Default::default();
+        let (cliques, rules, cut_off, crashed) = Default::default();
         Arc::new(Mutex::new(Self {
             name,
             time,
             invited: 0,
             cliques,
+            rules,
             longest_delay,
             chooser,
             cut_off,
@@ -113,6 +116,11 @@ impl Port {
 
     pub fn lock(&self) -> MutexGuard<'_, Network> {
         lock(&self.network)
+    }
+
+    /// Names one of the machine's devices to the network.
+    pub fn device(&self, device: usize) -> DeviceKey {
+        (self.place, device)
     }
 
     pub fn has_crashed(&self) -> bool {
@@ -151,6 +159,7 @@ impl Port {
         network.cliques.entry(id).or_default().ranks_alive -= 1;
         if network.cliques[&id].ranks_alive == 0 {
             network.cliques.remove(&id);
+            network.rules.forget(id);
         }
     }
 
@@ -199,13 +208,16 @@ impl Port {
         id: RoundId,
         share: impl FnOnce(&mut Contributions) -> T,
     ) -> Option<T> {
-        let mut network = self.lock();
+        let network = &mut *self.lock();
         let rounds = &mut network.cliques.get_mut(&clique)?.rounds;
         let round = rounds.get_mut(&id)?;
         let value = share(&mut round.contributions);
         round.unserved -= 1;
         if round.unserved == 0 {
             rounds.remove(&id);
+            if let RoundId::Data(number) = id {
+                network.rules.finish((clique, number));
+            }
         }
         Some(value)
     }

@@ -18,6 +18,13 @@ impl Transport for SimDevice {
         self.call(|machine, device| Ok(machine.create_communicator(device, rank as usize, size as usize)?))
     }
 
+    fn allow_peer_access(&self, ordinal: usize) -> Result<()> {
+        self.call(|machine, device| {
+            machine.port.lock().rules.allow_access(machine.port.device(device), ordinal);
+            Ok(())
+        })
+    }
+
     fn connect(&self, communicator: CommunicatorId, invitation: &[u8]) -> Result<()> {
         self.call(|machine, device| machine.connect(device, communicator, invitation))
     }

@@ -101,9 +101,9 @@ kinds! {
     WarpMask = "warp-mask",
     /// A wait that nothing can end.
     Deadlock = "deadlock",
-    /// The replicas of a group disagree about a collective.
-CollectiveMismatch = "collective-mismatch",
-/// A kernel or a graph's loops ran past their budget.
+    /// The replicas of a group disagree about a collective, or about the graph that it runs from.
+    CollectiveMismatch = "collective-mismatch",
+    /// A kernel or a graph's loops ran past their budget.
     Endless = "endless",
     /// Something was never released.
     Leak = "leak",
@@ -119,6 +119,12 @@ CollectiveMismatch = "collective-mismatch",
     Assertion = "assertion",
     /// A custom call's stand-in returned an error or panicked.
     CustomCallFailed = "custom-call-failed",
+    /// Collectives that share a device have no order, or not the same one on all devices.
+    CollectiveOrder = "collective-order",
+    /// One thread makes a call for two ranks, though the first call may wait for the second.
+    CollectiveThread = "collective-thread",
+    /// A collective's memory is closed to a rank in the same process.
+    PeerAccess = "peer-access",
 }
 
 impl Finding {

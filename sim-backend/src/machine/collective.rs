@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 
 use greenroom_model::Reduction::{Max, Min, Product, Sum};
-use greenroom_model::backend::{Collective, CommunicatorId, Exchange, Operand};
+use greenroom_model::backend::{Action, Collective, Command, CommunicatorId, Exchange, Operand};
 use greenroom_model::{Error, ErrorKind, Result};
 
+use super::access::Use;
 use super::{Failure, Machine};
 use crate::execute::Operands;
 use crate::finding::Checked;
 use crate::network::RoundId;
+use crate::{Finding, FindingKind};
 
 #[derive(Default)]
 pub(super) struct Communicator {
@@ -19,6 +21,11 @@ pub(super) struct Communicator {
     /// The rounds of each kind that this rank has ended.
     setups: u64,
     exchanges: u64,
+    /// The collectives that have been added to a queue, and the last of them.
+    submitted: u64,
+    last: Option<Use>,
+    /// The collectives that have been put in a graph.
+    captures: u64,
     is_setting_up: bool,
     prepared: HashSet<Collective>,
     is_aborted: bool,
@@ -60,7 +67,8 @@ impl Machine {
         if communicator.clique.is_some() {
             return Err(Error::invalid("a communicator is connected twice").into());
         }
-        communicator.clique = Some(self.port.join(invitation)?);
+        let clique = *communicator.clique.insert(self.port.join(invitation)?);
+        self.port.lock().rules.connect(clique, self.port.device(device))?;
         self.set_up(device, id, None)
     }
 
@@ -93,6 +101,36 @@ impl Machine {
             (it.setups, it.is_setting_up) = (it.setups + 1, false);
         }
         Ok(!it.is_setting_up)
+    }
+
+    /// Numbers the capture of a command that is a collective, as it is put in a graph.
+    pub(super) fn capture(&mut self, device: usize, command: &Command) -> Checked<Option<u64>> {
+        let Action::Collective { communicator, .. } = command.action else { return Ok(None) };
+        let it = &mut self.communicators.get(device, communicator.0)?.value;
+        it.captures += 1;
+        Ok(Some(it.captures))
+    }
+
+    /// Checks a collective that is being added to a queue against the transport's rules, and records it.
+    pub(super) fn admit_collective(&mut self, id: CommunicatorId, new: Use, capture: Option<u64>) -> Checked {
+        let queue = &self.queues[new.lane];
+        let site = |finding: Box<Finding>| finding.at([new.site(&self.queues)]);
+        let is_unordered = |last: &&Use| !last.is_before(&queue.clock);
+        if let Some(other) =
+            self.communicators.all_of(queue.device).filter_map(|it| it.last.as_ref()).find(is_unordered)
+        {
+            let message = "two collectives share a device with nothing to order them";
+            return Err(
+                site(Finding::new(FindingKind::CollectiveOrder, message)).at([other.site(&self.queues)])
+            );
+        }
+        let object = self.communicators.get(queue.device, id.0).map_err(site)?;
+        object.record(new.clone());
+        let it = &mut object.value;
+        (it.submitted, it.last) = (it.submitted + 1, Some(new.clone()));
+        let Some(clique) = it.clique.filter(|_| !it.is_aborted) else { return Ok(()) };
+        let rank = (self.port.device(queue.device), it.rank);
+        self.port.lock().rules.submit((clique, it.submitted - 1), rank, capture).map_err(site)
     }
 
     /// Aborts one communicator, or all of the device's.

@@ -1,6 +1,6 @@
 //! Graphs: their shape, their updates, and the progress of one launch.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem::discriminant;
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,6 +26,8 @@ const MOST_BODIES: usize = 1 << 22;
 pub(crate) struct Graph {
     pub nodes: Vec<Arc<Node>>,
     pub layout: Arc<Layout>,
+    /// For each node that is a collective, which of its communicator's captures it holds.
+    captures: BTreeMap<usize, u64>,
 }
 
 /// What no update changes.
@@ -111,10 +113,13 @@ impl Machine {
             return Err(Error::invalid("this device's graphs cannot hold loops or branches").into());
         }
         nodes.iter().try_for_each(|node| self.validate_node(device, &node.command))?;
-        for node in nodes {
+        let mut captures = BTreeMap::new();
+        for (index, node) in nodes.iter().enumerate() {
             self.count_holders(device, &node.command, 1);
+            captures.extend(self.capture(device, &node.command)?.map(|capture| (index, capture)));
         }
-        let graph = Arc::new(Graph { nodes: nodes.iter().cloned().map(Arc::new).collect(), layout });
+        let graph =
+            Arc::new(Graph { nodes: nodes.iter().cloned().map(Arc::new).collect(), layout, captures });
         Ok(GraphId(self.graphs.insert(device, GraphEntry { graph, checked: false })))
     }
 
@@ -161,10 +166,13 @@ impl Machine {
                 || Error::invalid(format!("node {index} cannot be updated to another kind of command"));
             let new = &nodes.get(index).ok_or_else(refusal)?.command;
             self.validate_node(device, new)?;
+            let capture = self.capture(device, new)?;
             let entry = &mut self.graphs.get(device, id.0)?.value;
-            let old = Arc::make_mut(&mut entry.graph).nodes.get_mut(index);
+            let graph = Arc::make_mut(&mut entry.graph);
+            let old = graph.nodes.get_mut(index);
             let old = old.filter(|old| is_same_operation(&old.command, new)).ok_or_else(refusal)?;
             Arc::make_mut(old).command = new.clone();
+            graph.captures.extend(capture.map(|capture| (index, capture)));
             entry.checked = false;
         }
         Ok(())
@@ -181,8 +189,9 @@ impl Machine {
         object.record(new);
         let (graph, checked) =
             (object.value.graph.clone(), std::mem::replace(&mut object.value.checked, true));
-        for node in &graph.nodes {
-            self.admit(lane, &node.command, &Step::of_node(step.call.clone(), node))?;
+        for (index, node) in graph.nodes.iter().enumerate() {
+            let capture = graph.captures.get(&index).copied();
+            self.admit(lane, &node.command, &Step::of_node(step.call.clone(), node), capture)?;
         }
         if !checked {
             self.check_nodes(&graph, &step.call)?;

@@ -27,7 +27,7 @@ impl Machine {
         self.validate(device, command)?;
         let step = Step::of_action(self.labels.own(origin), &command.action, name);
         self.begin(lane);
-        self.admit(lane, command, &step)?;
+        self.admit(lane, command, &step, None)?;
         self.push(lane, Operation::Command(command.clone(), step));
         Ok(())
     }
@@ -91,7 +91,14 @@ impl Machine {
     }
 
     /// Checks a command of the operation that was begun against earlier work, and records it.
-    pub(super) fn admit(&mut self, lane: usize, command: &Command, step: &Step) -> Checked {
+    /// A collective in a graph comes with the number of its capture.
+    pub(super) fn admit(
+        &mut self,
+        lane: usize,
+        command: &Command,
+        step: &Step,
+        capture: Option<u64>,
+    ) -> Checked {
         let device = self.queues[lane].device;
         let used = match &command.action {
             Action::Launch(launch) => {
@@ -103,8 +110,8 @@ impl Machine {
                 self.matmuls.get(device, id.0).map(|matmul| matmul.record(new))
             }
             Action::Collective { communicator, .. } => {
-                let new = self.new_use(lane, step);
-                self.communicators.get(device, communicator.0).map(|communicator| communicator.record(new))
+                self.admit_collective(*communicator, self.new_use(lane, step), capture)?;
+                Ok(())
             }
             _ => Ok(()),
         };

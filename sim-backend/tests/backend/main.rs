@@ -1,5 +1,6 @@
 //! The simulator and the wrappers, driven by plain backend calls. Each bug stands beside a correct twin.
 
+mod collectives;
 mod faults;
 mod graphs;
 mod kernels;

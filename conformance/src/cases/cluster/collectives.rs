@@ -1,8 +1,8 @@
-//! What collectives compute, and how they get into graphs.
+//! What collectives compute, and how they run between graphs.
 
 use greenroom::faults::{Fault, When};
 use greenroom::program::{Exchange, ReplicaGroups, Strategy};
-use greenroom::{Buffer, Builder, Element, Program, Reduction, Result, Shape, bf16, f16};
+use greenroom::{Buffer, Builder, Element, LoadOptions, Program, Reduction, Result, Shape, bf16, f16};
 
 use crate::harness::{Replica, Rig};
 use crate::kernels::{Steps, read, vector};
@@ -11,6 +11,8 @@ cases![
     c12_a_step_with_collectives_warms_up_once,
     c12_collectives_run_in_loops_and_around_slices,
     c13_collectives_complete_when_only_some_graphs_change,
+    c13_replicas_may_differ_in_their_programs_and_options,
+    c13_many_collectives_do_not_overflow_the_graph_cache,
     d21_every_collective_gives_its_result,
     d21_reductions_take_every_type,
     d21_replica_groups_keep_to_themselves,
@@ -34,7 +36,8 @@ fn c12_a_step_with_collectives_warms_up_once(rig: &Rig) -> Result<()> {
             x = replica.run(&step, &x)?;
             assert_eq!(read(&x)?, expected);
             let stats = step.graph_stats(&replica.device)?;
-            assert_eq!((stats.eager_commands, stats.launches, stats.builds), (2, launches, launches.min(1)));
+            assert_eq!((stats.launches, stats.builds), (launches, launches.min(1)));
+            assert_eq!(stats.eager_commands, 2 + launches);
         }
         Ok(())
     })
@@ -76,7 +79,13 @@ fn c12_collectives_run_in_loops_and_around_slices(rig: &Rig) -> Result<()> {
 fn c13_collectives_complete_when_only_some_graphs_change(rig: &Rig) -> Result<()> {
     rig.hosts(2, 1, |host| {
         let replica = host.replica()?;
-        let (sum, mut x, mut kept) = (replica.sum(1)?, replica.ints(&[1])?, Vec::new());
+        let sum = replica.load("step", |p| {
+            let x = p.input(vector(1));
+            p.all_reduce(x, x, Reduction::Sum);
+            p.output(x);
+            p.increase(x, 1u32)
+        })?;
+        let (mut x, mut kept) = (replica.ints(&[0])?, Vec::new());
         for run in 1..=8 {
             if host.id == 0 {
                 kept.push(x.clone());
@@ -88,11 +97,48 @@ fn c13_collectives_complete_when_only_some_graphs_change(rig: &Rig) -> Result<()
                 }
             }
             x = replica.run(&sum, &x)?;
-            assert_eq!(read(&x)?, [1 << run]);
+            assert_eq!(read(&x)?, [(1 << run) - 1]);
         }
         let stats = sum.graph_stats(&replica.device)?;
         assert_eq!((stats.builds, stats.patches + stats.hits), [(3, 4), (1, 6)][host.id]);
         assert_eq!(stats.hits, [0, 6][host.id]);
+        Ok(())
+    })
+}
+
+fn c13_replicas_may_differ_in_their_programs_and_options(rig: &Rig) -> Result<()> {
+    rig.hosts(3, 1, |host| {
+        let (replica, mut p) = (host.replica()?, Program::builder("step"));
+        let x = p.input(vector(1));
+        if host.id > 0 {
+            p.increase(x, 1u32)?;
+        }
+        p.all_reduce(x, x, Reduction::Sum);
+        p.output(x);
+        let mut options = LoadOptions::default();
+        options.eager = host.id == 2;
+        let step = replica.client.load_with(p.build()?, &options)?;
+        for _ in 0..3 {
+            assert_eq!(replica.count(&step)?, 5);
+        }
+        assert_eq!(step.graph_stats(&replica.device)?.launches, [0, 2, 0][host.id]);
+        Ok(())
+    })
+}
+
+fn c13_many_collectives_do_not_overflow_the_graph_cache(rig: &Rig) -> Result<()> {
+    rig.hosts(1, 1, |host| {
+        let replica = Replica::of(host.client_with(|options| options.graph_budget = 40)?)?;
+        let layers = replica.load("layers", |p| {
+            let x = p.input(vector(1));
+            p.output(x);
+            (0..50).try_for_each(|_| p.increase(x, 1u32).map(|_| p.all_reduce(x, x, Reduction::Sum)))
+        })?;
+        for _ in 0..3 {
+            assert_eq!(replica.count(&layers)?, 51);
+        }
+        let stats = layers.graph_stats(&replica.device)?;
+        assert_eq!((stats.builds, stats.launches, stats.evictions), (32, 64, 0));
         Ok(())
     })
 }
@@ -231,8 +277,7 @@ fn d21_one_client_runs_its_own_replicas(rig: &Rig) -> Result<()> {
 
     xs[1].delete();
     assert_error!(sum.execute_replicas(group, &xs), InvalidArgument, "deleted");
-    assert_error!(group.check(), Cancelled, "only some replicas");
-    Ok(())
+    group.check()
 }
 
 fn d21_a_group_of_one_needs_no_other(rig: &Rig) -> Result<()> {

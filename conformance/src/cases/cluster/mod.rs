@@ -5,6 +5,7 @@ mod donation;
 mod failures;
 mod joining;
 mod order;
+mod sharing;
 mod topology;
 mod transfers;
 
@@ -20,6 +21,7 @@ pub(super) fn all() -> Vec<Case> {
         joining::CASES,
         collectives::CASES,
         order::CASES,
+        sharing::CASES,
         failures::CASES,
         transfers::CASES,
         donation::CASES,

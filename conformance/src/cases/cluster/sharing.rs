@@ -1,0 +1,293 @@
+//! Groups and transfers that share a device, and devices that share a process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use greenroom::cluster::{Incoming, Outgoing, Store};
+use greenroom::sim::{self, Cluster};
+use greenroom::{Buffer, Error, ErrorKind, Executable, Result};
+
+use crate::harness::{Host, Replica, Rig, is_pending, simulate};
+use crate::kernels::{read, vector};
+
+cases![
+    d13_a_group_goes_on_behind_one_that_fails,
+    d13_a_group_outlasts_the_deadline_of_the_one_ahead,
+    d22_runs_of_two_groups_keep_one_order_without_the_store,
+    d22_groups_in_opposite_orders_end_with_an_error,
+    d22_a_run_may_need_a_transfer_that_was_started_before_it,
+    d22_a_run_passes_a_transfer_that_needs_it,
+    d22_transfers_in_a_ring_take_turns_with_runs,
+    d22_a_transfer_to_a_busy_device_holds_up_no_other,
+    d23_threads_share_the_devices_of_one_client,
+];
+
+impl Replica {
+    /// The same device in another group, which has run `sum` once.
+    fn also_in(&self, name: &str, devices: &[usize], sum: &Executable) -> Result<Self> {
+        let group = self.client.group(name, devices)?;
+        let other = Self { group, device: self.device.clone(), client: self.client.clone() };
+        assert_eq!(other.count(sum)?, devices.len() as i32);
+        Ok(other)
+    }
+
+    /// This host in the group of all, with a sum that has run once.
+    fn warm(self) -> Result<(Self, Executable)> {
+        let sum = self.sum(1)?;
+        assert_eq!(self.count(&sum)?, self.group.devices().len() as i32);
+        Ok((self, sum))
+    }
+
+    fn expect(&self, host: &Host<'_>, name: &str) -> Result<Incoming> {
+        let incoming = self.device.receive(&[vector(1)], None)?.remove(0);
+        host.tell(name, &incoming.descriptor).map(|()| incoming)
+    }
+
+    fn send(&self, host: &Host<'_>, name: &str, value: i32) -> Result<Outgoing> {
+        let outgoing = self.client.send(&[&self.ints(&[value])?], None)?.remove(0);
+        outgoing.to(&host.hear(name)?).map(|()| outgoing)
+    }
+}
+
+fn d13_a_group_goes_on_behind_one_that_fails(rig: &Rig) -> Result<()> {
+    rig.hosts(3, 1, |host| {
+        let (all, sum) = host.replica()?.warm()?;
+        if host.id == 2 {
+            host.hear("submitted/0").and(host.hear("submitted/1"))?;
+            host.crash(false);
+        }
+        let (pair, (_never, gate)) = (all.also_in("pair", &[0, 1], &sum)?, all.client.promise());
+        // Host 0 is inside the collective when host 2 dies, and host 1 never gets its input.
+        let x = all.ints(&[1])?;
+        let doomed = all.run(&sum, &if host.id == 1 { x.donate_after(&gate)? } else { x })?;
+        let behind = pair.run(&sum, &pair.ints(&[5])?)?;
+        host.tell(&format!("submitted/{}", host.id), &[])?;
+        assert_eq!(read(&behind)?, [10]);
+        if host.id == 0 {
+            assert_error!(read(&doomed), Unavailable, "node 2 is dead");
+        }
+        Ok(())
+    })
+}
+
+fn d13_a_group_outlasts_the_deadline_of_the_one_ahead(rig: &Rig) -> Result<()> {
+    rig.hosts(3, 1, |host| {
+        let client = host.client_with(|options| {
+            (options.cluster.abort_on_failure, options.cluster.collective_timeout) =
+                (false, Duration::from_secs(3));
+        })?;
+        let (all, sum) = Replica::of(client)?.warm()?;
+        let in_group = |name, devices: [usize; 2]| {
+            devices.contains(&host.id).then(|| all.also_in(name, &devices, &sum)).transpose()
+        };
+        let (doomed, sound) = (in_group("doomed", [0, 2])?, in_group("sound", [0, 1])?);
+        host.meet("warm")?;
+        let Some(sound) = sound else { host.crash(false) };
+        let ahead = doomed.as_ref().map(|it| it.run(&sum, &it.ints(&[1])?)).transpose()?;
+        assert_eq!(sound.count(&sum)?, 2);
+        ahead.inspect(|ahead| _ = assert_error!(read(ahead), DeadlineExceeded, "\"doomed\""));
+        Ok(())
+    })
+}
+
+/// A store that can be made to stop answering.
+#[derive(Debug)]
+struct Unreliable(Arc<dyn Store>, AtomicBool);
+
+impl Unreliable {
+    fn reach(&self) -> Result<&dyn Store> {
+        let is_away = self.1.load(Ordering::SeqCst);
+        if is_away { Err(Error::new(ErrorKind::Unavailable, "away")) } else { Ok(&*self.0) }
+    }
+}
+
+impl Store for Unreliable {
+    fn get(&self, key: &str, timeout: Duration) -> Result<Option<Vec<u8>>> {
+        self.reach()?.get(key, timeout)
+    }
+
+    fn put(&self, key: &str, value: &[u8], timeout: Duration) -> Result<()> {
+        self.reach()?.put(key, value, timeout)
+    }
+
+    fn insert(&self, key: &str, value: &[u8], timeout: Duration) -> Result<Vec<u8>> {
+        self.reach()?.insert(key, value, timeout)
+    }
+}
+
+fn d22_runs_of_two_groups_keep_one_order_without_the_store(rig: &Rig) -> Result<()> {
+    rig.hosts(2, 1, |host| {
+        let mut store = None;
+        let client = host.client_with(|options| {
+            let inner = options.cluster.store.take().expect("every job has a store");
+            options.cluster.store = Some(store.insert(Arc::new(Unreliable(inner, false.into()))).clone());
+            options.cluster.heartbeat_timeout = Duration::from_secs(30);
+            options.cluster.compare_every_run = false;
+        })?;
+        let (first, sum) = Replica::of(client)?.warm()?;
+        let (second, (promise, gate)) = (first.also_in("second", &[0, 1], &sum)?, first.client.promise());
+        let set_away = |is_away| store.iter().for_each(|it| it.1.store(is_away, Ordering::SeqCst));
+        host.meet("warm")?;
+        set_away(true);
+
+        let (mut a, mut b) = (first.ints(&[1])?, first.ints(&[100])?);
+        if host.id == 0 {
+            a = a.donate_after(&gate)?;
+        }
+        for _ in 0..4 {
+            (a, b) = (first.run(&sum, &a)?, second.run(&sum, &b)?);
+        }
+        assert!(is_pending(&b.ready()));
+        host.meet("submitted")?;
+        promise.succeed();
+        assert_eq!([read(&b)?, read(&a)?], [[1600], [16]]);
+        set_away(false);
+        Ok(())
+    })
+}
+
+fn d22_groups_in_opposite_orders_end_with_an_error(rig: &Rig) -> Result<()> {
+    // With `is_parked`, each host's second run stays off its device, where no backend can see it.
+    let cross = |host: &Host<'_>, is_parked: bool| {
+        let client =
+            host.client_with(|options| options.cluster.collective_timeout = Duration::from_secs(3))?;
+        let (first, sum) = Replica::of(client)?.warm()?;
+        let (second, (_never, gate)) = (first.also_in("second", &[0, 1], &sum)?, first.client.promise());
+        let [earlier, later] = if host.id == 0 { [&first, &second] } else { [&second, &first] };
+        let (x, y) = (first.ints(&[1])?, first.ints(&[1])?);
+        let y = if is_parked { y.donate_after(&gate)? } else { y };
+        host.meet("warm")?;
+        let x = earlier.run(&sum, &x)?;
+        later.run(&sum, &y)?;
+        read(&x).map(drop)
+    };
+    rig.hosts(2, 1, |host| {
+        assert_error!(cross(host, true), DeadlineExceeded, "in the same order");
+        Ok(())
+    })?;
+    if rig.is_simulated() {
+        let failed = rig.explore(|| simulate(Cluster::new(2, 1), &|host| cross(host, false)));
+        assert_error!(failed, Finding, "collective-order", "opposite order");
+    }
+    Ok(())
+}
+
+fn d22_a_run_may_need_a_transfer_that_was_started_before_it(rig: &Rig) -> Result<()> {
+    rig.hosts(2, 1, |host| {
+        let (replica, sum) = host.replica()?.warm()?;
+        for sender in [0, 1] {
+            // The receiver's run needs the data.
+            let name = format!("input/{sender}");
+            let x = match host.id == sender {
+                true => replica.send(host, &name, 5).and_then(|_| replica.ints(&[1]))?,
+                false => replica.expect(host, &name)?.buffer,
+            };
+            assert_eq!(read(&replica.run(&sum, &x)?)?, [6]);
+
+            // The receiver's run is ready first, and the sender submits its own after the transfer.
+            let name = format!("late/{sender}");
+            if host.id == sender {
+                host.hear(&format!("submitted/{sender}"))?;
+                replica.send(host, &name, 7)?.done().wait()?;
+                assert_eq!(replica.count(&sum)?, 2);
+            } else {
+                let incoming = replica.expect(host, &name)?;
+                let total = replica.run(&sum, &replica.ints(&[1])?)?;
+                host.tell(&format!("submitted/{sender}"), &[])?;
+                assert_eq!([read(&total)?, read(&incoming.buffer)?], [[2], [7]]);
+            }
+        }
+        Ok(())
+    })
+}
+
+fn d22_a_run_passes_a_transfer_that_needs_it(rig: &Rig) -> Result<()> {
+    rig.hosts(2, 1, |host| {
+        let (replica, sum) = host.replica()?.warm()?;
+        // First only the receiver has started its end, and then both have.
+        for is_early in [false, true] {
+            let name = format!("descriptor/{is_early}");
+            let send = || Ok::<_, Error>(replica.client.send(&[&replica.ints(&[7])?], None)?.remove(0));
+            let incoming = (host.id == 1).then(|| replica.expect(host, &name)).transpose()?;
+            let early = (host.id == 0 && is_early).then(send).transpose()?;
+            assert_eq!((replica.count(&sum)?, replica.count(&sum)?), (2, 2));
+            if let Some(incoming) = incoming {
+                assert_eq!(read(&incoming.buffer)?, [7]);
+            } else {
+                let outgoing = early.map_or_else(send, Ok)?;
+                outgoing.to(&host.hear(&name)?).and_then(|()| outgoing.done().wait())?;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn d22_transfers_in_a_ring_take_turns_with_runs(rig: &Rig) -> Result<()> {
+    rig.hosts(3, 1, |host| {
+        let (replica, sum) = host.replica()?.warm()?;
+        let (mut x, mut transfers) = (replica.ints(&[1])?, Vec::new());
+        for round in 0..3 {
+            let incoming = replica.expect(host, &format!("{round}/{}", host.id))?;
+            let outgoing = replica.send(host, &format!("{round}/{}", (host.id + 1) % 3), round)?;
+            transfers.push((incoming, outgoing));
+            x = replica.run(&sum, &x)?;
+        }
+        assert_eq!(read(&x)?, [27]);
+        for (round, (incoming, outgoing)) in (0..).zip(transfers) {
+            assert_eq!(read(&incoming.buffer)?, [round]);
+            outgoing.done().wait()?;
+        }
+        Ok(())
+    })
+}
+
+fn d22_a_transfer_to_a_busy_device_holds_up_no_other(rig: &Rig) -> Result<()> {
+    rig.hosts(3, 1, |host| {
+        let (all, sum) = host.replica()?.warm()?;
+        if host.id == 0 {
+            // Host 1 is in a run that needs the second transfer.
+            let blocked = all.send(host, "to 1", 1)?;
+            sim::sleep(Duration::from_millis(500));
+            return all.send(host, "to 2", 2)?.done().wait().and(blocked.done().wait());
+        }
+        let pair = all.also_in("pair", &[1, 2], &sum)?;
+        let x = if host.id == 1 { all.ints(&[10])? } else { all.expect(host, "to 2")?.buffer };
+        let total = pair.run(&sum, &x)?;
+        if host.id == 1 {
+            assert_eq!(read(&all.expect(host, "to 1")?.buffer)?, [1]);
+        }
+        assert_eq!(read(&total)?, [12]);
+        Ok(())
+    })
+}
+
+fn d23_threads_share_the_devices_of_one_client(rig: &Rig) -> Result<()> {
+    if !rig.is_simulated() {
+        return rig.skip("simulator");
+    }
+    rig.hosts(1, 2, |host| {
+        let replica = host.replica()?;
+        let (client, sum) = (&replica.client, replica.sum(1)?);
+        let double = |devices: [usize; 2]| -> Result<()> {
+            let group = client.group("pair", &devices)?;
+            let ones = group.local_replicas().map(|(_, device)| device.upload(&[1], [1]));
+            let mut xs = ones.collect::<Result<Vec<_>>>()?;
+            for _ in 0..6 {
+                let runs = sum.execute_replicas(&group, xs.iter().map(Buffer::donate))?;
+                xs = runs.into_iter().flat_map(|run| run.outputs).collect();
+            }
+            assert_eq!([read(&xs[0])?, read(&xs[1])?], [[64]; 2]);
+            Ok(())
+        };
+        sim::scope(|scope| {
+            let other = scope.spawn(|| double([1, 0]));
+            double([0, 1]).and(other.join())
+        })?;
+
+        let incoming = client.device(1)?.receive(&[vector(1)], None)?.remove(0);
+        client.send(&[&replica.ints(&[3])?], None)?[0].to(&incoming.descriptor)?;
+        assert_eq!(read(&incoming.buffer)?, [3]);
+        Ok(())
+    })
+}
