@@ -209,7 +209,7 @@ unsafe impl BackendDevice for CudaDevice {
         self.with(|session| {
             let (queue, graph) = (session.queues.get(queue.0)?, session.graphs.get(graph.0)?);
             // SAFETY: the queue is held, and the caller vouches for the commands.
-            session.context.briefly(|| unsafe { lock(&graph).launch(session, queue.stream()) })?
+            session.context.briefly(|| unsafe { lock(&graph).launch(queue.stream()) })?
         })
     }
 

@@ -56,6 +56,17 @@ impl Memory {
         }
     }
 
+    /// Lets another device read and write the pool's memory, present and future. Memory from no pool
+    /// is open to every device that has enabled peer access, as NCCL does.
+    pub fn open_to(&self, peer: CUdevice) -> Result<(), Status> {
+        let Some(pool) = &self.pool else { return Ok(()) };
+        let location =
+            sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: peer };
+        let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        // SAFETY: the pool is live, and the list has one item.
+        unsafe { call!(cuMemPoolSetAccess(pool.raw(), &sys::CUmemAccessDesc { location, flags }, 1)) }
+    }
+
     /// Allocates cached host memory that every device can reach.
     pub fn pin(&self, bytes: usize) -> Result<u64> {
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;

@@ -69,6 +69,7 @@ symbols! {
 
         cuMemPoolCreate(*mut CUmemoryPool, *const CUmemPoolProps)
         cuMemPoolDestroy(CUmemoryPool)
+        cuMemPoolSetAccess(CUmemoryPool, *const CUmemAccessDesc, usize)
         cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, *mut c_void)
         cuMemPoolTrimTo(CUmemoryPool, usize)
         cuMemAllocFromPoolAsync(*mut CUdeviceptr, usize, CUmemoryPool, CUstream)

@@ -105,6 +105,7 @@ passed! {
     CUjit_option { CU_JIT_ERROR_LOG_BUFFER = 5, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6 }
     CUlaunchAttributeID { CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2 }
     CUmemAllocationType { CU_MEM_ALLOCATION_TYPE_PINNED = 1 }
+    CUmemAccess_flags { CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3 }
     CUmemLocationType { CU_MEM_LOCATION_TYPE_DEVICE = 1 }
     CUmemPool_attribute { CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4 }
     CUstreamCaptureMode { CU_STREAM_CAPTURE_MODE_RELAXED = 2 }
@@ -151,6 +152,7 @@ structs! {
     CUgraphNodeParams {
         type_: CUgraphNodeType, reserved0: [i32; 3], params => __bindgen_anon_1: NodeParams, reserved2: i64,
     }
+    CUmemAccessDesc { location: CUmemLocation, flags: CUmemAccess_flags }
     CUmemLocation { type_: CUmemLocationType, id: CUdevice }
     /// Later versions took `maxSize` and `usage` from the reserved bytes. Zero is their default.
     CUmemPoolProps {

@@ -4,7 +4,7 @@ mod build;
 mod capture;
 mod kernel_node;
 
-use greenroom_model::backend::{Action, Command, Node, Update};
+use greenroom_model::backend::{Command, Node, Update};
 use greenroom_model::{Error, Result};
 use smallvec::SmallVec;
 
@@ -18,14 +18,7 @@ use crate::driver::{Owned, Shared, Status, call, query};
 use crate::session::Session;
 
 /// Every method needs the context to be current.
-pub(crate) enum Graph {
-    /// One collective and nothing else, which is run as a call. A graph would capture it again at each
-    /// new address, and over a network its host node would hold each run until the one before has ended.
-    Collective(Command),
-    Instantiated(Instantiated),
-}
-
-pub(crate) struct Instantiated {
+pub(crate) struct Graph {
     exec: Owned<CUgraphExec>,
     /// Updates name nodes by their handles in this.
     _template: Owned<CUgraph>,
@@ -43,41 +36,6 @@ struct Parts {
 
 impl Graph {
     pub fn build(session: &Session, nodes: &[Node]) -> Result<Self> {
-        match nodes {
-            [Node { command, .. }] if matches!(command.action, Action::Collective { .. }) => {
-                Ok(Self::Collective(command.clone()))
-            }
-            _ => Instantiated::build(session, nodes).map(Self::Instantiated),
-        }
-    }
-
-    pub fn update(&mut self, session: &Session, nodes: &[Node], changed: &[u32]) -> Result<Update> {
-        match self {
-            Self::Collective(_) => {
-                Self::build(session, nodes).map(|new| *self = new).map(|()| Update::Applied)
-            }
-            Self::Instantiated(graph) => graph.update(session, nodes, changed),
-        }
-    }
-
-    /// # Safety
-    /// `stream` is live, and the graph's commands may run.
-    pub unsafe fn launch(&mut self, session: &Session, stream: CUstream) -> Result<()> {
-        match self {
-            Self::Collective(command) => {
-                // NCCL may change the current context.
-                let _current = session.context.enter()?;
-                // SAFETY: the caller's promise.
-                unsafe { session.enqueue(stream, command) }
-            }
-            // SAFETY: the caller's promise.
-            Self::Instantiated(graph) => Ok(unsafe { call!(cuGraphLaunch(graph.exec.raw(), stream)) }?),
-        }
-    }
-}
-
-impl Instantiated {
-    fn build(session: &Session, nodes: &[Node]) -> Result<Self> {
         // SAFETY: both graphs are new.
         let mut graph = unsafe {
             let template = Owned::new(query!(cuGraphCreate(_, 0))?);
@@ -93,7 +51,7 @@ impl Instantiated {
         Ok(graph)
     }
 
-    fn update(&mut self, session: &Session, nodes: &[Node], changed: &[u32]) -> Result<Update> {
+    pub fn update(&mut self, session: &Session, nodes: &[Node], changed: &[u32]) -> Result<Update> {
         for index in changed.iter().map(|&index| index as usize) {
             let (Some(parts), Some(Node { command, .. })) = (self.parts.get(index), nodes.get(index)) else {
                 return Err(Error::invalid(format!("the graph has no node {index}")));
@@ -118,6 +76,13 @@ impl Instantiated {
             }
         }
         Ok(Update::Applied)
+    }
+
+    /// # Safety
+    /// `stream` is live, and the graph's commands may run.
+    pub unsafe fn launch(&mut self, stream: CUstream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { call!(cuGraphLaunch(self.exec.raw(), stream)) }?)
     }
 
     fn update_kernels(&mut self, index: usize, command: &Command) -> Result<()> {

@@ -6,6 +6,7 @@ use greenroom_model::backend::Reduction;
 use greenroom_model::{ElementType, Error, ErrorKind, Result};
 use greenroom_toolkit::{Component, Library};
 
+use super::environment::set_default;
 use crate::driver::exit;
 use crate::driver::sys::CUstream;
 use crate::session::Lazy;
@@ -17,6 +18,7 @@ pub(super) const IN_PROGRESS: c_int = 7;
 
 /// 2.18, as NCCL numbers its versions.
 const OLDEST: c_int = 21_800;
+const DIRECT_ONLY_IF_REGISTERED: c_int = 22_300;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -81,20 +83,28 @@ impl Api {
     }
 
     fn checked(self) -> Result<Self, String> {
+        if self.version_number() < OLDEST {
+            return Err(format!("the one found is version {}", self.version_number()));
+        }
+        // Preparing a collective captures it on addresses that hold no memory.
+        set_default(c"NCCL_GRAPH_REGISTER=0");
+        if self.writes_into_peers() {
+            // We can open our own pool to a peer, but not the one that a view lies in.
+            set_default(c"NCCL_P2P_DIRECT_DISABLE=1");
+        }
+        Ok(self)
+    }
+
+    /// Whether it may write straight into the unregistered buffers of a rank in the same process.
+    pub fn writes_into_peers(&self) -> bool {
+        self.version_number() < DIRECT_ONLY_IF_REGISTERED
+    }
+
+    fn version_number(&self) -> c_int {
         let mut version = 0;
         // SAFETY: the pointer is valid.
         unsafe { (self.version)(&mut version) };
-        if version < OLDEST {
-            return Err(format!("the one found is version {version}"));
-        }
-        // Registering a graph's buffers waits for the machine's other ranks to capture too, and
-        // ours capture whenever their own addresses change. NCCL has no other way to turn it off.
-        if std::env::var_os("NCCL_GRAPH_REGISTER").is_none() {
-            // SAFETY: this is no worse than starting NCCL, which sets the variables of its own
-            // configuration file. The docs say to set it beforehand where C code reads others meanwhile.
-            unsafe { std::env::set_var("NCCL_GRAPH_REGISTER", "0") };
-        }
-        Ok(self)
+        version
     }
 
     pub fn check(&self, code: c_int) -> Result<()> {
