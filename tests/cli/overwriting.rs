@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 use std::fs;
+use std::process::Command;
 
 use crate::{Folder, has_nvrtc};
 
@@ -95,4 +96,42 @@ fn only_a_run_writes_the_trace_and_it_is_of_the_last_seed() {
         folder.run(0, line);
         assert!(fs::read(folder.path("t.json")).unwrap() == trace, "{line}");
     }
+}
+
+#[test]
+fn a_kill_between_seeds_leaves_a_valid_trace() {
+    let folder = folder();
+    let line = format!(
+        "launch k.ptx {SAXPY} in:x.npy inout:y.npy:z.npy --backend sim --seeds 1000000 --trace t.json"
+    );
+    for attempt in 0..20 {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
+        let mut child = command.current_dir(folder.path("")).args(line.split(' ')).spawn().unwrap();
+        while !fs::read_to_string(folder.path("t.json")).is_ok_and(|trace| trace.contains("saxpy")) {
+            assert!(child.try_wait().unwrap().is_none());
+        }
+        std::thread::sleep(std::time::Duration::from_micros(300 * attempt));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        serde_json::from_slice::<serde_json::Value>(&fs::read(folder.path("t.json")).unwrap()).unwrap();
+        fs::remove_file(folder.path("t.json")).unwrap();
+    }
+}
+
+#[test]
+fn a_trace_that_outgrows_its_room_stays_valid_and_fails_the_command() {
+    let folder = folder();
+    let line = format!("launch k.ptx {SAXPY} in:x.npy inout:y.npy:z.npy --backend sim --trace t.json");
+    let mut shell = Command::new("sh");
+    shell.args([
+        "-c",
+        &format!("trap '' XFSZ; ulimit -f 1; exec \"$0\" {line}"),
+        env!("CARGO_BIN_EXE_greenroom"),
+    ]);
+    let output = shell.current_dir(folder.path("")).output().unwrap();
+    assert!(
+        !output.status.success()
+            && String::from_utf8_lossy(&output.stderr).contains("cannot write the trace")
+    );
+    serde_json::from_slice::<serde_json::Value>(&fs::read(folder.path("t.json")).unwrap()).unwrap();
 }

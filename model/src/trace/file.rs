@@ -10,6 +10,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// Ends every write, and is overwritten by the next.
 const TAIL: &str = "\n]}\n";
+const MOST_BLANKED_BYTES: usize = 1 << 20;
 
 pub(super) struct TraceFile {
     file: Handle,
@@ -59,11 +60,19 @@ impl TraceFile {
     }
 
     fn write_head(&mut self) -> io::Result<()> {
-        if self.file.as_file().metadata()?.is_file() {
-            self.file.as_file().set_len(0)?;
+        let (mut file, empty) = (self.file.as_file(), self.head.clone() + TAIL);
+        let found = file.metadata()?;
+        // Cutting the file first would leave it empty if an interrupt came before the write. So the
+        // old trace is first overwritten with spaces, unless that would take long.
+        let old_len = usize::try_from(found.len()).ok().filter(|&len| len <= MOST_BLANKED_BYTES);
+        if old_len.is_none() {
+            file.set_len(0)?;
         }
-        self.end = 0;
-        self.write(self.head.clone())
+        let spaces = " ".repeat(old_len.unwrap_or(0).saturating_sub(empty.len()));
+        file.rewind()?;
+        file.write_all((empty.clone() + &spaces).as_bytes())?;
+        self.end = self.head.len() as u64;
+        if found.is_file() { file.set_len(empty.len() as u64) } else { Ok(()) }
     }
 
     fn write(&mut self, text: String) -> io::Result<()> {
