@@ -8,6 +8,8 @@ use super::number::HostTerm;
 use super::{Plan, Section};
 use crate::backend::{Action, Node};
 use crate::error::ensure;
+use crate::program::Index;
+use crate::program::narrowing::CounterLimit;
 use crate::{ElementType, Error, Result, Scalar};
 
 /// A part of a node that depends on slots.
@@ -128,22 +130,27 @@ pub(super) struct ScalarRule {
     pub range: Option<RangeInclusive<i128>>,
     /// The most that the device's grid limits allow, if a grid depends on it.
     pub grid_limit: Option<i128>,
+    /// The counts that it sets, of the loops whose counters may not fit where they are passed.
+    pub loops: Vec<(Index, CounterLimit)>,
 }
 
 impl Plan {
     /// The slot value for scalar parameter `position`. It refuses the wrong type, a value outside
-    /// the declared range, and one that makes a grid larger than the device allows.
+    /// the declared range, and one that makes a grid or a loop too large.
     pub fn bind_scalar(&self, position: usize, value: Scalar) -> Result<u64> {
         let Some(Some(rule)) = self.scalar_rules.get(position) else {
             return Err(Error::invalid(format!("a buffer is expected, not the scalar {value}")));
         };
-        let ScalarRule { title, element_type, range, grid_limit } = rule;
+        let ScalarRule { title, element_type, range, grid_limit, loops } = rule;
         ensure!(
             value.element_type() == *element_type,
             "{title} is of type {element_type}, and was given {value}"
         );
         if let (Some(range), Some(number)) = (range, value.as_integer()) {
             ensure!(range.contains(&number), "{title} is {number}, outside its declared range {range:?}");
+            for (count, limit) in loops {
+                limit.check(number.saturating_mul(count.stride).saturating_add(count.start))?;
+            }
             if let Some(limit) = *grid_limit {
                 ensure!(
                     (0..=limit).contains(&number),

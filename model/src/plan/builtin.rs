@@ -12,19 +12,23 @@ pub(super) struct Builtins {
     pub test: Kernel,
     pub loop_start: Kernel,
     pub loop_advance: Kernel,
+    pub check_count: Kernel,
 }
 
 pub(super) static BUILTINS: LazyLock<Builtins> = LazyLock::new(|| {
-    let module = Module::from_ptx(include_str!("builtin.ptx")).expect("the built-in PTX is well formed");
-    let kernel = |name, params: &[Param]| {
+    let [common, rare] = [include_str!("builtin.ptx"), include_str!("counter.ptx")]
+        .map(|text| Module::from_ptx(text).expect("the built-in PTX is well formed"));
+    let find = |module: &Module, name, params: &[Param]| {
         module.kernel(&format!("greenroom_{name}"), params.to_vec()).expect("the built-in signatures match")
     };
+    let kernel = |name, params: &[Param]| find(&common, name, params);
     Builtins {
         copy: kernel("copy", &[In, Out, Scalar, Scalar]),
         fill: kernel("fill", &[Out, Scalar, Scalar, Scalar]),
         test: kernel("test", &[In, Out, Scalar]),
         loop_start: kernel("loop_start", &[Out, Scalar, Scalar]),
         loop_advance: kernel("loop_advance", &[InOut, Scalar, Scalar]),
+        check_count: find(&rare, "check_count", &[InOut, Scalar]),
     }
 });
 

@@ -72,7 +72,13 @@ impl Interface {
                     let (element_type, range) = (info.element_type, info.range.clone());
                     self.scalar_slots[scalar.index] = slot;
                     self.parameters.push(Parameter::Scalar);
-                    self.scalar_rules.push(Some(ScalarRule { title, element_type, range, grid_limit: None }));
+                    self.scalar_rules.push(Some(ScalarRule {
+                        title,
+                        element_type,
+                        range,
+                        grid_limit: None,
+                        loops: Vec::new(),
+                    }));
                     self.written.push(false);
                 }
             }

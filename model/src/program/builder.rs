@@ -6,6 +6,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::MatmulOptions;
+use super::narrowing::CounterLimit;
 use super::slice::Windows;
 use super::{
     Array, ArrayInfo, Body, Counter, CustomCallSite, Definition, Grid, Index, Kernel, KernelArg, Launch,
@@ -350,6 +351,10 @@ impl Builder {
         // Validation reports a count that names nothing.
         self.definition.counters.push(self.definition.most_iterations(&count).unwrap_or(0));
         let body = self.nested(|p| body(p, counter));
+        if count.source.is_none() && count.start > CounterLimit::LEAST.into() {
+            let limit = CounterLimit::of(&self.definition, counter, &body);
+            self.check(limit.map_or(Ok(()), |limit| limit.check(count.start)));
+        }
         self.push(Op::Repeat { count, counter, body });
     }
 

@@ -12,6 +12,7 @@ mod index;
 pub(crate) mod kernel;
 mod lowering;
 mod matmul;
+pub(crate) mod narrowing;
 mod print;
 mod slice;
 mod step;

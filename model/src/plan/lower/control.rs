@@ -5,7 +5,8 @@ use crate::backend::{Access, Action};
 use crate::plan::builtin::{BUILTINS, LOOP_FLAG_OFFSET, LOOP_STATE_BYTES};
 use crate::plan::number::{Location, Number};
 use crate::plan::tape::{Item, Work};
-use crate::program::{Array, Body, Counter, Grid, Index, Kernel, Op, Strategy};
+use crate::program::narrowing::CounterLimit;
+use crate::program::{Array, Body, Counter, Grid, Index, Kernel, Op, Source, Strategy};
 use crate::{ElementType, Result};
 
 /// The most steps that one loop may be unrolled to. A chained node costs a sixth of an iteration
@@ -49,9 +50,23 @@ fn iterations_in_a_pass(weight: u64) -> u64 {
 impl<'a> Lowerer<'a> {
     pub(super) fn repeat(&mut self, count: &Index, counter: Counter, body: &'a Body) -> Result<()> {
         let weight = weight(body);
-        let count =
-            if weight == 0 { Number::default() } else { self.clamped(count, i64::MAX as u64, 1, false)? };
+        let (index, count) = (
+            count,
+            if weight == 0 { Number::default() } else { self.clamped(count, i64::MAX as u64, 1, false)? },
+        );
         let (fixed, most) = (count.as_constant(), count.constant + count.reach() as u64);
+        let limit =
+            (most > CounterLimit::LEAST).then(|| CounterLimit::of(self.program, counter, body)).flatten();
+        let mut device_limit = None;
+        match (limit.filter(|limit| most > limit.iterations), fixed, index.source) {
+            (None, ..) => {}
+            (Some(limit), Some(count), _) => limit.check(count.into())?,
+            (Some(limit), _, Some(Source::Scalar(scalar))) => {
+                let rule = self.scalar_rules[self.scalar_slots[scalar.index]].as_mut();
+                rule.expect("every scalar has a rule").loops.push((*index, limit));
+            }
+            (Some(limit), ..) => device_limit = Some(Number::constant(limit.iterations)),
+        }
         let room = PROGRAM_STEPS.saturating_sub(self.visited as u64).min(UNROLLED_STEPS);
         if fixed.is_some_and(|count| count <= 1 || count.saturating_mul(weight) <= room) {
             self.decide(Strategy::Unrolled);
@@ -68,6 +83,9 @@ impl<'a> Lowerer<'a> {
         }
         let state = self.scratch(LOOP_STATE_BYTES);
         self.step_loop(&BUILTINS.loop_start, &state, count, pass)?;
+        if let Some(limit) = device_limit {
+            self.builtin(&BUILTINS.check_count, Grid::new(1, 1), [state.clone()], [limit])?;
+        }
         self.passes(counter, body, &state, pass, most)?;
         match fixed {
             Some(count) => self.iterations(counter, body, count - count % pass..count, None),

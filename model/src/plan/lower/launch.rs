@@ -8,6 +8,7 @@ use crate::plan::bind::Field;
 use crate::plan::number::{Base, Location, Number, Use};
 use crate::plan::rewrite::{Shift, term_words};
 use crate::program::kernel::Declared;
+use crate::program::narrowing::largest_in;
 use crate::program::validate::struct_layout;
 use crate::program::{self, Extent, Grid, Kernel, KernelArg, Launch, Strategy};
 use crate::{Error, ErrorKind, Result};
@@ -78,6 +79,14 @@ impl Lowerer<'_> {
             match (arg, kernel.params()[position].access()) {
                 (KernelArg::Array(array), Some(access)) => {
                     arguments.pointer(declared.offset, self.locate(*array)?.used(access, position));
+                }
+                (&KernelArg::Value(program::Value::Size(size)), _)
+                    if size > largest_in(declared.size) && declared.size < 8 =>
+                {
+                    return Err(Error::invalid(format!(
+                        "argument {position}: the kernel takes {declared}, where the size {size} is negative if \
+                         that is signed: if it is not, pass an unsigned number of that width"
+                    )));
                 }
                 (KernelArg::Value(value), _) => {
                     arguments.value(declared.offset, declared.size as usize, self.value(value))
