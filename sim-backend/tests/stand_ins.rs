@@ -1,10 +1,10 @@
 //! A stand-in runs inside the simulator, and nothing that it does to the runtime may hang.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use greenroom_model::backend::Access;
 use greenroom_model::{Client, CustomCall, Program, Result};
-use greenroom_sim::{Explorer, explore};
+use greenroom_sim::{Explorer, SimOptions, Simulator, explore};
 
 /// Runs a custom call that does `deed` once, and waits for it.
 fn run_inside(client: &Client, deed: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -48,4 +48,12 @@ fn a_stand_in_may_look_at_the_runtime() {
             let _ = (ready.query(), device.memory_stats(), device.graph_stats());
         })
     });
+}
+
+#[test]
+fn a_stand_in_that_calls_the_simulator_fails_its_run() {
+    let simulator = Simulator::new(SimOptions::default()).unwrap();
+    let client = Client::new(Arc::new(simulator.clone()), Default::default()).unwrap();
+    let error = run_inside(&client, move || drop(simulator.findings())).unwrap_err();
+    assert!(format!("{error:#}").contains("cannot call it"), "{error:#}");
 }

@@ -1,25 +1,19 @@
 //! The modules and kernels that a plan uses, each listed once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::KernelUse;
 use super::rewrite::{Shift, TERM_BYTES, shifted_entry};
+use crate::Result;
 use crate::backend::{Image, KernelId, Launch};
 use crate::program::kernel::Declared;
 use crate::program::{Kernel, Module};
 
-/// A module, with the entries that lowering added to it.
-#[derive(Clone, PartialEq)]
-pub(crate) struct ModuleCode {
+/// A module, and the text of the rewritten entries that lowering made from it.
+struct Source {
     module: Module,
-    extended: Option<String>,
-}
-
-impl ModuleCode {
-    pub fn image(&self) -> Image<'_> {
-        self.extended.as_deref().map_or(self.module.image(), Image::Ptx)
-    }
+    copies: String,
 }
 
 /// An entry to launch: a kernel as written, or a copy of it that shifts parameters.
@@ -37,7 +31,9 @@ type Configuration = (usize, Arc<str>, [u32; 3], u32, Option<[u32; 3]>);
 
 #[derive(Default)]
 pub(super) struct Code {
-    pub modules: Vec<ModuleCode>,
+    sources: Vec<Source>,
+    /// The names of the rewritten entries.
+    copies: HashSet<Arc<str>>,
     pub kernels: Vec<KernelUse>,
     module_indices: HashMap<Module, usize>,
     variants: HashMap<(Kernel, Vec<Shift>, bool), Option<Variant>>,
@@ -70,8 +66,8 @@ impl Code {
         most_bytes: usize,
     ) -> Option<Variant> {
         let module = *self.module_indices.entry(kernel.module().clone()).or_insert_with(|| {
-            self.modules.push(ModuleCode { module: kernel.module().clone(), extended: None });
-            self.modules.len() - 1
+            self.sources.push(Source { module: kernel.module().clone(), copies: String::new() });
+            self.sources.len() - 1
         });
         let entry = kernel.entry();
         let mut name = entry.name.clone();
@@ -86,7 +82,8 @@ impl Code {
             name =
                 format!("{name}__{}{}", if gated { "gated" } else { "sliced" }, self.variants.len()).into();
             let copy = shifted_entry(text, entry, &name, shifts, gated)?;
-            self.modules[module].extended.get_or_insert_with(|| text.to_owned()).push_str(&copy);
+            self.sources[module].copies += &copy;
+            self.copies.insert(name.clone());
         }
         Some(Variant { module, name, parameter_offsets: offsets.into(), parameter_bytes: bytes })
     }
@@ -105,6 +102,40 @@ impl Code {
         }
         KernelId(index as u64)
     }
+
+    /// The modules to load, and the kernels, which name them by position.
+    ///
+    /// Rewritten entries go into an excerpt of their module, so that their cost does not grow with the
+    /// rest of it. If they use its variables, the program's other kernels of that module join them there.
+    pub fn finish(mut self) -> Result<(Vec<Module>, Vec<KernelUse>)> {
+        let mut by_source = Vec::from_iter(self.sources.iter().map(|_| Vec::new()));
+        self.kernels.iter_mut().for_each(|kernel| by_source[kernel.module].push(kernel));
+        let mut modules = Vec::new();
+        let mut assign = |module: Module, kernels: Vec<&mut KernelUse>| {
+            modules.extend((!kernels.is_empty()).then_some(module));
+            kernels.into_iter().for_each(|kernel| kernel.module = modules.len() - 1);
+        };
+        for (Source { module, copies }, kernels) in self.sources.into_iter().zip(by_source) {
+            let (mut moved, mut left): (Vec<_>, Vec<_>) =
+                kernels.into_iter().partition(|kernel| self.copies.contains(&kernel.name));
+            if !moved.is_empty()
+                && let Some(mut excerpt) = module.excerpt()
+            {
+                excerpt.add_needs_of(&copies);
+                let takes_all = excerpt.has_state && !left.is_empty();
+                if takes_all {
+                    left.iter().for_each(|kernel| excerpt.add_needs_of(&kernel.name));
+                    moved.append(&mut left);
+                }
+                // Findings give the PTX lines of kernels that are not rewritten. The fingerprint keeps equal
+                // excerpts of different modules from sharing variables.
+                let text = excerpt.write(&format!("{copies}\n// From {:x}", module.fingerprint()), takes_all);
+                assign(Module::from_ptx(text)?, moved);
+            }
+            assign(module, left);
+        }
+        Ok((modules, self.kernels))
+    }
 }
 
 #[cfg(test)]
@@ -116,7 +147,7 @@ mod tests {
     use crate::ElementType::{I4, I64, U16};
     use crate::program::Param;
 
-    /// The module's text with a gated copy of each kernel that shifts every integer and pointer, and
+    /// An excerpt of the module with a gated copy of each kernel that shifts every integer and pointer, and
     /// the kernels for which none could be made.
     fn shift_everything(text: &[u8]) -> (String, Vec<String>) {
         let (module, mut code, mut refused) = (Module::from_ptx(text).unwrap(), Code::default(), Vec::new());
@@ -134,7 +165,9 @@ mod tests {
                 refused.push(entry.name.to_string());
             }
         }
-        (code.modules.remove(0).extended.unwrap_or_default(), refused)
+        let (copies, mut excerpt) = (&code.sources[0].copies, module.excerpt().unwrap());
+        excerpt.add_needs_of(copies);
+        (excerpt.write(copies, false), refused)
     }
 
     #[test]
@@ -170,7 +203,9 @@ mod tests {
     fn rewritten_modules_assemble() {
         let listed = std::env::var_os("GREENROOM_PTX_FILES");
         let files = listed.iter().flat_map(std::env::split_paths).map(|path| std::fs::read(path).unwrap());
-        for text in [include_bytes!("builtin.ptx").to_vec()].into_iter().chain(files) {
+        for text in
+            [include_str!("builtin.ptx"), include_str!("counter.ptx")].map(Vec::from).into_iter().chain(files)
+        {
             let (rewritten, refused) = shift_everything(&text);
             println!("{} kernels were rewritten, and not {refused:?}", rewritten.matches("__gated").count());
             let mut ptxas = Command::new("ptxas");

@@ -25,7 +25,6 @@ use std::sync::Arc;
 
 use assemble::Assembler;
 use bind::{Patches, ScalarRule};
-pub(crate) use code::ModuleCode;
 use interface::Interface;
 use lower::Lowerer;
 pub(crate) use signature::Signature;
@@ -58,7 +57,7 @@ pub(crate) struct Plan {
     pub slot_count: usize,
     /// Present if the program runs in a group.
     pub signature: Option<Arc<Signature>>,
-    pub modules: Vec<ModuleCode>,
+    pub modules: Vec<crate::Module>,
     /// In the templates, a `KernelId` is an index into this.
     pub kernels: Vec<KernelUse>,
     /// In the templates, a `MatmulId` is an index into this.
@@ -157,6 +156,7 @@ impl Plan {
         let decisions = lowerer.run()?;
         let Lowerer { mut tape, code, matmuls, .. } = lowerer;
 
+        let (modules, kernels) = code.finish()?;
         let items = tape.close();
         let (placements, arena_bytes) = arena::pack(&tape.temporaries)?;
         let (written, graphs) = (&interface.written, target.graphs);
@@ -184,8 +184,8 @@ impl Plan {
             arena_slot,
             slot_count: written.len(),
             signature,
-            modules: code.modules,
-            kernels: code.kernels,
+            modules,
+            kernels,
             matmuls,
             sections,
             stages,

@@ -1,8 +1,7 @@
 //! Makes a copy of a PTX entry that adds values from device memory to some of its parameters.
 //!
 //! The copy takes one more parameter for each [`DeviceTerm`], evaluates the terms first, and adds
-//! them after each load of a parameter that they shift. It joins the module of the original, so
-//! the two share that module's variables.
+//! them after each load of a parameter that they shift. `Code::finish` finds it a module.
 //!
 //! A gated copy takes a last parameter: the address of a byte. If that is zero, it does nothing.
 

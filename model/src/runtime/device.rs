@@ -130,6 +130,7 @@ impl Device {
             && let Some(step) = core.next_step(state.checks)
         {
             steps_left -= 1;
+            self.note_activity(&core);
             drop(core);
             if matches!(&step, Step::Issue(issue) if issue.is_a_teams) && self.has_own_thread() {
                 self.hand_over(step);
@@ -182,6 +183,13 @@ impl Device {
         advanced
     }
 
+    #[inline]
+    fn note_activity(&self, core: &Core) {
+        if self.runtime.progress == Progress::Inline {
+            self.runtime.active.set(self.index, core.is_busy());
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, Core> {
         self.runtime.reach(Point::Switch);
         self.state().core.lock()
@@ -189,6 +197,7 @@ impl Device {
 
     fn unlock(&self, mut core: MutexGuard<'_, Core>) {
         let watch = self.runtime.progress != Progress::Inline && core.start_watching();
+        self.note_activity(&core);
         let (effects, rare) = (core.take_effects(), std::mem::take(&mut core.rare));
         drop(core);
         rare.log();

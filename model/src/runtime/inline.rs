@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use super::{Core, Runtime};
+use super::{Core, Device, Runtime};
 use crate::backend::host::Progress;
 use crate::role::{self, Role};
 use crate::sync::atomic::Ordering;
@@ -68,7 +68,7 @@ impl Runtime {
 
     /// Whether another thread is in the middle of a task or a backend call.
     pub(super) fn is_in_other_hands(&self) -> bool {
-        self.tasks.is_running() || self.devices.iter().any(|device| device.core.lock().is_issuing())
+        self.tasks.is_running() || self.any_device(Core::is_issuing)
     }
 
     pub(super) fn is_driven_here(&self) -> bool {
@@ -133,7 +133,7 @@ impl Runtime {
     fn step(self: &Arc<Self>) -> bool {
         self.steps.begun.fetch_add(1, Ordering::SeqCst);
         let mut advanced = self.tasks.run_one();
-        for device in self.devices() {
+        for device in self.active.iter().map(|index| Device::new(self.clone(), index)) {
             advanced |= device.submit(Core::want_progress).is_ok() && device.poll_queues();
         }
         self.steps.ended.fetch_add(1, Ordering::SeqCst);
@@ -141,7 +141,16 @@ impl Runtime {
     }
 
     fn has_device_work(&self) -> bool {
-        self.devices.iter().any(|device| device.core.lock().is_busy())
+        self.any_device(Core::is_busy)
+    }
+
+    /// `holds` is false of an idle device.
+    fn any_device(&self, holds: impl Fn(&Core) -> bool) -> bool {
+        let holds = |index: usize| holds(&self.devices[index].core.lock());
+        match self.progress {
+            Progress::Inline => self.active.iter().any(holds),
+            Progress::Background { .. } => (0..self.devices.len()).any(holds),
+        }
     }
 
     fn drive<T>(&self, body: impl FnOnce() -> T) -> T {

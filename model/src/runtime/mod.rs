@@ -1,6 +1,7 @@
 //! The shell around the state machine: its lock, the backend calls that it asks for, and the
 //! threads that keep it moving.
 
+mod active;
 mod allocator;
 mod device;
 mod device_thread;
@@ -58,6 +59,8 @@ pub(crate) struct Runtime {
     /// With inline progress: a background thread is doing that.
     handed_off: AtomicBool,
     steps: inline::StepCounts,
+    /// Kept only with inline progress.
+    active: active::ActiveDevices,
     pollers: Pool,
     tasks: Pool,
     /// One thread, apart from the others, so that callbacks keep their order and hold up nothing else.
@@ -91,6 +94,7 @@ impl Runtime {
             settle_wanted: AtomicBool::new(false),
             handed_off: AtomicBool::new(false),
             steps: inline::StepCounts::default(),
+            active: active::ActiveDevices::new(devices.len()),
             clients: AtomicUsize::new(0),
             custom_calls: Mutex::new(HashMap::new()),
             backend,

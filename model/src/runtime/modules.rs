@@ -1,37 +1,39 @@
 //! The modules that a device has loaded. Programs with the same code share one.
 
-use crate::Result;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
 use crate::backend::{BackendDevice, ModuleId};
-use crate::plan::ModuleCode;
 use crate::sync::Mutex;
+use crate::{Module, Result};
 
 /// Loading compiles, so a few modules stay after their last program for the next one to find.
 const MOST_UNUSED: usize = 16;
 
-/// Least recently released first.
 #[derive(Default)]
-pub(crate) struct Modules(Vec<Entry>);
+pub(crate) struct Modules {
+    ids: HashMap<Module, ModuleId>,
+    /// By id, so that they are unloaded in an order that a seed replays.
+    entries: BTreeMap<u64, Entry>,
+    /// Those that no program uses, least recently released first.
+    unused: VecDeque<ModuleId>,
+}
 
 struct Entry {
-    code: ModuleCode,
-    id: ModuleId,
+    code: Module,
     programs: usize,
 }
 
 impl Modules {
     /// The module with this code, loaded if need be. Each call is undone by one `release`.
-    pub fn acquire(
-        modules: &Mutex<Self>,
-        backend: &dyn BackendDevice,
-        code: &ModuleCode,
-    ) -> Result<ModuleId> {
+    pub fn acquire(modules: &Mutex<Self>, backend: &dyn BackendDevice, code: &Module) -> Result<ModuleId> {
         if let Some(id) = modules.lock().share(code) {
             return Ok(id);
         }
         let loaded = backend.load_module(code.image())?;
         let mut modules = modules.lock();
         let Some(raced) = modules.share(code) else {
-            modules.0.push(Entry { code: code.clone(), id: loaded, programs: 1 });
+            modules.ids.insert(code.clone(), loaded);
+            modules.entries.insert(loaded.0, Entry { code: code.clone(), programs: 1 });
             return Ok(loaded);
         };
         drop(modules);
@@ -42,21 +44,21 @@ impl Modules {
 
     /// Ends one program's use of a module, and gives a module that should now be unloaded.
     pub fn release(&mut self, id: ModuleId) -> Option<ModuleId> {
-        let mut entry = self.0.remove(self.0.iter().position(|entry| entry.id == id)?);
+        let entry = self.entries.get_mut(&id.0)?;
         entry.programs -= 1;
-        self.0.push(entry);
-        let mut unused = self.0.iter().enumerate().filter(|(_, entry)| entry.programs == 0);
-        let (oldest, _) = unused.next().filter(|_| unused.count() >= MOST_UNUSED)?;
-        Some(self.0.remove(oldest).id)
+        self.unused.extend((entry.programs == 0).then_some(id));
+        let oldest = (self.unused.len() > MOST_UNUSED).then(|| self.unused.pop_front())??;
+        self.ids.remove(&self.entries.remove(&oldest.0)?.code)
     }
 
     pub fn take_all(&mut self) -> Vec<ModuleId> {
-        self.0.drain(..).map(|entry| entry.id).collect()
+        std::mem::take(self).entries.into_keys().map(ModuleId).collect()
     }
 
-    fn share(&mut self, code: &ModuleCode) -> Option<ModuleId> {
-        let entry = self.0.iter_mut().find(|entry| entry.code == *code)?;
-        entry.programs += 1;
-        Some(entry.id)
+    fn share(&mut self, code: &Module) -> Option<ModuleId> {
+        let id = *self.ids.get(code)?;
+        self.entries.get_mut(&id.0)?.programs += 1;
+        self.unused.retain(|&unused| unused != id);
+        Some(id)
     }
 }

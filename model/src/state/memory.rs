@@ -67,6 +67,8 @@ pub(super) struct Space {
     trimming: bool,
     /// All that the backend has been asked for and not yet given back.
     held: usize,
+    /// The part of `held` that blocks have, owned or not.
+    in_blocks: usize,
     /// The part of `held` that some thread is giving back right now.
     freeing: usize,
     /// Counts the times that room was made, so that a failed allocation knows to try again.
@@ -82,6 +84,7 @@ impl Space {
             cache_budget,
             trimming: false,
             held: 0,
+            in_blocks: 0,
             freeing: 0,
             generation: 0,
         }
@@ -171,6 +174,7 @@ impl<J: Send + 'static> Core<J> {
     }
 
     pub fn adopt(&mut self, new: NewBuffer<'_>, address: u64, bytes: usize) -> BufferId {
+        self.spaces[new.kind.index()].in_blocks += bytes;
         self.new_buffer(new, Backing::Allocated(bytes), address, false)
     }
 
@@ -240,8 +244,7 @@ impl<J: Send + 'static> Core<J> {
         let space = &self.spaces[kind.index()];
         let idle = space.cache.entries().filter(|&(.., block)| self.busy_with(block).is_none());
         let bytes_cached = idle.map(|(_, bytes, _)| bytes).sum();
-        let unowned = self.blocks.iter().filter(|(_, block)| block.kind == kind && block.owners == 0);
-        let unowned: usize = unowned.map(|(_, block)| block.allocated_bytes()).sum();
+        let unowned = space.in_blocks - space.stats.bytes_in_use;
         MemoryStats { bytes_cached, bytes_pending_free: unowned - bytes_cached, ..space.stats }
     }
 
@@ -277,6 +280,7 @@ impl<J: Send + 'static> Core<J> {
         space.cache = cache;
         let remove = |id: BlockId| {
             let block = self.blocks.remove(id.index());
+            space.in_blocks -= block.allocated_bytes();
             space.freeing += block.allocated_bytes();
             Allocation { kind, address: block.address, bytes: block.allocated_bytes() }
         };

@@ -6,7 +6,7 @@ mod early;
 mod graph;
 mod history;
 
-pub(crate) use clock::Clock;
+pub(crate) use clock::{Clock, QueueClock};
 pub(crate) use early::{Unfinished, unfinished};
 pub(crate) use graph::{OperandId, find_graph_race};
 pub(crate) use history::{History, Stamp};

@@ -124,6 +124,11 @@ impl Use {
         self.tick <= clock.get(self.lane)
     }
 
+    /// Whether it is ordered before the operation that `queue` is being given now.
+    pub fn is_before_next_of(&self, queue: &Queue, host: &Clock) -> bool {
+        self.tick <= queue.clock.get(self.lane) || self.is_before(host)
+    }
+
     pub fn site(&self, queues: &[Queue]) -> Site {
         self.step.site(Some(&queues[self.lane].name), self.deed)
     }

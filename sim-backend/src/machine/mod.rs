@@ -13,7 +13,8 @@ mod queue;
 mod run;
 mod submit;
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use greenroom_model::backend::Matmul;
@@ -58,6 +59,26 @@ impl From<Box<Finding>> for Failure {
     }
 }
 
+thread_local! {
+    static IN_STAND_IN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Marks this thread as running a custom call's stand-in, for as long as it lives.
+struct InStandIn(());
+
+impl InStandIn {
+    fn enter() -> Self {
+        IN_STAND_IN.set(true);
+        Self(())
+    }
+}
+
+impl Drop for InStandIn {
+    fn drop(&mut self) {
+        IN_STAND_IN.set(false);
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct SharedMachine(Arc<Mutex<Machine>>);
 
@@ -67,6 +88,8 @@ impl SharedMachine {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Machine> {
+        // The stand-in runs under this lock. Its panic becomes a finding.
+        assert!(!IN_STAND_IN.get(), "a stand-in runs inside the simulator, and so cannot call it");
         lock(&self.0)
     }
 
@@ -84,6 +107,10 @@ pub(crate) struct Machine {
     time: VirtualTime,
     /// Indexed by lane, which is also a queue's place in every [`Clock`].
     queues: Vec<Queue>,
+    /// The lanes that have pending operations, in no order.
+    busy: Vec<usize>,
+    /// The lanes whose queue has been destroyed.
+    vacant: BTreeSet<usize>,
     /// What the host has learnt from polling and synchronizing. Later submissions inherit it.
     host_clock: Clock,
     code: Code,
@@ -107,6 +134,8 @@ impl Machine {
             scheduler: Scheduler::new(chooser, options.pace),
             time,
             queues: Vec::new(),
+            busy: Vec::new(),
+            vacant: BTreeSet::new(),
             host_clock: Clock::default(),
             code: Code::default(),
             matmuls: Objects::new("matrix product"),
@@ -134,6 +163,7 @@ impl Machine {
             queue.abandon(lane);
             self.host_clock.raise(lane, queue.done);
         }
+        (0..self.queues.len()).for_each(|lane| self.note_pending(lane));
         if self.findings.len() < MOST_FINDINGS {
             self.findings.push((*finding).clone());
         }

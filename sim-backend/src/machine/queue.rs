@@ -8,7 +8,7 @@ use greenroom_model::{Error, ErrorKind, Result};
 
 use super::graph::GraphRun;
 use super::{Machine, Step};
-use crate::check::Clock;
+use crate::check::QueueClock;
 use crate::finding::Checked;
 use crate::{Finding, FindingKind};
 
@@ -37,8 +37,8 @@ pub(super) enum Operation {
 pub(super) struct Queue {
     pub name: String,
     pub device: usize,
-    /// What is ordered before the queue's next operation, its own operations included.
-    pub clock: Clock,
+    /// What is ordered before the queue's next operation, besides what the host knows.
+    pub clock: QueueClock,
     /// Unfinished operations, each with the time of its submission.
     pub pending: VecDeque<(u64, Operation)>,
     /// The communicator whose other ranks the first of those is waiting for.
@@ -50,10 +50,12 @@ pub(super) struct Queue {
     /// Requested timestamps, by the tick that they follow. They are no operations, so that tracing
     /// leaves the schedule as it is.
     pub timestamps: VecDeque<Timestamp>,
+    /// Its position in [`Machine::busy`].
+    busy_at: Option<usize>,
     id: Option<QueueId>,
     generation: u64,
     /// The signals that the host has not seen pass.
-    signals: VecDeque<(u64, Clock)>,
+    signals: VecDeque<(u64, QueueClock)>,
     /// The highest value that it has.
     seen: u64,
 }
@@ -83,7 +85,7 @@ impl Queue {
 
 impl Machine {
     pub fn create_queue(&mut self, device: usize, name: &str) -> Result<QueueId> {
-        let lane = self.queues.iter().position(|queue| !queue.is_live()).unwrap_or(self.queues.len());
+        let lane = self.vacant.pop_first().unwrap_or(self.queues.len());
         if lane == 1 << LANE_BITS {
             return Err(Error::new(
                 ErrorKind::ResourceExhausted,
@@ -93,6 +95,8 @@ impl Machine {
         if lane == self.queues.len() {
             self.queues.push(Queue::default());
         }
+        self.queues[lane].pending.clear();
+        self.note_pending(lane);
         let queue = &mut self.queues[lane];
         let generation = queue.generation + 1;
         let id = QueueId(generation << LANE_BITS | lane as u64);
@@ -106,6 +110,7 @@ impl Machine {
         let lane = self.lane(device, id)?;
         let queue = &mut self.queues[lane];
         queue.id = None;
+        self.vacant.insert(lane);
         if self.host_clock.get(lane) < queue.clock.get(lane) {
             let message = format!("queue {:?} is destroyed while its work may be running", queue.name);
             return Err(Finding::new(FindingKind::FreeWhileInUse, message));
@@ -126,10 +131,9 @@ impl Machine {
         }
     }
 
-    /// Gives the queue's next operation its tick, and orders it after all that the host knows.
+    /// Gives the queue's next operation its tick.
     pub(super) fn begin(&mut self, lane: usize) {
         let clock = &mut self.queues[lane].clock;
-        clock.join(&self.host_clock);
         clock.raise(lane, clock.get(lane) + 1);
     }
 
@@ -137,10 +141,23 @@ impl Machine {
     pub(super) fn push(&mut self, lane: usize, operation: Operation) {
         let now = self.time.now();
         self.queues[lane].pending.push_back((now, operation));
+        self.note_pending(lane);
         self.time.advance_to(now.saturating_add(SUBMIT_TIME));
         let steps = self.scheduler.steps_after_submit();
         self.run(steps);
         while self.queues[lane].pending.len() > QUEUE_DEPTH && self.step().is_some() {}
+    }
+
+    /// Adds the lane to the busy ones or removes it, after a change to its pending operations.
+    pub(super) fn note_pending(&mut self, lane: usize) {
+        let queue = &mut self.queues[lane];
+        if !queue.pending.is_empty() && queue.busy_at.is_none() {
+            queue.busy_at = Some(self.busy.len());
+            self.busy.push(lane);
+        } else if let Some(at) = queue.busy_at.take_if(|_| queue.pending.is_empty()) {
+            self.busy.swap_remove(at);
+            self.busy.get(at).into_iter().for_each(|&moved| self.queues[moved].busy_at = Some(at));
+        }
     }
 
     pub fn signal(&mut self, lane: usize, value: u64) -> Checked {
@@ -177,7 +194,7 @@ impl Machine {
         self.follow(lane, other, &self.queues[other].clock.clone());
     }
 
-    fn follow(&mut self, lane: usize, other: usize, clock: &Clock) {
+    fn follow(&mut self, lane: usize, other: usize, clock: &QueueClock) {
         self.queues[lane].clock.join(clock);
         self.begin(lane);
         self.push(lane, Operation::Wait { lane: other, tick: clock.get(other) });

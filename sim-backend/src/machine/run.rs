@@ -5,10 +5,11 @@ use smallvec::SmallVec;
 
 use super::graph::GraphRun;
 use super::queue::{Operation, Queue};
-use super::{Machine, Step};
+use super::{InStandIn, Machine, Step};
 use crate::check::{Unfinished, unfinished};
 use crate::execute::{self, Kernels, Operands};
 use crate::finding::Checked;
+use crate::schedule::MOST_CANDIDATES;
 
 /// The most steps in one pause of the host, so that it can notice a deadline.
 const PAUSE_STEPS: usize = 256;
@@ -49,12 +50,16 @@ impl Machine {
     /// Runs one step of some queue. A wait follows the work that it is for, so a machine has none to
     /// run only if it is idle or waits for other ranks.
     pub(super) fn step(&mut self) -> Option<Stepped> {
+        let first = self.scheduler.first_candidate(self.busy.len());
         let can_run = |queue: &Queue| match queue.pending.front() {
             Some((_, Operation::Wait { lane, tick })) => self.queues[*lane].done >= *tick,
             next => next.is_some() && queue.meeting.is_none_or(|communicator| self.has_met(communicator)),
         };
-        let lanes = (0..self.queues.len()).filter(|&lane| can_run(&self.queues[lane]));
-        let lane = self.scheduler.pick_queue(&lanes.collect::<SmallVec<[usize; 8]>>())?;
+        let busy = self.busy[first..].iter().chain(&self.busy[..first]).copied();
+        let mut lanes: SmallVec<[usize; 8]> =
+            busy.filter(|&lane| can_run(&self.queues[lane])).take(MOST_CANDIDATES).collect();
+        lanes.sort_unstable();
+        let lane = self.scheduler.pick_queue(&lanes)?;
         let (submitted_at, mut operation) = self.queues[lane].pending.pop_front()?;
 
         let mut start = self.queues[lane].time.max(submitted_at);
@@ -88,6 +93,7 @@ impl Machine {
         } else {
             queue.done += 1;
             self.reach_timestamps(lane);
+            self.note_pending(lane);
         }
         Some(stepped)
     }
@@ -142,6 +148,7 @@ impl Machine {
                 self.with_operands(command, |operands| execute::multiply(&matmul, operands))?;
             }
             Action::Custom { call, shapes, attributes } => {
+                let _inside = InStandIn::enter();
                 self.with_operands(command, |operands| {
                     execute::stand_in(call, shapes, attributes, operands)
                 })?;

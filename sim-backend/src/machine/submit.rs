@@ -149,8 +149,9 @@ impl Machine {
             let finding = Finding::new(FindingKind::InvalidOperation, message);
             return Err(finding.at([step.site(name, deed)]).about(allocation.buffer()));
         }
-        let clock = queue.map_or(&self.host_clock, |queue| &queue.clock);
-        let ordered = |earlier: &Use| earlier.is_before(clock);
+        let host = &self.host_clock;
+        let ordered =
+            |earlier: &Use| queue.map_or(earlier.is_before(host), |it| earlier.is_before_next_of(it, host));
         if let Some((earlier, shared)) = allocation.history.conflict(bytes.clone(), access.writes(), ordered)
         {
             let who = if lane.is_some() { "two queues" } else { "the host and a queue" };
@@ -159,7 +160,7 @@ impl Machine {
         }
         if let Some(lane) = lane {
             allocation.history.tidy(|earlier| earlier.is_before(&self.host_clock));
-            let new = Use { lane, tick: clock.get(lane), step: step.clone(), deed };
+            let new = Use { lane, tick: self.queues[lane].clock.get(lane), step: step.clone(), deed };
             allocation.history.record(bytes, access.writes(), new);
         }
         Ok(())

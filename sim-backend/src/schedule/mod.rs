@@ -12,6 +12,9 @@ const LAZY_POLLS: usize = 128;
 /// How many picks a ranking of the queues lasts, on average.
 const RANKING_LIFE: usize = 64;
 
+/// A pick is among at most this many queues, so that its cost does not grow with the devices.
+pub(crate) const MOST_CANDIDATES: usize = 16;
+
 /// How soon submitted work runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -70,6 +73,11 @@ impl Scheduler {
 
     fn burst(&mut self, odds: usize) -> usize {
         if self.chooser.below(odds) == 0 { 1 << self.chooser.below(5) } else { 0 }
+    }
+
+    /// Where the search for candidates starts, among so many queues that have work.
+    pub fn first_candidate(&mut self, busy: usize) -> usize {
+        if busy > MOST_CANDIDATES { self.chooser.below(busy) } else { 0 }
     }
 
     /// Picks one of the queues that can run.

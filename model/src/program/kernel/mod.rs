@@ -1,6 +1,7 @@
 //! Modules of device code, and their kernels with what each parameter is for.
 
 pub(crate) mod cubin;
+mod outline;
 pub(crate) mod ptx;
 pub(crate) mod tokens;
 
@@ -8,8 +9,9 @@ use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use self::outline::{Excerpt, Outline};
 use crate::backend::{Access, Image};
 use crate::error::ensure;
 use crate::{Error, Result};
@@ -39,6 +41,7 @@ struct Contents {
     oldest_device: Option<(u32, u32)>,
     entries: Vec<Entry>,
     by_name: HashMap<Arc<str>, usize>,
+    outline: OnceLock<Outline>,
 }
 
 #[derive(PartialEq, Hash)]
@@ -109,7 +112,7 @@ impl Module {
         let by_name = entries.iter().enumerate().map(|(index, entry)| (entry.name.clone(), index)).collect();
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&code);
         let oldest_device = if let Code::Ptx(text) = &code { ptx::target(text) } else { None };
-        Self(Arc::new(Contents { code, hash, oldest_device, entries, by_name }))
+        Self(Arc::new(Contents { code, hash, oldest_device, entries, by_name, outline: OnceLock::new() }))
     }
 
     /// The code, as a backend is given it.
@@ -128,6 +131,17 @@ impl Module {
     /// The least compute capability that its PTX runs on.
     pub(crate) fn oldest_device(&self) -> Option<(u32, u32)> {
         self.0.oldest_device
+    }
+
+    /// The start of a module that has only part of this one's PTX.
+    pub(crate) fn excerpt(&self) -> Option<Excerpt<'_>> {
+        let Code::Ptx(text) = &self.0.code else { return None };
+        Some(self.0.outline.get_or_init(|| Outline::of(text)).excerpt(text))
+    }
+
+    /// A hash of the code.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.0.hash
     }
 
     pub(crate) fn entries(&self) -> &[Entry] {
