@@ -32,9 +32,9 @@ fn with_room<T>(room: usize, work: impl FnOnce() -> T) -> T {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointer is to a live value.
     assert_eq!(unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) }, 0);
-    // SAFETY: likewise.
     let set = |rlim_cur| {
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur, ..limit }) }, 0)
+        // SAFETY: likewise.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur, ..limit }) }, 0);
     };
     set(in_use.parse::<u64>().unwrap() * 1024 + room as u64);
     let outcome = work();
