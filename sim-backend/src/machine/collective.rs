@@ -115,7 +115,7 @@ impl Machine {
     pub(super) fn admit_collective(&mut self, id: CommunicatorId, new: Use, capture: Option<u64>) -> Checked {
         let queue = &self.queues[new.lane];
         let site = |finding: Box<Finding>| finding.at([new.site(&self.queues)]);
-        let is_unordered = |last: &&Use| !last.is_before(&queue.clock);
+        let is_unordered = |last: &&Use| !last.is_before_next_of(queue, &self.host_clock);
         if let Some(other) =
             self.communicators.all_of(queue.device).filter_map(|it| it.last.as_ref()).find(is_unordered)
         {
