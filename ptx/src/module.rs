@@ -44,7 +44,7 @@ pub struct Param {
 }
 
 impl Module {
-    /// Parses PTX text. A byte-order mark, CRLF line ends and trailing NULs are fine.
+    /// Parses PTX text. CRLF line ends and trailing NULs are fine.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
         let ast = Arc::new(syntax::parse(text)?);
         Ok(Self { kernels: ast.functions.iter().map(|_| OnceLock::new()).collect(), ast })

@@ -21,7 +21,7 @@ pub(super) struct Parser<'a> {
 
 /// Parses a whole module.
 pub fn parse(text: &str) -> Result<Ast> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text).trim_end_matches('\0');
+    let text = text.trim_end_matches('\0');
     if text.len() > limits::TEXT_BYTES {
         let message = format!("the text is over the limit of {} bytes", limits::TEXT_BYTES);
         return Err(Span::default().error(text, message));
