@@ -193,3 +193,15 @@ fn a_stand_in_that_reads_its_argument() {
         });
     }
 }
+
+#[test]
+fn a_kernel_that_writes_a_large_array() {
+    if is_alone() {
+        let mut p = Program::builder("kernel");
+        let x = p.new_output(Shape::of::<u64>([LARGE / 8 + 512]));
+        // Filling 64 bits at a time takes a kernel, whose accesses the race checker remembers.
+        p.fill(x, 1u64);
+        let program = p.build().unwrap();
+        needs_room_for(4, client, |client| client.load(program.clone())?.call(()).run()?.done.wait());
+    }
+}

@@ -106,7 +106,10 @@ impl Turn<'_, '_, '_> {
     #[cold]
     pub fn race(&mut self, problem: Problem, lanes: Mask) -> Box<Fault> {
         let Problem::Race(Race { lane, address, other: (serial, thread, pc) }) = problem else {
-            let message = "the race checker cannot count this many blocks and synchronisations";
+            let message = match problem {
+                Problem::OutOfMemory => "the host has no memory for the race checker to follow more accesses",
+                _ => "the race checker cannot count this many blocks and synchronisations",
+            };
             return self.fault(FaultKind::Limit, first(lanes), message);
         };
         let block = coordinates(self.grid.order.index(serial), self.grid.launch.grid);

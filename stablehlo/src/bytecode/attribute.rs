@@ -211,6 +211,9 @@ impl<'a> File<'a> {
             return Err(invalid!("it is a tuple"));
         };
         let (count, width) = (shape.element_count(), shape.element_type().host_bytes());
+        // Booleans are unpacked from bits.
+        let unpacked = if shape.element_type() == ElementType::Bool { count.min(8 * data.len()) } else { 0 };
+        greenroom_model::host_memory::check_room(data.len().max(unpacked))?;
         let bytes = match data {
             _ if shape.element_type() != ElementType::Bool => data.to_vec(),
             _ if data != [0xff] && count > 1 && data.len() == count.div_ceil(8) => {

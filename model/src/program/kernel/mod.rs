@@ -105,7 +105,8 @@ impl Module {
     fn within_limit(code: &[u8]) -> Result<&[u8]> {
         let most = Self::MAX_BYTES;
         ensure!(code.len() <= most, "a module has at most {most} bytes, and this has {}", code.len());
-        Ok(code)
+        // The code is copied next.
+        crate::host_memory::check_room(code.len()).map(|()| code)
     }
 
     fn new(entries: Vec<Entry>, code: Code) -> Self {

@@ -73,6 +73,8 @@ pub enum Problem {
     Race(Race),
     /// The block has synchronised more often than a stamp can count.
     OutOfTime,
+    /// The host has no room to remember more accesses.
+    OutOfMemory,
 }
 
 pub struct Race {
@@ -124,6 +126,9 @@ impl BlockRaces {
         let (layout, Touch { access, footprint, warp, .. }) = (device.layout, *touch);
         if !layout.holds(self.order.serial, self.order.now) {
             return Err(Problem::OutOfTime);
+        }
+        if device.memory.shadow.is_exhausted {
+            return Err(Problem::OutOfMemory);
         }
         let stamp = layout.stamp(self.order.serial, self.order.now, warp * LANES, access.site);
         if let Some(variable) = touch.shared {

@@ -10,6 +10,12 @@ pub const PAGE_BYTES: u64 = 1024;
 /// Pages whose storage is kept from one launch to the next.
 const KEPT_PAGES: usize = 2048;
 
+/// Pages grow in pieces too small to ask for fallibly. So after this many are looked up, a large shadow
+/// checks that the host has room for as many more.
+const PAGES_BETWEEN_CHECKS: usize = 512;
+/// Three planes with a whole stamp for each byte.
+const LARGEST_PAGE: usize = 3 * PAGE_BYTES as usize * size_of::<Stamp>();
+
 /// Granules of at least `1 << WIDE_SHIFT` bytes can afford whole stamps.
 const WIDE_SHIFT: u32 = 2;
 
@@ -109,6 +115,9 @@ pub struct Shadow {
     index: FxHashMap<u64, usize>,
     /// Page numbers and their indices. No address lies in page 0.
     recent: [(u64, usize); 16],
+    lookups: usize,
+    /// The host is about to run out of memory, so the launch must stop.
+    pub is_exhausted: bool,
 }
 
 impl Shadow {
@@ -120,6 +129,7 @@ impl Shadow {
                 self.index.shrink_to(KEPT_PAGES);
             }
             self.recent = Default::default();
+            self.is_exhausted = false;
         }
     }
 
@@ -138,8 +148,25 @@ impl Shadow {
         page
     }
 
+    #[cold]
+    fn has_room(&mut self) -> bool {
+        // The access in progress still gets its pages, of which each lane may have one.
+        let ahead = PAGES_BETWEEN_CHECKS + LANES;
+        let mut probe = Vec::<u8>::new();
+        let has_room = self.pages.try_reserve(2 * ahead).is_ok()
+            && self.index.try_reserve(2 * ahead).is_ok()
+            && probe.try_reserve_exact(ahead * LARGEST_PAGE).is_ok();
+        // The optimiser would remove an allocation that nothing uses.
+        std::hint::black_box(probe);
+        has_room
+    }
+
     fn find(&mut self, number: u64, shift: u32) -> usize {
         let next = self.index.len();
+        self.lookups += 1;
+        if next >= PAGES_BETWEEN_CHECKS && self.lookups.is_multiple_of(PAGES_BETWEEN_CHECKS) {
+            self.is_exhausted |= !self.has_room();
+        }
         *self.index.entry(number).or_insert_with(|| {
             if next == self.pages.len() {
                 self.pages.push(Page::default());
