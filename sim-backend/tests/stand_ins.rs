@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use greenroom_model::backend::Access;
-use greenroom_model::{Client, CustomCall, Program, Result};
+use greenroom_model::{Builder, Client, CustomCall, Program, Result};
 use greenroom_sim::{Explorer, SimOptions, Simulator, explore};
 
 /// Runs a custom call that does `deed` once, and waits for it.
@@ -56,4 +56,28 @@ fn a_stand_in_that_calls_the_simulator_fails_its_run() {
     let client = Client::new(Arc::new(simulator.clone()), Default::default()).unwrap();
     let error = run_inside(&client, move || drop(simulator.findings())).unwrap_err();
     assert!(format!("{error:#}").contains("cannot call it"), "{error:#}");
+}
+
+/// A library may keep state that no argument shows, and a StableHLO token takes no memory.
+#[test]
+fn custom_calls_keep_their_order_though_they_share_no_array() {
+    explore(20, |client| {
+        let log = Arc::new(Mutex::new(Vec::new()));
+        let written = log.clone();
+        let call = CustomCall::new("log")
+            .stand_in(move |call| Ok(written.lock().unwrap().push(call.attributes()[0])));
+        let mut p = Program::builder("effects");
+        let (token, arm) = (p.temporary("bool[0]"), p.scalar::<i32>());
+        // SAFETY: the call has no GPU implementation, and its stand-in touches no array.
+        let add =
+            |p: &mut Builder, entry| unsafe { p.custom_call("log", [(token, Access::ReadWrite)], &[entry]) };
+        // SAFETY: as above.
+        unsafe { client.register_custom_call(call) }?;
+        (0..3).for_each(|entry| add(&mut p, entry));
+        p.branch(arm, 2, |p, _| add(p, 3));
+        add(&mut p, 4);
+        client.load(p.build()?)?.call((0,)).run()?.done.wait()?;
+        assert_eq!(*log.lock().unwrap(), [0, 1, 2, 3, 4]);
+        Ok(())
+    });
 }

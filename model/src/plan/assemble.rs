@@ -152,6 +152,11 @@ impl Assembler<'_> {
                 draft.patches.push(self.patch(node, Field::Operand(position), used.at.start));
             }
         }
+        if let Action::Custom { .. } = command.action {
+            // A library may keep state that no argument shows. So all calls write one byte that is in no slot.
+            let nowhere = self.written.len();
+            spans.push(Span { writes: true, start: (nowhere, 0), end: (nowhere, 1) });
+        }
         draft.patches.extend(fields.into_iter().map(|(field, number)| self.patch(node, field, number)));
         let (label, location) = (item.label, item.location);
         draft.nodes.push(Node { command, body, after: Default::default(), label, location });
