@@ -105,14 +105,69 @@ fn a_store_that_writes_each_key_once_is_enough_to_form_a_group() {
     });
 }
 
+fn launched(store: Arc<dyn Store>, variables: &str) -> Result<ClusterOptions> {
+    let variables: HashMap<_, _> = variables.split(';').filter_map(|pair| pair.split_once('=')).collect();
+    ClusterOptions::from_variables(store, |name| variables.get(name).map(|&it| it.into()))
+}
+
+#[test]
+fn a_slurm_script_is_one_node_unless_srun_started_it() -> Result<()> {
+    let allocation = "SLURM_PROCID=0;SLURM_LOCALID=0;SLURM_NTASKS=8;SLURM_NNODES=2;SLURM_JOB_ID=77";
+    // The batch script and `salloc`'s shell have no step, or one with a reserved number.
+    for step in ["", "SLURM_STEP_ID=-5", "SLURM_STEP_ID=4294967290;SLURM_STEP_NUM_TASKS=2"] {
+        let options = launched(Arc::new(MemoryStore::default()), &format!("{allocation};{step}"))?;
+        assert_eq!((options.node_id, options.node_count, options.local_id), (0, Some(1), None), "{step}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_slurm_task_takes_the_gpus_that_it_was_given() -> Result<()> {
+    let task = "SLURM_PROCID=1;SLURM_LOCALID=1;SLURM_STEP_NUM_TASKS=2;SLURM_STEP_NUM_NODES=1;SLURM_JOB_ID=7;SLURM_STEP_ID=0";
+    for (variables, visible, expected) in [
+        ("SLURM_GPUS_PER_TASK=2", 2, &[0, 1][..]),
+        ("SLURM_TRES_PER_TASK=cpu:4,gres/gpu:2", 2, &[0, 1]),
+        ("SLURM_TRES_PER_TASK=gres/gpu:a100=2;SLURM_TRES_BIND=gres/gpu:per_task:2", 2, &[0, 1]),
+        ("SLURM_TRES_BIND=gres/nic:closest+gres/gpu:verbose,mask_gpu:0x3,0xc", 2, &[0, 1]),
+        ("SLURM_GPU_BIND=per_task:2", 2, &[0, 1]),
+        ("SLURM_TRES_PER_TASK=cpu=4,gres/gpumem=2", 2, &[1]),
+        // With no binding, each task sees the GPUs of all.
+        ("SLURM_TRES_PER_TASK=gres/gpu=1;SLURM_TRES_BIND=gres/gpu:none", 2, &[1]),
+        ("SLURM_TRES_PER_TASK=gres/gpu=2;SLURM_TRES_BIND=gres/gpu:verbose,none", 4, &[2, 3]),
+        ("SLURM_GPUS_PER_TASK=volta:1,kepler:1;SLURM_GPU_BIND=none", 4, &[2, 3]),
+    ] {
+        let mut config = Config::default();
+        (config.platform, config.simulator.devices) = (Some(Platform::Sim), visible);
+        config.client.cluster = launched(Arc::new(MemoryStore::default()), &format!("{task};{variables}"))?;
+        (config.client.cluster.node_id, config.client.cluster.node_count) = (0, None);
+        let ordinals = Vec::from_iter(config.build()?.devices().iter().map(|device| device.info().ordinal));
+        assert_eq!(ordinals, expected, "{variables}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_torchrun_job_may_restart_with_another_size() {
+    for name in ["TORCHELASTIC_RUN_ID=elastic", "TORCHELASTIC_RUN_ID=none;GREENROOM_JOB=mine"] {
+        let store = Arc::new(MemoryStore::default());
+        for size in [2, 3, 2] {
+            let worker = |rank| {
+                let options = launched(store.clone(), &format!("{name};RANK={rank};WORLD_SIZE={size}"))?;
+                join(options).map(|client| client.topology().node_count())
+            };
+            std::thread::scope(|scope| {
+                for worker in Vec::from_iter((0..size).map(|rank| scope.spawn(move || worker(rank)))) {
+                    assert_eq!(worker.join().unwrap(), Ok(size));
+                }
+            });
+        }
+    }
+}
+
 #[test]
 fn launchers_give_a_node_its_place() {
     let place = |variables: &str| {
-        let variables: HashMap<_, _> = variables.split(';').filter_map(|pair| pair.split_once('=')).collect();
-        let options = ClusterOptions::from_variables(Arc::new(MemoryStore::default()), |name| {
-            variables.get(name).map(|&it| it.into())
-        });
-        options
+        launched(Arc::new(MemoryStore::default()), variables)
             .map(|it| (it.node_id, it.node_count.unwrap_or(0), it.local_id, it.job))
             .map_err(|error| error.message().to_owned())
     };
@@ -127,7 +182,7 @@ fn launchers_give_a_node_its_place() {
     let mpi = "OMPI_COMM_WORLD_RANK=1;OMPI_COMM_WORLD_SIZE=2;OMPI_COMM_WORLD_LOCAL_RANK=1;OMPI_COMM_WORLD_LOCAL_SIZE=2";
     assert_eq!(place(&format!("{slurm};{mpi};PMIX_NAMESPACE=prte@1")), Ok((1, 2, Some(1), "prte@1".into())));
     let torch = "RANK= 3\r;WORLD_SIZE=4;LOCAL_RANK=0;LOCAL_WORLD_SIZE=1;TORCHELASTIC_RESTART_COUNT=1";
-    assert_eq!(place(&format!("{slurm};{torch};TORCHELASTIC_RUN_ID=abc")), Ok((3, 4, None, "abc".into())));
+    assert_eq!(place(&format!("{slurm};{torch};TORCHELASTIC_RUN_ID=abc")), Ok((3, 4, None, "abc.4".into())));
     assert_eq!(
         place(&format!("{torch};GREENROOM_NODE_ID=0;GREENROOM_NODES=2;GREENROOM_JOB=mine")),
         Ok((0, 2, None, "mine".into()))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ClusterOptions, Store};
+use super::{ClusterOptions, Store, slurm};
 use crate::{Error, Result};
 
 /// The variables that a launcher sets.
@@ -52,7 +52,8 @@ const LAUNCHERS: [Launcher; 4] = [
 
 impl ClusterOptions {
     /// The node's id, their number and the job's name as `torchrun`, Open MPI or Slurm give them, or
-    /// `GREENROOM_NODE_ID`, `GREENROOM_NODES` and `GREENROOM_JOB`, which come first.
+    /// `GREENROOM_NODE_ID`, `GREENROOM_NODES` and `GREENROOM_JOB`, which come first. A Slurm script that
+    /// `srun` did not start is a job of one node.
     pub fn from_env(store: Arc<dyn Store>) -> Result<Self> {
         Self::from_variables(store, |name| std::env::var_os(name).map(|value| value.to_string_lossy().into()))
     }
@@ -71,6 +72,11 @@ impl ClusterOptions {
             let names = LAUNCHERS.map(|launcher| launcher.id).join(", ");
             return Err(Error::invalid(format!("nothing says which node this is: set one of {names}")));
         };
+        let is_slurm = launcher.id == "SLURM_PROCID";
+        if is_slurm && !slurm::is_task(&text) {
+            let job = text("GREENROOM_JOB").or_else(|| text("SLURM_JOB_ID")).unwrap_or_default();
+            return Ok(Self::new(store, &job, 0, 1));
+        }
         let unset = || Error::invalid(format!("{} is set, and {} is not", launcher.id, launcher.count[0]));
         let count = number(launcher.count).ok_or_else(unset)??;
 
@@ -81,19 +87,21 @@ impl ClusterOptions {
         let job = text("GREENROOM_JOB").or(named).ok_or_else(|| {
             Error::invalid("nothing names this job: set GREENROOM_JOB to a name that no earlier run has used")
         })?;
+        // torchrun restarts all workers under the same id when machines come or go.
+        let job = if launcher.id == "RANK" { format!("{job}.{count}") } else { job };
 
         let shares_machine = match launcher.id {
             "RANK" => number(&["LOCAL_WORLD_SIZE"]).transpose()? > Some(1),
             "OMPI_COMM_WORLD_RANK" => number(&["OMPI_COMM_WORLD_LOCAL_SIZE"]).transpose()? > Some(1),
-            // Slurm has given the task its own GPUs, and it takes all of those.
-            "SLURM_PROCID" if text("SLURM_GPUS_PER_TASK").is_some() => false,
+            "SLURM_PROCID" if slurm::sees_only_its_gpus(&text) => false,
             "SLURM_PROCID" => {
                 number(&["SLURM_STEP_NUM_NODES", "SLURM_NNODES"]).transpose()?.is_some_and(|n| n < count)
             }
             _ => true,
         };
         let local_id = number(&[launcher.local_id]).transpose()?.filter(|_| shares_machine);
-        let options = Self { local_id, ..Self::new(store, &job, id?, count) };
+        let local_devices = slurm::gpus_per_task(&text).filter(|_| is_slurm).unwrap_or(1);
+        let options = Self { local_id, local_devices, ..Self::new(store, &job, id?, count) };
         options.check().map_err(|error| error.context(launcher.id)).map(|()| options)
     }
 }

@@ -19,6 +19,7 @@ mod meeting;
 mod node;
 mod options;
 mod record;
+mod slurm;
 mod store;
 mod topology;
 

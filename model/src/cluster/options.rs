@@ -22,6 +22,8 @@ pub struct ClusterOptions {
     /// This process among several on its machine. If the backend has several devices, and
     /// [`visible_devices`](crate::ClientOptions::visible_devices) does not choose, it takes that one.
     pub local_id: Option<usize>,
+    /// How many devices go with each local id, 1 by default. With 2, the id 1 takes devices 2 and 3.
+    pub local_devices: usize,
     /// This node's partition. Every node gives one, or none does and each machine is a partition.
     pub partition: Option<usize>,
     /// What nodes on one machine have in common. By default, the boot id or else the host name.
@@ -31,8 +33,10 @@ pub struct ClusterOptions {
     /// How long node 0 waits for the others to start. Two minutes by default.
     pub gather_timeout: Duration,
     /// How long the others wait for node 0, and any node for a group to form. Five minutes by default.
+    /// In a store with leases, the job's keys outlast its last node by about this long.
     pub join_timeout: Duration,
     /// How long a group or a transfer that has begun may make no progress. Five minutes by default.
+    /// It is doubled for a run that another node has behind another group's.
     pub collective_timeout: Duration,
     /// How often a node says that it is alive. One second by default.
     pub heartbeat_interval: Duration,
@@ -55,6 +59,7 @@ impl Default for ClusterOptions {
             node_id: 0,
             node_count: None,
             local_id: None,
+            local_devices: 1,
             partition: None,
             machine: None,
             mock_topology: None,
@@ -84,6 +89,18 @@ impl ClusterOptions {
         self.nodes() > 1 && self.mock_topology.is_none()
     }
 
+    /// This process's share of a backend's devices, unless it takes them all.
+    pub(crate) fn own_devices(&self, count: usize) -> Result<Option<Vec<usize>>> {
+        let each = self.local_devices;
+        let Some(id) = self.local_id.filter(|_| count > each) else { return Ok(None) };
+        ensure!(
+            id < count / each,
+            "the local id {id} names no device, as the backend has {count} and a process takes {each}: \
+             start fewer processes on each machine"
+        );
+        Ok(Some((id * each..(id + 1) * each).collect()))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let (id, count, most) = (self.node_id, self.nodes(), Topology::MAX_NODES);
         if let Some(shape) = self.mock_topology {
@@ -100,6 +117,7 @@ impl ClusterOptions {
             ensure!(self.store.is_some(), "a job of {count} nodes needs a key-value store");
             ensure!(!self.job.is_empty(), "a job of {count} nodes needs a name");
         }
+        ensure!(self.local_devices > 0, "local_devices must be at least 1");
         ensure!(self.partition.is_none_or(|index| index < most), "a partition index must be below {most}");
         ensure!(
             self.machine.as_ref().is_none_or(|name| name.len() <= 255),
