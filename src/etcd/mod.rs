@@ -1,5 +1,6 @@
 //! A key-value store in etcd 3.4 or later, through its JSON gateway.
 
+mod leases;
 mod tls;
 
 use std::fmt;
@@ -14,10 +15,11 @@ use serde_json::{Value, json};
 use ureq::Agent;
 use ureq::http::Uri;
 
-use crate::cluster::Store;
+use crate::cluster::{Leases, Store};
 use crate::{Error, ErrorKind, Result};
 
 const MOST_ANSWER_BYTES: u64 = 96 << 20;
+const NO_LEASE: u64 = 0;
 
 /// How to reach an etcd cluster.
 #[derive(Clone, Default)]
@@ -29,7 +31,8 @@ pub struct EtcdOptions {
     pub credentials: Option<(String, String)>,
     /// A PEM file of the authorities to trust. `https` needs it.
     pub authorities: Option<PathBuf>,
-    /// PEM files of this client's certificate and private key.
+    /// PEM files of this client's certificate and private key. Where etcd has authentication on, it
+    /// refuses a certificate with a Common Name.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
@@ -73,7 +76,7 @@ impl fmt::Debug for EtcdOptions {
     }
 }
 
-/// A [`Store`] in etcd. It outlasts a restart of etcd, and uses no proxy.
+/// A [`Store`] in etcd, with [`Leases`]. It outlasts a restart of etcd, and uses no proxy.
 pub struct EtcdStore {
     options: EtcdOptions,
     agent: Agent,
@@ -149,16 +152,31 @@ impl EtcdStore {
                 &cause,
             )
         })?;
-        let value: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let mut value: Value = serde_json::from_slice(&body).unwrap_or_default();
+        // A streaming method wraps each answer, and may fail after it has sent its status.
+        if value["result"].is_object() {
+            value = value["result"].take();
+        }
         if status.is_success() && value["header"].is_object() {
             return Ok(value);
         }
-        // 408 and 429 are how the gateway says that etcd is slow or busy.
-        let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
         let text = String::from_utf8_lossy(&body[..body.len().min(200)]);
-        let why = value["message"]
-            .as_str()
-            .map_or_else(|| format!("an answer that is not etcd's, {status}: {:?}", text.trim()), Into::into);
+        let why = match (
+            value["message"].as_str().or(value["error"]["message"].as_str()),
+            &self.options.identity,
+        ) {
+            (Some(message), _) => message.into(),
+            (None, Some((certificate, _))) if text.starts_with("CommonName of client") => format!(
+                "with authentication on, its JSON gateway refuses a client certificate that has a Common Name, \
+                 as {} does: use one whose subject has none, and log in with GREENROOM_ETCD_USER and _PASSWORD",
+                certificate.display()
+            ),
+            (None, _) => format!("an answer that is not etcd's, {status}: {:?}", text.trim()),
+        };
+        // 408 and 429 are how the gateway says that etcd is slow or busy.
+        let may_pass = status.is_server_error()
+            || matches!(status.as_u16(), 408 | 429)
+            || (status.is_success() && value["error"].is_object());
         Err(fail(if may_pass { ErrorKind::Unavailable } else { ErrorKind::FailedPrecondition }, &why))
     }
 }
@@ -169,22 +187,15 @@ impl Store for EtcdStore {
     }
 
     fn put(&self, key: &str, value: &[u8], timeout: Duration) -> Result<()> {
-        self.call("kv/put", &json!({"key": BASE64.encode(key), "value": BASE64.encode(value)}), timeout)
-            .map(drop)
+        self.put_leased(key, value, NO_LEASE, timeout)
     }
 
     fn insert(&self, key: &str, value: &[u8], timeout: Duration) -> Result<Vec<u8>> {
-        let key = BASE64.encode(key);
-        let transaction = json!({
-            "compare": [{"key": key, "target": "CREATE", "result": "EQUAL", "create_revision": "0"}],
-            "success": [{"request_put": {"key": key, "value": BASE64.encode(value)}}],
-            "failure": [{"request_range": {"key": key}}],
-        });
-        let answer = self.call("kv/txn", &transaction, timeout)?;
-        if answer["succeeded"] == true {
-            return Ok(value.into());
-        }
-        value_in(&answer["responses"][0]["response_range"])?.ok_or_else(malformed)
+        self.insert_leased(key, value, NO_LEASE, timeout)
+    }
+
+    fn leases(&self) -> Option<&dyn Leases> {
+        Some(self)
     }
 }
 

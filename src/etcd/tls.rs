@@ -60,7 +60,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     let outcome = std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES).read_to_end(&mut text));
     outcome.map_err(|cause| unusable(path, cause))?;
-    Ok(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).into())
+    Ok(encoding_rs::UTF_8.decode(&text).0.into_owned().into_bytes())
 }
 
 fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {

@@ -7,12 +7,13 @@ use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::net::TcpListener;
 use std::process::{ChildStdout, Command, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use greenroom::cluster::{ClusterOptions, Store};
 use greenroom::etcd::{EtcdOptions, EtcdStore};
 use greenroom::{Config, ErrorKind, Platform, Result};
+use serde_json::json;
 
 use self::contract::TIMEOUT;
 use self::server::{Process, Server, free_ports};
@@ -77,9 +78,11 @@ fn node() -> Result<()> {
     let mut group = None;
     for order in std::io::stdin().lines().map_while(Result::ok) {
         if order == "form" {
-            let formed =
-                group.insert(client.group("all", &Vec::from_iter(0..client.topology().device_count()))?);
-            println!("{ANSWER}{:?}", Vec::from_iter(formed.incarnations()));
+            let formed = client.group("all", &Vec::from_iter(0..client.topology().device_count()));
+            println!(
+                "{ANSWER}{:?}",
+                formed.map(|formed| Vec::from_iter(group.insert(formed).incarnations()))
+            );
         } else if let Some(group) = &group {
             let pauses = if order == "await the end" { 3000 } else { 0 };
             (0..pauses)
@@ -137,6 +140,64 @@ fn a_job_outlasts_a_restart_of_etcd_and_of_a_node() {
     server.resume();
     nodes[2].expect("device 0 of 3, incarnation 2");
     nodes.iter_mut().for_each(|node| node.expect("[(0, 2), (1, 1), (2, 1)]"));
+}
+
+/// Two nodes in a group. Their keys outlive them by the patience and a heartbeat's timeout.
+fn pair(server: &Server, patience: Duration) -> [Node; 2] {
+    let mut nodes = [0, 1].map(|id| Node::start(server, id, 2, patience));
+    nodes.iter_mut().for_each(|node| node.expect("of 2, incarnation 1"));
+    ask(&mut nodes, "form", "[(0, 1), (1, 1)]");
+    nodes
+}
+
+#[test]
+fn heartbeats_add_no_revision_and_keep_the_keys() {
+    let server = Server::start(false);
+    let mut nodes = pair(&server, Duration::from_secs(5));
+    let before = server.revision_and_keys();
+    thread::sleep(Duration::from_secs(12));
+    assert_eq!(server.revision_and_keys(), before);
+    ask(&mut nodes, "check", "Ok(())");
+}
+
+#[test]
+fn the_keys_of_a_finished_job_go_and_no_others() -> Result<()> {
+    let server = Server::start(false);
+    let store = EtcdStore::new(server.options.clone())?;
+    store.put("key", b"old", TIMEOUT)?;
+    let [revision, _] = server.revision_and_keys();
+    store.put("key", b"new", TIMEOUT)?;
+
+    // One leaves in good order, and the other is killed.
+    let [mut first, second] = pair(&server, Duration::from_secs(5));
+    drop(first.process.0.stdin.take());
+    first.process.0.wait().unwrap();
+    drop(second);
+    let start = Instant::now();
+    while server.revision_and_keys()[1] > 1 {
+        assert!(start.elapsed() < TIMEOUT, "the job's keys stay");
+        thread::sleep(Duration::from_millis(100));
+    }
+    let history = server.call("kv/range", &json!({"key": "a2V5", "revision": revision}));
+    assert_eq!(history["kvs"][0]["value"], "b2xk");
+
+    // The name is free again, even for another size.
+    let mut nodes = [0, 1, 2].map(|id| Node::start(&server, id, 3, TIMEOUT));
+    nodes.iter_mut().for_each(|node| node.expect("of 3, incarnation 1"));
+    Ok(())
+}
+
+#[test]
+fn a_job_that_has_lost_its_keys_is_told_so() {
+    let server = Server::start(false);
+    let mut nodes = pair(&server, TIMEOUT);
+    for lease in server.call("lease/leases", &json!({}))["leases"].as_array().expect("the job has leases") {
+        server.call("lease/revoke", lease);
+    }
+    // Longer than a silent node is given.
+    thread::sleep(Duration::from_secs(4));
+    ask(&mut nodes, "check", "Ok(())");
+    ask(&mut nodes, "form", "keys have expired");
 }
 
 #[test]
@@ -237,5 +298,34 @@ fn a_login_is_renewed_after_a_restart() -> Result<()> {
     server.stop();
     server.resume();
     assert_eq!(store.get("key", TIMEOUT).or_else(|_| store.get("key", TIMEOUT))?, Some(b"value".into()));
+    Ok(())
+}
+
+#[test]
+fn a_common_name_that_the_gateway_refuses_is_named() -> Result<()> {
+    let mut server = Server::start(false);
+    server.require_login("secret");
+    server.stop();
+    server.require_tls();
+    server.resume();
+    let mut named = server.options.clone();
+    named.identity = Some(server.identity("named", "/CN=root"));
+    let error = EtcdStore::new(named)?.get("key", TIMEOUT).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::FailedPrecondition);
+    for words in ["named.pem", "Common Name", "GREENROOM_ETCD_USER"] {
+        assert!(error.message().contains(words), "{error}");
+    }
+    EtcdStore::new(server.options.clone())?.put("key", b"value", TIMEOUT)
+}
+
+#[test]
+fn a_certificate_may_have_a_byte_order_mark() -> Result<()> {
+    let server = Server::start(true);
+    let text = format!("\u{feff}{}", std::fs::read_to_string(server.file("ca.pem")).unwrap());
+    for bytes in [text.clone().into_bytes(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+        let mut options = server.options.clone();
+        std::fs::write(options.authorities.insert(server.file("marked.pem")), bytes).unwrap();
+        EtcdStore::new(options)?.get("key", TIMEOUT)?;
+    }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! An etcd of the test's own, on loopback ports that it has just bound and closed.
 
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use greenroom::cluster::Store;
 use greenroom::etcd::{EtcdOptions, EtcdStore};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::contract::TIMEOUT;
@@ -39,28 +41,48 @@ impl Server {
     /// With TLS, it asks for a client's certificate too.
     pub fn start(tls: bool) -> Self {
         let ports = free_ports();
-        let options =
-            EtcdOptions::new(&format!("http{}://127.0.0.1:{}", if tls { "s" } else { "" }, ports[0]));
+        let options = EtcdOptions::new(&format!("http://127.0.0.1:{}", ports[0]));
         let mut server = Self { process: None, folder: tempfile::tempdir().unwrap(), ports, options };
         if tls {
-            server.certify("ca", &["-subj", "/CN=test authority"]);
-            server.certify("other", &["-subj", "/CN=another authority"]);
-            let signed = [
-                "-CA",
-                "ca.pem",
-                "-CAkey",
-                "ca.key",
-                "-addext",
-                "basicConstraints=CA:FALSE",
-                "-subj",
-                "/O=test",
-            ];
-            server.certify("leaf", &[&signed[..], &["-addext", "subjectAltName=IP:127.0.0.1"]].concat());
-            server.options.authorities = Some(server.file("ca.pem"));
-            server.options.identity = Some((server.file("leaf.pem"), server.file("leaf.key")));
+            server.require_tls();
         }
         server.resume();
         server
+    }
+
+    /// Takes effect when it next starts.
+    pub fn require_tls(&mut self) {
+        self.certify("ca", &["-subj", "/CN=test authority"]);
+        self.certify("other", &["-subj", "/CN=another authority"]);
+        self.options.endpoints = vec![format!("https://127.0.0.1:{}", self.ports[0])];
+        self.options.authorities = Some(self.file("ca.pem"));
+        self.options.identity = Some(self.identity("leaf", "/O=test"));
+    }
+
+    /// A certificate from the server's authority, and its key.
+    pub fn identity(&self, name: &str, subject: &str) -> (PathBuf, PathBuf) {
+        let signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-subj", subject];
+        let extensions = ["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=IP:127.0.0.1"];
+        self.certify(name, &[&signed[..], &extensions].concat());
+        (self.file(&format!("{name}.pem")), self.file(&format!("{name}.key")))
+    }
+
+    /// Calls the gateway of a server without TLS.
+    pub fn call(&self, method: &str, request: &Value) -> Value {
+        let (mut stream, request) =
+            (TcpStream::connect(("127.0.0.1", self.ports[0])).unwrap(), request.to_string());
+        let head = format!("POST /v3/{method} HTTP/1.0\r\nContent-Length: {}\r\n\r\n", request.len());
+        stream.write_all((head + &request).as_bytes()).unwrap();
+        let answer = std::io::read_to_string(stream).unwrap();
+        assert!(answer.contains("200 OK"), "{answer}");
+        serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
+    }
+
+    /// How many changes the store has had, and how many keys it holds.
+    pub fn revision_and_keys(&self) -> [u64; 2] {
+        // From a NUL to a NUL, in base64, means every key.
+        let all = self.call("kv/range", &json!({"key": "AA==", "range_end": "AA==", "count_only": true}));
+        [&all["header"]["revision"], &all["count"]].map(|it| it.as_str().map_or(0, |it| it.parse().unwrap()))
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -106,20 +128,9 @@ impl Server {
 
     /// Turns authentication on, with one user.
     pub fn require_login(&mut self, password: &str) {
-        use std::io::{Read, Write};
-        for (method, request) in [
-            ("user/add", format!(r#"{{"name": "root", "password": "{password}"}}"#)),
-            ("user/grant", r#"{"user": "root", "role": "root"}"#.into()),
-            ("enable", "{}".into()),
-        ] {
-            let (mut stream, mut answer) =
-                (TcpStream::connect(("127.0.0.1", self.ports[0])).unwrap(), String::new());
-            let head =
-                format!("POST /v3/auth/{method} HTTP/1.0\r\nContent-Length: {}\r\n\r\n", request.len());
-            stream.write_all((head + &request).as_bytes()).unwrap();
-            stream.read_to_string(&mut answer).unwrap();
-            assert!(answer.contains("200 OK"), "{answer}");
-        }
+        self.call("auth/user/add", &json!({"name": "root", "password": password}));
+        self.call("auth/user/grant", &json!({"user": "root", "role": "root"}));
+        self.call("auth/enable", &json!({}));
         self.options.credentials = Some(("root".into(), password.into()));
     }
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::job_lease::JobLease;
 use super::record::Digest;
-use super::{ClusterOptions, MemoryStore, Store};
+use super::{ClusterOptions, Leases, MemoryStore, Store};
 use crate::backend::host::Host;
 use crate::sealed::Sealed;
 use crate::{Error, ErrorKind, Result};
@@ -18,6 +19,8 @@ const CALL_TIME: [Duration; 2] = [Duration::from_millis(250), Duration::from_sec
 pub(super) struct Board {
     store: Arc<dyn Store>,
     prefix: String,
+    /// What is written goes with this.
+    pub lease: Option<Arc<JobLease>>,
     pub host: Arc<dyn Host>,
     /// The longest that a node takes to see what another has written, while the store is well.
     pub poll_interval: Duration,
@@ -37,6 +40,7 @@ impl Board {
         Self {
             store: options.store.clone().filter(|_| options.has_peers()).unwrap_or_else(private_store),
             prefix: format!("greenroom/{plain}{digest}/"),
+            lease: None,
             host,
             poll_interval: (options.heartbeat_interval / 4).min(options.collective_timeout / 8),
             deadline: Duration::MAX,
@@ -49,7 +53,15 @@ impl Board {
 
     /// An empty board that no other node can see.
     pub fn private(&self) -> Self {
-        Self { store: private_store(), ..self.clone() }
+        Self { store: private_store(), lease: None, ..self.clone() }
+    }
+
+    pub fn with_lease(&self, lease: Option<JobLease>) -> Self {
+        Self { lease: lease.map(Arc::new), ..self.clone() }
+    }
+
+    pub fn leases(&self) -> Option<&dyn Leases> {
+        self.store.leases()
     }
 
     /// The same board, whose calls and polls end after `timeout`.
@@ -58,17 +70,27 @@ impl Board {
     }
 
     pub fn get<R: Sealed>(&self, key: &str) -> Result<Option<R>> {
+        self.live_lease()?;
         let bytes = self.store.get(&self.key(key), self.call_time())?;
         bytes.map(|bytes| self.unseal(key, &bytes)).transpose()
     }
 
     pub fn put(&self, key: &str, record: &impl Sealed) -> Result<()> {
-        self.store.put(&self.key(key), &record.seal(), self.call_time())
+        let (key, value) = (self.key(key), record.seal());
+        match self.live_lease()? {
+            Some((leases, lease)) => leases.put_leased(&key, &value, lease, self.call_time()),
+            None => self.store.put(&key, &value, self.call_time()),
+        }
     }
 
     /// Writes a record unless there is one, and gives the one that stands.
     pub fn insert<R: Sealed>(&self, key: &str, record: &R) -> Result<R> {
-        self.unseal(key, &self.store.insert(&self.key(key), &record.seal(), self.call_time())?)
+        let (whole_key, value) = (self.key(key), record.seal());
+        let standing = match self.live_lease()? {
+            Some((leases, lease)) => leases.insert_leased(&whole_key, &value, lease, self.call_time()),
+            None => self.store.insert(&whole_key, &value, self.call_time()),
+        };
+        self.unseal(key, &standing?)
     }
 
     /// Asks until there is an answer, through any outage. `None` means that the deadline has passed.
@@ -100,6 +122,11 @@ impl Board {
         now.saturating_add((now.saturating_sub(start) / 2).max(SHORTEST_PAUSE).min(self.poll_interval))
     }
 
+    fn live_lease(&self) -> Result<Option<(&dyn Leases, u64)>> {
+        let Some(lease) = &self.lease else { return Ok(None) };
+        lease.check().map(|()| self.leases().map(|leases| (leases, lease.id)))
+    }
+
     fn key(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
     }
@@ -108,7 +135,7 @@ impl Board {
         R::unseal(bytes).map_err(|error| error.context(format_args!("in the store, at {}", self.key(key))))
     }
 
-    fn call_time(&self) -> Duration {
+    pub fn call_time(&self) -> Duration {
         self.deadline.saturating_sub(self.host.now()).clamp(CALL_TIME[0], CALL_TIME[1])
     }
 }

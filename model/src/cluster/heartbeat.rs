@@ -1,5 +1,8 @@
 //! Who is alive. A process that starts as a node claims that node's next *incarnation*, and counts
 //! up a heartbeat for as long as it lives.
+//!
+//! A store with leases may keep every value that was ever written. There the heartbeat is written
+//! once and names a lease, which the process renews, and whose age the others read.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +20,9 @@ use crate::{Error, ErrorKind, Result};
 /// A process whose node is taken listens for this many heartbeats before it takes over.
 const BEATS_TO_LISTEN: u32 = 3;
 
+/// By how much a store may understate a lease's age: it rounds, and it adds time after an election.
+const AGE_ERROR: Duration = Duration::from_secs(2);
+
 #[derive(Clone, PartialEq, Message)]
 struct Claim {
     #[prost(fixed64, tag = "1")]
@@ -29,6 +35,21 @@ struct Beat {
     count: u64,
     #[prost(bool, tag = "2")]
     is_last: bool,
+    /// The lease that is renewed in place of further beats, or 0.
+    #[prost(fixed64, tag = "3")]
+    lease: u64,
+}
+
+impl Beat {
+    /// How long ago its lease was renewed, if it has one.
+    fn age(&self, board: &Board) -> Result<Option<Duration>> {
+        if self.lease == 0 {
+            return Ok(None);
+        }
+        let unlike = || Error::invalid("another node's store has leases, and this node's has none");
+        let age = board.leases().ok_or_else(unlike)?.age(self.lease, board.call_time())?;
+        Ok(Some(age.unwrap_or(Duration::MAX)))
+    }
 }
 
 records!(Claim = "claim", Beat = "heartbeat");
@@ -49,7 +70,7 @@ impl Life {
         format!("node/{}/{}/heartbeat", self.node, self.incarnation)
     }
 
-    fn next(self) -> Self {
+    pub fn next(self) -> Self {
         Self { incarnation: self.incarnation.saturating_add(1), ..self }
     }
 
@@ -90,17 +111,46 @@ impl Life {
     fn is_alive(self, board: &Board, options: &ClusterOptions) -> Result<bool> {
         let read = || board.get::<Beat>(&self.beat_key());
         let mut last = board.persist(read)?;
+        let window = options.heartbeat_interval.saturating_mul(BEATS_TO_LISTEN);
         for _ in 0..2 {
-            if last.as_ref().is_some_and(|beat| beat.is_last) {
-                return Ok(false);
+            match &last {
+                Some(beat) if beat.is_last => return Ok(false),
+                Some(beat) if beat.lease != 0 => return board.persist(|| self.keeps_renewing(board, window)),
+                _ => {}
             }
-            let window = options.heartbeat_interval.saturating_mul(BEATS_TO_LISTEN);
             let listen =
                 || board.for_at_most(window).poll(|| Ok(read()?.filter(|beat| Some(beat) != last.as_ref())));
             let Some(next) = board.persist(listen)? else { return Ok(false) };
             last = Some(next);
         }
         Ok(last.is_some_and(|beat| !beat.is_last))
+    }
+
+    /// Whether its lease stays younger than `window`. An election in the store renews every lease,
+    /// so this listens for long enough to see through one, and fails at any outage.
+    fn keeps_renewing(self, board: &Board, window: Duration) -> Result<bool> {
+        let has_stopped = || -> Result<bool> {
+            let beat = board.get::<Beat>(&self.beat_key())?.unwrap_or_default();
+            Ok(beat.age(board)?.is_none_or(|age| age >= window))
+        };
+        let listening = board.for_at_most(window.saturating_add(AGE_ERROR).saturating_mul(2));
+        let stop = listening.poll(|| Ok(Some(has_stopped()).filter(|stopped| *stopped != Ok(false))))?;
+        Ok(stop.transpose()?.is_none())
+    }
+
+    /// One heartbeat. `last` is the one before it.
+    fn beat(self, board: &Board, last: &mut Beat, is_last: bool) -> Result<()> {
+        let mut next = Beat { count: last.count + 1, is_last, lease: 0 };
+        if let (Some(job), Some(leases), false) = (&board.lease, board.leases(), is_last) {
+            job.renew(board)?;
+            if last.lease != 0 && leases.renew(last.lease, board.call_time())? {
+                return Ok(());
+            }
+            next.lease = leases.grant(job.time_to_live, board.call_time())?;
+        }
+        // A write that fails may still have arrived, so the next must differ from it.
+        (last.count, last.lease) = (next.count, 0);
+        board.put(&self.beat_key(), &next).map(|()| *last = next)
     }
 }
 
@@ -116,10 +166,11 @@ impl Heartbeat {
         let this = Self { must_stop: Arc::new(false.into()), parker: board.host.parker() };
         let (must_stop, parker, own) = (this.must_stop.clone(), this.parker.clone(), board.clone());
         let beat = move || {
-            for count in 1.. {
+            let mut last = Beat::default();
+            loop {
                 let (is_last, next) =
                     (must_stop.load(Ordering::SeqCst), own.host.now().saturating_add(interval));
-                if let Err(error) = own.put(&life.beat_key(), &Beat { count, is_last }) {
+                if let Err(error) = life.beat(&own, &mut last, is_last) {
                     tracing::warn!(%error, "a heartbeat did not reach the store");
                 }
                 if is_last {
@@ -153,10 +204,17 @@ pub(super) struct Watch {
 impl Watch {
     /// None if the options say not to watch.
     pub fn new(life: Life, options: &ClusterOptions) -> Option<Self> {
+        (options.abort_on_failure && options.has_peers()).then(|| Self::always(life, options))
+    }
+
+    /// Whatever the options say.
+    pub fn always(life: Life, options: &ClusterOptions) -> Self {
         let (interval, timeout) = (options.heartbeat_interval, options.heartbeat_timeout);
-        let watch =
-            Self { life, interval, timeout, beat: None, silent_since: None, next_look: Duration::ZERO };
-        (options.abort_on_failure && options.has_peers()).then_some(watch)
+        Self { life, interval, timeout, beat: None, silent_since: None, next_look: Duration::ZERO }
+    }
+
+    pub fn life(&self) -> Life {
+        self.life
     }
 
     /// Fails once the process has restarted or died. It asks the store once for each heartbeat.
@@ -166,17 +224,15 @@ impl Watch {
             return Ok(());
         }
         self.next_look = now.saturating_add(self.interval);
-        let news = self.life.has_successor(board).and_then(|is| Ok((is, board.get(&self.life.beat_key())?)));
-        let news = news.and_then(|news| self.check_writable(board, now).map(|()| news));
-        match news {
+        match self.read(board, now) {
             // While the store is away nobody can be heard, so that time does not count.
             Err(_) => self.silent_since = None,
-            Ok((true, beat)) => {
+            Ok((true, beat, _)) => {
                 self.beat = beat;
                 return Err(self.life.restarted());
             }
-            Ok((false, beat)) if beat != self.beat => (self.beat, self.silent_since) = (beat, Some(now)),
-            Ok(_) if now - *self.silent_since.get_or_insert(now) < self.timeout => {}
+            Ok((false, beat, _)) if beat != self.beat => (self.beat, self.silent_since) = (beat, Some(now)),
+            Ok((.., age)) if self.silence(now, age) < self.timeout => {}
             Ok(_) => {
                 let message = format!(
                     "node {} is dead: it has sent no heartbeat for {:?}",
@@ -193,9 +249,24 @@ impl Watch {
         self.beat.as_ref().is_some_and(|beat| beat.is_last)
     }
 
-    /// A store that is full still answers reads, so a silence may be its fault and not the node's.
-    fn check_writable(&self, board: &Board, now: Duration) -> Result<()> {
+    /// Whether the process has a successor, its heartbeat, and the age of that heartbeat's lease.
+    fn read(&self, board: &Board, now: Duration) -> Result<(bool, Option<Beat>, Option<Duration>)> {
+        let has_successor = self.life.has_successor(board)?;
+        let beat = board.get::<Beat>(&self.life.beat_key())?;
+        let age = beat.as_ref().map_or(Ok(None), |beat| beat.age(board))?;
+        // A store that is full still answers reads, so a silence may be its fault and not the node's.
+        // It does not explain a goodbye, and it renews leases all the same.
         let is_late = self.silent_since.is_some_and(|since| now - since >= self.interval.saturating_mul(2));
-        if is_late { board.put("probe", &Beat::default()) } else { Ok(()) }
+        if is_late && age.is_none() && !self.has_said_goodbye() {
+            board.put("probe", &Beat::default())?;
+        }
+        Ok((has_successor, beat, age))
+    }
+
+    /// For how long the process has been silent while the store was answering.
+    fn silence(&mut self, now: Duration, age: Option<Duration>) -> Duration {
+        let since = self.silent_since.get_or_insert(now);
+        *since = (*since).max(now.saturating_sub(age.unwrap_or(Duration::MAX)));
+        now - *since
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::board::Board;
 use super::courier::Courier;
 use super::heartbeat::{Heartbeat, Life};
+use super::job_lease::JobLease;
 use super::meeting::Meeting;
 use super::record::listed;
 use super::topology::{DeviceRecord, Report};
@@ -61,7 +62,9 @@ impl Node {
     fn exchange(&mut self, options: &ClusterOptions, report: &Report) -> Result<Topology> {
         let (me, nodes) = (options.node_id, Vec::from_iter(0..options.nodes()));
         let timeout = if me == 0 { options.gather_timeout } else { options.join_timeout };
-        let board = self.board.for_at_most(timeout);
+        let mut board = self.board.for_at_most(timeout);
+        self.board = self.board.with_lease(JobLease::open(&board, options)?);
+        board.lease.clone_from(&self.board.lease);
         self.life = Life::claim(&board, options)?;
         self.heartbeat = Some(Heartbeat::start(&self.board, self.life, options.heartbeat_interval)?);
 

@@ -34,6 +34,32 @@ pub trait Store: fmt::Debug + Send + Sync + 'static {
         let written = self.put(key, value, timeout);
         self.get(key, timeout)?.map_or_else(|| written.map(|()| value.into()), Ok)
     }
+
+    /// The store's leases, if it has them. A job's keys then go once it has ended, and heartbeats
+    /// renew a lease in place of writing.
+    fn leases(&self) -> Option<&dyn Leases> {
+        None
+    }
+}
+
+/// Leases as etcd has them: one that is not renewed in time expires, and its keys go with it, all
+/// at once. None expires while the store is down. Calls and errors are as for [`Store`].
+pub trait Leases {
+    /// The id, never 0, of a new lease that lasts at least this long after each renewal.
+    fn grant(&self, time_to_live: Duration, timeout: Duration) -> Result<u64>;
+
+    /// Renews a lease, and says whether it still existed.
+    fn renew(&self, lease: u64, timeout: Duration) -> Result<bool>;
+
+    /// How long ago a lease was renewed, unless it has expired. It may be up to a second too little,
+    /// and may start again from zero when the store restarts.
+    fn age(&self, lease: u64, timeout: Duration) -> Result<Option<Duration>>;
+
+    /// [`Store::put`], for a key that goes with the lease. It fails if that has expired.
+    fn put_leased(&self, key: &str, value: &[u8], lease: u64, timeout: Duration) -> Result<()>;
+
+    /// [`Store::insert`], likewise. It is atomic.
+    fn insert_leased(&self, key: &str, value: &[u8], lease: u64, timeout: Duration) -> Result<Vec<u8>>;
 }
 
 /// A store for nodes that are threads of one process.
