@@ -98,3 +98,70 @@ fn of_two_sends_to_one_descriptor_the_loser_hears_at_once() {
         })
     });
 }
+
+/// Node 0 receives with no timeout. `others` gets each other node, and the descriptor.
+fn receive_among_three(
+    others: impl Fn(&sim::Node<'_>, &Client, &[u8]) -> Result<()> + Sync,
+    check: impl Fn(Result<Vec<i32>>) + Sync,
+) {
+    explore(2, |_| {
+        let mut cluster = Cluster::new(3, 1);
+        (cluster.client.cluster.collective_timeout, cluster.time_limit) = (LONG, 10 * LONG);
+        cluster.run(|node| {
+            let (client, mail) = (node.client()?, node.options().cluster.store.unwrap());
+            if node.id() > 0 {
+                sim::sleep(Duration::from_secs(1));
+                return others(node, &client, &mail.get("descriptor", LONG)?.unwrap());
+            }
+            let incoming = client.device(0)?.receive(&[Shape::of::<i32>([])?], None)?.remove(0);
+            mail.put("descriptor", &incoming.descriptor, LONG)?;
+            check(incoming.buffer.to_vec().wait());
+            Ok(())
+        })
+    });
+}
+
+fn assert_dead(outcome: Result<Vec<i32>>, node: usize) {
+    let error = outcome.unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Unavailable && error.message().contains(&format!("node {node} is dead")),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_receive_ends_if_its_sender_dies_before_it_sends() {
+    let others = |node: &sim::Node<'_>, _: &Client, _: &[u8]| match node.id() {
+        1 => node.crash(None),
+        _ => {
+            sim::sleep(3 * LONG);
+            Ok(())
+        }
+    };
+    receive_among_three(others, |outcome| assert_dead(outcome, 1));
+}
+
+#[test]
+fn a_receive_awaits_a_slow_sender_for_as_long_as_that_lives() {
+    for dies in [false, true] {
+        let others = |node: &sim::Node<'_>, client: &Client, descriptor: &[u8]| {
+            if node.id() == 2 {
+                node.crash(None);
+            }
+            let (promise, computed) = client.promise();
+            let x = client.device(0)?.upload(&[7], [])?.donate_after(&computed)?;
+            let send = client.send(&[&x], None)?.remove(0);
+            send.to(descriptor)?;
+            sim::sleep(3 * LONG);
+            if dies {
+                node.crash(None);
+            }
+            promise.succeed();
+            send.done().wait()
+        };
+        receive_among_three(others, |outcome| match dies {
+            true => assert_dead(outcome, 1),
+            false => assert_eq!(outcome, Ok(vec![7])),
+        });
+    }
+}

@@ -15,6 +15,7 @@ cases![
     d17_one_failed_transfer_spares_the_rest,
     d18_either_end_may_cancel_or_set_a_deadline,
     d18_a_transfer_fails_when_its_peer_dies,
+    d18_a_receive_fails_when_no_sender_is_left,
 ];
 
 /// Starts a receive, and leaves its descriptors for the sender.
@@ -219,6 +220,19 @@ fn d18_a_transfer_fails_when_its_peer_dies(rig: &Rig) -> Result<()> {
         let outgoing = client.send(&[&client.device(0)?.upload(&[1], [1])?], None)?;
         address(host, "doomed", &outgoing)?;
         assert_error!(outgoing[0].done().wait(), Unavailable, "node 0 is dead");
+        Ok(())
+    })
+}
+
+fn d18_a_receive_fails_when_no_sender_is_left(rig: &Rig) -> Result<()> {
+    rig.hosts(2, 1, |host| {
+        let client = host.client()?;
+        if host.id == 1 {
+            host.hear("unmet/0")?;
+            host.crash(false);
+        }
+        let incoming = expect(host, &client, "unmet", &[vector(1)], None)?;
+        assert_error!(read(&incoming[0].buffer), Unavailable, "node 1 is dead");
         Ok(())
     })
 }

@@ -6,6 +6,7 @@
 
 mod errand;
 mod link;
+mod no_offer;
 mod receive;
 mod send;
 mod tasks;
@@ -55,6 +56,8 @@ struct Post {
     read: u64,
     /// For each process, how many entries its inbox is known to have.
     written: HashMap<Life, u64>,
+    /// Made when a receive first needs it, and taken out while that asks the store.
+    peers: Option<no_offer::Peers>,
 }
 
 /// What a transfer's handle shares with its task.
@@ -133,7 +136,7 @@ struct Offer {
     failure: Option<Failure>,
 }
 
-records!(Descriptor = "descriptor", Offer = "offer");
+records!(Address = "address", Descriptor = "descriptor", Offer = "offer");
 
 fn inbox_key(life: Life, entry: u64) -> String {
     format!("node/{}/{}/inbox/{entry}", life.node, life.incarnation)

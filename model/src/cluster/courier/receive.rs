@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::errand::{Errand, Pace};
 use super::link::RECEIVER;
+use super::no_offer::SenderWatch;
 use super::send::SENT;
 use super::tasks::Alarm;
 use super::{Control, Descriptor, Offer, inbox_key};
@@ -50,6 +51,10 @@ impl fmt::Debug for Incoming {
 impl Device {
     /// Gives a pending buffer for each shape, for a device of any node to [send](crate::Client::send)
     /// to. One that has not arrived after `timeout` fails at both ends with `DeadlineExceeded`.
+    ///
+    /// With no timeout it waits for as long as its sender lives. Any node may be that sender until a
+    /// send has the descriptor, so once a node has gone, a send must get it within
+    /// [`collective_timeout`](crate::cluster::ClusterOptions::collective_timeout).
     #[track_caller]
     pub fn receive(&self, shapes: &[Shape], timeout: Option<Duration>) -> Result<Vec<Incoming>> {
         at_caller(|at| {
@@ -74,8 +79,9 @@ impl Device {
         let (receiver, client) = (errand.address(), errand.courier().client_token);
         let descriptor = Descriptor { job, receiver, serial, shape, bytes: len as u64, client }.seal();
         errand.courier().post.lock().awaited.insert(serial, control.clone());
+        let watch = SenderWatch::new(&errand).filter(|_| timeout.is_none());
         errand.spawn(|mut errand| async move {
-            let received = errand.receive(serial, &mut access, len).await;
+            let received = errand.receive(serial, &mut access, len, watch).await;
             errand.courier().post.lock().awaited.remove(&serial);
             errand.board = Some(errand.board_of(errand.device.runtime.node.life, serial));
             let result = errand.finish(received).await;
@@ -144,8 +150,21 @@ impl Device {
 }
 
 impl Errand {
-    async fn receive(&mut self, serial: u64, access: &mut HostAccess, len: usize) -> Result<Vec<u8>> {
-        let offer = self.until(Pace::Woken, |this| Ok(this.control.state.lock().offer.take())).await?;
+    async fn receive(
+        &mut self,
+        serial: u64,
+        access: &mut HostAccess,
+        len: usize,
+        mut watch: Option<SenderWatch>,
+    ) -> Result<Vec<u8>> {
+        let take_offer = |this: &mut Self| {
+            let offer = this.control.state.lock().offer.take();
+            match (offer, &mut watch) {
+                (None, Some(watch)) => watch.check(this, serial).map(|()| None),
+                (offer, _) => Ok(offer),
+            }
+        };
+        let offer = self.until(Pace::Woken, take_offer).await?;
         if let Some(failure) = offer.failure {
             return Err(failure.into());
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::errand::{Errand, Pace};
 use super::link::SENDER;
+use super::no_offer::Announcement;
 use super::{Control, Descriptor, Offer, inbox_key};
 use crate::backend::Region;
 use crate::cluster::board::patiently;
@@ -211,10 +212,13 @@ impl Errand {
             to.shape,
             to.bytes
         );
-        let mut started = pin!(access.started());
-        let address = self.until(Pace::Woken, |this| this.peek(started.as_mut())).await?[0];
+        let (mut started, mut announcement) = (pin!(access.started()), Announcement::new(self));
+        let has_started =
+            |this: &mut Self| announcement.write_if_due(this).and_then(|()| this.peek(started.as_mut()));
+        let address = self.until(Pace::Woken, has_started).await?[0];
         let route = (self.device.index, SENDER, to.receiver.device);
         self.until(Pace::Woken, |this| {
+            announcement.write_if_due(this)?;
             Ok(this.courier().links.lock().has_turn(route, token, &this.control.task).then_some(()))
         })
         .await?;

@@ -1,0 +1,162 @@
+//! Ending a receive that has no timeout, once its sender may have died before making an offer.
+//!
+//! A receive does not know its sender, so it watches every node. After one has gone, a sender has
+//! `collective_timeout` to show itself. A sender whose data is slow to come does that by writing its
+//! address, and is then awaited for as long as it lives.
+
+use std::time::Duration;
+
+use super::Address;
+use super::errand::Errand;
+use crate::cluster::ClusterOptions;
+use crate::cluster::board::{Board, patiently};
+use crate::cluster::heartbeat::{Life, Watch};
+use crate::{Error, Result};
+
+/// The key of a slow sender's address, in the receive's part of the store.
+const SENDER: &str = "sender";
+
+/// This bounds what a waiting node asks of the store, however large the job.
+const MOST_PEERS_FOR_EACH_HEARTBEAT: usize = 8;
+
+/// What a node knows of the others. All its receives share it.
+pub(super) struct Peers {
+    /// Each node's latest process, and whether that has gone.
+    nodes: Vec<(Watch, bool)>,
+    alive: usize,
+    next_node: usize,
+    next_look: Duration,
+    /// When a process was last found to have gone, and how it went.
+    departure: Option<(Duration, Error)>,
+}
+
+impl Peers {
+    fn new(options: &ClusterOptions) -> Self {
+        let others = (0..options.nodes()).filter(|&node| node != options.node_id);
+        let nodes =
+            Vec::from_iter(others.map(|node| (Watch::always(Life { node, incarnation: 1 }, options), false)));
+        Self { alive: nodes.len(), nodes, next_node: 0, next_look: Duration::ZERO, departure: None }
+    }
+
+    fn look(&mut self, board: &Board, options: &ClusterOptions) {
+        let now = board.host.now();
+        if now < self.next_look {
+            return;
+        }
+        self.next_look = now.saturating_add(options.heartbeat_interval);
+        for _ in 0..self.nodes.len().min(MOST_PEERS_FOR_EACH_HEARTBEAT) {
+            self.next_node = (self.next_node + 1) % self.nodes.len();
+            let (watch, has_gone) = &mut self.nodes[self.next_node];
+            let Err(error) = watch.check(board) else { continue };
+            if !std::mem::replace(has_gone, true) {
+                self.alive -= 1;
+                self.departure = Some((now, error));
+            }
+            if watch.life().has_successor(board) == Ok(true) {
+                (*watch, *has_gone) = (Watch::always(watch.life().next(), options), false);
+                self.alive += 1;
+            }
+        }
+    }
+}
+
+/// One receive's wait for an offer.
+pub(super) struct SenderWatch {
+    start: Duration,
+    next_look: Duration,
+    /// The sender's process, once it has written its address.
+    sender: Option<Watch>,
+    /// When the receive gives up, and why.
+    end: Option<(Duration, Error)>,
+}
+
+impl SenderWatch {
+    /// None in a job of one node.
+    pub fn new(errand: &Errand) -> Option<Self> {
+        let runtime = &errand.device.runtime;
+        let (start, options) = (runtime.host.now(), &runtime.options.cluster);
+        // Most offers come at once, and those cost the store nothing more.
+        let next_look = start.saturating_add(options.heartbeat_interval);
+        options.has_peers().then_some(Self { start, next_look, sender: None, end: None })
+    }
+
+    /// Fails once no offer can be expected.
+    pub fn check(&mut self, errand: &Errand, serial: u64) -> Result<()> {
+        let runtime = &errand.device.runtime;
+        let (node, options, now) = (&runtime.node, &runtime.options.cluster, runtime.host.now());
+        if now < self.next_look {
+            return Ok(());
+        }
+        self.next_look = now.saturating_add(options.heartbeat_interval / 2);
+
+        let departure = match &mut self.sender {
+            Some(sender) => sender.check(&node.board).err().map(|error| (error, true)),
+            None => self.look_at_peers(errand),
+        };
+        if let Some((error, is_certain)) = departure {
+            let patience = if is_certain && options.abort_on_failure {
+                Duration::ZERO
+            } else {
+                options.collective_timeout
+            };
+            let end = now.saturating_add(patience);
+            if self.end.as_ref().is_none_or(|(known, _)| end < *known) {
+                self.end = Some((end, error));
+            }
+        }
+        let Some((end, error)) = self.end.clone() else { return Ok(()) };
+
+        if self.sender.is_none() {
+            // While the store is away, no sender could show itself.
+            let read = errand.board_of(node.life, serial).get::<Address>(SENDER);
+            let Some(written) = patiently(read.map(Some))? else { return Ok(()) };
+            if let Some(address) = written {
+                (self.sender, self.end) = (Some(Watch::always(errand.life_at(address)?, options)), None);
+                return Ok(());
+            }
+        }
+        let context = format_args!("the receive on node {} has had no offer", node.life.node);
+        if now < end { Ok(()) } else { Err(error.context(context)) }
+    }
+
+    /// How a node has gone that may have been the sender, and whether no other could be.
+    fn look_at_peers(&self, errand: &Errand) -> Option<(Error, bool)> {
+        let runtime = &errand.device.runtime;
+        let (options, post) = (&runtime.options.cluster, &errand.courier().post);
+        let known = post.lock().peers.take();
+        let mut peers = known.unwrap_or_else(|| Peers::new(options));
+        peers.look(&runtime.node.board, options);
+        let (departure, is_alone) = (peers.departure.clone(), peers.alive == 0);
+        post.lock().peers = Some(peers);
+
+        let (noticed, error) = departure?;
+        // A receive that was made after the last node had gone may be meant for that node's next process.
+        let is_recent = noticed >= self.start;
+        (is_recent || is_alone).then_some((error, is_recent && is_alone && runtime.devices.len() == 1))
+    }
+}
+
+/// Writes a sender's address, once, if its offer is slow to come.
+pub(super) struct Announcement {
+    due: Option<Duration>,
+}
+
+impl Announcement {
+    pub fn new(errand: &Errand) -> Self {
+        let runtime = &errand.device.runtime;
+        let options = &runtime.options.cluster;
+        Self {
+            due: options.has_peers().then(|| runtime.host.now().saturating_add(options.heartbeat_interval)),
+        }
+    }
+
+    pub fn write_if_due(&mut self, errand: &Errand) -> Result<()> {
+        if let Some(board) = &errand.board
+            && self.due.is_some_and(|due| due <= board.host.now())
+            && patiently(board.insert(SENDER, &errand.address()).map(Some))?.is_some()
+        {
+            self.due = None;
+        }
+        Ok(())
+    }
+}
