@@ -4,12 +4,13 @@ use greenroom::Result;
 use greenroom::internal::Sealed;
 use greenroom::stablehlo::Compiled;
 use prost::Message;
+use prost::bytes::Bytes;
 
 #[derive(Message)]
 struct Stored {
     /// From `Compiled::to_bytes`, which has a version of its own.
-    #[prost(bytes, tag = "1")]
-    compiled: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "1")]
+    compiled: Bytes,
     /// The caller's `CompileOptionsProto`, as it came.
     #[prost(bytes, tag = "2")]
     options: Vec<u8>,
@@ -20,12 +21,13 @@ impl Sealed for Stored {
 }
 
 pub(super) fn encode(compiled: &Compiled, options: &[u8]) -> Result<Vec<u8>> {
-    Ok(Stored { compiled: compiled.to_bytes()?, options: options.into() }.seal())
+    Stored { compiled: compiled.to_bytes()?.into(), options: options.into() }.try_seal()
 }
 
 /// The compiled module and its options.
 pub(super) fn decode(bytes: &[u8]) -> Result<(Compiled, Vec<u8>)> {
-    let stored = Stored::unseal(bytes)?;
+    // SAFETY: `stored.compiled` is dropped within this call.
+    let stored = unsafe { Stored::unseal_borrowed(bytes) }?;
     // SAFETY: whoever asks PJRT to load an executable vouches for its code.
     Ok((unsafe { Compiled::from_bytes(&stored.compiled) }?, stored.options))
 }
