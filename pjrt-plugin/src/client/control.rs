@@ -94,7 +94,13 @@ impl Runtime {
             ("finish", "") => {
                 self.store.iter().for_each(|store| store.close());
                 // The program may never have read the result that would have raised it.
-                for loss in losses.iter().filter(|loss| loss.find_cause::<Finding>().is_some()) {
+                let is_programs_fault = |loss: &&Error| {
+                    loss.find_cause::<Finding>().is_some()
+                        || loss
+                            .find_cause::<Error>()
+                            .is_some_and(|fault| fault.kind() == ErrorKind::DeviceFault)
+                };
+                for loss in losses.iter().filter(is_programs_fault) {
                     _ = writeln!(std::io::stderr(), "greenroom: {}", describe(loss));
                 }
                 self.client.flush_trace()
