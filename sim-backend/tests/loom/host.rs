@@ -18,14 +18,20 @@ pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Jo
 /// Checks `model` under every interleaving with up to `LOOM_MAX_PREEMPTIONS` preemptions, 2 by
 /// default. After each, everything must have been freed, and the simulator must have found nothing.
 pub fn check(progress: Progress, configure: fn(&mut ClientOptions), model: fn(&Client)) {
+    check_on(1, progress, configure, model);
+}
+
+/// As [`check`], with so many devices.
+pub fn check_on(devices: usize, progress: Progress, configure: fn(&mut ClientOptions), model: fn(&Client)) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(2);
     builder.max_branches = 100_000;
-    builder.check(move || spawn(move || run(progress, configure, model)).join().unwrap());
+    builder.check(move || spawn(move || run(devices, progress, configure, model)).join().unwrap());
 }
 
-fn run(progress: Progress, configure: fn(&mut ClientOptions), model: fn(&Client)) {
+fn run(devices: usize, progress: Progress, configure: fn(&mut ClientOptions), model: fn(&Client)) {
     let mut sim = SimOptions::default();
+    sim.devices = devices;
     // Work then ends at the first poll, while races are still found: that rests on ordering alone.
     sim.pace = Some(Pace::Eager);
     let simulator = Simulator::new(sim).unwrap();

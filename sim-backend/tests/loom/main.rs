@@ -11,9 +11,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use greenroom_model::backend::Backend;
 use greenroom_model::backend::host::{Parker, Progress};
 use greenroom_model::faults::Faults;
-use greenroom_model::{Buffer, Client, ErrorKind, Executable, Program, Result};
+use greenroom_model::{Buffer, Call, Client, ErrorKind, Executable, Program, Result};
 use greenroom_sim::{SimOptions, Simulator};
-use host::{Flag, check, spawn};
+use host::{Flag, check, check_on, spawn};
 
 /// The progress policy of a real GPU.
 const THREADS: Progress = Progress::Background { workers: 1 };
@@ -72,6 +72,34 @@ fn two_donors_and_a_reader() {
             match download.wait() {
                 Ok(old) => assert_eq!(old, [1]),
                 refused => assert_refused(refused, "donated"),
+            }
+        },
+    );
+}
+
+#[test]
+fn a_donor_on_two_devices_against_a_donor_on_the_second() {
+    check_on(
+        2,
+        Progress::Inline,
+        |_| {},
+        |client| {
+            let (exchange, x) = (exchange(client), one(client, 1));
+            let y = client.device(1).unwrap().upload(&[5], [1]).unwrap();
+            y.ready().wait().unwrap();
+            exchange.lowering(y.device()).unwrap();
+            let donor = donor(&exchange, &y, 2);
+            let both = Call::run_all([&x, &y].map(|it| exchange.call((it.donate(), 3))));
+            match (both, donor.join().unwrap()) {
+                (Ok(runs), lost) => {
+                    assert_refused(lost, "donated");
+                    assert_eq!([read(&runs[0].outputs[1]), read(&runs[1].outputs[1])], [Ok(1), Ok(5)]);
+                }
+                (lost, won) => {
+                    assert_refused(lost, "donated");
+                    assert_exchanged(won, 2, 5);
+                    assert_eq!(read(&x), Ok(1));
+                }
             }
         },
     );

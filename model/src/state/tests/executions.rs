@@ -119,3 +119,42 @@ fn a_host_driven_run_starts_once_its_inputs_are_ready() {
     assert_eq!(rig.issue(), ["read"]);
     rig.end(&[op, start], &[x, owned[0].unwrap()]);
 }
+
+#[test]
+fn nothing_refuses_an_execution_that_has_been_reserved() {
+    for is_lost in [false, true] {
+        let mut rig = Rig::new();
+        let ([x, y], name) = ([(); 2].map(|()| rig.buffer()), rig.program.clone());
+        let execution = Execution {
+            signature: None,
+            slots: &[updates(x, true), updates(y, false)],
+            after: &[],
+            lane: COMPUTE,
+            strict: false,
+            attended: true,
+            name: &name,
+            location: here(),
+            copy_job: |_| "copy",
+        };
+        let mut owned = [None; 2];
+        assert_eq!(rig.reserve_execution(&execution, &mut owned), Ok(false));
+        owned[1] = Some(rig.buffer());
+        assert_eq!(rig.reserve_execution(&execution, &mut owned), Ok(true));
+        assert_eq!(rig.reserve_execution(&execution, &mut owned), Ok(false));
+        assert!(rig.donates_reserved(&[updates(y, true)]) && !rig.donates_reserved(&[reads(x)]));
+
+        rig.delete(x, here());
+        rig.delete(y, here());
+        if is_lost {
+            rig.fail(error("a fault"));
+            rig.issue();
+        }
+        let accepted = rig.accept_reserved(&execution, &mut owned, Runner::Queue("run"));
+        assert_eq!(rig.issue(), if is_lost { &[][..] } else { &["copy", "run"] });
+        rig.settle();
+        assert_eq!(rig.result(accepted.op).map(|result| result.is_err()), Some(is_lost));
+        let outputs = owned.map(Option::unwrap);
+        assert_eq!(rig.address(outputs[0]), Ok(Some(0x1000)));
+        rig.end(&[accepted.op], &[x, y, outputs[0], outputs[1]]);
+    }
+}
