@@ -5,6 +5,9 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::role;
 
 /// The result of a greenroom call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -60,13 +63,16 @@ struct Details {
     message: String,
     location: Option<Caller>,
     source: Option<Arc<dyn StdError + Send + Sync>>,
+    /// Whether the user has been given this error. Copies with another context or location share it.
+    is_read: Arc<AtomicBool>,
 }
 
 impl Error {
     /// An error with no location and no cause.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), location: None, source: None }))
+        let (message, is_read) = (message.into(), Arc::default());
+        Self(Arc::new(Details { kind, message, location: None, source: None, is_read }))
     }
 
     /// Shorthand for an error of kind [`ErrorKind::InvalidArgument`].
@@ -86,8 +92,8 @@ impl Error {
     /// ```
     pub fn other(error: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
         error.into().downcast().map(|ours| *ours).unwrap_or_else(|error| {
-            let (message, source) = (error.to_string(), Some(error.into()));
-            Self(Arc::new(Details { kind: ErrorKind::Other, message, location: None, source }))
+            let (message, source, is_read) = (error.to_string(), Some(error.into()), Arc::default());
+            Self(Arc::new(Details { kind: ErrorKind::Other, message, location: None, source, is_read }))
         })
     }
 
@@ -133,6 +139,28 @@ impl Error {
     /// The first cause of type `T` in the chain, such as a simulator finding.
     pub fn find_cause<T: StdError + 'static>(&self) -> Option<&T> {
         self.causes().find_map(|cause| cause.downcast_ref())
+    }
+
+    /// Records that the user knows of this error and its causes, so that the client's end prints none.
+    #[doc(hidden)]
+    pub fn mark_read(&self) {
+        let ours = self.causes().filter_map(|cause| cause.downcast_ref::<Self>());
+        ours.chain([self]).for_each(|error| error.0.is_read.store(true, Ordering::Relaxed));
+    }
+
+    /// Marks an error that a call is about to return, unless its caller is the runtime itself.
+    pub(crate) fn note_returned(&self) {
+        if role::is_user_code() {
+            self.mark_read();
+        }
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        self.0.is_read.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_device_failure(&self) -> bool {
+        matches!(self.0.kind, ErrorKind::Finding | ErrorKind::DeviceFault)
     }
 
     /// Whether the message already says what the first cause does.
@@ -208,7 +236,7 @@ impl Eq for Error {}
 #[track_caller]
 pub(crate) fn at_caller<T>(body: impl FnOnce(Caller) -> Result<T>) -> Result<T> {
     let caller = Location::caller();
-    body(caller).map_err(|error| error.at(caller))
+    body(caller).map_err(|error| error.at(caller)).inspect_err(Error::note_returned)
 }
 
 /// Returns an `InvalidArgument` error, with a formatted message, unless the condition holds.

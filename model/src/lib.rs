@@ -6,6 +6,7 @@ pub mod backend;
 mod buffer;
 mod client;
 pub mod cluster;
+mod env;
 mod error;
 mod event;
 mod execute;
@@ -44,6 +45,11 @@ pub mod internal {
     pub use crate::program::kernel::cubin::check_cubin;
     pub use crate::program::kernel::ptx::ptx_version;
     pub use crate::rare::RARE_PATHS;
+    pub use crate::role::observe_panics;
     pub use crate::sealed::Sealed;
     pub use crate::sync::lock;
+
+    pub mod env {
+        pub use crate::env::{faults, memory_limit, trace, variable};
+    }
 }

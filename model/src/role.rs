@@ -1,7 +1,9 @@
 //! What the present thread is doing for the runtime, which decides what it may ask of it.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 
 use crate::sync::per_thread;
 use crate::{Error, ErrorKind, Result};
@@ -24,6 +26,33 @@ per_thread! {
     static ROLE: Cell<Role> = Cell::new(Role::Caller);
 }
 
+per_thread! {
+    /// Whether this is a thread of the runtime's that may block, and so has the role of a caller.
+    #[allow(clippy::missing_const_for_thread_local)]
+    static IS_RUNTIME_THREAD: Cell<bool> = Cell::new(false);
+}
+
+static PANIC_OBSERVER: OnceLock<fn(&(dyn Any + Send))> = OnceLock::new();
+
+/// Has `observer` called, on the thread that panicked, with each panic that the runtime keeps from
+/// spreading. This is how an exploration sees them. A process has one observer, the first.
+pub fn observe_panics(observer: fn(&(dyn Any + Send))) {
+    PANIC_OBSERVER.get_or_init(|| observer);
+}
+
+pub(crate) fn mark_runtime_thread() {
+    IS_RUNTIME_THREAD.with(|cell| cell.set(true));
+}
+
+/// Whether the present call comes from the user's code.
+pub(crate) fn is_user_code() -> bool {
+    match current() {
+        Role::Caller => !IS_RUNTIME_THREAD.with(Cell::get),
+        Role::Callback | Role::CustomCall => true,
+        Role::Task => false,
+    }
+}
+
 pub(crate) fn current() -> Role {
     ROLE.with(Cell::get)
 }
@@ -34,6 +63,10 @@ pub(crate) fn run_user_code<T>(role: Role, body: impl FnOnce() -> T) -> Result<T
     ROLE.with(|cell| cell.set(if outer == Role::CustomCall { outer } else { role }));
     let outcome = catch_unwind(AssertUnwindSafe(body)).map_err(|payload| {
         let error = Error::from_panic("a function given to greenroom", &*payload);
+        // A custom call's panic becomes a fault of its device, and the backend's lock is still held.
+        if let Some(observer) = PANIC_OBSERVER.get().filter(|_| current() != Role::CustomCall) {
+            observer(&*payload);
+        }
         // The payload's own destructor may panic too.
         std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
         error

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use greenroom_model::backend::host::Host;
+use greenroom_model::backend::host::{Host, Point};
 use greenroom_model::backend::{
     BackendDevice, Command, DeviceDescription, ForeignStream, GraphId, Heap, Image, KernelId, Launch, Matmul,
     MatmulId, ModuleId, Node, Operand, Origin, QueueId, Region, TimestampId, Transport, Update,
@@ -13,6 +13,7 @@ use greenroom_ptx::Module;
 
 use crate::finding::Checked;
 use crate::machine::{Failure, Machine, SharedMachine};
+use crate::{Finding, FindingKind, Site};
 
 pub(crate) struct SimDevice {
     pub machine: SharedMachine,
@@ -98,6 +99,7 @@ unsafe impl BackendDevice for SimDevice {
     }
 
     unsafe fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
+        self.host.reach(Point::Progress);
         self.call(|machine, device| Ok(machine.signal(machine.lane(device, queue)?, value)?))
     }
 
@@ -177,6 +179,20 @@ unsafe impl BackendDevice for SimDevice {
 
     fn note_name(&self, address: u64, name: &str) {
         self.machine.lock().memory.name(address, name);
+    }
+
+    fn note_iteration(&self, count: u64, origin: Origin<'_>) {
+        self.tell(|machine, device| {
+            let budget = machine.options.loop_budget;
+            if count <= budget || machine.health(device).is_err() {
+                return Ok(());
+            }
+            let message =
+                format!("the loops that the host steers are still running after {budget} iterations");
+            Err(Finding::new(FindingKind::Endless, message)
+                .at([Site::new(format!("{:?} was running", origin.label), Some(origin.location))])
+                .note("if they do end, raise `SimOptions::loop_budget`"))
+        });
     }
 
     fn note_host_access(&self, operand: Operand, origin: Origin<'_>) {

@@ -34,7 +34,8 @@ pub struct SimOptions {
     pub unwritten_byte: Option<u8>,
     /// How many warp instructions may run with no block finishing before a kernel counts as endless.
     pub instruction_budget: u64,
-    /// How many loop iterations one launch of a graph may run in all: two million by default.
+    /// How many loop iterations one launch of a graph, or one run that the host steers, may make in all:
+    /// two million by default.
     pub loop_budget: u64,
     /// How soon submitted work runs. By default the seed decides.
     pub pace: Option<Pace>,

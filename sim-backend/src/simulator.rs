@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use greenroom_model::Result;
 use greenroom_model::backend::host::Host;
 use greenroom_model::backend::{Backend, BackendDevice};
+use greenroom_model::{Error, Result};
 
 use crate::device::SimDevice;
 use crate::host::{SimHost, VirtualTime};
@@ -49,7 +49,9 @@ impl Simulator {
 
     /// What has been found so far, in order. Each finding has stopped its device.
     pub fn findings(&self) -> Vec<Finding> {
-        self.machine.lock().findings().to_vec()
+        let machine = self.machine.lock();
+        (0..self.devices.len()).for_each(|device| _ = machine.health(device).inspect_err(Error::mark_read));
+        machine.findings().to_vec()
     }
 
     /// A finding that lists the allocations, graphs, modules, products and queues that are still

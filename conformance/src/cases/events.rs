@@ -21,6 +21,9 @@ cases![
     e5_callbacks_may_do_all_but_wait,
     e6_a_promise_takes_any_outcome,
     e6_long_chains_of_promises_resolve: once,
+    e6_a_ring_of_any_length_fails: once,
+    e6_a_ring_across_devices_and_clients_fails,
+    e6_a_ring_that_two_threads_close_fails,
     e7_a_dropped_promise_cancels,
     e7_a_promise_may_be_dropped_with_a_transfer_s_data,
     e8_a_join_gives_the_first_error_by_index,
@@ -205,6 +208,63 @@ fn e6_long_chains_of_promises_resolve(rig: &Rig) -> Result<()> {
     }
     first.fail(injected("from far away"));
     assert_error!(last.wait(), DeadlineExceeded, "from far away");
+    Ok(())
+}
+
+fn assert_is_ring(event: &Event) {
+    let result = event.wait_timeout(PATIENCE).expect("the ring is still pending");
+    assert_error!(result, InvalidArgument, "waits for that promise");
+}
+
+fn e6_a_ring_of_any_length_fails(rig: &Rig) -> Result<()> {
+    let other = rig.with_options(|_| {})?;
+    for (length, clients) in [(1, 1), (2, 1), (65, 1), (20_000, 1), (2, 2), (2_000, 2)] {
+        // Each promise follows the next. They do so forwards, backwards, and in growing pieces.
+        let orders: [fn(usize) -> usize; 3] = [|index| index, |index| !index, usize::reverse_bits];
+        for order in orders {
+            let (promises, events): (Vec<_>, Vec<_>) =
+                (0..length).map(|index| [rig, &other][index % clients].client.promise()).unzip();
+            let mut promises = Vec::from_iter(promises.into_iter().enumerate());
+            promises.sort_by_key(|(index, _)| order(*index));
+            for (index, promise) in promises {
+                assert_eq!(events[index].query(), None);
+                promise.follow(&events[(index + 1) % length]);
+            }
+            events.iter().for_each(assert_is_ring);
+        }
+    }
+    Ok(())
+}
+
+fn e6_a_ring_across_devices_and_clients_fails(rig: &Rig) -> Result<()> {
+    let other = rig.with_options(|_| {})?;
+    for device in [rig.device.clone(), rig.client.device(1)?, other.device.clone()] {
+        let ways: [&dyn Fn(&Event) -> Result<Event>; 3] = [
+            &|gate| Ok(device.upload(&[1], [1])?.donate_after(gate)?.ready()),
+            &|gate| Ok(device.memory().allocate_after(&vector(1), gate)?.ready()),
+            &|gate| Ok(rig.ints(&[1])?.donate_after(gate)?.copy_to(&device.memory())?.ready()),
+        ];
+        for behind in ways {
+            let ((ring, in_ring), (sound, downstream), (gate, opened)) =
+                (rig.client.promise(), rig.client.promise(), rig.client.promise());
+            sound.follow(&behind(&opened)?);
+            ring.follow(&behind(&in_ring)?);
+            assert_is_ring(&in_ring);
+            gate.succeed();
+            downstream.wait()?;
+        }
+    }
+    Ok(())
+}
+
+fn e6_a_ring_that_two_threads_close_fails(rig: &Rig) -> Result<()> {
+    let other = rig.with_options(|_| {})?;
+    let ((ours, here), (theirs, there)) = (rig.client.promise(), other.client.promise());
+    std::thread::scope(|scope| {
+        scope.spawn(|| ours.follow(&there));
+        theirs.follow(&here);
+    });
+    [here, there].iter().for_each(assert_is_ring);
     Ok(())
 }
 

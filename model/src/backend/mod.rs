@@ -271,6 +271,10 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     /// Tells a checking backend what the user calls the buffer at `address`.
     fn note_name(&self, _address: u64, _name: &str) {}
 
+    /// Tells a checking backend that the host is about to steer a run through another iteration of a
+    /// loop. `count` is of all that run's loops, from 1.
+    fn note_iteration(&self, _count: u64, _origin: Origin<'_>) {}
+
     /// Tells a checking backend that the host is about to touch pinned memory.
     fn note_host_access(&self, _operand: Operand, _origin: Origin<'_>) {}
 }

@@ -52,6 +52,7 @@ macro_rules! forward {
             fn request_timestamp(queue: QueueId) -> Result<$crate::backend::TimestampId>;
             fn take_timestamp(timestamp: $crate::backend::TimestampId) -> Result<Option<std::time::Duration>>;
             fn note_name(address: u64, name: &str);
+            fn note_iteration(count: u64, origin: Origin<'_>);
             fn note_host_access(operand: $crate::backend::Operand, origin: Origin<'_>);
         }
         forward! {

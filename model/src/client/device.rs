@@ -121,7 +121,7 @@ impl Device {
     }
 
     #[track_caller]
-    pub(super) fn submitted(&self) -> Event {
+    pub(crate) fn submitted(&self) -> Event {
         let at = Location::caller();
         let op = self.submit(|core| core.after_marks(&core.tails(), "synchronize", at));
         op.map_or_else(Event::failed, |op| OpRef::adopt(self, op).into())

@@ -79,6 +79,7 @@ impl MemorySpace {
             let handle = BufferRef::adopt(&self.device, id);
             let access =
                 HostAccess::begin(&handle, Mode::Define, Holder::Outside, ("deferred allocation", at))?;
+            event.op().inspect(|earlier| access.hold().op.note_behind(earlier));
             let (device, event) = (self.device.clone(), event.clone());
             self.device.runtime.spawn(async move {
                 let allocate = async {

@@ -25,8 +25,8 @@ use crate::{
 /// The runtime over one backend's devices. Cheap to clone.
 ///
 /// A client and its handles may be dropped in any order. Dropping the last clone waits for the
-/// work that is on the devices' queues, so that a program can end cleanly; [`Client::shutdown`] also
-/// waits for chunked transfers and callbacks, and reports what went wrong.
+/// work that is not parked, and prints any finding or device fault that nothing has read.
+/// [`Client::shutdown`] also waits for callbacks, and returns what went wrong.
 pub struct Client {
     pub(crate) runtime: Arc<Runtime>,
     /// False for one that a handle gave out: asking a buffer for its client must never block.
@@ -183,17 +183,22 @@ impl Clone for Client {
 impl Drop for Client {
     fn drop(&mut self) {
         let was_last = self.is_original && self.runtime.clients.fetch_sub(1, Ordering::SeqCst) == 1;
-        if !was_last || !self.runtime.process.is_current() || std::thread::panicking() {
+        if !was_last || !self.runtime.process.is_current() {
             return;
+        }
+        if std::thread::panicking() {
+            return self.runtime.print_unread();
         }
         self.runtime.expect_progress();
         if role::current() == Role::Caller {
-            self.runtime.devices().for_each(|device| _ = device.submitted().wait());
+            self.runtime.await_accepted_work();
             self.runtime.await_peers();
+            self.runtime.catch_up_with_faults();
             if let Err(error) = self.runtime.backend.flush() {
                 tracing::error!(%error, "the backend could not write out what it had buffered");
             }
         }
+        self.runtime.print_unread();
     }
 }
 

@@ -1,5 +1,6 @@
 //! Counted references to ops. They take the device's lock, so none is made or dropped under it.
 
+use crate::backend::host::Point;
 use crate::error::Caller;
 use crate::state::{Holder, Label, OpId};
 use crate::{Device, Error, ErrorKind, Event, Result};
@@ -71,15 +72,20 @@ impl Hold {
 
     pub fn release(mut self, result: Result<()>) {
         self.abandoned = None;
+        self.op.device.runtime.reach(Point::Progress);
         _ = self.op.device.submit(|core| core.fulfil(self.op.id, result));
         self.op.device.runtime.expect_progress();
     }
 
-    /// Gives the op the outcome of an event of the same device.
+    /// Gives the op the outcome of an event of the same device, or fails it if that waits for the op.
     pub fn release_with(mut self, event: &Event) {
         let Some(dependency) = event.dependency() else { return self.release(Ok(())) };
         self.abandoned = None;
-        _ = self.op.device.submit(|core| core.fulfil_with(self.op.id, &dependency));
+        let OpRef { device, id } = &self.op;
+        device.runtime.reach(Point::Progress);
+        if device.submit(|core| core.fulfil_with(*id, &dependency)).is_ok() && self.op.is_in_ring() {
+            _ = device.submit(|core| core.break_ring(*id));
+        }
         self.op.device.runtime.expect_progress();
     }
 

@@ -66,7 +66,7 @@ impl Event {
         let at = Location::caller();
         let events: Vec<_> = events.into_iter().collect();
         let Some(OpRef { device, .. }) = events.iter().find_map(|event| event.op()) else {
-            let result = events.iter().filter_map(|event| event.query()).collect();
+            let result = events.iter().filter_map(|event| event.result()).collect();
             let device = events.iter().find_map(|event| match &event.source {
                 Source::Resolved(_, device) => device.clone(),
                 Source::Op(_) => None,
@@ -78,11 +78,13 @@ impl Event {
     }
 
     /// The result, if there is one yet. It never blocks.
+    #[track_caller]
     pub fn query(&self) -> Option<Result<()>> {
-        match &self.source {
-            Source::Resolved(result, _) => Some(result.clone()),
-            Source::Op(op) => op.query(),
+        let result = self.op().map_or_else(|| self.result(), OpRef::query);
+        if let (None, Some(op)) = (&result, self.op()) {
+            op.note_poll(Location::caller());
         }
+        result.map(returned)
     }
 
     /// Blocks until the event resolves.
@@ -103,9 +105,11 @@ impl Event {
     /// Calls `callback` once, with the result.
     ///
     /// A client's callbacks run one at a time, on a thread of their own. They may submit work and
-    /// drop buffers, but not wait for events; a panic in one affects nothing else. Only
-    /// [`Event::succeeded`] and [`Event::failed`] belong to no client, and call back before this returns.
+    /// drop buffers, but not wait for events. A panic in one affects nothing else, though it fails an
+    /// exploration. Only [`Event::succeeded`] and [`Event::failed`] belong to no client, and call back
+    /// before this returns.
     pub fn on_ready(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        let callback = move |result| callback(returned(result));
         let op = match &self.source {
             Source::Resolved(result, None) => return run_callback(|| callback(result.clone())),
             Source::Resolved(result, Some(device)) => {
@@ -141,7 +145,25 @@ impl Event {
         Self { source, listening: None }
     }
 
+    /// The result, as far as it is known without looking at the device.
+    fn result(&self) -> Option<Result<()>> {
+        match &self.source {
+            Source::Resolved(result, _) => Some(result.clone()),
+            Source::Op(op) => op.result(),
+        }
+    }
+
+    /// Waits on behalf of a call that does not give the user the result.
+    #[track_caller]
+    pub(crate) fn settle(&self) {
+        self.block(None, Location::caller());
+    }
+
     pub(crate) fn wait_at_most(&self, timeout: Option<Duration>, at: Caller) -> Option<Result<()>> {
+        self.block(timeout, at).map(returned)
+    }
+
+    fn block(&self, timeout: Option<Duration>, at: Caller) -> Option<Result<()>> {
         let op = match &self.source {
             Source::Resolved(result, _) => return Some(result.clone()),
             Source::Op(op) => op,
@@ -154,6 +176,10 @@ impl Event {
         // A deadline beyond the clock's range is no deadline.
         op.block_until(timeout.and_then(|timeout| op.device.runtime.host.now().checked_add(timeout)))
     }
+}
+
+fn returned(result: Result<()>) -> Result<()> {
+    result.inspect_err(Error::note_returned)
 }
 
 fn refuse_wait(op: &OpRef) -> Error {
@@ -189,7 +215,7 @@ impl Future for Event {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { source, listening } = self.get_mut();
         let op = match source {
-            Source::Resolved(result, _) => return Poll::Ready(result.clone()),
+            Source::Resolved(result, _) => return Poll::Ready(returned(result.clone())),
             Source::Op(op) => op,
         };
         // Wakers are the user's code, so they are cloned and dropped outside the lock.
@@ -204,7 +230,7 @@ impl Future for Event {
             op.note_wait();
             op.device.runtime.expect_progress();
         }
-        result.map_or(Poll::Pending, Poll::Ready)
+        result.map(returned).map_or(Poll::Pending, Poll::Ready)
     }
 }
 
@@ -219,11 +245,7 @@ impl Drop for Event {
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Not `query`: printing must not change a simulated schedule.
-        let result = match &self.source {
-            Source::Resolved(result, _) => Some(result.clone()),
-            Source::Op(op) => op.result(),
-        };
-        match result {
+        match self.result() {
             Some(result) => write!(f, "Event({result:?})"),
             None => f.write_str("Event(pending)"),
         }
@@ -247,6 +269,7 @@ impl Device {
         Cow::Owned(Hold::detached(self, op.holder_behind(), label, at).map_or_else(
             Event::failed,
             |(hold, local)| {
+                hold.op.note_behind(op);
                 let event = event.clone();
                 self.runtime.spawn(async move { hold.release(event.await) });
                 local

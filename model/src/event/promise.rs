@@ -50,8 +50,7 @@ impl Promise {
 
     /// Gives the event the outcome of `other`, whenever that comes.
     ///
-    /// If `other` waits for this very promise, by a short path on one device, the event fails.
-    /// Any other such cycle stays pending.
+    /// If `other` waits for this very promise, through any devices and clients, the event fails.
     pub fn follow(self, other: &Event) {
         if let Some(hold) = self.hold {
             let other = hold.op.device.import(other, self.location);

@@ -22,6 +22,8 @@ struct Driver {
     location: Caller,
     /// The op submitted last. Each needs the one before, so a failure skips the rest.
     last: Event,
+    /// Of all the run's loops.
+    iterations: u64,
 }
 
 pub(super) fn spawn(
@@ -35,8 +37,15 @@ pub(super) fn spawn(
     device.runtime.clone().spawn(async move {
         let run = async {
             let slots = access.started().await?;
-            let mut driver =
-                Driver { device, program: program.clone(), lane, slots, location, last: Event::succeeded() };
+            let mut driver = Driver {
+                device,
+                program: program.clone(),
+                lane,
+                slots,
+                location,
+                last: Event::succeeded(),
+                iterations: 0,
+            };
             let steered = driver.run(&program.plan.stages).await;
             // Even after an error, the memory is in use until the last op has ended.
             driver.last.await.and(steered)
@@ -60,6 +69,7 @@ impl Driver {
                     }
                     Stage::While { condition, body } => {
                         while self.read(*condition).await? != [0] {
+                            self.note_iteration();
                             self.run(body).await?;
                         }
                     }
@@ -73,6 +83,15 @@ impl Driver {
             }
             Ok(())
         })
+    }
+
+    fn note_iteration(&mut self) {
+        self.iterations += 1;
+        let (state, origin) =
+            (self.device.state(), Origin { label: &self.program.plan.name, location: self.location });
+        if state.checks {
+            state.backend.note_iteration(self.iterations, origin);
+        }
     }
 
     async fn read<const N: usize>(&mut self, place: Place) -> Result<[u8; N]> {

@@ -22,6 +22,8 @@ pub(super) struct FaultyDevice {
     index: usize,
     /// Whether the real work has been waited for after a loss. It is held while work is added.
     drained: Mutex<bool>,
+    /// What each call gives after a loss. It is one error, so that reading it once is enough.
+    loss: Error,
     queues: Mutex<BTreeMap<QueueId, Queue>>,
     rules: Arc<Mutex<Rules>>,
 }
@@ -43,7 +45,8 @@ impl FaultyDevice {
         rules: Arc<Mutex<Rules>>,
         index: usize,
     ) -> Self {
-        Self { inner, host, index, drained: Mutex::new(false), queues: Mutex::default(), rules }
+        let loss = injected(ErrorKind::Unavailable, "the device is lost");
+        Self { inner, host, index, drained: Mutex::new(false), loss, queues: Mutex::default(), rules }
     }
 
     fn count(&self, call: BackendCall) {
@@ -78,7 +81,7 @@ impl FaultyDevice {
                 let _ = self.inner.synchronize(queue);
             }
         }
-        Err(injected(ErrorKind::Unavailable, "the device is lost"))
+        Err(self.loss.clone())
     }
 
     fn start_work(&self, call: BackendCall, fault: Fault, what: &str) -> Result<MutexGuard<'_, bool>> {

@@ -12,10 +12,12 @@ mod issuer;
 mod modules;
 mod pool;
 mod reservation;
+mod rings;
 mod slots;
 mod staging;
 mod task;
 mod teardown;
+mod unread;
 mod wait;
 
 use std::collections::HashMap;

@@ -2,17 +2,35 @@
 
 use std::sync::Arc;
 
+use super::unread::print_if_unread;
 use super::{Device, DeviceState, Runtime};
-use crate::Result;
 use crate::backend::Heap;
 use crate::backend::host::Progress;
 use crate::sync::Mutex;
+use crate::{Error, Result};
 
 impl Runtime {
     /// Waits for groups that have been dropped and transfers that have begun, whose peers need them.
     pub fn await_peers(self: &Arc<Self>) {
         let first = Device::new(self.clone(), 0);
         _ = first.poll_until(|| Ok((!self.node.is_busy()).then_some(())));
+    }
+
+    /// Waits for the work so far that needs no help from the user, so that its faults come to light.
+    pub fn await_accepted_work(self: &Arc<Self>) {
+        // Inline progress has just run all that can run, and an exploration outlasts its clients.
+        let has_own_threads = self.progress != Progress::Inline && !self.is_scheduled;
+        for device in self.devices().filter(|_| has_own_threads) {
+            let last = device.state().core.lock().last_serial();
+            _ = device.poll_until(|| {
+                self.devices().filter(|other| *other != device).for_each(|other| _ = other.turn());
+                // Work that waits for another client may be parked for as long as that one likes.
+                let idle = || !self.is_busy() && !self.pollers.is_busy();
+                let is_queued = !device.state().core.lock().has_unqueued_work(last);
+                Ok((is_queued || idle() && idle()).then_some(()))
+            });
+        }
+        self.devices().for_each(|device| device.submitted().settle());
     }
 
     /// Waits until only parked work is left, and every callback has returned.
@@ -46,13 +64,17 @@ impl Drop for Runtime {
             return std::mem::forget((devices, self.backend.clone()));
         }
         [&self.pollers, &self.tasks, &self.callbacks].iter().for_each(|pool| pool.close());
+        if !self.is_scheduled {
+            devices.iter().for_each(DeviceState::print_unread);
+        }
 
         devices.iter().enumerate().for_each(|(index, device)| self.node.disconnect(index, &*device.backend));
         let busy = devices.iter().any(|device| device.core.lock().is_busy());
         let remains = Arc::new(Mutex::new(Some((devices, self.backend.clone()))));
+        let prints_faults = !self.is_scheduled;
         let tear_down = move || {
             let taken = remains.lock().take();
-            taken.iter().flat_map(|(devices, _)| devices).for_each(DeviceState::tear_down);
+            taken.iter().flat_map(|(devices, _)| devices).for_each(|device| device.tear_down(prints_faults));
         };
         // Dropping a buffer never blocks, even when it is the last handle of all.
         let deferred = busy && self.progress != Progress::Inline;
@@ -63,16 +85,17 @@ impl Drop for Runtime {
 }
 
 impl DeviceState {
-    /// Waits until no queue is touching memory. A fault ends their work as well as success does.
-    pub(super) fn synchronize(&self) {
-        self.queues
-            .iter()
-            .filter_map(|queue| queue.get())
-            .for_each(|&queue| _ = self.backend.synchronize(queue));
+    /// Waits until no queue is touching memory. A fault ends their work as well as success does, and
+    /// is given back.
+    pub(super) fn synchronize(&self) -> Option<Error> {
+        let queues = self.queues.iter().filter_map(|queue| queue.get());
+        queues.fold(None, |fault, &queue| fault.or(self.backend.synchronize(queue).err()))
     }
 
-    fn tear_down(&self) {
-        self.synchronize();
+    fn tear_down(&self, prints_faults: bool) {
+        self.synchronize()
+            .filter(|fault| prints_faults && fault.is_device_failure())
+            .inspect(print_if_unread);
         let graphs = self.graphs.lock().evict_all();
         let modules = self.modules.lock().take_all();
         let allocations: Vec<_> = self.core.lock().allocations().collect();

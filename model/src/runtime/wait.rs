@@ -8,7 +8,9 @@ use std::time::Duration;
 use super::{Core, Device};
 use crate::Result;
 use crate::backend::host::{Parker, Point, Progress};
+use crate::error::Caller;
 use crate::event::OpRef;
+use crate::role;
 use crate::state::{Listener, Mark, Status};
 
 /// How long a waiter polls for parked work before it leaves that to a background thread.
@@ -107,10 +109,10 @@ impl OpRef {
             };
             expired = deadline.is_some_and(|deadline| runtime.host.now() >= deadline);
             let advanced = if inline { runtime.turn_inline() } else { device.poll_queues() };
+            self.note_wait();
             if expired {
                 continue;
             }
-            self.note_wait();
             let mut worth_polling = || match inline {
                 true => !runtime.may_rest(),
                 false => backoff.waited() < POLL_PARKED_FOR && device.with(|core| core.is_busy()) == Ok(true),
@@ -139,6 +141,16 @@ impl OpRef {
         if device.runtime.is_scheduled {
             let id = device.state().core.lock().serial(self.id);
             device.runtime.reach(Point::Wait { device: device.index, id });
+        }
+    }
+
+    /// Tells a scheduled host that the user's query has found the op pending.
+    pub(crate) fn note_poll(&self, at: Caller) {
+        let device = &self.device;
+        if device.runtime.is_scheduled && role::is_user_code() {
+            let id = device.state().core.lock().serial(self.id);
+            device.runtime.reach(Point::Call(at));
+            device.runtime.reach(Point::Poll { device: device.index, id });
         }
     }
 

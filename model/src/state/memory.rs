@@ -298,10 +298,8 @@ impl<J: Send + 'static> Core<J> {
     /// An op that keeps an unowned block, such that no op that keeps it waits for the user.
     fn next_unparked_free(&self, kind: MemoryKind) -> Option<OpId> {
         let ops = || self.ops.iter().map(|(index, op)| (OpId(index as u32), op));
-        let stuck = self.downstream_of(
-            ops().filter(|(_, op)| op.hold == Some(Holder::Outside)).map(|(id, _)| id),
-            usize::MAX,
-        );
+        let stuck =
+            self.downstream_of(ops().filter(|(_, op)| op.hold == Some(Holder::Outside)).map(|(id, _)| id));
         let mut is_stuck = vec![false; self.blocks.capacity()];
         for used in stuck.iter().flat_map(|op| &self.ops[op.index()].uses) {
             is_stuck[used.block.index()] = true;

@@ -13,6 +13,7 @@ mod buffer;
 mod cache;
 mod execution;
 mod issue;
+mod links;
 mod memory;
 mod op;
 mod order;
@@ -22,6 +23,7 @@ mod schedule;
 mod team;
 #[cfg(test)]
 mod tests;
+mod unread;
 
 use std::collections::VecDeque;
 use std::task::Waker;
@@ -30,6 +32,7 @@ pub(crate) use block::{Backing, Mode};
 pub(crate) use buffer::{BufferId, HostOps, NewBuffer};
 pub(crate) use execution::{Accepted, Admission, Execution, PerSlot, Runner, Slot};
 pub(crate) use issue::{Bound, Issue, Step};
+pub(crate) use links::{Link, OpKey, Toward};
 pub(crate) use memory::{Allocation, Reclaim, Reservation};
 pub use memory::{MemoryKind, MemoryStats};
 pub(crate) use op::{Dependency, Holder, Label, ListenerKey, OpId, Status};
@@ -46,6 +49,8 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Core<J> {
     index: usize,
     health: Health,
+    /// Findings and device faults that ops have ended with, kept in case nobody reads them.
+    unread: Vec<Error>,
 
     ops: Slab<op::Op<J>>,
     /// Ops that nothing blocks any more. A list, because chains are too long for recursion.
@@ -110,6 +115,7 @@ impl<J: Send + 'static> Core<J> {
         Self {
             index: settings.index,
             health: Health::Good,
+            unread: Vec::new(),
             ops: Slab::new(),
             unblocked: VecDeque::new(),
             next_listener: 0,

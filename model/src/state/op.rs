@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::block::Use;
+use super::links::Links;
 use super::{Core, Effect, Lane, Listener, Mark, Marks, PerSlot};
 use crate::error::Caller;
 use crate::rare::Rare;
@@ -98,6 +99,7 @@ pub(super) struct Op<J> {
     /// The ops whose failure fails this one. The first failed one gives the error.
     pub needs: SmallVec<[OpId; 4]>,
     pub dependents: SmallVec<[OpId; 4]>,
+    pub links: Option<Box<Links>>,
     pub waits: Marks,
     pub uses: SmallVec<[Use; 4]>,
     /// The value of each slot, to which the addresses of `uses` are added once they are known.
@@ -177,14 +179,8 @@ impl<J: Send + 'static> Core<J> {
         self.advance();
     }
 
-    /// Lets go of a promise, which takes the outcome of `other`.
+    /// Lets go of a promise, which takes the outcome of `other`. The caller must then look for a ring.
     pub fn fulfil_with(&mut self, promise: OpId, other: &Dependency) {
-        if let Dependency::Op(other) = *other
-            && self.waits_for(other, promise)
-        {
-            let cycle = Error::invalid("a promise was resolved with an event that waits for that promise");
-            return self.fulfil(promise, Err(cycle.at(self.ops[promise.index()].location)));
-        }
         self.need(promise, other);
         self.fulfil(promise, Ok(()));
     }
@@ -226,6 +222,15 @@ impl<J: Send + 'static> Core<J> {
     pub fn may_await_outside(&self, op: OpId) -> bool {
         let op = &self.ops[op.index()];
         op.stage == Stage::Parked && (op.behind_outside || op.hold == Some(Holder::Outside))
+    }
+
+    /// Whether an op up to this serial has yet to reach a queue, and needs no help from the user.
+    pub fn has_unqueued_work(&self, last_serial: u64) -> bool {
+        self.ops.iter().any(|(index, op)| {
+            op.serial <= last_serial
+                && matches!(op.stage, Stage::Parked | Stage::AwaitingSlot)
+                && !self.may_await_outside(OpId(index as u32))
+        })
     }
 
     pub fn awaits_slot(&self, op: OpId) -> bool {
@@ -304,6 +309,7 @@ impl<J: Send + 'static> Core<J> {
             error: None,
             needs: SmallVec::new(),
             dependents: SmallVec::new(),
+            links: None,
             waits: Marks::default(),
             uses: SmallVec::new(),
             values: SmallVec::new(),

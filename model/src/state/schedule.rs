@@ -3,13 +3,11 @@
 use std::collections::{HashSet, VecDeque};
 
 use super::op::{Kind, Stage};
-use super::{Core, Dependency, Effect, Health, Mark, Marks, OpId};
+use super::{Core, Dependency, Effect, Health, Link, Mark, Marks, OpId, Toward};
 use crate::Error;
 use crate::rare::Rare;
 
 const POLL_EVERY: usize = 256;
-/// The search for a cycle runs under the lock, so it is bounded.
-const MOST_OPS_IN_A_CYCLE: usize = 64;
 
 /// The limit on executions in flight.
 pub(super) struct Slots {
@@ -49,7 +47,10 @@ impl<J: Send + 'static> Core<J> {
             Stage::Parked | Stage::AwaitingSlot => {}
         }
         self.retain_op(op);
-        self.ops[op.index()].behind_outside |= self.may_await_outside(earlier);
+        if self.may_await_outside(earlier) {
+            self.ops[op.index()].behind_outside = true;
+            self.add_link(op, Toward::Dependencies, Link { device: None, op: self.key(earlier) });
+        }
         self.ops[op.index()].blockers += 1;
         self.ops[earlier.index()].dependents.push(op);
     }
@@ -113,6 +114,9 @@ impl<J: Send + 'static> Core<J> {
         if self.ops[op.index()].may_fail_late {
             self.release_kept_needs(op);
         }
+        if self.ops[op.index()].error.is_some() {
+            self.keep_if_unread(op);
+        }
         self.resolve(op);
         if freed_slot {
             self.slots.taken -= 1;
@@ -137,7 +141,7 @@ impl<J: Send + 'static> Core<J> {
         self.advance();
     }
 
-    fn abort(&mut self, op: OpId, fault: Error) {
+    pub(super) fn abort(&mut self, op: OpId, fault: Error) {
         let aborted = &mut self.ops[op.index()];
         aborted.error.get_or_insert(fault);
         if let Some(job) = aborted.job.take() {
@@ -221,26 +225,12 @@ impl<J: Send + 'static> Core<J> {
         matches!(self.ops[op.index()].kind, Kind::Device { .. })
     }
 
-    pub(super) fn waits_for(&self, op: OpId, earlier: OpId) -> bool {
-        let waiting = &self.ops[op.index()];
-        // An op that only its own hold blocks waits for no other, which keeps long chains linear.
-        let blocked_by_ops =
-            waiting.stage == Stage::Parked && waiting.blockers > u32::from(waiting.hold.is_some());
-        op == earlier || blocked_by_ops && self.downstream_of([earlier], MOST_OPS_IN_A_CYCLE).contains(&op)
-    }
-
-    /// `roots`, and the ops that are parked behind them, up to about `most`.
-    pub(super) fn downstream_of(&self, roots: impl IntoIterator<Item = OpId>, most: usize) -> HashSet<OpId> {
+    /// `roots`, and the ops that are parked behind them.
+    pub(super) fn downstream_of(&self, roots: impl IntoIterator<Item = OpId>) -> HashSet<OpId> {
         let mut unvisited: Vec<_> = roots.into_iter().collect();
         let mut reached: HashSet<_> = unvisited.iter().copied().collect();
-        while let Some(op) = unvisited.pop().filter(|_| reached.len() < most) {
-            unvisited.extend(
-                self.ops[op.index()]
-                    .dependents
-                    .iter()
-                    .take(most)
-                    .filter(|&&dependent| reached.insert(dependent)),
-            );
+        while let Some(op) = unvisited.pop() {
+            unvisited.extend(self.ops[op.index()].dependents.iter().filter(|&&next| reached.insert(next)));
         }
         reached
     }

@@ -63,6 +63,15 @@ pub enum Point {
         /// Its number on that device.
         id: u64,
     },
+    /// The user has asked about an event, named in the same way, and found it pending.
+    Poll {
+        /// The device that keeps the event.
+        device: usize,
+        /// Its number on that device.
+        id: u64,
+    },
+    /// Something has happened that a loop of polls may be waiting for. The thread may hold a lock.
+    Progress,
 }
 
 /// Puts one thread to sleep until another wakes it.

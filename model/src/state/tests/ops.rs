@@ -1,4 +1,5 @@
 use super::*;
+use crate::state::Toward;
 
 #[test]
 fn a_join_waits_for_all_and_takes_the_first_error() {
@@ -44,18 +45,15 @@ fn a_promise_follows_an_event_but_not_in_a_circle() {
     assert_eq!(rig.result(third), None);
     rig.fulfil_with(first, &Dependency::Op(third));
     rig.fulfil_with(own, &Dependency::Op(own));
+    let next = |op, toward| rig.link(rig.key(op), toward, 0).map(|link| link.op);
+    for (op, awaited) in [(second, first), (third, second), (first, third), (own, own)] {
+        assert!(next(op, Toward::Dependencies) == Some(rig.key(awaited)));
+        assert!(next(awaited, Toward::Dependents) == Some(rig.key(op)));
+    }
+    [first, own].into_iter().for_each(|op| rig.break_ring(op));
+    assert!(rig.link(rig.key(second), Toward::Dependencies, 0).is_none());
     [third, own].into_iter().for_each(|op| assert_refused(rig.result(op).unwrap(), "waits for that promise"));
     rig.end(&[first, second, third, own], &[]);
-}
-
-#[test]
-fn the_search_for_a_circle_is_bounded() {
-    let mut rig = Rig::new();
-    let mut chain = vec![rig.gate()];
-    for _ in 0..20 {
-        chain.push(rig.join(&[Dependency::Op(chain[chain.len() - 1])], here()));
-    }
-    assert_eq!([10, 100].map(|most| rig.downstream_of([chain[0]], most).len()), [10, 21]);
 }
 
 #[test]
