@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use greenroom_model::backend::host::{Host, Parker};
 use greenroom_model::cluster::{MemoryStore, RollCall};
-use greenroom_model::faults::Faults;
 use greenroom_model::{Error, ErrorKind, Result};
 
 use super::store::DistantStore;
 use super::{Cluster, Node};
+use crate::explore::{Environment, environment};
 use crate::host::{lock, nanos};
 use crate::machine::{Machine, SharedMachine};
 use crate::network::{Network, Port};
@@ -24,6 +24,7 @@ pub(super) struct Stage<'a> {
     cluster: &'a Cluster,
     threads: Arc<Threads>,
     seed: Option<u64>,
+    environment: Environment,
     network: Arc<Mutex<Network>>,
     store: Arc<MemoryStore>,
     /// The director sleeps on this.
@@ -72,6 +73,7 @@ impl<'a> Stage<'a> {
             cluster,
             threads,
             seed,
+            environment: environment(),
         }
     }
 
@@ -129,16 +131,15 @@ impl<'a> Stage<'a> {
         state.machines.push((place, simulator.clone()));
         state.nodes[id].place = Some(place);
 
-        let (faults, mut options) = (Faults::new(seed ^ (place as u64) << 32), self.cluster.client.clone());
+        let mut options = self.cluster.client.clone();
+        let (backend, faults) =
+            self.environment.equip(simulator, seed ^ (place as u64) << 32, Some(id), &mut options);
         let cluster = &mut options.cluster;
         cluster.store = Some(Arc::new(DistantStore { contents: self.store.clone(), port }));
         (cluster.job, cluster.node_id, cluster.node_count) =
             ("simulated".into(), id, Some(self.cluster.nodes));
         cluster.machine.get_or_insert_with(|| format!("node {id}"));
-        Some((
-            place,
-            Node { stage: self, id, restarts, options, backend: faults.wrap(Arc::new(simulator)), faults },
-        ))
+        Some((place, Node { stage: self, id, restarts, options, backend, faults }))
     }
 
     pub fn crash(&self, id: usize, restart_after: Option<Duration>) {

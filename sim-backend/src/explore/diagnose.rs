@@ -1,42 +1,50 @@
 //! The findings that concern the host: deadlocks, leaked buffers and results that vary.
 
+use std::collections::{HashMap, HashSet};
+
 use greenroom_model::{EventState, LiveBuffer, PendingEvent};
 
-use crate::threads::{Awaited, Status, Thread};
+use crate::threads::{Awaited, Snapshot, Status, Thread};
 use crate::{Finding, FindingKind, Site};
 
 const MOST_SITES: usize = 16;
+/// Of the things that one thread or event waits for.
+const MOST_NAMED: usize = 8;
 /// The characters shown on each side of the first difference between two values.
 const EXCERPT: usize = 60;
 
 /// Who waits for what, depth first from the user's threads.
 struct WaitGraph<'a> {
-    threads: &'a [Thread],
-    events: &'a [PendingEvent],
+    snapshot: &'a Snapshot,
+    events: HashMap<Awaited, &'a PendingEvent>,
+    /// The stages that have been looked through. Doing that once keeps a long chain linear.
+    passed: HashSet<Awaited>,
 }
 
-impl WaitGraph<'_> {
+impl<'a> WaitGraph<'a> {
     /// A node's name, where it comes from, and the nodes that it waits for. `None` if it has ended.
-    fn node(&self, node: Awaited) -> Option<(String, Site, Vec<Awaited>)> {
-        let (name, at, mut awaits, otherwise) = match node {
+    fn node(&mut self, node: Awaited) -> Option<(String, Site, Vec<Awaited>)> {
+        let (at, verb, mut awaits, otherwise) = match node {
+            Awaited::Thread(id) if self.snapshot.looping.contains(&id) => {
+                let thread = self.thread(id)?;
+                (thread.at, "polls", Vec::from_iter(thread.polled), "sleeps or yields in a loop")
+            }
             Awaited::Thread(id) => {
-                let thread = self.threads.iter().find(|thread| thread.id == id)?;
+                let thread = self.thread(id)?;
                 let otherwise = match thread.status {
                     Status::Outside => "is blocked outside greenroom, at or after this call",
                     _ => "waits for something that no thread is left to do",
                 };
-                (thread.name.clone(), thread.at, thread.awaits.clone(), otherwise)
+                (thread.at, "waits for", thread.awaits.clone(), otherwise)
             }
-            Awaited::Event { device, .. } => {
+            Awaited::Event { .. } => {
                 let event = self.event(node)?;
                 let otherwise = match event.state {
                     EventState::AwaitingOutside => "is never resolved",
                     EventState::AwaitingSlot => "waits for a slot among the executions in flight",
                     _ => "never finishes",
                 };
-                let awaits =
-                    self.beyond_its_call(event).into_iter().map(|id| Awaited::Event { device, id }).collect();
-                (self.name(node)?, Some(event.location), awaits, otherwise)
+                (Some(event.location), "waits for", self.beyond_its_call(event), otherwise)
             }
         };
         awaits.retain(|&other| self.name(other).is_some());
@@ -46,24 +54,29 @@ impl WaitGraph<'_> {
         if !awaits.iter().all(is_running) {
             awaits.retain(|other| !is_running(other));
         }
-        let names: Vec<_> = awaits.iter().filter_map(|&other| self.name(other)).collect();
+        let mut names: Vec<_> =
+            awaits.iter().take(MOST_NAMED).filter_map(|&other| self.name(other)).collect();
+        names.extend((awaits.len() > MOST_NAMED).then(|| format!("{} more", awaits.len() - MOST_NAMED)));
         let state =
-            if names.is_empty() { otherwise.into() } else { format!("waits for {}", names.join(" and ")) };
+            if names.is_empty() { otherwise.into() } else { format!("{verb} {}", names.join(" and ")) };
+        let name = self.name(node)?;
         Some((name.clone(), Site::new(format!("{name} {state}"), at), awaits))
     }
 
     /// What an event waits for, looking through the stages that the runtime made for the same call.
-    fn beyond_its_call(&self, event: &PendingEvent) -> Vec<u64> {
-        let (mut reached, mut beyond, mut next) = (event.waits_for.clone(), Vec::new(), 0);
-        while let Some(&id) = reached.get(next) {
+    fn beyond_its_call(&mut self, event: &PendingEvent) -> Vec<Awaited> {
+        let awaited = |id: &u64| Awaited::Event { device: event.device, id: *id };
+        let mut reached = Vec::from_iter(event.waits_for.iter().map(awaited));
+        let (mut known, mut beyond, mut next) = (HashSet::<_>::from_iter(reached.clone()), Vec::new(), 0);
+        while let Some(&node) = reached.get(next) {
             next += 1;
-            let other = self.event(Awaited::Event { device: event.device, id });
-            match other.filter(|other| other.location == event.location && !other.waits_for.is_empty()) {
+            let is_stage =
+                |other: &&PendingEvent| other.location == event.location && !other.waits_for.is_empty();
+            match self.event(node).filter(is_stage).filter(|_| self.passed.insert(node)) {
                 Some(stage) => {
-                    let further = Vec::from_iter(stage.waits_for.iter().filter(|id| !reached.contains(id)));
-                    reached.extend(further);
+                    reached.extend(stage.waits_for.iter().map(awaited).filter(|&it| known.insert(it)))
                 }
-                None => beyond.push(id),
+                None => beyond.push(node),
             }
         }
         beyond
@@ -71,52 +84,64 @@ impl WaitGraph<'_> {
 
     fn name(&self, node: Awaited) -> Option<String> {
         match node {
-            Awaited::Thread(id) => {
-                self.threads.iter().find(|thread| thread.id == id).map(|it| it.name.clone())
-            }
+            Awaited::Thread(id) => self.thread(id).map(|thread| thread.name.clone()),
             Awaited::Event { .. } => self.event(node).map(|event| format!("{:?}", event.label)),
         }
     }
 
-    fn event(&self, node: Awaited) -> Option<&PendingEvent> {
-        self.events.iter().find(|event| node == Awaited::Event { device: event.device, id: event.id })
+    fn thread(&self, id: usize) -> Option<&'a Thread> {
+        let threads = &self.snapshot.threads;
+        threads.binary_search_by_key(&id, |thread| thread.id).ok().map(|index| &threads[index])
+    }
+
+    fn event(&self, node: Awaited) -> Option<&'a PendingEvent> {
+        self.events.get(&node).copied()
     }
 }
 
-pub(super) fn deadlock(threads: &[Thread], events: &[PendingEvent]) -> Box<Finding> {
-    let graph = WaitGraph { threads, events };
-    let is_stuck = |thread: &&Thread| thread.is_users || thread.status == Status::Outside;
-    let roots = threads.iter().filter(is_stuck).rev();
+pub(super) fn deadlock(snapshot: &Snapshot, events: &[PendingEvent]) -> Box<Finding> {
+    let events = events.iter().map(|event| (Awaited::Event { device: event.device, id: event.id }, event));
+    let mut graph = WaitGraph { snapshot, events: events.collect(), passed: HashSet::new() };
+    let is_stuck =
+        |it: &&Thread| it.is_users || it.status == Status::Outside || snapshot.looping.contains(&it.id);
+    let roots = snapshot.threads.iter().filter(is_stuck).rev();
     let mut unvisited: Vec<_> = roots.map(|thread| (0, Awaited::Thread(thread.id))).collect();
-    let (mut visited, mut path, mut sites) = (Vec::new(), Vec::<(Awaited, String)>::new(), Vec::new());
+    // Each visited node, with the depth that it had in `path`.
+    let mut visited = HashMap::<Awaited, usize>::new();
+    let (mut path, mut sites) = (Vec::<(Awaited, String)>::new(), Vec::new());
     let (mut cycle, mut unresolved) = (None, None);
 
     while let Some((depth, node)) = unvisited.pop() {
         path.truncate(depth);
-        if let Some(start) = path.iter().position(|(earlier, _)| *earlier == node) {
-            let names = path[start..].iter().chain([&path[start]]).map(|(_, name)| name.as_str());
-            cycle.get_or_insert_with(|| Vec::from_iter(names).join(" -> "));
-        } else if !visited.contains(&node)
-            && let Some((name, site, awaits)) = graph.node(node)
-        {
+        if let Some(&start) = visited.get(&node) {
+            if let Some(first) = path.get(start).filter(|(earlier, _)| *earlier == node) {
+                let names = path[start..].iter().chain([first]).map(|(_, name)| name.as_str());
+                cycle.get_or_insert_with(|| Vec::from_iter(names).join(" -> "));
+            }
+        } else if let Some((name, site, awaits)) = graph.node(node) {
             let is_promise =
                 graph.event(node).is_some_and(|event| event.state == EventState::AwaitingOutside);
             if is_promise && awaits.is_empty() {
                 unresolved.get_or_insert_with(|| name.clone());
             }
-            visited.push(node);
+            visited.insert(node, depth);
             path.push((node, name));
             sites.push(site);
             unvisited.extend(awaits.into_iter().rev().map(|next| (depth + 1, next)));
         }
     }
 
+    let has_loops = !snapshot.looping.is_empty();
+    let state = if has_loops { "every thread is asleep or loops in vain" } else { "every thread is asleep" };
     let message = match (&cycle, &unresolved) {
-        (Some(cycle), _) => format!("every thread is asleep, behind the cycle {cycle}"),
-        (None, Some(name)) => format!("every thread is asleep, and none is left to resolve {name}"),
-        (None, None) => "every thread is asleep".into(),
+        (Some(cycle), _) => format!("{state}, behind the cycle {cycle}"),
+        (None, Some(name)) => format!("{state}, and none is left to resolve {name}"),
+        (None, None) => state.into(),
     };
-    let finding = with_sites(Finding::new(FindingKind::Deadlock, message), sites);
+    let mut finding = with_sites(Finding::new(FindingKind::Deadlock, message), sites);
+    if has_loops {
+        finding = finding.note("if the loops do end, raise `Explorer::poll_budget` and `patience`");
+    }
     if cycle.is_some() {
         return finding;
     }

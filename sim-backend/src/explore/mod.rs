@@ -1,6 +1,7 @@
 //! Running one test under many schedules.
 
 mod diagnose;
+mod environment;
 mod report;
 mod run;
 mod search;
@@ -10,7 +11,9 @@ use std::time::Duration;
 
 use greenroom_model::{Client, ClientOptions, Error, Result};
 
-use self::run::{Purpose, Trial};
+pub(crate) use self::environment::Environment;
+pub(crate) use self::run::environment;
+use self::run::{Purpose, Run, Trial};
 pub use self::run::{faults, simulator};
 use self::search::Search;
 use crate::options::seed_from_env;
@@ -22,7 +25,8 @@ use crate::{Chooser, SimOptions};
 /// The seed schedules the devices, the runtime's own threads, and those from [`spawn`](crate::spawn),
 /// [`scope`](crate::scope) and [`spawn_task`](crate::spawn_task). Every run must return the same
 /// value. After each, the client is shut down and checked for leaks. With `GREENROOM_SEED` set, only
-/// that seed runs. [`Explorer`] takes options, and gives a failure instead of panicking.
+/// that seed runs. `GREENROOM_FAULTS` and `GREENROOM_MEMORY_LIMIT` apply to each run, and `GREENROOM_TRACE`
+/// gets the run that failed, or else the last. [`Explorer`] takes options, and gives a failure instead of panicking.
 ///
 /// ```
 /// greenroom_sim::explore(20, |client| {
@@ -63,6 +67,10 @@ pub struct Explorer {
     /// How long, in real time, a thread that is not scheduled may take to end a wait before that
     /// counts as a deadlock. Two seconds by default.
     pub patience: Duration,
+    /// How many times the threads may poll, sleep or yield while no work ends, no promise is resolved and
+    /// no thread starts or ends. A million by default. Time is then hurried past any deadline, and if
+    /// nothing comes of that either, it is a deadlock.
+    pub poll_budget: u64,
     /// The most runs spent on shrinking a failure, which also stops after ten seconds. 200 by default.
     pub shrink_runs: usize,
 }
@@ -70,7 +78,7 @@ pub struct Explorer {
 impl Default for Explorer {
     fn default() -> Self {
         let (simulator, client) = Default::default();
-        Self { simulator, client, patience: Duration::from_secs(2), shrink_runs: 200 }
+        Self { simulator, client, patience: Duration::from_secs(2), poll_budget: 1_000_000, shrink_runs: 200 }
     }
 }
 
@@ -130,7 +138,8 @@ impl Explorer {
             (seed, Some(schedule)) => {
                 search.replay(Trial::drawn(first), Trial::written(seed.unwrap_or(first), schedule))
             }
-        }
+        }?;
+        search.keep_last_trace()
     }
 
     /// Runs `test` under every schedule of its threads and the runtime's within `bounds`, and with
@@ -141,9 +150,14 @@ impl Explorer {
         test: impl FnMut(&Client) -> Result<T>,
     ) -> Result<Coverage> {
         let (mut search, seed) = (Search::new(self, test), seed_from_env()?.unwrap_or(self.simulator.seed));
-        let Some(schedule) = schedule_from_env()? else { return search.exhaust(seed, bounds) };
-        search.replay(Trial::written(seed, Schedule::default()), Trial::written(seed, schedule))?;
-        Ok(Coverage { runs: 1, finished: false })
+        let coverage = match schedule_from_env()? {
+            None => search.exhaust(seed, bounds)?,
+            Some(schedule) => {
+                search.replay(Trial::written(seed, Schedule::default()), Trial::written(seed, schedule))?;
+                Coverage { runs: 1, finished: false }
+            }
+        };
+        search.keep_last_trace().map(|()| coverage)
     }
 
     /// Runs `test` once, with a fuzzer's bytes making every choice. Even bytes schedule the threads,
@@ -151,7 +165,9 @@ impl Explorer {
     pub fn run_bytes<T>(&self, bytes: &[u8], test: impl FnOnce(&Client) -> Result<T>) -> Result<T> {
         let half = |first| Chooser::from_bytes(Vec::from_iter(bytes.iter().copied().skip(first).step_by(2)));
         let trial = Trial { seed: self.simulator.seed, devices: half(1), plan: Plan::drawn(half(0)) };
-        self.run_once(trial, Purpose::Search, test).outcome
+        let Run { outcome, trace, .. } = self.run_once(trial, Purpose::Search, test);
+        let kept = trace.map_or(Ok(()), |trace| trace.keep());
+        outcome.and_then(|value| kept.map(|()| value))
     }
 }
 

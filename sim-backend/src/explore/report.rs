@@ -4,16 +4,19 @@ use std::error::Error as _;
 
 use greenroom_model::Error;
 
+use super::environment::Trace;
 use super::run::Trial;
+use super::search::Failure;
 use crate::Finding;
-use crate::threads::{Decision, Occasion, Plan, Record, Schedule};
+use crate::threads::{Decision, Occasion, Plan, Schedule};
 
 const MOST_LISTED: usize = 20;
 /// A longer schedule is no use on a command line, and the seed alone fails too.
 const MOST_IN_COMMAND: usize = 200;
 
-/// A failure whose decisions are in `record`.
-pub(super) fn shrunk(error: Error, seed: u64, record: &Record) -> Error {
+/// A failure whose departures have been recorded.
+pub(super) fn shrunk(failure: Failure, seed: u64) -> Error {
+    let record = &failure.record;
     let departures: Vec<_> = record.decisions.iter().filter(|decision| decision.is_departure()).collect();
     let mut text = match departures.len() {
         0 => format!("seed {seed} fails, with no thread preempted"),
@@ -26,17 +29,32 @@ pub(super) fn shrunk(error: Error, seed: u64, record: &Record) -> Error {
         text += &format!("\n  and {} more", departures.len() - MOST_LISTED);
     }
     let schedule = (departures.len() <= MOST_IN_COMMAND).then(|| Schedule::of(departures));
-    error.context(format_args!("{text}\nreplay: {}\nfailure", command(seed, schedule.as_ref())))
+    conclude(failure, &text, seed, schedule.as_ref())
 }
 
 /// A failure that may not happen again.
-pub(super) fn unsteady(error: Error, trial: &Trial, why: &str) -> Error {
-    let schedule = match &trial.plan {
+pub(super) fn unsteady(failure: Failure, trial: &Trial, why: &str) -> Error {
+    let text = format!("seed {} failed, and may not replay: {why}", trial.seed);
+    conclude(failure, &text, trial.seed, schedule_of(trial))
+}
+
+/// A failure that takes too long to run again.
+pub(super) fn unshrunk(failure: Failure, trial: &Trial) -> Error {
+    let text = format!("seed {} fails, in a run that is too long to shrink", trial.seed);
+    conclude(failure, &text, trial.seed, schedule_of(trial))
+}
+
+fn schedule_of(trial: &Trial) -> Option<&Schedule> {
+    match &trial.plan {
         Plan::Written(schedule) => Some(schedule),
         Plan::Drawn { .. } => None,
-    };
-    let (seed, command) = (trial.seed, command(trial.seed, schedule));
-    error.context(format_args!("seed {seed} failed, and may not replay: {why}\nreplay: {command}\nfailure"))
+    }
+}
+
+/// Writes the failure's trace, and puts the report in front of its error.
+fn conclude(failure: Failure, text: &str, seed: u64, schedule: Option<&Schedule>) -> Error {
+    let trace = failure.trace.as_ref().map(Trace::keep_failure).unwrap_or_default();
+    failure.error.context(format_args!("{text}\nreplay: {}{trace}\nfailure", command(seed, schedule)))
 }
 
 /// The error with its causes, less what the finding would repeat.
@@ -69,9 +87,13 @@ fn describe(decision: &Decision, names: &[String]) -> String {
 }
 
 /// The test harness names each thread after its test.
+pub(super) fn test_name() -> Option<String> {
+    std::thread::current().name().filter(|&name| name != "main").map(Into::into)
+}
+
 fn command(seed: u64, schedule: Option<&Schedule>) -> String {
     let schedule = schedule.map(|schedule| format!(" GREENROOM_SCHEDULE={schedule}")).unwrap_or_default();
-    let program = match std::thread::current().name().filter(|&name| name != "main") {
+    let program = match test_name() {
         Some(test) => format!("cargo test {test}"),
         None => Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned())).join(" "),
     };

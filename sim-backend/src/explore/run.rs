@@ -6,10 +6,11 @@ use std::time::Duration;
 use greenroom_model::faults::Faults;
 use greenroom_model::{Client, Error, ErrorKind, Result};
 
+use super::environment::{Environment, Trace};
 use super::{Explorer, diagnose};
 use crate::host::{VirtualTime, lock};
 use crate::machine::{Machine, SharedMachine};
-use crate::threads::{Member, Plan, Record, Schedule, ScheduledHost, Settings, Thread, Threads};
+use crate::threads::{Kept, Member, Plan, Record, Schedule, ScheduledHost, Settings, Snapshot, Threads};
 use crate::{Chooser, SimOptions, Simulator};
 
 /// The runs under way, for their threads to find.
@@ -20,6 +21,7 @@ struct Stage {
     threads: Arc<Threads>,
     simulator: Simulator,
     faults: Faults,
+    environment: Environment,
 }
 
 /// The fault injector of the present run. Rates are drawn from the run's seed, and all faults end
@@ -49,6 +51,11 @@ pub fn faults() -> Faults {
 #[track_caller]
 pub fn simulator() -> Simulator {
     stage("simulator").simulator
+}
+
+/// What the variables ask of the present run.
+pub(crate) fn environment() -> Environment {
+    stage("environment").environment
 }
 
 #[track_caller]
@@ -85,13 +92,14 @@ pub(super) enum Purpose {
     Search,
     /// Its decisions are kept.
     Enumerate,
-    /// Its decisions are kept, its panics print nothing, and it waits for no stranger.
+    /// Its departures are kept, its panics print nothing, and it waits for no stranger.
     Shrink,
 }
 
 pub(super) struct Run<T> {
     pub outcome: Result<T>,
     pub record: Record,
+    pub trace: Option<Trace>,
 }
 
 impl Explorer {
@@ -104,13 +112,13 @@ impl Explorer {
         let seed = trial.devices.seed();
         let (stage, client) = match self.set_up(trial, purpose) {
             Ok(both) => both,
-            Err(error) => return Run { outcome: Err(error), record: Record::default() },
+            Err(error) => return Run { outcome: Err(error), record: Record::default(), trace: None },
         };
         // A deadlock is looked into through this, for as long as there is a client.
         let witness = Mutex::new(Some(client.clone()));
-        let diagnose = |threads: &[Thread]| {
+        let diagnose = |snapshot: &Snapshot| {
             let events = lock(&witness).as_ref().and_then(|client| client.pending_events().ok());
-            diagnose::deadlock(threads, &events.unwrap_or_default()).replayed_by(seed).into()
+            diagnose::deadlock(snapshot, &events.unwrap_or_default()).replayed_by(seed).into()
         };
         let mut value = None;
         let main = |me: &Member| {
@@ -132,7 +140,9 @@ impl Explorer {
         let failure =
             stage.simulator.findings().into_iter().next().map(Error::from).or(record.failure.take());
         let outcome = failure.map_or_else(|| stage.simulator.finish(), Err);
-        Run { outcome: outcome.map(|()| value.expect("a test that did not fail gave a value")), record }
+        let outcome = outcome.and_then(|()| stage.environment.check_faults());
+        let outcome = outcome.map(|()| value.expect("a test that did not fail gave a value"));
+        Run { outcome, record, trace: stage.environment.trace }
     }
 
     fn set_up(&self, trial: Trial, purpose: Purpose) -> Result<(Stage, Client)> {
@@ -142,19 +152,25 @@ impl Explorer {
             silence_quiet_runs();
         }
         let patience = if is_quiet { Duration::ZERO } else { self.patience };
-        let settings =
-            Settings { plan: trial.plan, patience, keeps_decisions: purpose != Purpose::Search, is_quiet };
+        let kept = match purpose {
+            Purpose::Search => Kept::None,
+            Purpose::Enumerate => Kept::All,
+            Purpose::Shrink => Kept::Departures,
+        };
+        let environment = Environment::read(trial.seed)?;
+        let trace = environment.trace.clone();
+        let before_exit = Box::new(move || trace.as_ref().map(Trace::keep_failure).unwrap_or_default());
+        let settings = Settings { patience, poll_budget: self.poll_budget, kept, is_quiet, before_exit };
         let time = VirtualTime::default();
         let options = SimOptions { seed: trial.seed, ..self.simulator.clone() };
         let machine = SharedMachine::new(Machine::new(options, trial.devices, time.clone()));
-        let threads = Threads::new(machine.clone(), time, settings);
+        let threads = Threads::new(machine.clone(), time, trial.plan, settings);
         let simulator = Simulator::on(machine, Arc::new(ScheduledHost(threads.clone(), 0)), &self.simulator);
 
-        let faults = Faults::new(trial.seed);
         let mut options = self.client.clone();
         options.track_events = true;
-        let client = Client::new(faults.wrap(Arc::new(simulator.clone())), options)?;
-        Ok((Stage { threads, simulator, faults }, client))
+        let (backend, faults) = environment.equip(simulator.clone(), trial.seed, None, &mut options);
+        Ok((Stage { threads, simulator, faults, environment }, Client::new(backend, options)?))
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use greenroom_model::{Client, Error, ErrorKind, Result};
 
+use super::environment::Trace;
 use super::run::{Purpose, Run, Trial};
 use super::{Bounds, Coverage, Explorer, diagnose, report};
 use crate::threads::{Decision, Occasion, Record, Schedule};
@@ -17,6 +18,15 @@ pub(super) struct Search<'a, T, F> {
     test: F,
     /// The first run's seed and value.
     expected: Option<(u64, T)>,
+    /// Of the last run that passed.
+    trace: Option<Trace>,
+}
+
+/// A run that failed.
+pub(super) struct Failure {
+    pub error: Error,
+    pub record: Record,
+    pub trace: Option<Trace>,
 }
 
 /// A run whose later decisions have alternatives that are still to be tried.
@@ -28,7 +38,11 @@ struct Branch {
 
 impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> {
     pub fn new(explorer: &'a Explorer, test: F) -> Self {
-        Self { explorer, test, expected: None }
+        Self { explorer, test, expected: None, trace: None }
+    }
+
+    pub fn keep_last_trace(&self) -> Result<()> {
+        self.trace.iter().try_for_each(Trace::keep)
     }
 
     pub fn check(&mut self, trial: Trial) -> Result<()> {
@@ -68,24 +82,30 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
     }
 
     fn check_for(&mut self, trial: Trial, purpose: Purpose) -> Result<Record> {
-        let Run { outcome, record } = self.run(trial.clone(), purpose);
-        let Err(error) = outcome else { return Ok(record) };
-        if let Some(escape) = record.escape {
-            return Err(report::unsteady(error, &trial, &escape));
+        let started = Instant::now();
+        let Run { outcome, record, trace } = self.run(trial.clone(), purpose);
+        let Err(error) = outcome else {
+            self.trace = trace;
+            return Ok(record);
+        };
+        let is_slow = started.elapsed() > LONGEST_SHRINK.saturating_add(self.explorer.patience);
+        let first = Failure { error, record, trace };
+        if let Some(escape) = first.record.escape.clone() {
+            return Err(report::unsteady(first, &trial, &escape));
         }
-        Err(match self.fails_again(trial.clone(), &error) {
-            Some(failure) => {
-                let (error, record) = self.shrink(trial.seed, failure);
-                report::shrunk(error, trial.seed, &record)
-            }
-            None => report::unsteady(error, &trial, "it did not fail in the same way a second time"),
+        if is_slow || first.record.has_stalled {
+            return Err(report::unshrunk(first, &trial));
+        }
+        Err(match self.fails_again(trial.clone(), &first.error) {
+            Some(failure) => report::shrunk(self.shrink(trial.seed, failure), trial.seed),
+            None => report::unsteady(first, &trial, "it did not fail in the same way a second time"),
         })
     }
 
     fn run(&mut self, trial: Trial, purpose: Purpose) -> Run<()> {
         let seed = trial.seed;
-        let Run { outcome, record } = self.explorer.run_once(trial, purpose, &mut self.test);
-        Run { outcome: outcome.and_then(|value| self.compare(seed, value)), record }
+        let Run { outcome, record, trace } = self.explorer.run_once(trial, purpose, &mut self.test);
+        Run { outcome: outcome.and_then(|value| self.compare(seed, value)), record, trace }
     }
 
     fn compare(&mut self, seed: u64, value: T) -> Result<()> {
@@ -104,19 +124,19 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
         Err(diagnose::difference([*first_seed, seed], &texts).replayed_by(Some(seed)).into())
     }
 
-    fn fails_again(&mut self, trial: Trial, like: &Error) -> Option<(Error, Record)> {
-        let Run { outcome, record } = self.run(trial, Purpose::Shrink);
+    fn fails_again(&mut self, trial: Trial, like: &Error) -> Option<Failure> {
+        let Run { outcome, record, trace } = self.run(trial, Purpose::Shrink);
         let is_alike = |error: &Error| kind_of(error) == kind_of(like) && record.escape.is_none();
-        outcome.err().filter(is_alike).map(|error| (error, record))
+        outcome.err().filter(is_alike).map(|error| Failure { error, record, trace })
     }
 
     /// Takes out ever smaller stretches of departures, for as long as the run still fails.
-    fn shrink(&mut self, seed: u64, mut best: (Error, Record)) -> (Error, Record) {
+    fn shrink(&mut self, seed: u64, mut best: Failure) -> Failure {
         let count = |record: &Record| record.decisions.iter().filter(|at| at.is_departure()).count();
-        let (started, mut stretch, mut end) = (Instant::now(), count(&best.1), count(&best.1));
+        let (started, mut stretch, mut end) = (Instant::now(), count(&best.record), count(&best.record));
         for _ in (0..self.explorer.shrink_runs).take_while(|_| started.elapsed() < LONGEST_SHRINK) {
             if end == 0 {
-                end = count(&best.1);
+                end = count(&best.record);
                 stretch = if stretch > 1 { stretch.div_ceil(2).min(end) } else { 0 };
             }
             if stretch == 0 {
@@ -124,10 +144,10 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
             }
             // From the back, where taking one out disturbs the fewest others.
             let removed = end.saturating_sub(stretch)..end;
-            let departures = best.1.decisions.iter().filter(|at| at.is_departure()).enumerate();
+            let departures = best.record.decisions.iter().filter(|at| at.is_departure()).enumerate();
             let kept = departures.filter(|(index, _)| !removed.contains(index)).map(|(_, decision)| decision);
-            best = self.fails_again(Trial::written(seed, Schedule::of(kept)), &best.0).unwrap_or(best);
-            end = removed.start.min(count(&best.1));
+            best = self.fails_again(Trial::written(seed, Schedule::of(kept)), &best.error).unwrap_or(best);
+            end = removed.start.min(count(&best.record));
         }
         best
     }

@@ -67,14 +67,31 @@ impl Host for ScheduledHost {
     }
 
     fn reach(&self, point: Point) {
+        if point == Point::Progress {
+            return self.0.lock().stall.end();
+        }
         let Some(member) = self.0.member() else {
             let mut state = self.0.admit_stranger();
             state.wake(Wake::News(self.1));
             return self.0.release(state);
         };
         match point {
-            Point::Call(at) => member.note(|thread| thread.at = Some(at)),
-            Point::Wait { device, id } => member.note(|me| me.note_awaited(Awaited::Event { device, id })),
+            Point::Call(at) => {
+                let mut state = self.0.lock();
+                state.thread(member.id).at = Some(at);
+                member.count_call(state);
+            }
+            Point::Wait { device, id } => {
+                let (event, mut is_users) = (Awaited::Event { device, id }, false);
+                member.note(|me| {
+                    me.note_awaited(event);
+                    is_users = me.is_users;
+                });
+                if is_users {
+                    member.count_round(Some(event));
+                }
+            }
+            Point::Poll { device, id } => member.count_round(Some(Awaited::Event { device, id })),
             _ => member.switch(false),
         }
     }
@@ -84,7 +101,7 @@ impl Threads {
     /// Sleeps in real time, though no longer than the run's patience before a deadline is reached.
     fn sleep_as_stranger(&self, until: Option<u64>, is_woken: impl Fn() -> bool) {
         let left = |until: u64| Duration::from_nanos(until.saturating_sub(self.time.now()));
-        let sleep = until.map_or(Duration::MAX, |until| left(until).min(self.patience));
+        let sleep = until.map_or(Duration::MAX, |until| left(until).min(self.settings.patience));
         let has_ended = |phase| matches!(phase, Phase::Unwinding | Phase::Over);
         let (state, slept) = (self.strangers)
             .wait_timeout_while(self.admit_stranger(), sleep, |state| !is_woken() && !has_ended(state.phase))

@@ -7,18 +7,22 @@ mod host;
 mod places;
 mod plan;
 mod spawn;
+mod stall;
 mod state;
 mod watchdog;
 
+use std::any::Any;
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use greenroom_model::internal::observe_panics;
 use greenroom_model::{Error, Result};
 
 pub(crate) use self::host::ScheduledHost;
-pub(crate) use self::plan::{Decision, Occasion, Plan, Schedule};
+pub(crate) use self::plan::{Decision, Kept, Occasion, Plan, Schedule};
 pub(crate) use self::spawn::sleep_unnoted;
 pub use self::spawn::{JoinHandle, Scope, block_on, choose, now, scope, sleep, spawn, spawn_task, yield_now};
 pub(crate) use self::state::{Awaited, Record, Status, Thread, Wake};
@@ -40,12 +44,15 @@ struct Doom;
 
 /// How the threads of a run are treated.
 pub(crate) struct Settings {
-    pub plan: Plan,
     /// The real time that threads beyond the scheduler's reach are given to act.
     pub patience: Duration,
-    pub keeps_decisions: bool,
+    /// The most polls, sleeps and yields with no progress.
+    pub poll_budget: u64,
+    pub kept: Kept,
     /// Whether panics print nothing.
     pub is_quiet: bool,
+    /// Called before a run that cannot end takes the process with it. It gives more lines to print.
+    pub before_exit: Box<dyn Fn() -> String + Send + Sync>,
 }
 
 /// The threads of one run.
@@ -56,11 +63,18 @@ pub(crate) struct Threads {
     /// By place. Nothing else is locked under this.
     machines: Mutex<Vec<SharedMachine>>,
     pub time: VirtualTime,
-    patience: Duration,
-    is_quiet: bool,
+    settings: Settings,
 }
 
-/// One of them.
+/// The threads of a run that cannot go on.
+pub(crate) struct Snapshot {
+    /// In order of creation.
+    pub threads: Vec<Thread>,
+    /// Those that poll, sleep or yield in a loop.
+    pub looping: BTreeSet<ThreadId>,
+}
+
+/// One of a run's threads.
 #[derive(Clone)]
 pub(crate) struct Member {
     pub threads: Arc<Threads>,
@@ -68,16 +82,15 @@ pub(crate) struct Member {
 }
 
 impl Threads {
-    pub fn new(machine: SharedMachine, time: VirtualTime, settings: Settings) -> Arc<Self> {
-        let Settings { plan, patience, keeps_decisions, is_quiet } = settings;
-        let state = Mutex::new(State::new(plan, time.clone(), keeps_decisions));
+    pub fn new(machine: SharedMachine, time: VirtualTime, plan: Plan, settings: Settings) -> Arc<Self> {
+        observe_panics(|payload| _ = Member::current().inspect(|member| member.note_panic(payload)));
+        let state = Mutex::new(State::new(plan, time.clone(), settings.kept));
         Arc::new(Self {
             state,
             strangers: Condvar::new(),
             machines: Mutex::new(vec![machine]),
             time,
-            patience,
-            is_quiet,
+            settings,
         })
     }
 
@@ -86,7 +99,7 @@ impl Threads {
     pub fn run(
         self: &Arc<Self>,
         main: impl FnOnce(&Member),
-        diagnose: impl Fn(&[Thread]) -> Error + Send,
+        diagnose: impl Fn(&Snapshot) -> Error + Send,
     ) -> Record {
         let member = self.add(|_| "main".into(), true, 0);
         std::thread::scope(|scope| {
@@ -97,7 +110,7 @@ impl Threads {
             });
             let mut state = self.lock();
             state.phase = Phase::Over;
-            state.threads.iter().for_each(|thread| thread.turn.notify_one());
+            state.threads().for_each(|thread| thread.turn.notify_one());
             self.strangers.notify_all();
             watchdog.thread().unpark();
             std::mem::take(&mut state.record)
@@ -155,17 +168,19 @@ impl Member {
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.threads.is_quiet
+        self.threads.settings.is_quiet
     }
 
     /// Runs `body`. If it panics, the run fails.
     pub fn catch<T>(&self, body: impl FnOnce() -> T) -> std::thread::Result<T> {
-        catch_unwind(AssertUnwindSafe(body)).inspect_err(|payload| {
-            if !payload.is::<Doom>() && !self.has_crashed() {
-                let name = self.threads.lock().thread(self.id).name.clone();
-                self.threads.fail(Error::from_panic(name, &**payload));
-            }
-        })
+        catch_unwind(AssertUnwindSafe(body)).inspect_err(|payload| self.note_panic(&**payload))
+    }
+
+    fn note_panic(&self, payload: &(dyn Any + Send)) {
+        if !payload.is::<Doom>() && !self.has_crashed() {
+            let name = self.threads.lock().thread(self.id).name.clone();
+            self.threads.fail(Error::from_panic(name, payload));
+        }
     }
 
     /// Runs `body`. If it panics or gives an error, the run fails.
@@ -177,12 +192,28 @@ impl Member {
     pub fn outlive_others(&self) {
         loop {
             let mut state = self.enter();
-            let other = state.threads.iter().find(|thread| thread.is_users && thread.id != self.id);
-            let Some(other) = other.map(|thread| thread.id) else { return };
-            let me = state.thread(self.id);
-            (me.at, me.awaits) = (None, vec![Awaited::Thread(other)]);
-            self.sleep(state, None, Wake::Exit);
+            let Some(other) = state.users.iter().copied().find(|&other| other != self.id) else {
+                return state.thread(self.id).is_cleaning_up = true;
+            };
+            state.thread(self.id).at = None;
+            self.await_exit(state, other);
         }
+    }
+
+    /// Waits until one of the user's threads needs no further turn.
+    fn outlive(&self, other: ThreadId) {
+        loop {
+            let state = self.enter();
+            if !state.users.contains(&other) {
+                return;
+            }
+            self.await_exit(state, other);
+        }
+    }
+
+    fn await_exit<'a>(&'a self, mut state: Guard<'a>, other: ThreadId) {
+        state.thread(self.id).awaits = vec![Awaited::Thread(other)];
+        self.sleep(state, None, Wake::Exit(other));
     }
 
     /// Is this thread from its first turn to its end.
@@ -243,8 +274,8 @@ impl Member {
         }
     }
 
-    /// Sleeps. This is the one place where a thread is made to unwind, since the runtime holds
-    /// nothing half done while it waits.
+    /// Sleeps. A thread is made to unwind only here and where it polls or starts a call, since the
+    /// runtime then holds nothing half done.
     fn sleep<'a>(&'a self, mut state: Guard<'a>, until: Option<u64>, on: Wake) {
         if state.phase != Phase::Over && !state.thread(self.id).doomed {
             state.sleep(self.id, until, on);
@@ -255,7 +286,7 @@ impl Member {
         me.awaits.clear();
         if std::mem::take(&mut me.doomed) || is_over {
             if std::thread::panicking() && !is_over {
-                watchdog::give_up(&state, "a destructor waits for ever");
+                self.threads.give_up(&state, "a destructor waits for ever");
             }
             drop(state);
             resume_unwind(Box::new(Doom));

@@ -33,14 +33,14 @@ impl Threads {
 
     /// The threads at some places.
     pub fn at(&self, is_chosen: impl Fn(usize) -> bool) -> Vec<Thread> {
-        self.lock().threads.iter().filter(|thread| is_chosen(thread.place)).cloned().collect()
+        self.lock().threads().filter(|thread| is_chosen(thread.place)).cloned().collect()
     }
 
     /// Stops the timers at some places, so that a thread which was leaked there lets the run end.
     pub fn still(&self, places: impl IntoIterator<Item = usize>) {
         let mut state = self.lock();
         state.stilled.extend(places);
-        for thread in state.threads.clone() {
+        for thread in Vec::from_iter(state.threads().cloned()) {
             if let (Status::Asleep { on, .. }, true) = (thread.status, state.stilled.contains(&thread.place))
             {
                 state.set_status(thread.id, Status::Asleep { until: None, on });

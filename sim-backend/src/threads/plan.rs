@@ -22,6 +22,28 @@ pub(crate) type Moment = (ThreadId, u64);
 /// Threads or numbers. The first is the one that the plain order takes.
 pub(crate) type Options = SmallVec<[usize; 4]>;
 
+/// Options that are read in place: a sorted list, starting at `first` and going round.
+#[derive(Clone, Copy)]
+pub(super) struct Rotation<'a> {
+    pub sorted: &'a [usize],
+    pub first: usize,
+}
+
+impl Rotation<'_> {
+    pub fn get(self, index: usize) -> usize {
+        self.sorted[(self.first + index) % self.sorted.len()]
+    }
+}
+
+/// Which of a run's decisions are recorded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kept {
+    None,
+    /// The departures, each with only the first of its options.
+    Departures,
+    All,
+}
+
 /// Why there is something to decide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Occasion {
@@ -95,19 +117,18 @@ impl Plan {
     }
 
     /// Picks one of two options or more.
-    pub fn decide(&mut self, moment: Moment, occasion: Occasion, options: &[usize]) -> usize {
+    pub(super) fn decide(&mut self, moment: Moment, occasion: Occasion, options: Rotation<'_>) -> usize {
+        let count = options.sorted.len();
         match self {
-            Self::Written(schedule) => schedule
-                .0
-                .get(&moment)
-                .copied()
-                .filter(|choice| options.contains(choice))
-                .unwrap_or(options[0]),
+            Self::Written(schedule) => {
+                let is_option = |choice: &usize| options.sorted.binary_search(choice).is_ok();
+                schedule.0.get(&moment).copied().filter(is_option).unwrap_or(options.get(0))
+            }
             Self::Drawn { chooser, odds } if occasion == Occasion::Preemption => {
                 let preempts = chooser.below(*odds) == 1;
-                options[if preempts { 1 + chooser.below(options.len() - 1) } else { 0 }]
+                options.get(if preempts { 1 + chooser.below(count - 1) } else { 0 })
             }
-            Self::Drawn { chooser, .. } => options[chooser.below(options.len())],
+            Self::Drawn { chooser, .. } => options.get(chooser.below(count)),
         }
     }
 }

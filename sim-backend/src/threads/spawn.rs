@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use greenroom_model::backend::host::{Host, OsHost, Parker};
 
+use super::plan::Rotation;
 use super::{Awaited, Caller, Member, Occasion, ScheduledHost, ThreadId};
 use crate::host::lock;
 
@@ -51,6 +52,7 @@ pub fn scope<'env, T>(body: impl for<'scope> FnOnce(&Scope<'scope, 'env>) -> T) 
         let scope = Scope { inner, started: Mutex::default() };
         let mut outcome = catch(|| body(&scope));
         let started = std::mem::take(&mut *lock(&scope.started));
+        let ids = Vec::from_iter(started.iter().filter_map(|thread| thread.thread));
         for mut thread in started {
             // They borrow from this frame, so not even a deadlock may end this wait.
             while let Err(payload) = catch(|| block_on_at(&mut thread, at)) {
@@ -59,6 +61,10 @@ pub fn scope<'env, T>(body: impl for<'scope> FnOnce(&Scope<'scope, 'env>) -> T) 
                     break;
                 }
             }
+        }
+        // One that blocked outside greenroom gave its result without the turn, and needs that to end.
+        if let Some(me) = &member {
+            ids.into_iter().for_each(|id| while me.catch(|| me.outlive(id)).is_err() {});
         }
         // The system may take its time to reap them.
         set_watched(false);
@@ -77,14 +83,14 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
 /// Lets another thread run. A loop that spins on memory must call this.
 #[track_caller]
 pub fn yield_now() {
-    note_call(Location::caller());
+    count_round(Location::caller());
     Member::current().map_or_else(thread::yield_now, |member| member.switch(true));
 }
 
 /// Sleeps in virtual time, which jumps ahead whenever every thread is waiting.
 #[track_caller]
 pub fn sleep(duration: Duration) {
-    note_call(Location::caller());
+    count_round(Location::caller());
     sleep_unnoted(duration);
 }
 
@@ -108,7 +114,8 @@ pub fn now() -> Duration {
 pub fn choose(count: usize) -> usize {
     assert!((1..=MOST_CHOICES).contains(&count), "`choose` takes 1 to {MOST_CHOICES} options, not {count}");
     note_call(Location::caller());
-    Member::current().map_or(0, |me| me.enter().decide(me.id, Occasion::Number, (0..count).collect()))
+    let numbers = Rotation { sorted: &Vec::from_iter(0..count), first: 0 };
+    Member::current().map_or(0, |me| me.enter().decide(me.id, Occasion::Number, numbers))
 }
 
 /// Starts threads that may borrow: see [`scope`].
@@ -269,6 +276,11 @@ fn catch<T>(body: impl FnOnce() -> T) -> thread::Result<T> {
         Some(member) => member.catch(body),
         None => catch_unwind(AssertUnwindSafe(body)),
     }
+}
+
+fn count_round(at: Caller) {
+    note_call(at);
+    Member::current().inspect(|member| member.count_round(None));
 }
 
 fn note_call(at: Caller) {

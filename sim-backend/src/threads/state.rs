@@ -6,7 +6,8 @@ use std::sync::{Arc, Condvar};
 
 use greenroom_model::Error;
 
-use super::plan::{Decision, Moment, Occasion, Options, Plan};
+use super::plan::{Decision, Kept, Moment, Occasion, Plan, Rotation};
+use super::stall::Stall;
 use super::{Caller, ThreadId};
 use crate::host::VirtualTime;
 
@@ -35,13 +36,13 @@ pub(crate) enum Wake {
     Parker(usize),
     /// Anything that a polling loop at this place might want to see.
     News(usize),
-    /// The end of one of the user's threads.
-    Exit,
+    /// The end of this thread, which is one of the user's.
+    Exit(ThreadId),
     /// Nothing else is left to happen.
     Silence,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Awaited {
     Event { device: usize, id: u64 },
     Thread(ThreadId),
@@ -59,6 +60,12 @@ pub(crate) struct Thread {
     pub status: Status,
     pub at: Option<Caller>,
     pub awaits: Vec<Awaited>,
+    /// The event that it last found pending in the present stall.
+    pub polled: Option<Awaited>,
+    /// A stall's number, and the rounds that this thread has made in it.
+    rounds: (u64, u64),
+    /// The test has ended, and this thread is shutting its client down.
+    pub(super) is_cleaning_up: bool,
     /// It must unwind when it next gets the turn.
     pub(super) doomed: bool,
     /// Whether it is running code that might block unseen.
@@ -75,6 +82,21 @@ impl Thread {
             self.awaits.push(awaited);
         }
     }
+
+    pub(super) fn note_round(&mut self, stall: u64, polled: Option<Awaited>) {
+        if self.rounds.0 != stall {
+            (self.rounds, self.polled) = ((stall, 0), None);
+        }
+        self.rounds.1 += 1;
+        self.polled = polled.or(self.polled);
+    }
+
+    /// Whether it is one of those that keep this stall going.
+    pub(super) fn is_looping_in(&self, stall: u64) -> bool {
+        self.rounds.0 == stall
+            && self.rounds.1 > 1
+            && matches!(self.status, Status::Ready | Status::Asleep { until: Some(_), .. })
+    }
 }
 
 /// What a run has to tell afterwards.
@@ -84,6 +106,8 @@ pub(crate) struct Record {
     pub failure: Option<Error>,
     /// Why the operating system had a say in the schedule, if it did.
     pub escape: Option<String>,
+    /// Whether the run used up its budget of polls, which takes long.
+    pub has_stalled: bool,
     /// Only if they were asked for, as are `names`.
     pub decisions: Vec<Decision>,
     /// Each thread's name, by its id.
@@ -101,8 +125,12 @@ pub(super) enum Phase {
 }
 
 pub(super) struct State {
-    /// The living ones, in order of creation.
-    pub threads: Vec<Thread>,
+    /// By id. One that has ended leaves a gap.
+    threads: Vec<Option<Box<Thread>>>,
+    /// The living threads of the user's.
+    pub users: BTreeSet<ThreadId>,
+    pub stall: Stall,
+    pub rounds_after_failure: u64,
     pub holder: Option<ThreadId>,
     pub phase: Phase,
     pub record: Record,
@@ -121,16 +149,18 @@ pub(super) struct State {
     outsiders: BTreeSet<ThreadId>,
     plan: Plan,
     time: VirtualTime,
-    keeps_decisions: bool,
-    started: usize,
+    kept: Kept,
     points_in_turn: u64,
     points_since_block: u64,
 }
 
 impl State {
-    pub fn new(plan: Plan, time: VirtualTime, keeps_decisions: bool) -> Self {
+    pub fn new(plan: Plan, time: VirtualTime, kept: Kept) -> Self {
         Self {
             threads: Vec::new(),
+            users: BTreeSet::new(),
+            stall: Stall::default(),
+            rounds_after_failure: 0,
             holder: None,
             phase: Phase::Running,
             record: Record::default(),
@@ -144,17 +174,19 @@ impl State {
             outsiders: BTreeSet::new(),
             plan,
             time,
-            keeps_decisions,
-            started: 0,
+            kept,
             points_in_turn: 0,
             points_since_block: 0,
         }
     }
 
     pub fn thread(&mut self, id: ThreadId) -> &mut Thread {
-        let index =
-            self.threads.binary_search_by_key(&id, |thread| thread.id).expect("only living threads call in");
-        &mut self.threads[index]
+        self.threads[id].as_mut().expect("only living threads call in")
+    }
+
+    /// The living threads, in order of creation.
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        self.threads.iter().flatten().map(Box::as_ref)
     }
 
     pub fn set_status(&mut self, id: ThreadId, status: Status) {
@@ -173,7 +205,8 @@ impl State {
     /// Forgets a thread that has ended, or never began.
     pub fn forget(&mut self, id: ThreadId) {
         self.unlist(id);
-        self.threads.retain(|thread| thread.id != id);
+        self.threads[id] = None;
+        self.users.remove(&id);
     }
 
     fn unlist(&mut self, id: ThreadId) {
@@ -189,7 +222,7 @@ impl State {
 
     /// Makes the user's threads that `is_chosen` unwind when they next sleep, or now if they do.
     pub fn doom(&mut self, is_chosen: impl Fn(&Thread) -> bool) {
-        let chosen = self.threads.iter().filter(|thread| thread.is_users && is_chosen(thread));
+        let chosen = self.threads().filter(|thread| thread.is_users && is_chosen(thread));
         for id in Vec::from_iter(chosen.map(|thread| thread.id)) {
             self.thread(id).doomed = true;
             if self.thread(id).status != Status::Outside {
@@ -199,11 +232,14 @@ impl State {
     }
 
     pub fn add(&mut self, name: impl FnOnce(ThreadId) -> String, is_users: bool, place: usize) -> ThreadId {
-        let (id, name) = (self.started, name(self.started));
-        self.started += 1;
+        let (id, name) = (self.threads.len(), name(self.threads.len()));
         self.ready.push(id);
-        self.record.names.extend(self.keeps_decisions.then(|| name.clone()));
-        self.threads.push(Thread {
+        if is_users {
+            self.users.insert(id);
+            self.stall.end();
+        }
+        self.record.names.extend((self.kept != Kept::None).then(|| name.clone()));
+        self.threads.push(Some(Box::new(Thread {
             id,
             name,
             is_users,
@@ -211,12 +247,15 @@ impl State {
             status: Status::Ready,
             at: None,
             awaits: Vec::new(),
+            polled: None,
+            rounds: (0, 0),
+            is_cleaning_up: false,
             doomed: is_users && self.crashed.contains(&place),
             watched: false,
             stat: None,
             turn: Arc::default(),
             points: 0,
-        });
+        })));
         id
     }
 
@@ -226,13 +265,17 @@ impl State {
         self.points_since_block += 1;
         let step = POINT_NANOS * (1 + self.points_since_block / LONGEST_TURN);
         self.time.advance_to(self.time.now().saturating_add(step));
-        let mut options = self.ready_from(id);
-        if gives_way || self.points_in_turn > LONGEST_TURN {
-            options.rotate_left(1);
+        self.fire_timers();
+        let gives_way = gives_way || self.points_in_turn > LONGEST_TURN;
+        if gives_way {
             self.points_in_turn = 0;
         }
-        let next = self.decide(id, Occasion::Preemption, options);
-        self.give_turn(next);
+        self.pass_turn(id, Occasion::Preemption, id + usize::from(gives_way));
+    }
+
+    /// Makes the holder give way at its next switch point.
+    pub fn shorten_turn(&mut self) {
+        self.points_in_turn = LONGEST_TURN;
     }
 
     pub fn sleep(&mut self, id: ThreadId, until: Option<u64>, on: Wake) {
@@ -246,7 +289,8 @@ impl State {
 
     pub fn remove(&mut self, id: ThreadId) {
         if self.thread(id).is_users {
-            self.wake(Wake::Exit);
+            self.stall.end();
+            self.wake(Wake::Exit(id));
         }
         self.sleep(id, None, Wake::Parker(0));
         self.forget(id);
@@ -270,10 +314,8 @@ impl State {
 
     /// Gives the turn to somebody, if nobody has it and somebody can take it.
     pub fn fill_vacancy(&mut self) {
-        if self.holder.is_none()
-            && let Some(&next) = self.candidates(0).first()
-        {
-            self.give_turn(next);
+        if self.holder.is_none() && self.find_candidates() {
+            self.give_turn(self.ready[0]);
         }
     }
 
@@ -286,6 +328,10 @@ impl State {
         !self.outsiders.is_empty()
     }
 
+    pub fn outsiders(&self) -> impl Iterator<Item = ThreadId> {
+        self.outsiders.iter().copied()
+    }
+
     pub fn next_timer(&self) -> Option<u64> {
         self.timers.first().map(|&(time, _)| time)
     }
@@ -295,54 +341,62 @@ impl State {
         self.ready.iter().any(|&id| Some(id) != self.holder) || self.next_timer().is_some()
     }
 
-    pub fn decide(&mut self, id: ThreadId, occasion: Occasion, options: Options) -> usize {
+    pub fn decide(&mut self, id: ThreadId, occasion: Occasion, options: Rotation<'_>) -> usize {
         let thread = self.thread(id);
         thread.points += 1;
         let (moment, at): (Moment, _) = ((id, thread.points), thread.at);
-        if let [only] = options[..] {
+        if let [only] = *options.sorted {
             return only;
         }
-        let chosen = self.plan.decide(moment, occasion, &options);
-        if self.keeps_decisions {
-            self.record.decisions.push(Decision { moment, occasion, options, chosen, at });
-        }
+        let chosen = self.plan.decide(moment, occasion, options);
+        let listed = match self.kept {
+            Kept::All => options.sorted.len(),
+            Kept::Departures if chosen != options.get(0) => 1,
+            _ => return chosen,
+        };
+        let options = (0..listed).map(|index| options.get(index)).collect();
+        self.record.decisions.push(Decision { moment, occasion, options, chosen, at });
         chosen
+    }
+
+    /// Decides among the ready threads. The plain order takes the first whose id is at least `first`.
+    fn pass_turn(&mut self, id: ThreadId, occasion: Occasion, first: ThreadId) {
+        let ready = std::mem::take(&mut self.ready);
+        let options = Rotation { sorted: &ready, first: ready.partition_point(|&other| other < first) };
+        let next = self.decide(id, occasion, options);
+        self.ready = ready;
+        self.give_turn(next);
     }
 
     fn vacate(&mut self, id: ThreadId) {
         (self.holder, self.points_since_block) = (None, 0);
-        let options = self.candidates(id + 1);
-        if !options.is_empty() {
-            let next = self.decide(id, Occasion::Vacancy, options);
-            self.give_turn(next);
+        if self.find_candidates() {
+            self.pass_turn(id, Occasion::Vacancy, id + 1);
         }
     }
 
-    /// Who can take a vacant turn. Time jumps only here, when nothing else can happen.
-    fn candidates(&mut self, first: ThreadId) -> Options {
+    /// Whether anybody can take a vacant turn. Time jumps here, when nothing else can happen.
+    fn find_candidates(&mut self) -> bool {
         if self.phase == Phase::Frozen {
-            return Options::new();
+            return false;
         }
-        if self.ready_from(first).is_empty() {
+        self.fire_timers();
+        if self.ready.is_empty() {
             match self.next_timer() {
                 Some(time) if !self.is_real_time() => self.time.advance_to(time),
                 None if !self.has_outsider() => self.wake(Wake::Silence),
                 _ => {}
             }
+            self.fire_timers();
         }
-        self.ready_from(first)
+        !self.ready.is_empty()
     }
 
-    /// The threads that can run now, starting at `first` and going round.
-    fn ready_from(&mut self, first: ThreadId) -> Options {
+    fn fire_timers(&mut self) {
         let now = self.time.now();
         while let Some(&(_, id)) = self.timers.first().filter(|(time, _)| *time <= now) {
             self.set_status(id, Status::Ready);
         }
-        let mut ids = Options::from_slice(&self.ready);
-        let earlier = ids.partition_point(|&id| id < first);
-        ids.rotate_left(earlier);
-        ids
     }
 
     fn give_turn(&mut self, id: ThreadId) {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use greenroom_model::Error;
 
 use super::state::{Phase, State};
-use super::{Guard, Status, Thread, ThreadId, Threads};
+use super::{Guard, Snapshot, Status, ThreadId, Threads};
 use crate::host::nanos;
 
 const TICK: Duration = Duration::from_millis(2);
@@ -25,17 +25,23 @@ const LONGEST_SILENT_TURN: Duration = Duration::from_secs(2);
 const OUTSIDERS_FACTOR: u32 = 30;
 
 impl Threads {
-    pub(super) fn watch(&self, diagnose: impl Fn(&[Thread]) -> Error) {
+    pub(super) fn watch(&self, diagnose: impl Fn(&Snapshot) -> Error) {
         let (mut seen, mut quiet_since, mut blocked_ticks) = (0, Instant::now(), 0);
         let mut tick = TICK;
         loop {
             let before = Instant::now();
             std::thread::park_timeout(tick);
+            self.time_stall(before.elapsed());
             let mut state = self.lock();
             let place = state.holder.map_or(0, |id| state.thread(id).place);
             let is_simulating = self.machine(place).is_locked();
             if state.phase == Phase::Over {
                 return;
+            }
+            if state.phase == Phase::Frozen {
+                self.break_deadlock(state, &diagnose);
+                quiet_since = Instant::now();
+                continue;
             }
             let has_escaped = state.record.escape.is_some();
             tick = if has_escaped { ESCAPED_TICK.max(quiet_since.elapsed() / 8).min(TICK) } else { TICK };
@@ -62,6 +68,28 @@ impl Threads {
         }
     }
 
+    /// How long a thread that is known to be outside may take to end a wait.
+    pub(super) fn outsiders_patience(&self) -> Duration {
+        self.settings.patience.saturating_mul(OUTSIDERS_FACTOR).max(LONGEST_SILENT_TURN)
+    }
+
+    /// Adds a tick to the stall, if there is one.
+    fn time_stall(&self, tick: Duration) {
+        let mut state = self.lock();
+        if state.stall.rounds == 0 {
+            return;
+        }
+        state.stall.real += tick;
+        let (number, ids) = (state.stall.number, Vec::from_iter(state.outsiders().chain(state.holder)));
+        let stat = |id| Some(state.thread(id)).filter(|thread| thread.watched)?.stat.clone();
+        let stats = ids.into_iter().map(stat).collect::<Option<Vec<_>>>().unwrap_or_default();
+        drop(state);
+        if !stats.is_empty() && stats.iter().all(|stat| is_asleep(stat)) {
+            let stall = &mut self.lock().stall;
+            stall.blocked += if stall.number == number { tick } else { Duration::ZERO };
+        }
+    }
+
     fn take_turn_from(&self, id: ThreadId, activity: u64) {
         let mut state = self.lock();
         if state.activity == activity && state.phase != Phase::Over {
@@ -76,17 +104,17 @@ impl Threads {
         state: Guard<'_>,
         slept: Duration,
         quiet_since: &mut Instant,
-        diagnose: impl Fn(&[Thread]) -> Error,
+        diagnose: impl Fn(&Snapshot) -> Error,
     ) {
         let quiet = quiet_since.elapsed();
         if let Some(timer) = state.next_timer() {
             let paced = self.time.now().saturating_add(nanos(slept));
-            self.time.advance_to(if quiet >= self.patience { timer } else { paced });
+            self.time.advance_to(if quiet >= self.settings.patience { timer } else { paced });
             return self.release(state);
         }
         let patience = match (state.has_outsider(), &state.record.failure) {
-            (true, _) => self.patience.saturating_mul(OUTSIDERS_FACTOR).max(LONGEST_SILENT_TURN),
-            (false, None) => self.patience,
+            (true, _) => self.outsiders_patience(),
+            (false, None) => self.settings.patience,
             (false, Some(_)) => Duration::ZERO,
         };
         if quiet >= patience {
@@ -96,15 +124,18 @@ impl Threads {
     }
 
     /// Fails the run, and makes the user's sleeping threads unwind.
-    fn break_deadlock(&self, mut state: Guard<'_>, diagnose: impl Fn(&[Thread]) -> Error) {
+    fn break_deadlock(&self, mut state: Guard<'_>, diagnose: impl Fn(&Snapshot) -> Error) {
         if state.phase == Phase::Unwinding && state.has_outsider() {
-            give_up(&state, "a thread is blocked outside greenroom");
+            self.give_up(&state, "a thread is blocked outside greenroom");
         }
         state.phase = Phase::Frozen;
-        let (threads, escape) = (state.threads.clone(), state.record.escape.clone());
-        let had_strangers = state.has_strangers;
+        let threads = Vec::from_iter(state.threads().cloned());
+        let looping =
+            threads.iter().filter(|it| state.record.has_stalled && it.is_looping_in(state.stall.number));
+        let snapshot = Snapshot { looping: looping.map(|thread| thread.id).collect(), threads };
+        let (escape, had_strangers) = (state.record.escape.clone(), state.has_strangers);
         drop(state);
-        self.fail(diagnose(&threads));
+        self.fail(diagnose(&snapshot));
 
         let mut state = self.lock();
         // The diagnosis calls the runtime from this thread, which is no escape.
@@ -114,14 +145,15 @@ impl Threads {
         self.strangers.notify_all();
         self.release(state);
     }
-}
 
-/// Ends the process, which is all that can be done about a thread that will never return.
-pub(super) fn give_up(state: &State, why: &str) -> ! {
-    let failure = state.record.failure.as_ref().map(|error| format!("{error:#}\n")).unwrap_or_default();
-    // Not `eprintln!`, which a test harness would capture and never show.
-    _ = writeln!(std::io::stderr(), "{failure}error: the exploration cannot end, because {why}");
-    std::process::exit(101)
+    /// Ends the process, which is all that can be done about a thread that will never return.
+    pub(super) fn give_up(&self, state: &State, why: &str) -> ! {
+        let failure = state.record.failure.as_ref().map(|error| format!("{error:#}\n")).unwrap_or_default();
+        let more = (self.settings.before_exit)();
+        // Not `eprintln!`, which a test harness would capture and never show.
+        _ = writeln!(std::io::stderr(), "{failure}error: the exploration cannot end, because {why}{more}");
+        std::process::exit(101)
+    }
 }
 
 /// The calling thread's status file, on systems that have one.

@@ -1,6 +1,9 @@
 //! Exploring seeds through a client.
 
+mod callbacks;
+mod environment;
 mod findings;
+mod hangs;
 mod search;
 mod threads;
 
