@@ -3,6 +3,7 @@
 mod collectives;
 mod cpu;
 mod endurance;
+mod exploring;
 mod gpt2;
 mod growth;
 mod interpreter;
@@ -108,6 +109,10 @@ pub const ROWS: &[Row] = &[
     row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
     row("sim_kernel", "million", Both(500.0, 0.001), Cpu(|| interpreter::sim_kernel(Checks::NO_RACES))),
     row("sim_kernel_races", "million", PerSecond(200.0), Cpu(|| interpreter::sim_kernel(Checks::ALL))),
+    row("explore_tasks", "run", Ratio(12.0), Cpu(|| exploring::tasks(exploring::round_trip))),
+    row("explore_tasks_gated", "run", Ratio(12.0), Cpu(|| exploring::tasks(exploring::gated))),
+    row("explore_deadlock", "report", Ratio(12.0), Cpu(exploring::deadlock)),
+    row("promise_chain", "chain", Ratio(12.0), Cpu(exploring::promise_chain)),
     row("load_100k", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::chain, 100_000))),
     row("load_in_place", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::in_place, 100_000))),
     row("load_outputs", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::outputs, 100_000))),
