@@ -13,7 +13,7 @@ use greenroom_ptx::Module;
 
 use crate::finding::Checked;
 use crate::machine::{Failure, Machine, SharedMachine};
-use crate::{Finding, FindingKind, Site};
+use crate::{Finding, FindingKind, SimOptions, Site};
 
 pub(crate) struct SimDevice {
     pub machine: SharedMachine,
@@ -183,7 +183,12 @@ unsafe impl BackendDevice for SimDevice {
 
     fn note_iteration(&self, count: u64, origin: Origin<'_>) {
         self.tell(|machine, device| {
-            let budget = machine.options.loop_budget;
+            let SimOptions { loop_budget, host_loop_budget, .. } = machine.options;
+            let (budget, option) = if host_loop_budget < loop_budget && self.host.is_scheduled() {
+                (host_loop_budget, "host_loop_budget")
+            } else {
+                (loop_budget, "loop_budget")
+            };
             if count <= budget || machine.health(device).is_err() {
                 return Ok(());
             }
@@ -191,7 +196,7 @@ unsafe impl BackendDevice for SimDevice {
                 format!("the loops that the host steers are still running after {budget} iterations");
             Err(Finding::new(FindingKind::Endless, message)
                 .at([Site::new(format!("{:?} was running", origin.label), Some(origin.location))])
-                .note("if they do end, raise `SimOptions::loop_budget`"))
+                .note(format!("if they do end, raise `SimOptions::{option}`")))
         });
     }
 

@@ -37,6 +37,9 @@ pub struct SimOptions {
     /// How many loop iterations one launch of a graph, or one run that the host steers, may make in all:
     /// two million by default.
     pub loop_budget: u64,
+    /// A further limit for a run that the host steers in an exploration, where each iteration takes
+    /// many switches between threads: 100,000 by default.
+    pub host_loop_budget: u64,
     /// How soon submitted work runs. By default the seed decides.
     pub pace: Option<Pace>,
     /// [`Progress::Inline`], the default, has virtual time and replays from the seed.
@@ -60,6 +63,7 @@ impl Default for SimOptions {
             unwritten_byte: None,
             instruction_budget: greenroom_ptx::Launch::DEFAULT_BUDGET,
             loop_budget: 2_000_000,
+            host_loop_budget: 100_000,
             pace: None,
             progress: Progress::Inline,
             longest_sleep: None,

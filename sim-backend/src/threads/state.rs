@@ -1,6 +1,6 @@
 //! The threads of one run, as plain data: who has the turn, who sleeps, and when time moves.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar};
 
@@ -17,6 +17,9 @@ const LONGEST_TURN: u64 = 1000;
 /// which spins until a distant time ends.
 const POINT_NANOS: u64 = 100;
 const MOST_AWAITED: usize = 8;
+/// News wakes a machine's pollers together if they are this few. A crowd is woken one by one, since
+/// most of it would poll in vain, and each piece of news would cost as much as there are threads.
+const MOST_POLLERS_WOKEN: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Status {
@@ -74,6 +77,8 @@ pub(crate) struct Thread {
     pub(super) stat: Option<PathBuf>,
     pub(super) turn: Arc<Condvar>,
     points: u64,
+    /// Its number among all the run's sleeps, while it sleeps.
+    ticket: u64,
 }
 
 impl Thread {
@@ -145,7 +150,11 @@ pub(super) struct State {
     /// The threads by status, so that a switch costs little among thousands. `ready` is in order.
     ready: Vec<ThreadId>,
     timers: BTreeSet<(u64, ThreadId)>,
-    sleepers: BTreeSet<(Wake, ThreadId)>,
+    /// For each cause, by ticket.
+    sleepers: BTreeMap<(Wake, u64), ThreadId>,
+    tickets: u64,
+    /// For each place, the last ticket of the pollers that have yet to be woken for its news.
+    unheard: BTreeMap<usize, u64>,
     outsiders: BTreeSet<ThreadId>,
     plan: Plan,
     time: VirtualTime,
@@ -170,7 +179,9 @@ impl State {
             stilled: BTreeSet::new(),
             ready: Vec::new(),
             timers: BTreeSet::new(),
-            sleepers: BTreeSet::new(),
+            sleepers: BTreeMap::new(),
+            tickets: 0,
+            unheard: BTreeMap::new(),
             outsiders: BTreeSet::new(),
             plan,
             time,
@@ -195,7 +206,9 @@ impl State {
         match status {
             Status::Ready => self.ready.insert(self.ready.partition_point(|&other| other < id), id),
             Status::Asleep { until, on } => {
-                self.sleepers.insert((on, id));
+                self.tickets += 1;
+                self.thread(id).ticket = self.tickets;
+                self.sleepers.insert((on, self.tickets), id);
                 self.timers.extend(until.map(|until| (until, id)));
             }
             Status::Outside => _ = self.outsiders.insert(id),
@@ -210,10 +223,11 @@ impl State {
     }
 
     fn unlist(&mut self, id: ThreadId) {
-        match self.thread(id).status {
+        let Thread { status, ticket, .. } = *self.thread(id);
+        match status {
             Status::Ready => _ = self.ready.remove(self.ready.partition_point(|&other| other < id)),
             Status::Asleep { until, on } => {
-                self.sleepers.remove(&(on, id));
+                self.sleepers.remove(&(on, ticket));
                 until.inspect(|&until| _ = self.timers.remove(&(until, id)));
             }
             Status::Outside => _ = self.outsiders.remove(&id),
@@ -255,6 +269,7 @@ impl State {
             stat: None,
             turn: Arc::default(),
             points: 0,
+            ticket: 0,
         })));
         id
     }
@@ -307,9 +322,24 @@ impl State {
     }
 
     pub fn wake(&mut self, cause: Wake) {
-        while let Some(&(_, id)) = self.sleepers.range((cause, 0)..=(cause, ThreadId::MAX)).next() {
-            self.set_status(id, Status::Ready);
+        if let Wake::News(place) = cause
+            && self.sleepers(cause, self.tickets).nth(MOST_POLLERS_WOKEN).is_some()
+        {
+            self.unheard.insert(place, self.tickets);
+            self.wake_first(cause, self.tickets);
+        } else {
+            while self.wake_first(cause, self.tickets) {}
         }
+    }
+
+    /// Wakes the thread that has slept longest on `cause`, if there is one up to this ticket.
+    fn wake_first(&mut self, cause: Wake, last_ticket: u64) -> bool {
+        let first = self.sleepers(cause, last_ticket).next();
+        first.inspect(|&id| self.set_status(id, Status::Ready)).is_some()
+    }
+
+    fn sleepers(&self, cause: Wake, last_ticket: u64) -> impl Iterator<Item = ThreadId> {
+        self.sleepers.range((cause, 0)..=(cause, last_ticket)).map(|(_, &id)| id)
     }
 
     /// Gives the turn to somebody, if nobody has it and somebody can take it.
@@ -381,6 +411,13 @@ impl State {
             return false;
         }
         self.fire_timers();
+        while self.ready.is_empty()
+            && let Some((&place, &last_ticket)) = self.unheard.first_key_value()
+        {
+            if !self.wake_first(Wake::News(place), last_ticket) {
+                self.unheard.remove(&place);
+            }
+        }
         if self.ready.is_empty() {
             match self.next_timer() {
                 Some(time) if !self.is_real_time() => self.time.advance_to(time),

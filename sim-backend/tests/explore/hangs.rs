@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use greenroom_model::{Client, Error, Event, LoadOptions, Program, Reduction, Result};
-use greenroom_sim::{self as sim, Explorer, Finding, FindingKind, explore};
+use greenroom_sim::{self as sim, Explorer, Finding, FindingKind, SimOptions, explore};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const DAY: Duration = Duration::from_secs(86_400);
@@ -51,10 +51,10 @@ enum Steering {
     NoConditionalNodes,
 }
 
-/// Runs a loop of so many iterations, or an endless one, twice under a budget of 20.
-fn run_loop(steering: Steering, iterations: Option<i32>) -> Result<()> {
+/// Runs a loop of so many iterations, or an endless one, twice.
+fn run_loop(steering: Steering, iterations: Option<i32>, limit: fn(&mut SimOptions)) -> Result<()> {
     let mut explorer = Explorer::default();
-    explorer.simulator.loop_budget = 20;
+    limit(&mut explorer.simulator);
     explorer.simulator.conditional_nodes = steering != Steering::NoConditionalNodes;
     explorer.shrink_runs = 0;
     explorer.run(2, |client| {
@@ -86,14 +86,37 @@ fn run_loop(steering: Steering, iterations: Option<i32>) -> Result<()> {
 
 #[test]
 fn a_loop_has_the_same_budget_whoever_steers_it() {
+    let limit = |options: &mut SimOptions| options.loop_budget = 20;
     for steering in [Steering::Graph, Steering::Eager, Steering::Collective, Steering::NoConditionalNodes] {
-        assert_eq!(run_loop(steering, Some(20)), Ok(()), "{steering:?}");
+        assert_eq!(run_loop(steering, Some(20), limit), Ok(()), "{steering:?}");
         for iterations in [Some(21), None] {
-            let error = run_loop(steering, iterations).unwrap_err();
+            let error = run_loop(steering, iterations, limit).unwrap_err();
             assert_eq!(finding(&error).kind, FindingKind::Endless, "{steering:?}");
             assert!(finding(&error).to_string().contains(file!()), "{error:#}");
         }
     }
+}
+
+#[test]
+fn the_host_has_a_lower_budget_too() {
+    let limit = |options: &mut SimOptions| options.host_loop_budget = 5;
+    assert_eq!(run_loop(Steering::Graph, Some(20), limit), Ok(()));
+    let error = run_loop(Steering::Eager, None, limit).unwrap_err();
+    assert!(finding(&error).to_string().contains("host_loop_budget"), "{error:#}");
+}
+
+#[test]
+fn a_crowd_of_pollers_all_hear_news_before_time_passes() {
+    explore(3, |client| {
+        let (device, hold) = (client.device(0)?, sim::faults().hold_queues(""));
+        let ready = device.upload(&[1], [1])?.ready();
+        sim::scope(|scope| {
+            let waiters = [(); 30].map(|()| scope.spawn(|| ready.wait().map(|()| sim::now())));
+            sim::sleep(DAY);
+            drop(hold);
+            waiters.into_iter().try_for_each(|waiter| Ok(assert_eq!(waiter.join()?.as_secs(), DAY.as_secs())))
+        })
+    });
 }
 
 #[test]
