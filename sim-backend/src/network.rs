@@ -1,7 +1,7 @@
 //! What lies between simulated machines: the rounds of their communicators, delays and partitions.
 //!
-//! It is as trusting as a real transport. It pairs the nth collective of each rank, compares
-//! nothing, and lets a round wait for ever for a rank that does not come.
+//! It is as trusting as a real transport. It pairs the nth collective of each rank, and lets a
+//! round wait for ever for a rank that does not come. What a caller gets wrong is left to `transport_rules`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread::{self, ThreadId};
 
+use greenroom_model::backend::Collective;
+
 use crate::finding::Checked;
 use crate::{Finding, FindingKind};
 
@@ -14,6 +16,16 @@ pub(crate) type DeviceKey = (usize, usize);
 
 /// A clique, and the number of one of its collectives.
 pub(crate) type CollectiveKey = (u64, u64);
+
+/// What must be the same on every rank.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Form {
+    pub collective: Collective,
+    /// Of its larger operand.
+    pub bytes: usize,
+    /// Which of its communicator's captures it is launched from, if it is in a graph.
+    pub capture: Option<u64>,
+}
 
 #[derive(Default)]
 pub(crate) struct TransportRules {
@@ -34,8 +46,8 @@ struct Callers {
 }
 
 struct Submitted {
-    /// The first rank to submit it, and the capture that it came from there.
-    first: (usize, Option<u64>),
+    /// The first rank to submit it, and how.
+    first: (usize, Form),
     /// What some device runs just before it.
     after: BTreeSet<CollectiveKey>,
 }
@@ -52,12 +64,12 @@ impl TransportRules {
         shared.map_or(Ok(()), |(peer, _)| Err(one_thread("connects a communicator", peer, device.1)))
     }
 
-    /// Checks a collective as a rank adds it to a queue, from a graph if there is a `capture`.
+    /// Checks a collective as a rank adds it to a queue.
     pub fn submit(
         &mut self,
         key @ (clique, number): CollectiveKey,
         (device, rank): (DeviceKey, usize),
-        capture: Option<u64>,
+        form: Form,
     ) -> Checked {
         let me = thread::current().id();
         for (peer, callers) in self.peers(clique, device) {
@@ -74,16 +86,10 @@ impl TransportRules {
         }
         self.ranks.entry((clique, device)).and_modify(|callers| callers.last = Some((me, number)));
 
-        let new = || Submitted { first: (rank, capture), after: BTreeSet::new() };
+        let new = || Submitted { first: (rank, form.clone()), after: BTreeSet::new() };
         let submitted = self.unfinished.entry(key).or_insert_with(new);
-        if submitted.first.1 != capture {
-            let [this, first] = [(rank, capture), submitted.first].map(|(rank, capture)| match capture {
-                Some(capture) => format!("rank {rank} from capture {capture}"),
-                None => format!("rank {rank} outside a graph"),
-            });
-            let message = format!("the ranks run a collective in different ways: {this}, and {first}");
-            let note = "all ranks must launch graphs from one capture, or none may";
-            return Err(Finding::new(FindingKind::CollectiveMismatch, message).note(note));
+        if submitted.first.1 != form {
+            return Err(mismatch([(rank, form), submitted.first.clone()]));
         }
         let Some(previous) = self.latest.insert(device, key) else { return Ok(()) };
         // Within a clique every rank has the same order, so only a change of clique can close a cycle.
@@ -126,4 +132,21 @@ fn one_thread(call: &str, first: usize, second: usize) -> Box<Finding> {
     let message = format!("one thread {call} on device {first} and then on device {second}");
     let note = "the first call may block until the second is made, so each device needs a thread of its own";
     Finding::new(FindingKind::CollectiveThread, message).note(note)
+}
+
+fn mismatch(ranks: [(usize, Form); 2]) -> Box<Finding> {
+    let (how, note) = if ranks[0].1.capture != ranks[1].1.capture {
+        let how = ranks.map(|(rank, form)| match form.capture {
+            Some(capture) => format!("rank {rank} from capture {capture}"),
+            None => format!("rank {rank} outside a graph"),
+        });
+        (how, "all ranks must launch graphs from one capture, or none may")
+    } else {
+        let how = ranks.map(|(rank, Form { collective: it, bytes, .. })| {
+            format!("rank {rank} as {} of {bytes} byte(s) of {}", it.exchange, it.element_type)
+        });
+        (how, "every replica must run its group's programs in the same order")
+    };
+    let message = format!("the ranks run a collective in different ways: {}", how.join(", and "));
+    Finding::new(FindingKind::CollectiveMismatch, message).note(note)
 }

@@ -11,6 +11,7 @@ use super::{Failure, Machine};
 use crate::execute::Operands;
 use crate::finding::Checked;
 use crate::network::RoundId;
+use crate::transport_rules::Form;
 use crate::{Finding, FindingKind};
 
 #[derive(Default)]
@@ -112,7 +113,7 @@ impl Machine {
     }
 
     /// Checks a collective that is being added to a queue against the transport's rules, and records it.
-    pub(super) fn admit_collective(&mut self, id: CommunicatorId, new: Use, capture: Option<u64>) -> Checked {
+    pub(super) fn admit_collective(&mut self, id: CommunicatorId, new: Use, form: Form) -> Checked {
         let queue = &self.queues[new.lane];
         let site = |finding: Box<Finding>| finding.at([new.site(&self.queues)]);
         let is_unordered = |last: &&Use| !last.is_before_next_of(queue, &self.host_clock);
@@ -130,7 +131,7 @@ impl Machine {
         (it.submitted, it.last) = (it.submitted + 1, Some(new.clone()));
         let Some(clique) = it.clique.filter(|_| !it.is_aborted) else { return Ok(()) };
         let rank = (self.port.device(queue.device), it.rank);
-        self.port.lock().rules.submit((clique, it.submitted - 1), rank, capture).map_err(site)
+        self.port.lock().rules.submit((clique, it.submitted - 1), rank, form).map_err(site)
     }
 
     /// Aborts one communicator, or all of the device's.

@@ -11,6 +11,7 @@ use super::memory::Tenant;
 use super::queue::Operation;
 use super::{Failure, Machine, Step};
 use crate::finding::Checked;
+use crate::transport_rules::Form;
 use crate::{Finding, FindingKind, execute};
 
 impl Machine {
@@ -109,8 +110,10 @@ impl Machine {
                 let new = self.new_use(lane, step);
                 self.matmuls.get(device, id.0).map(|matmul| matmul.record(new))
             }
-            Action::Collective { communicator, .. } => {
-                self.admit_collective(*communicator, self.new_use(lane, step), capture)?;
+            Action::Collective { communicator, collective } => {
+                let bytes = command.operands.iter().map(|operand| operand.region.len).max().unwrap_or(0);
+                let form = Form { collective: collective.clone(), bytes, capture };
+                self.admit_collective(*communicator, self.new_use(lane, step), form)?;
                 Ok(())
             }
             _ => Ok(()),

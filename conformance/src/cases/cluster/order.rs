@@ -15,6 +15,7 @@ cases![
     d21_a_rank_that_skips_a_run_aborts_the_group,
     d21_signatures_are_compared_at_first_use,
     d21_known_runs_out_of_order_are_found_on_request,
+    d21_the_simulator_finds_known_runs_out_of_order_unasked,
     d21_a_node_that_leaves_fails_only_later_runs,
     u22_a_host_that_never_joins_is_named_at_the_deadline,
     u23_unequal_sizes_fail_on_both_hosts,
@@ -143,6 +144,20 @@ fn d21_known_runs_out_of_order_are_found_on_request(rig: &Rig) -> Result<()> {
         assert_error!(run(host.id), InvalidArgument, "run 3", "i32[1] on replica 0", "i32[2] on replica 1");
         Ok(())
     })
+}
+
+fn d21_the_simulator_finds_known_runs_out_of_order_unasked(rig: &Rig) -> Result<()> {
+    if !rig.is_simulated() {
+        return rig.skip("simulator");
+    }
+    let failed = rig.hosts(2, 1, |host| {
+        let replica = Replica::of(host.client_with(|options| options.cluster.compare_every_run = false)?)?;
+        let sums = [replica.sum(1)?, replica.sum(2)?];
+        let run = |which: usize| read(&replica.run(&sums[which], &replica.ints(&[1, 1][..=which])?)?);
+        [0, 1, host.id].into_iter().try_for_each(|which| run(which).map(drop))
+    });
+    assert_error!(failed, Finding, "collective-mismatch", "rank 0 as all-reduce (sum) of 4", "of 8 byte(s)");
+    Ok(())
 }
 
 fn d21_a_node_that_leaves_fails_only_later_runs(rig: &Rig) -> Result<()> {
