@@ -1,5 +1,6 @@
 //! Groups and transfers that share a device, and devices that share a process.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,6 +21,8 @@ cases![
     d22_a_run_passes_a_transfer_that_needs_it,
     d22_transfers_in_a_ring_take_turns_with_runs,
     d22_a_transfer_to_a_busy_device_holds_up_no_other,
+    d22_a_standing_receive_slows_only_the_first_run,
+    d22_any_script_in_one_order_finishes,
     d23_threads_share_the_devices_of_one_client,
 ];
 
@@ -259,6 +262,62 @@ fn d22_a_transfer_to_a_busy_device_holds_up_no_other(rig: &Rig) -> Result<()> {
         }
         assert_eq!(read(&total)?, [12]);
         Ok(())
+    })
+}
+
+fn d22_a_standing_receive_slows_only_the_first_run(rig: &Rig) -> Result<()> {
+    if !rig.is_simulated() {
+        return rig.skip("virtual time");
+    }
+    rig.hosts(2, 1, |host| {
+        let client = host.client_with(|options| {
+            let options = &mut options.cluster;
+            (options.heartbeat_interval, options.heartbeat_timeout) =
+                (Duration::from_secs(8), Duration::from_secs(60));
+            options.compare_every_run = false;
+        })?;
+        let (replica, sum) = Replica::of(client)?.warm()?;
+        let standing = (host.id == 1).then(|| replica.expect(host, "never")).transpose()?;
+        let run = |times| (0..times).try_for_each(|_| replica.count(&sum).map(|total| assert_eq!(total, 2)));
+        run(2)?;
+        // Virtual time. A node that is not asked reports a run after two seconds at the soonest.
+        let start = sim::now();
+        run(10)?;
+        assert!(sim::now() - start < Duration::from_secs(2));
+        standing.inspect(Incoming::cancel);
+        Ok(())
+    })
+}
+
+/// Each host does its part of one list of runs and transfers, and waits for some of them at once.
+fn d22_any_script_in_one_order_finishes(rig: &Rig) -> Result<()> {
+    const GROUPS: [&[usize]; 3] = [&[0, 1, 2], &[0, 1], &[1, 2]];
+    let draw = |step: usize, what: usize, below: usize| {
+        (BuildHasherDefault::<DefaultHasher>::default().hash_one((rig.seed, step, what)) % below as u64)
+            as usize
+    };
+    rig.hosts(3, 1, |host| {
+        let (all, sum) = host.replica()?.warm()?;
+        let join = |devices: &[usize]| devices.contains(&host.id).then(|| all.also_in("part", devices, &sum));
+        let groups = GROUPS.into_iter().map(|it| join(it).transpose()).collect::<Result<Vec<_>>>()?;
+        let (mut results, mut sends) = (Vec::new(), Vec::new());
+        for step in 0..12 {
+            let (name, which, waits) = (step.to_string(), draw(step, 3, 3), draw(step, host.id, 3) == 0);
+            let is_run = draw(step, 4, 2) == 0;
+            if let (true, Some(group)) = (is_run, &groups[which]) {
+                results.push((group.run(&sum, &all.ints(&[1])?)?, GROUPS[which].len() as i32));
+            } else if !is_run && host.id == which {
+                sends.push(all.send(host, &name, step as i32)?);
+                sends.last().filter(|_| waits).map_or(Ok(()), |send| send.done().wait())?;
+            } else if !is_run && host.id == (which + 1 + draw(step, 5, 2)) % 3 {
+                results.push((all.expect(host, &name)?.buffer, step as i32));
+            }
+            results.last().filter(|_| waits).map_or(Ok(()), |(result, _)| result.ready().wait())?;
+        }
+        for (result, expected) in results {
+            assert_eq!(read(&result)?, [expected]);
+        }
+        sends.iter().try_for_each(|send| send.done().wait())
     })
 }
 

@@ -90,6 +90,7 @@ impl Supervisor {
             let progress = Progress::of(&self.group, &self.standings);
             if self.board.put(&progress_key(self.runtime().node.life.node), &progress).is_ok() {
                 self.marks[1] = marks;
+                self.read_prompt();
             }
         }
     }

@@ -1,13 +1,31 @@
 //! Letting a run pass the open transfers that hold it, once it is sure to end without them.
+//!
+//! Nodes usually report a run only after it has stood still for a while. One transfer may hold many
+//! runs, so a node that has passed it once asks the others to report the next ones at once.
+
+use prost::Message;
 
 use super::Member;
 use super::roll_call::Progress;
 use super::supervisor::Supervisor;
+use crate::cluster::record::records;
 use crate::state::{Phase, Standing};
+
+const PROMPT: &str = "prompt";
+const PROMPT_RUNS: u64 = 64;
+
+/// Asks for prompt reports of the runs before this one.
+#[derive(Clone, PartialEq, Message)]
+struct Prompt {
+    #[prost(uint64, tag = "1")]
+    until: u64,
+}
+
+records!(Prompt = "request for prompt reports");
 
 impl Supervisor {
     /// The oldest run that a local replica could start, but for a transfer.
-    pub(super) fn held_run(&self) -> Option<u64> {
+    fn held_run(&self) -> Option<u64> {
         let is_held = |it: &&Standing| it.head.as_ref().is_some_and(|head| head.phase == Phase::Held);
         self.standings.iter().filter(is_held).map(|standing| standing.finished).min()
     }
@@ -33,6 +51,30 @@ impl Supervisor {
                 _ = lease.device.with(|core| core.pass_transfers(lease.lane, run));
             }
             self.runtime().expect_progress();
+            let until = run + PROMPT_RUNS;
+            if self.has_peers()
+                && self.prompt_until < until - PROMPT_RUNS / 2
+                && self.board.put(PROMPT, &Prompt { until }).is_ok()
+            {
+                self.prompt_until = until;
+            }
         }
+    }
+
+    pub(super) fn is_prompt(&self) -> bool {
+        self.standings.iter().any(|standing| standing.finished < self.prompt_until)
+    }
+
+    /// Looks for a request for prompt reports, if a run here may be waiting for one that is held.
+    pub(super) fn read_prompt(&mut self) {
+        if self.is_running()
+            && let Ok(Some(Prompt { until })) = self.board.get(PROMPT)
+        {
+            self.prompt_until = self.prompt_until.max(until);
+        }
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.stalls.iter().any(|(mark, _)| mark.phase == Some(Phase::Running))
     }
 }

@@ -38,6 +38,8 @@ pub(super) struct Supervisor {
     pub done: Done,
     /// A run that is held here, and how many of the nodes, in order, are known to be ready for it.
     pub ready_nodes: Option<(u64, usize)>,
+    /// The runs before this one are reported as soon as they start.
+    pub prompt_until: u64,
     /// A run that is slow, and whether a replica was seen to have it behind another group's.
     pub queued_elsewhere: Option<(u64, bool)>,
     pub ending: Ending,
@@ -64,6 +66,7 @@ impl Supervisor {
             standings: Vec::new(),
             done: Done::default(),
             ready_nodes: None,
+            prompt_until: 0,
             queued_elsewhere: None,
             ending: Ending::default(),
             broken_since: None,
@@ -130,10 +133,14 @@ impl Supervisor {
         let may_sleep = !self.has_peers()
             && settled().count() == self.stalls.len()
             && self.group.members.iter().all(is_still);
-        let has_hold = |it: &Standing| it.head.as_ref().is_some_and(|head| head.has_hold);
-        let holds = self.standings.iter().zip(&self.stalls).filter(|(standing, _)| has_hold(standing));
+        let is_prompt = self.is_prompt();
+        if is_prompt {
+            self.group.members.iter().for_each(|member| _ = is_still(member));
+        }
+        let is_urgent = |it: &Standing| it.head.as_ref().is_some_and(|head| head.has_hold || is_prompt);
+        let urgent = self.standings.iter().zip(&self.stalls).filter(|(standing, _)| is_urgent(standing));
         let next =
-            holds.map(|(_, &(_, since))| self.board.next_look(since)).fold(self.next_round, Duration::min);
+            urgent.map(|(_, &(_, since))| self.board.next_look(since)).fold(self.next_round, Duration::min);
         self.group.parker.park((!may_sleep).then_some(next));
     }
 
@@ -160,6 +167,9 @@ impl Supervisor {
         requests.into_iter().for_each(|end| self.learn(end));
         self.find_fault().into_iter().for_each(|end| self.learn(end));
         self.pass_transfers();
+        if self.is_prompt() && self.is_running() {
+            self.publish_progress();
+        }
         if is_round {
             self.report();
             self.next_round = self.board.host.now().saturating_add(self.board.poll_interval);
@@ -174,6 +184,7 @@ impl Supervisor {
     }
 
     fn inspect(&mut self, is_round: bool) -> Result<()> {
+        let is_due = is_round || self.is_prompt();
         self.standings.clear();
         for (Member { lease, .. }, (last, since)) in self.group.members.iter().zip(&mut self.stalls) {
             let standing = lease.device.with(|core| core.standing(lease.lane))?;
@@ -184,7 +195,7 @@ impl Supervisor {
             if mark != *last {
                 (*last, *since) = (mark, self.board.host.now());
             }
-            if is_round && phase.is_some() {
+            if is_due && phase.is_some() {
                 lease.device.with(|core| core.watch_team(lease.lane))?;
                 lease.device.runtime.expect_progress();
             }
