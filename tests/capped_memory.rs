@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{env, process};
 
 use greenroom::io::{npy, safetensors};
-use greenroom::{Access, Client, Config, CustomCall, Module, Platform, Program, Result, Shape};
+use greenroom::{Access, Client, Config, CustomCall, Module, Platform, Program, Reduction, Result, Shape};
 
 /// The size of a large input.
 const LARGE: usize = 16 << 20;
@@ -136,6 +136,16 @@ fn a_constant_that_is_declared() {
 }
 
 #[test]
+fn a_constant_that_is_loaded() {
+    if is_alone() {
+        let program = with_constant(&vec![1; LARGE + 4096]).unwrap();
+        let description = client().device(0).unwrap().description().clone();
+        with_room(LARGE / 2, || program.lowering(&description)).unwrap();
+        needs_room_for(1, client, |client| client.device(0)?.load(program.clone()));
+    }
+}
+
+#[test]
 fn a_program_that_is_stored_and_read() {
     if is_alone() {
         let program = with_constant(&vec![1; LARGE]).unwrap();
@@ -173,6 +183,24 @@ fn a_simulated_product() {
         p.matmul(lhs, rhs, out);
         let program = p.build().unwrap();
         needs_room_for(1, client, |client| client.load(program.clone())?.call(()).run()?.done.wait());
+    }
+}
+
+#[test]
+fn a_simulated_all_reduce() {
+    if is_alone() {
+        let mut p = Program::builder("sum");
+        let x = p.new_output(Shape::of::<f32>([LARGE / 4 + 1024]));
+        p.fill(x, 1f32);
+        p.all_reduce(x, x, Reduction::Sum);
+        let program = p.build().unwrap();
+        // Each rank has its array and its contribution, and they share the sum.
+        needs_room_for(5, client, |client| {
+            let (group, sum) = (client.group("all", &[0, 1])?, client.load(program.clone())?);
+            let run = |device| sum.call(()).on(device).in_group(&group).run();
+            let runs = client.devices().iter().map(run).collect::<Result<Vec<_>>>()?;
+            runs.iter().try_for_each(|run| run.done.wait())
+        });
     }
 }
 

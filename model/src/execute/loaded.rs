@@ -8,7 +8,7 @@ use crate::event::OpRef;
 use crate::plan::{Plan, Stage, Target};
 use crate::program::Program;
 use crate::runtime::Modules;
-use crate::{Buffer, Device, Event, ForeignMemory, Result, Shape};
+use crate::{Buffer, Device, Event, ForeignMemory, Result};
 
 pub(crate) struct Loaded {
     pub plan: Plan,
@@ -101,12 +101,8 @@ fn link(node: &mut Node, kernels: &[KernelId], matmuls: &[MatmulId], stand_ins: 
 }
 
 fn upload_constants(device: &Device, plan: &mut Plan) -> Result<Option<Buffer>> {
-    let bytes = std::mem::take(&mut plan.constants);
-    if bytes.is_empty() {
-        return Ok(None);
-    }
-    let upload = device.memory().upload_as(&Shape::of_bytes(bytes.len()));
-    let buffer = upload.named(&format!("constants of {}", plan.name)).copy(&bytes)?;
+    let name = format!("constants of {}", plan.name);
+    let Some(buffer) = std::mem::take(&mut plan.constants).upload(device, &name)? else { return Ok(None) };
     // Poisoned constants would fail every run, so a failure must fail the load instead.
     buffer.ready().op().and_then(|op| op.block_until(None)).transpose()?;
     Ok(Some(buffer))

@@ -1,17 +1,15 @@
 //! Gives a slot to each of a program's parameters and outputs, and lays out its constants.
 
-use std::collections::HashMap;
-
 use super::bind::ScalarRule;
+use super::constants::Constants;
 use super::number::{Base, Location};
 use super::{BufferParameter, Output, Parameter};
-use crate::backend::ALIGNMENT;
 use crate::program::{self, Definition, Storage};
 
 pub(super) struct Interface {
     pub parameters: Vec<Parameter>,
     pub outputs: Vec<Output>,
-    pub constants: Vec<u8>,
+    pub constants: Constants,
     pub constants_slot: usize,
     pub arena_slot: usize,
     /// Whether any step writes the memory in each slot.
@@ -28,7 +26,7 @@ impl Interface {
         let mut this = Self {
             parameters: Vec::new(),
             outputs: Vec::new(),
-            constants: Vec::new(),
+            constants: Constants::default(),
             constants_slot,
             arena_slot: constants_slot + 1,
             written: Vec::new(),
@@ -102,17 +100,11 @@ impl Interface {
     }
 
     fn add_constants(&mut self, program: &Definition) {
-        let mut offsets = HashMap::new();
         for (info, location) in program.arrays.iter().zip(&mut self.arrays) {
             if let Storage::Constant(bytes) = &info.storage
                 && !bytes.is_empty()
             {
-                let offset = *offsets.entry(bytes).or_insert_with(|| {
-                    let offset = self.constants.len().next_multiple_of(ALIGNMENT);
-                    self.constants.resize(offset, 0);
-                    self.constants.extend_from_slice(bytes);
-                    offset
-                });
+                let offset = self.constants.add(bytes);
                 *location = Location::of(Base::Slot(self.constants_slot), 0).part(offset, bytes.len());
             }
         }

@@ -12,6 +12,7 @@ mod assemble;
 mod bind;
 mod builtin;
 mod code;
+mod constants;
 mod early;
 mod interface;
 mod lower;
@@ -49,7 +50,7 @@ pub(crate) struct Plan {
     pub parameters: Vec<Parameter>,
     pub outputs: Vec<Output>,
     /// Every constant, to be uploaded once for each device.
-    pub constants: Vec<u8>,
+    pub constants: constants::Constants,
     pub constants_slot: usize,
     /// The temporaries, packed. Each run has an arena of its own.
     pub arena_bytes: usize,

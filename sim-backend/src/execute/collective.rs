@@ -1,7 +1,10 @@
 //! The arithmetic of collectives.
 
 use greenroom_model::backend::{Collective, Exchange, Reduction};
-use greenroom_model::{ElementType, bf16, f16};
+use greenroom_model::{ElementType, bf16, f16, host_memory};
+
+use super::out_of_memory;
+use crate::finding::Checked;
 
 /// Each rank's input to one collective.
 ///
@@ -18,46 +21,70 @@ impl Contributions {
         Self { inputs: vec![Vec::new(); ranks], reduced: None }
     }
 
-    /// The `len` bytes that a rank gets.
-    pub fn output(&mut self, collective: &Collective, rank: usize, len: usize) -> Vec<u8> {
+    /// What a rank's `len` bytes consist of, in parts of equal size. One that is short is followed by zeros.
+    fn parts(&mut self, collective: &Collective, rank: usize, len: usize) -> Checked<Vec<&[u8]>> {
         let part = len / self.inputs.len();
-        let of = |rank: u32| self.inputs.get(rank as usize).map_or(&[][..], Vec::as_slice);
-        let mut output = match &collective.exchange {
-            Exchange::AllReduce(reduction) => piece(self.reduce(*reduction, collective.element_type), 0, len),
+        Ok(match &collective.exchange {
+            Exchange::AllReduce(reduction) => vec![self.reduce(*reduction, collective.element_type)?],
             Exchange::ReduceScatter(reduction) => {
-                piece(self.reduce(*reduction, collective.element_type), rank, len)
+                vec![after(self.reduce(*reduction, collective.element_type)?, rank * len)]
             }
-            Exchange::AllGather => self.inputs.iter().flat_map(|input| piece(input, 0, part)).collect(),
-            Exchange::AllToAll => self.inputs.iter().flat_map(|input| piece(input, rank, part)).collect(),
-            Exchange::Broadcast { root } => piece(of(*root), 0, len),
+            Exchange::AllGather => self.inputs.iter().map(Vec::as_slice).collect(),
+            Exchange::AllToAll => self.inputs.iter().map(|input| after(input, rank * part)).collect(),
+            Exchange::Broadcast { root } => vec![self.input(*root)],
             Exchange::Permute(pairs) => {
                 let source = pairs.iter().find(|(_, target)| *target as usize == rank);
-                source.map(|&(source, _)| piece(of(source), 0, len)).unwrap_or_default()
+                vec![source.map_or(&[][..], |&(source, _)| self.input(source))]
             }
             other => unreachable!("the communicator accepted {other}"),
-        };
-        output.resize(len, 0);
-        output
+        })
+    }
+
+    fn input(&self, rank: u32) -> &[u8] {
+        self.inputs.get(rank as usize).map_or(&[], Vec::as_slice)
     }
 
     /// In the order of the ranks, so that every schedule gives the same bits.
-    fn reduce(&mut self, reduction: Reduction, element_type: ElementType) -> &[u8] {
-        self.reduced.take_if(|(known, known_type, _)| (*known, *known_type) != (reduction, element_type));
-        let compute = || {
-            let mut total = self.inputs[0].clone();
-            self.inputs[1..].iter().for_each(|input| combine(&mut total, input, reduction, element_type));
-            (reduction, element_type, total)
+    fn reduce(&mut self, reduction: Reduction, element_type: ElementType) -> Checked<&[u8]> {
+        let known = self
+            .reduced
+            .take()
+            .filter(|(known, known_type, _)| (*known, *known_type) == (reduction, element_type));
+        let total = match known {
+            Some((.., total)) => total,
+            None => {
+                let mut total = host_memory::copy(&self.inputs[0]).map_err(out_of_memory)?;
+                self.inputs[1..].iter().for_each(|input| combine(&mut total, input, reduction, element_type));
+                total
+            }
         };
-        &self.reduced.get_or_insert_with(compute).2
+        Ok(&self.reduced.insert((reduction, element_type, total)).2)
     }
 }
 
-/// Piece `index` of `len` bytes, with zeros where the bytes run out.
-fn piece(bytes: &[u8], index: usize, len: usize) -> Vec<u8> {
-    let rest = bytes.get(index * len..).unwrap_or_default();
-    let mut piece = rest[..len.min(rest.len())].to_vec();
-    piece.resize(len, 0);
-    piece
+/// Gives `write` the `len` bytes that a rank gets, piece by piece with their offsets. Without the
+/// contributions, as after an abort, they are zeros.
+pub(crate) fn write_share(
+    contributions: Option<&mut Contributions>,
+    collective: &Collective,
+    (rank, len): (usize, usize),
+    mut write: impl FnMut(usize, &[u8]) -> Checked,
+) -> Checked {
+    const ZEROS: &[u8] = &[0; 4096];
+    let parts = contributions.map_or(Ok(vec![&[][..]]), |all| all.parts(collective, rank, len))?;
+    let size = len / parts.len();
+    for (index, part) in parts.into_iter().enumerate() {
+        let (start, filled) = (index * size, part.len().min(size));
+        write(start, &part[..filled])?;
+        for offset in (filled..size).step_by(ZEROS.len()) {
+            write(start + offset, &ZEROS[..ZEROS.len().min(size - offset)])?;
+        }
+    }
+    Ok(())
+}
+
+fn after(bytes: &[u8], offset: usize) -> &[u8] {
+    bytes.get(offset..).unwrap_or_default()
 }
 
 fn combine(total: &mut [u8], input: &[u8], reduction: Reduction, element_type: ElementType) {

@@ -183,16 +183,21 @@ impl Machine {
         if let (None, Some(clique)) = (queue.meeting.take(), clique) {
             // Like a copy, one that only moves bytes may move some that nothing wrote.
             checks.uninitialised &= collective.exchange.reduction().is_some();
-            let mut input = vec![0; from];
+            let mut input =
+                greenroom_model::host_memory::zeroed(from).map_err(crate::execute::out_of_memory)?;
             Operands::lend(&mut self.memory, operands, checks, |operands| operands.read(0, 0, &mut input))?;
             self.port.contribute(clique, round, (it.rank, it.size), input);
             queue.meeting = Some(id);
             return Ok(());
         }
         it.exchanges += 1;
-        let output = clique
-            .and_then(|clique| self.port.collect(clique, round, |all| all.output(collective, it.rank, to)));
-        let output = output.unwrap_or_else(|| vec![0; to]);
-        Operands::lend(&mut self.memory, operands, checks, |operands| operands.write(1, 0, &output))
+        let mut deliver = |all: Option<&mut crate::execute::Contributions>| {
+            Operands::lend(&mut self.memory, operands, checks, |operands| {
+                let write = |offset, bytes: &[u8]| operands.write(1, offset, bytes);
+                crate::execute::write_share(all, collective, (it.rank, to), write)
+            })
+        };
+        let delivered = clique.and_then(|clique| self.port.collect(clique, round, |all| deliver(Some(all))));
+        delivered.unwrap_or_else(|| deliver(None))
     }
 }
