@@ -2,10 +2,10 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use greenroom::cluster::{Incoming, Outgoing, Store};
+use greenroom::cluster::{ClusterOptions, Incoming, Outgoing, Store};
 use greenroom::sim::{self, Cluster};
 use greenroom::{Buffer, Error, ErrorKind, Executable, Result};
 
@@ -15,6 +15,7 @@ use crate::kernels::{read, vector};
 cases![
     d13_a_group_goes_on_behind_one_that_fails,
     d13_a_group_outlasts_the_deadline_of_the_one_ahead,
+    d21_slow_steps_write_nothing_to_the_store,
     d22_runs_of_two_groups_keep_one_order_without_the_store,
     d22_groups_in_opposite_orders_end_with_an_error,
     d22_a_run_may_need_a_transfer_that_was_started_before_it,
@@ -94,14 +95,26 @@ fn d13_a_group_outlasts_the_deadline_of_the_one_ahead(rig: &Rig) -> Result<()> {
     })
 }
 
-/// A store that can be made to stop answering.
+/// A store that counts what groups overwrite, and can be made to stop answering.
 #[derive(Debug)]
-struct Unreliable(Arc<dyn Store>, AtomicBool);
+struct Unreliable {
+    inner: Arc<dyn Store>,
+    is_away: AtomicBool,
+    writes_of_groups: AtomicUsize,
+}
 
 impl Unreliable {
+    fn install(options: &mut ClusterOptions) -> Arc<Self> {
+        let inner = options.store.take().expect("every job has a store");
+        let store = Arc::new(Self { inner, is_away: false.into(), writes_of_groups: 0.into() });
+        options.store = Some(store.clone());
+        options.compare_every_run = false;
+        store
+    }
+
     fn reach(&self) -> Result<&dyn Store> {
-        let is_away = self.1.load(Ordering::SeqCst);
-        if is_away { Err(Error::new(ErrorKind::Unavailable, "away")) } else { Ok(&*self.0) }
+        let is_away = self.is_away.load(Ordering::SeqCst);
+        if is_away { Err(Error::new(ErrorKind::Unavailable, "away")) } else { Ok(&*self.inner) }
     }
 }
 
@@ -111,6 +124,7 @@ impl Store for Unreliable {
     }
 
     fn put(&self, key: &str, value: &[u8], timeout: Duration) -> Result<()> {
+        self.writes_of_groups.fetch_add(key.contains("/group/").into(), Ordering::SeqCst);
         self.reach()?.put(key, value, timeout)
     }
 
@@ -123,14 +137,12 @@ fn d22_runs_of_two_groups_keep_one_order_without_the_store(rig: &Rig) -> Result<
     rig.hosts(2, 1, |host| {
         let mut store = None;
         let client = host.client_with(|options| {
-            let inner = options.cluster.store.take().expect("every job has a store");
-            options.cluster.store = Some(store.insert(Arc::new(Unreliable(inner, false.into()))).clone());
+            store = Some(Unreliable::install(&mut options.cluster));
             options.cluster.heartbeat_timeout = Duration::from_secs(30);
-            options.cluster.compare_every_run = false;
         })?;
         let (first, sum) = Replica::of(client)?.warm()?;
         let (second, (promise, gate)) = (first.also_in("second", &[0, 1], &sum)?, first.client.promise());
-        let set_away = |is_away| store.iter().for_each(|it| it.1.store(is_away, Ordering::SeqCst));
+        let set_away = |is_away| store.iter().for_each(|it| it.is_away.store(is_away, Ordering::SeqCst));
         host.meet("warm")?;
         set_away(true);
 
@@ -147,6 +159,25 @@ fn d22_runs_of_two_groups_keep_one_order_without_the_store(rig: &Rig) -> Result<
         assert_eq!([read(&b)?, read(&a)?], [[1600], [16]]);
         set_away(false);
         Ok(())
+    })
+}
+
+fn d21_slow_steps_write_nothing_to_the_store(rig: &Rig) -> Result<()> {
+    rig.hosts(2, 1, |host| {
+        let mut store = None;
+        let client = host.client_with(|options| {
+            store = Some(Unreliable::install(&mut options.cluster));
+            options.cluster.collective_timeout = Duration::from_secs(300);
+        })?;
+        let (replica, sum) = Replica::of(client)?.warm()?;
+        let writes = || store.as_ref().map(|it| it.writes_of_groups.load(Ordering::SeqCst));
+        let before = writes();
+        for _ in 0..4 {
+            sim::sleep(Duration::from_millis(200 * host.id as u64));
+            assert_eq!(replica.count(&sum)?, 2);
+        }
+        assert_eq!(writes(), before);
+        host.meet("counted")
     })
 }
 

@@ -75,10 +75,20 @@ impl Supervisor {
     }
 
     /// Only a node that stands still is ever asked about, so one that moves writes nothing.
-    pub(super) fn report(&mut self) {
-        let marks = self.current_marks();
-        if marks == self.marks[0] {
+    pub(super) fn report(&mut self, is_round: bool) {
+        if self.is_prompt() && self.stalls.iter().any(|(mark, _)| mark.phase == Some(Phase::Running)) {
             self.publish_progress();
+        }
+        if !is_round {
+            return;
+        }
+        let marks = self.current_marks();
+        if self.has_peers() && marks == self.marks[0] && marks != self.marks[1] {
+            self.read_prompt();
+            let (now, long) = (self.board.host.now(), self.runtime().options.cluster.collective_timeout / 8);
+            if self.is_prompt() || self.stalls.iter().all(|&(_, since)| now.saturating_sub(since) >= long) {
+                self.publish_progress();
+            }
         }
         self.marks[0] = marks;
     }
@@ -90,7 +100,9 @@ impl Supervisor {
             let progress = Progress::of(&self.group, &self.standings);
             if self.board.put(&progress_key(self.runtime().node.life.node), &progress).is_ok() {
                 self.marks[1] = marks;
-                self.read_prompt();
+                if self.is_prompt() {
+                    self.read_prompt();
+                }
             }
         }
     }

@@ -1,13 +1,15 @@
 //! Letting a run pass the open transfers that hold it, once it is sure to end without them.
 //!
-//! Nodes usually report a run only after it has stood still for a while. One transfer may hold many
-//! runs, so a node that has passed it once asks the others to report the next ones at once.
+//! Nodes usually report only a run that has stood still for long, since each write takes room in the
+//! store. A node that holds a run asks them to report at once, for many runs: one transfer may hold them all.
+
+use std::time::Duration;
 
 use prost::Message;
 
 use super::Member;
 use super::roll_call::Progress;
-use super::supervisor::Supervisor;
+use super::supervisor::{Mark, Supervisor};
 use crate::cluster::record::records;
 use crate::state::{Phase, Standing};
 
@@ -51,30 +53,31 @@ impl Supervisor {
                 _ = lease.device.with(|core| core.pass_transfers(lease.lane, run));
             }
             self.runtime().expect_progress();
-            let until = run + PROMPT_RUNS;
-            if self.has_peers()
-                && self.prompt_until < until - PROMPT_RUNS / 2
-                && self.board.put(PROMPT, &Prompt { until }).is_ok()
-            {
-                self.prompt_until = until;
-            }
+        }
+
+        // Most transfers end by themselves before it is worth asking.
+        let now = self.board.host.now();
+        let is_stuck = |(mark, since): &(Mark, Duration)| {
+            mark.phase == Some(Phase::Held) && now.saturating_sub(*since) >= self.board.poll_interval
+        };
+        let until = run + PROMPT_RUNS;
+        if self.has_peers()
+            && self.prompt_until < until - PROMPT_RUNS / 2
+            && (self.is_prompt() && ready == lives.len() || self.stalls.iter().any(is_stuck))
+            && self.board.put(PROMPT, &Prompt { until }).is_ok()
+        {
+            self.prompt_until = until;
         }
     }
 
+    /// Whether some node has asked for prompt reports of the runs that are due here.
     pub(super) fn is_prompt(&self) -> bool {
         self.standings.iter().any(|standing| standing.finished < self.prompt_until)
     }
 
-    /// Looks for a request for prompt reports, if a run here may be waiting for one that is held.
     pub(super) fn read_prompt(&mut self) {
-        if self.is_running()
-            && let Ok(Some(Prompt { until })) = self.board.get(PROMPT)
-        {
+        if let Ok(Some(Prompt { until })) = self.board.get(PROMPT) {
             self.prompt_until = self.prompt_until.max(until);
         }
-    }
-
-    pub(super) fn is_running(&self) -> bool {
-        self.stalls.iter().any(|(mark, _)| mark.phase == Some(Phase::Running))
     }
 }

@@ -167,11 +167,8 @@ impl Supervisor {
         requests.into_iter().for_each(|end| self.learn(end));
         self.find_fault().into_iter().for_each(|end| self.learn(end));
         self.pass_transfers();
-        if self.is_prompt() && self.is_running() {
-            self.publish_progress();
-        }
+        self.report(is_round);
         if is_round {
-            self.report();
             self.next_round = self.board.host.now().saturating_add(self.board.poll_interval);
         }
         self.publish_end();
