@@ -49,6 +49,7 @@ impl Buffer {
         let mut reading = HostAccess::begin(&self.handle, Mode::Read, Holder::Runtime, origin)?;
         let mut writing =
             HostAccess::begin(&copy.handle, Mode::Define, reading.hold().op.holder_behind(), origin)?;
+        writing.hold().op.note_behind(&reading.hold().op);
         let (from_kind, to_kind, len) = (self.kind, copy.kind, self.byte_size());
         let is_foreign = !Arc::ptr_eq(&self.device().runtime, &copy.device().runtime);
         copy.device().runtime.spawn(async move {

@@ -181,7 +181,7 @@ impl Upload {
             let lent = HostData { array, _owner: UserValue(None), _done: Vec::new() };
             let (buffer, done) = self.upload_by_task(lent, mapping, at)?;
             // A failure poisons the buffer, as it does for any other upload.
-            _ = done.wait();
+            done.settle();
             Ok(buffer)
         })
     }

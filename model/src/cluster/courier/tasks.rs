@@ -93,6 +93,7 @@ impl Tasks {
     }
 
     fn serve(&self, host: &dyn Host, parker: &dyn Parker) {
+        crate::role::mark_runtime_thread();
         let mut tasks = Vec::new();
         loop {
             let mut state = self.0.lock();
