@@ -15,6 +15,8 @@ use crate::host::{SHORTEST_PAUSE, nanos};
 const WORKERS: usize = 2;
 /// A loop that has polled idle devices for this long, with no deadline, sleeps until there is news.
 const HOPELESS: Duration = Duration::from_secs(3600);
+/// One of a crowd of pollers mostly relies on news. Short pauses would keep them all running.
+const CROWDS_PAUSE: Duration = Duration::from_millis(100);
 const STRANGERS_PAUSE: Duration = Duration::from_micros(200);
 
 /// With the place of its machine.
@@ -50,7 +52,8 @@ impl Host for ScheduledHost {
         match threads.member() {
             Some(member) => {
                 let is_hopeless = waited > HOPELESS && deadline.is_none();
-                let until = (!is_hopeless).then(|| after(waited.max(SHORTEST_PAUSE)));
+                let shortest = if threads.lock().is_crowded(self.1) { CROWDS_PAUSE } else { SHORTEST_PAUSE };
+                let until = (!is_hopeless).then(|| after(waited.max(shortest)));
                 let until = until.into_iter().chain(machine.lock().next_arrival()).min();
                 member.sleep(member.enter(), until, news);
             }

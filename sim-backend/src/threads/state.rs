@@ -17,8 +17,8 @@ const LONGEST_TURN: u64 = 1000;
 /// which spins until a distant time ends.
 const POINT_NANOS: u64 = 100;
 const MOST_AWAITED: usize = 8;
-/// News wakes a machine's pollers together if they are this few. A crowd is woken one by one, since
-/// most of it would poll in vain, and each piece of news would cost as much as there are threads.
+/// News wakes a machine's pollers together if they are this few. A crowd is woken one by one, when
+/// no other thread can run. Most of it would poll in vain, at a cost for each piece of news.
 const MOST_POLLERS_WOKEN: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -323,13 +323,17 @@ impl State {
 
     pub fn wake(&mut self, cause: Wake) {
         if let Wake::News(place) = cause
-            && self.sleepers(cause, self.tickets).nth(MOST_POLLERS_WOKEN).is_some()
+            && self.is_crowded(place)
         {
             self.unheard.insert(place, self.tickets);
-            self.wake_first(cause, self.tickets);
         } else {
             while self.wake_first(cause, self.tickets) {}
         }
+    }
+
+    /// Whether many threads are asleep between polls at a place.
+    pub fn is_crowded(&self, place: usize) -> bool {
+        self.sleepers(Wake::News(place), self.tickets).nth(MOST_POLLERS_WOKEN).is_some()
     }
 
     /// Wakes the thread that has slept longest on `cause`, if there is one up to this ticket.
