@@ -76,15 +76,9 @@ impl ClientOptions {
     }
 
     pub(crate) fn choose(&self, all: Vec<Arc<dyn BackendDevice>>) -> Result<Vec<Arc<dyn BackendDevice>>> {
-        let own = self.cluster.local_id.filter(|_| all.len() > 1).map(|index| vec![index]);
+        let own = if self.visible_devices.is_some() { None } else { self.cluster.own_devices(all.len())? };
         let Some(chosen) = self.visible_devices.as_ref().or(own.as_ref()) else { return Ok(all) };
         ensure!(!chosen.is_empty(), "visible_devices is empty");
-        ensure!(
-            self.visible_devices.is_some() || chosen[0] < all.len(),
-            "the local id {} names no device, as the backend has {}: start fewer processes on each machine",
-            chosen[0],
-            all.len()
-        );
         let (count, mut left) = (all.len(), Vec::from_iter(all.into_iter().map(Some)));
         let take = |&index: &usize| {
             ensure!(index < count, "there is no device {index} to make visible: the backend has {count}");
