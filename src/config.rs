@@ -11,6 +11,7 @@ use crate::backend::host::Progress;
 use crate::cluster::{ClusterOptions, DirectoryStore, Store};
 use crate::cuda::{self, CudaBackend, CudaOptions};
 use crate::faults::Faults;
+use crate::internal::env::{self, variable};
 use crate::sim::{SimOptions, Simulator};
 use crate::{Client, ClientOptions, Error, Result, trace};
 
@@ -102,19 +103,15 @@ impl Config {
     pub fn from_env() -> Result<Self> {
         let simulator = SimOptions::from_env()?;
         let mut client = ClientOptions::default();
-        client.memory_limit =
-            variable("GREENROOM_MEMORY_LIMIT", |size| parse_bytes(&size.to_string_lossy()))?;
+        client.memory_limit = env::memory_limit()?;
         if let Some(store) = variable("GREENROOM_STORE", open_store)? {
             client.cluster = ClusterOptions::from_env(store)?;
         }
         Ok(Self {
             client,
             platform: variable("GREENROOM_BACKEND", |name| name.to_string_lossy().parse())?,
-            trace: variable("GREENROOM_TRACE", |path| Ok(path.into()))?,
-            faults: variable("GREENROOM_FAULTS", |list| {
-                let faults = Faults::new(simulator.seed);
-                faults.inject_listed(&list.to_string_lossy()).map(|()| faults)
-            })?,
+            trace: env::trace(),
+            faults: env::faults(simulator.seed)?,
             simulator,
             cuda: CudaOptions::default(),
         })
@@ -169,16 +166,6 @@ impl Config {
         let mut places = cluster.node_count.map(|count| (cluster.node_id, count)).into_iter().chain(launched);
         places.find(|&(_, count)| count > 1).map(|(id, count)| trace::Rank { id, count })
     }
-}
-
-fn variable<T>(name: &str, parse: impl FnOnce(&OsStr) -> Result<T>) -> Result<Option<T>> {
-    let value = std::env::var_os(name).filter(|value| !value.is_empty());
-    value.map(|value| parse(&value).map_err(|error| error.context(name))).transpose()
-}
-
-fn parse_bytes(text: &str) -> Result<usize> {
-    let size = text.trim().parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
-    size.ok_or_else(|| Error::invalid(format!("{text:?} is not a size, such as `4096`, `512MiB` or `1.5GB`")))
 }
 
 fn open_store(place: &OsStr) -> Result<Arc<dyn Store>> {
