@@ -104,24 +104,34 @@ fn a_finding_after_another_fault_was_read() {
 
 #[test]
 fn not_one_that_was_waited_for() {
-    prints("greenroom:", 0, |rig| Ok(drop(overrun(&rig.client, false)?.to_vec::<i32>().wait().unwrap_err())));
+    prints("greenroom:", 0, |rig| {
+        overrun(&rig.client, false)?.to_vec::<i32>().wait().unwrap_err();
+        Ok(())
+    });
 }
 
 #[test]
 fn not_one_that_was_awaited() {
-    prints("greenroom:", 0, |rig| Ok(drop(block_on(overrun(&rig.client, true)?.ready()).unwrap_err())));
+    prints("greenroom:", 0, |rig| {
+        block_on(overrun(&rig.client, true)?.ready()).unwrap_err();
+        Ok(())
+    });
 }
 
 #[test]
 fn not_one_that_a_callback_is_given() {
-    prints("greenroom:", 0, |rig| Ok(overrun(&rig.client, false)?.ready().on_ready(drop)));
+    prints("greenroom:", 0, |rig| {
+        overrun(&rig.client, false)?.ready().on_ready(drop);
+        Ok(())
+    });
 }
 
 #[test]
 fn not_one_that_shutdown_gave() {
     prints("greenroom:", 0, |rig| {
         overrun(&rig.client, false)?;
-        Ok(drop(rig.client.shutdown().unwrap_err()))
+        rig.client.shutdown().unwrap_err();
+        Ok(())
     });
 }
 
@@ -140,12 +150,16 @@ fn not_one_that_the_simulator_gave() {
 fn not_a_loss_that_was_read() {
     prints("greenroom:", 0, |rig| {
         rig.faults.inject(Fault::LostDevice, When::Nth(2));
-        Ok(drop(overrun(&rig.client, false).and_then(|out| out.ready().wait()).unwrap_err()))
+        overrun(&rig.client, false).and_then(|out| out.ready().wait()).unwrap_err();
+        Ok(())
     });
 }
 
 #[test]
 fn not_one_that_an_exploration_reports() {
     let test = |client: &Client| overrun(client, false).map(drop);
-    prints("greenroom:", 0, |_| Ok(drop(Explorer::default().run(1, test).unwrap_err())));
+    prints("greenroom:", 0, |_| {
+        Explorer::default().run(1, test).unwrap_err();
+        Ok(())
+    });
 }

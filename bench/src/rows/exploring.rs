@@ -25,10 +25,10 @@ fn scaling(size: usize, unit: &str, work: impl Fn(usize) -> Result<()>) -> Resul
 pub fn tasks(start: Tasks) -> Result<Measurement> {
     scaling(1000, "tasks", |count| {
         let test = |client: &Client| {
-            let tasks = start(client, count as i32)?.into_iter().zip(0..);
-            tasks
-                .map(|(task, number)| Ok(assert_eq!(task.join()?, number)))
-                .collect::<greenroom::Result<()>>()
+            for (task, number) in start(client, count as i32)?.into_iter().zip(0..) {
+                assert_eq!(task.join()?, number);
+            }
+            Ok(())
         };
         Ok(Explorer::default().run(2, test)?)
     })

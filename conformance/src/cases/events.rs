@@ -237,9 +237,11 @@ fn e6_a_ring_of_any_length_fails(rig: &Rig) -> Result<()> {
 }
 
 fn e6_a_ring_across_devices_and_clients_fails(rig: &Rig) -> Result<()> {
+    /// Gives an event that waits for this one.
+    type Behind<'a> = &'a dyn Fn(&Event) -> Result<Event>;
     let other = rig.with_options(|_| {})?;
     for device in [rig.device.clone(), rig.client.device(1)?, other.device.clone()] {
-        let ways: [&dyn Fn(&Event) -> Result<Event>; 3] = [
+        let ways: [Behind<'_>; 3] = [
             &|gate| Ok(device.upload(&[1], [1])?.donate_after(gate)?.ready()),
             &|gate| Ok(device.memory().allocate_after(&vector(1), gate)?.ready()),
             &|gate| Ok(rig.ints(&[1])?.donate_after(gate)?.copy_to(&device.memory())?.ready()),

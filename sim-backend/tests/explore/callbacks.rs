@@ -21,8 +21,14 @@ impl Drop for Bomb {
 #[test]
 fn a_panic_in_a_function_given_to_the_runtime_fails_the_run() {
     let tests: [fn(&Client) -> Result<()>; 5] = [
-        |client| Ok(client.device(0)?.upload(&[1], [1])?.ready().on_ready(|_| panic!("unseen"))),
-        |_| Ok(Event::succeeded().on_ready(|_| panic!("unseen"))),
+        |client| {
+            client.device(0)?.upload(&[1], [1])?.ready().on_ready(|_| panic!("unseen"));
+            Ok(())
+        },
+        |_| {
+            Event::succeeded().on_ready(|_| panic!("unseen"));
+            Ok(())
+        },
         |client| {
             let upload = client.device(0)?.memory().upload_as(&"i32[1]".parse()?);
             upload.on_done(|| panic!("unseen")).copy(&[1]).map(drop)
@@ -30,7 +36,8 @@ fn a_panic_in_a_function_given_to_the_runtime_fails_the_run() {
         |client| client.device(0)?.upload(&[1u8], [1])?.write_bytes(0, Bomb).map(drop),
         |client| {
             let x = client.device(0)?.upload(&[1], [1])?;
-            Ok(drop(x.download_lazily::<i32, Vec<i32>, _>(|_| async { panic!("unseen") })))
+            drop(x.download_lazily::<i32, Vec<i32>, _>(|_| async { panic!("unseen") }));
+            Ok(())
         },
     ];
     for test in tests {

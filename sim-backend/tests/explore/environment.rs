@@ -48,7 +48,10 @@ fn the_memory_limit_is_heeded() {
         return drop(again_with("GREENROOM_MEMORY_LIMIT", "1KiB"));
     }
     let upload = |client: &Client| client.device(0)?.upload(&[0u8; 2048], [2048]).map(drop);
-    everywhere(|client| Ok(assert_eq!(upload(client).unwrap_err().kind(), ErrorKind::ResourceExhausted)));
+    everywhere(|client| {
+        assert_eq!(upload(client).unwrap_err().kind(), ErrorKind::ResourceExhausted);
+        Ok(())
+    });
     let mut explorer = Explorer::default();
     explorer.client.memory_limit = Some(4096);
     explorer.run(1, upload).unwrap();
@@ -61,7 +64,8 @@ fn faults_are_heeded_in_every_run() {
     }
     everywhere(|client| {
         let failed = [(); 3].map(|()| run_program(client, "fill").is_err());
-        Ok(assert_eq!(failed, [false, true, false]))
+        assert_eq!(failed, [false, true, false]);
+        Ok(())
     });
 }
 

@@ -114,7 +114,10 @@ fn a_crowd_of_pollers_all_hear_news_before_time_passes() {
             let waiters = [(); 30].map(|()| scope.spawn(|| ready.wait().map(|()| sim::now())));
             sim::sleep(DAY);
             drop(hold);
-            waiters.into_iter().try_for_each(|waiter| Ok(assert_eq!(waiter.join()?.as_secs(), DAY.as_secs())))
+            waiters.into_iter().try_for_each(|waiter| {
+                assert_eq!(waiter.join()?.as_secs(), DAY.as_secs());
+                Ok(())
+            })
         })
     });
 }
@@ -212,7 +215,10 @@ fn a_thread_that_loops_does_not_hide_a_deadlock() {
     for part in ["main waits for \"batch\"", "thread 1 sleeps or yields in a loop", "poll_budget"] {
         assert!(report.contains(part), "{report}");
     }
-    let left_behind = impatient().run(1, |_| Ok(drop(sim::spawn(tick_for_ever))));
+    let left_behind = impatient().run(1, |_| {
+        sim::spawn(tick_for_ever);
+        Ok(())
+    });
     assert_eq!(finding(&left_behind.unwrap_err()).kind, FindingKind::Deadlock);
 }
 
@@ -232,7 +238,8 @@ fn polling_goes_on_for_as_long_as_work_ends() {
             sim::sleep(MILLISECOND);
         }
         is_done.store(true, Ordering::SeqCst);
-        Ok(assert!(sim::now() < Duration::from_secs(2), "time was hurried"))
+        assert!(sim::now() < Duration::from_secs(2), "time was hurried");
+        Ok(())
     };
     impatient().run(2, test).unwrap();
 }
@@ -267,7 +274,8 @@ fn polling_outlasts_a_long_graph() {
         let count = client.device(0)?.upload(&[10_000], [])?;
         let done = client.load(p.build()?)?.call(&count).run()?.done;
         while done.query().is_none() {}
-        Ok(assert!(sim::now() < DAY, "time was hurried"))
+        assert!(sim::now() < DAY, "time was hurried");
+        Ok(())
     };
     let mut explorer = impatient();
     explorer.simulator.pace = Some(sim::Pace::Lazy);
