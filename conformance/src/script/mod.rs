@@ -74,6 +74,7 @@ impl Play {
     /// the reference disagree.
     pub fn on(&self, instance: Instance) -> Result<Summary> {
         let faults = Faults::new(self.conditions.seed);
+        faults.keep_quiet();
         let client = Client::new(faults.wrap(instance.backend), self.conditions.options.clone())?;
         let summary = self.perform(&client, &faults)?;
         client

@@ -58,7 +58,14 @@ impl FaultyDevice {
     }
 
     fn fail(&self, fault: Fault, kind: ErrorKind, what: &str) -> Result<()> {
-        if self.strikes(fault) { Err(injected(kind, what)) } else { Ok(()) }
+        if self.strikes(fault) { Err(self.quieted(injected(kind, what))) } else { Ok(()) }
+    }
+
+    fn quieted(&self, error: Error) -> Error {
+        if self.rules.lock().is_quiet {
+            error.mark_read();
+        }
+        error
     }
 
     /// Counts a call, and fails it if the device is lost.
@@ -81,7 +88,7 @@ impl FaultyDevice {
                 let _ = self.inner.synchronize(queue);
             }
         }
-        Err(self.loss.clone())
+        Err(self.quieted(self.loss.clone()))
     }
 
     fn start_work(&self, call: BackendCall, fault: Fault, what: &str) -> Result<MutexGuard<'_, bool>> {

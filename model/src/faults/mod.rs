@@ -141,6 +141,13 @@ impl Faults {
         Self { rules: self.rules.clone(), device: Some(index) }
     }
 
+    /// Keeps the client's end from printing the injected faults that nothing read, for a harness that
+    /// leaves thousands unread on purpose.
+    #[doc(hidden)]
+    pub fn keep_quiet(&self) {
+        self.rules.lock().is_quiet = true;
+    }
+
     /// Refuses faults that could never strike, because a backend has only `count` devices.
     #[doc(hidden)]
     pub fn check_devices(&self, count: usize) -> Result<()> {

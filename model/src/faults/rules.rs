@@ -38,6 +38,8 @@ pub(super) struct Rules {
     delay_ends: BTreeSet<Duration>,
     tallies: BTreeMap<usize, Tally>,
     random: ChaCha8Rng,
+    /// Whether injected errors count as read from the start.
+    pub is_quiet: bool,
 }
 
 fn covers(scope: Scope, device: usize) -> bool {
@@ -48,7 +50,7 @@ impl Rules {
     pub fn new(seed: u64) -> Self {
         let random = ChaCha8Rng::seed_from_u64(seed);
         let (rules, lost, delay_ends, tallies) = Default::default();
-        Self { rules, added: 0, lost, delay_ends, tallies, random }
+        Self { rules, added: 0, lost, delay_ends, tallies, random, is_quiet: false }
     }
 
     pub fn add(&mut self, scope: Scope, effect: Effect) -> u64 {
