@@ -194,9 +194,8 @@ fn a_job_that_has_lost_its_keys_is_told_so() {
     for lease in server.call("lease/leases", &json!({}))["leases"].as_array().expect("the job has leases") {
         server.call("lease/revoke", lease);
     }
-    // Longer than a silent node is given.
-    thread::sleep(Duration::from_secs(4));
-    ask(&mut nodes, "check", "Ok(())");
+    // The group could no longer hear of a death or an abort.
+    ask(&mut nodes, "await the end", "keys have expired");
     ask(&mut nodes, "form", "keys have expired");
 }
 

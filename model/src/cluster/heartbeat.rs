@@ -195,6 +195,8 @@ pub(super) struct Watch {
     life: Life,
     interval: Duration,
     timeout: Duration,
+    /// Without this, only the loss of the job's keys is an error.
+    heeds_death: bool,
     beat: Option<Beat>,
     /// Since when the store has answered, and the heartbeat has not changed.
     silent_since: Option<Duration>,
@@ -202,15 +204,17 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    /// None if the options say not to watch.
+    /// None in a job of one node.
     pub fn new(life: Life, options: &ClusterOptions) -> Option<Self> {
-        (options.abort_on_failure && options.has_peers()).then(|| Self::always(life, options))
+        let watch = Self { heeds_death: options.abort_on_failure, ..Self::always(life, options) };
+        options.has_peers().then_some(watch)
     }
 
     /// Whatever the options say.
     pub fn always(life: Life, options: &ClusterOptions) -> Self {
         let (interval, timeout) = (options.heartbeat_interval, options.heartbeat_timeout);
-        Self { life, interval, timeout, beat: None, silent_since: None, next_look: Duration::ZERO }
+        let (beat, silent_since, next_look) = Default::default();
+        Self { life, interval, timeout, heeds_death: true, beat, silent_since, next_look }
     }
 
     pub fn life(&self) -> Life {
@@ -219,8 +223,10 @@ impl Watch {
 
     /// Fails once the process has restarted or died. It asks the store once for each heartbeat.
     pub fn check(&mut self, board: &Board) -> Result<()> {
+        // Unlike an outage, this never ends. A peer that was cut short could not say that its values are wrong.
+        board.lease.iter().try_for_each(|lease| lease.check())?;
         let now = board.host.now();
-        if now < self.next_look {
+        if !self.heeds_death || now < self.next_look {
             return Ok(());
         }
         self.next_look = now.saturating_add(self.interval);

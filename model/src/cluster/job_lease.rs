@@ -67,7 +67,8 @@ impl JobLease {
             return Ok(());
         }
         let message = format!(
-            "the job's keys have expired, as no node reached the store for {:?}: start all nodes again",
+            "the job's keys have expired, as no node reached the store for {:?}: start all nodes again, \
+             and raise join_timeout to outlast such a pause",
             self.time_to_live
         );
         Err(Error::new(ErrorKind::FailedPrecondition, message))
