@@ -22,6 +22,7 @@ cases![
     d22_a_run_passes_a_transfer_that_needs_it,
     d22_transfers_in_a_ring_take_turns_with_runs,
     d22_a_transfer_to_a_busy_device_holds_up_no_other,
+    d22_a_transfer_outlasts_a_long_line_of_runs,
     d22_a_standing_receive_slows_only_the_first_run,
     d22_any_script_in_one_order_finishes,
     d23_threads_share_the_devices_of_one_client,
@@ -292,6 +293,31 @@ fn d22_a_transfer_to_a_busy_device_holds_up_no_other(rig: &Rig) -> Result<()> {
             assert_eq!(read(&all.expect(host, "to 1")?.buffer)?, [1]);
         }
         assert_eq!(read(&total)?, [12]);
+        Ok(())
+    })
+}
+
+fn d22_a_transfer_outlasts_a_long_line_of_runs(rig: &Rig) -> Result<()> {
+    rig.hosts(3, 1, |host| {
+        let client =
+            host.client_with(|options| options.cluster.collective_timeout = Duration::from_secs(3))?;
+        let (all, sum) = Replica::of(client)?.warm()?;
+        // Each end in turn has started runs that host 2 is slow to join.
+        for busy in [0, 1] {
+            let pair = (host.id != 1 - busy).then(|| all.also_in("pair", &[busy, 2], &sum)).transpose()?;
+            host.meet(&format!("warm/{busy}"))?;
+            let mut totals = Vec::new();
+            for pair in [&pair; 5].into_iter().flatten() {
+                sim::sleep(Duration::from_secs((host.id == 2).into()));
+                totals.push(pair.run(&sum, &all.ints(&[1])?)?);
+            }
+            match host.id {
+                0 => all.send(host, &format!("data/{busy}"), 7)?.done().wait()?,
+                1 => assert_eq!(read(&all.expect(host, &format!("data/{busy}"))?.buffer)?, [7]),
+                _ => {}
+            }
+            totals.iter().try_for_each(|total| read(total).map(|total| assert_eq!(total, [2])))?;
+        }
         Ok(())
     })
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::link::{Link, Route, SENDER};
 use super::send::check_token;
 use super::tasks::Alarm;
+use super::turn::Waits;
 use super::{Address, Control, Courier};
 use crate::backend::{Access, Action, Command, Operand, Region};
 use crate::cluster::board::{Board, patiently};
@@ -29,8 +30,11 @@ pub(super) struct Errand {
     pub control: Arc<Control>,
     pub alarm: Arc<Alarm>,
     pub origin: (&'static str, Caller),
-    /// When it must have ended, and the timeout that says so.
+    /// When it must have ended, and the caller's timeout that says so.
     deadline: Option<(Duration, Duration)>,
+    /// When `collective_timeout` passes, if it has begun and neither end waits for its turn.
+    stalls_at: Duration,
+    pub waits: Waits,
     /// The transfer's part of the store, once both ends are known.
     pub board: Option<Board>,
     /// A send's own, which fails it as soon as another send has won the descriptor.
@@ -60,12 +64,14 @@ impl Errand {
         let alarm = Alarm::new(&device.runtime.node.courier.tasks);
         let control = Control::new(Waker::from(alarm.clone()));
         let (board, watch, link, moving, busy) = Default::default();
-        let mut errand = Self {
+        Self {
             device: device.clone(),
             control,
             alarm,
             origin,
-            deadline: None,
+            deadline: timeout.map(|timeout| (device.runtime.host.now().saturating_add(timeout), timeout)),
+            stalls_at: Duration::MAX,
+            waits: Waits::default(),
             board,
             token: None,
             watch,
@@ -75,9 +81,7 @@ impl Errand {
             connecting: None,
             moving,
             busy,
-        };
-        timeout.into_iter().for_each(|timeout| errand.end_within(timeout));
-        errand
+        }
     }
 
     /// Runs `body` as this errand's task.
@@ -113,13 +117,16 @@ impl Errand {
 
     /// From now on the transfer ends by itself, and the end of the client waits for it.
     pub fn begin(&mut self) {
-        self.busy = Some(self.device.runtime.node.busy());
-        self.end_within(self.device.runtime.options.cluster.collective_timeout);
+        let runtime = &self.device.runtime;
+        self.busy = Some(runtime.node.busy());
+        self.stalls_at = runtime.host.now().saturating_add(runtime.options.cluster.collective_timeout);
     }
 
-    fn end_within(&mut self, timeout: Duration) {
-        let deadline = (self.device.runtime.host.now().saturating_add(timeout), timeout);
-        self.deadline = Some(self.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+    /// When it must have ended, and the timeout that says so.
+    fn deadline(&self) -> (Duration, Duration) {
+        let timeout = self.device.runtime.options.cluster.collective_timeout;
+        let stalled = (self.stalls_at.saturating_add(self.waits.total()), timeout);
+        self.deadline.map_or(stalled, |asked| asked.min(stalled))
     }
 
     /// Asks until there is an answer, or the transfer must end.
@@ -139,9 +146,7 @@ impl Errand {
                 return Ok(answer);
             }
             let next = if pace == Pace::Polled { runtime.node.board.next_look(start) } else { Duration::MAX };
-            self.alarm
-                .sleep(next.min(self.next_look).min(self.deadline.map_or(Duration::MAX, |it| it.0)))
-                .await;
+            self.alarm.sleep(next.min(self.next_look).min(self.deadline().0)).await;
         }
     }
 
@@ -157,7 +162,11 @@ impl Errand {
         let (runtime, what) = (&self.device.runtime, self.origin.0);
         let (now, node) = (runtime.host.now(), runtime.node.life.node);
         self.control.state.lock().cancelled.clone().map_or(Ok(()), Err)?;
-        if let Some((_, timeout)) = self.deadline.filter(|(deadline, _)| now >= *deadline) {
+        if now >= self.deadline().0 {
+            self.waits.read_peer();
+        }
+        let (deadline, timeout) = self.deadline();
+        if now >= deadline {
             let message = format!("the {what} on node {node} did not end within {timeout:?}");
             return Err(Error::new(ErrorKind::DeadlineExceeded, message));
         } else if self.busy.is_none() && runtime.is_orphaned() {

@@ -26,16 +26,65 @@ struct Attempt {
     goes_ahead: bool,
 }
 
-records!(Attempt = "attempt at a transfer's turn");
+#[derive(Clone, PartialEq, Message)]
+struct Waited {
+    #[prost(uint64, tag = "1")]
+    milliseconds: u64,
+}
+
+records!(Attempt = "attempt at a transfer's turn", Waited = "wait for a transfer's turn");
+
+/// How long each end has waited for its turn. That does not count towards `collective_timeout`, as
+/// the work ahead has a deadline of its own.
+#[derive(Default)]
+pub(super) struct Waits {
+    own: Duration,
+    /// As much of `own` as is in the store.
+    told: Duration,
+    peer: Duration,
+    /// The transfer's part of the store, and the other end's device.
+    source: Option<(Board, u64)>,
+}
+
+impl Waits {
+    pub fn total(&self) -> Duration {
+        self.own.saturating_add(self.peer)
+    }
+
+    pub fn read_peer(&mut self) {
+        if let Some((board, peer)) = &self.source
+            && let Ok(Some(Waited { milliseconds })) = board.get(&waited_key(*peer))
+        {
+            self.peer = Duration::from_millis(milliseconds);
+        }
+    }
+
+    /// Writes only after each `step`, so that a short wait costs the store nothing.
+    fn tell(&mut self, device: u64, step: Duration) {
+        if let Some((board, _)) = &self.source
+            && self.own.saturating_sub(self.told) >= step
+            && board.put(&waited_key(device), &Waited { milliseconds: self.own.as_millis() as u64 }).is_ok()
+        {
+            self.told = self.own;
+        }
+    }
+}
+
+fn waited_key(device: u64) -> String {
+    format!("waited/{device}")
+}
 
 impl Errand {
     /// Waits until this device and `peer` will run no collective but this transfer's.
     pub(super) async fn take_turn(&mut self, board: &Board, peer: u64) -> Result<()> {
+        self.waits.source = Some((board.clone(), peer));
         let mut patience = board.poll_interval;
+        // The runs that an offer keeps back have peers, whose deadline must not pass.
+        let most_patience = self.device.runtime.options.cluster.collective_timeout / 2;
         for attempt in 0u64.. {
             let board = board.within(&format!("turn/{attempt}"));
             // It grows, so that a slow store or a long line at the other end is outlasted.
-            patience = patience.saturating_mul(2);
+            patience = patience.saturating_mul(2).min(most_patience);
             let decision = match self.address().device < peer {
                 true => self.offer_turn(&board, patience).await?,
                 false => self.accept_turn(&board).await?,
@@ -50,8 +99,7 @@ impl Errand {
     }
 
     async fn offer_turn(&mut self, board: &Board, patience: Duration) -> Result<Attempt> {
-        let mut turn = self.request_turn()?;
-        self.until(Pace::Woken, |this| this.peek(Pin::new(&mut turn))).await?;
+        self.await_turn().await?;
         self.until(Pace::Polled, |_| patiently(board.put(OFFERED, &Attempt::default()).map(Some))).await?;
         let deadline = board.host.now().saturating_add(patience);
         self.until(Pace::Polled, |this| {
@@ -67,14 +115,21 @@ impl Errand {
 
     async fn accept_turn(&mut self, board: &Board) -> Result<Attempt> {
         self.until(Pace::Polled, |_| patiently(board.get::<Attempt>(OFFERED))).await?;
-        let mut turn = self.request_turn()?;
-        self.until(Pace::Woken, |this| this.peek(Pin::new(&mut turn))).await?;
+        self.await_turn().await?;
         let accept = || board.insert(DECISION, &Attempt { goes_ahead: true }).map(Some);
         self.until(Pace::Polled, |_| patiently(accept())).await
     }
 
-    fn request_turn(&self) -> Result<Event> {
+    async fn await_turn(&mut self) -> Result<()> {
         let start = self.device.with(|core| core.request_turn(self.transfer, self.origin.1))?;
-        Ok(OpRef::adopt(&self.device, start).into())
+        let mut turn = Event::from(OpRef::adopt(&self.device, start));
+        let (runtime, device) = (self.device.runtime.clone(), self.address().device);
+        let (since, before) = (runtime.host.now(), self.waits.own);
+        self.until(Pace::Woken, |this| {
+            this.waits.own = before.saturating_add(runtime.host.now().saturating_sub(since));
+            this.waits.tell(device, runtime.options.cluster.collective_timeout / 8);
+            this.peek(Pin::new(&mut turn))
+        })
+        .await
     }
 }
