@@ -18,6 +18,7 @@ pub(crate) struct Outline {
     by_name: HashMap<Box<str>, SmallVec<[usize; 1]>>,
     /// What declares no name, such as `.target` and `.file`. Every excerpt has these.
     unnamed: Vec<usize>,
+    calls_through_pointers: bool,
 }
 
 struct Item {
@@ -31,7 +32,7 @@ pub(crate) struct Excerpt<'a> {
     outline: &'a Outline,
     text: &'a str,
     items: BTreeSet<usize>,
-    /// Whether it has variables or calls through pointers, which only work within one module.
+    /// Whether it has variables or addresses of functions, which only mean something within one module.
     pub has_state: bool,
 }
 
@@ -85,6 +86,7 @@ impl Outline {
         let (mut is_initialiser, mut in_pragma, mut is_numbered) = (false, false, false);
         for token in rest {
             end = token.end();
+            self.calls_through_pointers |= describes_pointer_call(token.text);
             match (token.text, depth) {
                 ("(" | "[" | "{", _) => depth += 1,
                 ("}", 1) if !is_initialiser => break,
@@ -136,10 +138,16 @@ impl Excerpt<'_> {
         while let Some(code) = unread.pop() {
             let mut previous: Option<Token<'_>> = None;
             for token in tokens(code) {
+                // A pointer may lead to any function, and another kernel may have made it or may call it.
+                if self.outline.calls_through_pointers
+                    && (token.text == ".func" || describes_pointer_call(token.text))
+                {
+                    self.has_state = true;
+                    return self.items.extend(0..self.outline.items.len());
+                }
                 // Joined to an instruction, or after `.ptr`, a state space declares nothing.
                 let stands_alone = previous.is_none_or(|it| it.end() < token.start && it.text != ".ptr");
-                self.has_state |= stands_alone
-                    && matches!(token.text, ".global" | ".const" | ".callprototype" | ".calltargets");
+                self.has_state |= stands_alone && matches!(token.text, ".global" | ".const");
                 previous = Some(token);
                 for &index in self.outline.by_name.get(token.text).into_iter().flatten() {
                     if self.items.insert(index) {
@@ -174,6 +182,10 @@ fn starts_declaration(word: &str) -> bool {
     const LINKAGE: [&str; 4] = [".visible", ".extern", ".weak", ".common"];
     LINKAGE.contains(&word)
         || [".entry", ".func", ".alias", ".global", ".const", ".shared", ".local"].contains(&word)
+}
+
+fn describes_pointer_call(word: &str) -> bool {
+    matches!(word, ".callprototype" | ".calltargets")
 }
 
 fn is_name(word: &str) -> bool {
