@@ -57,7 +57,7 @@ pub fn scope<'env, T>(body: impl for<'scope> FnOnce(&Scope<'scope, 'env>) -> T) 
             // They borrow from this frame, so not even a deadlock may end this wait.
             while let Err(payload) = catch(|| block_on_at(&mut thread, at)) {
                 outcome = outcome.and(Err(payload));
-                if thread.is_finished() {
+                if thread.has_ended() {
                     break;
                 }
             }
@@ -166,8 +166,17 @@ impl<T> JoinHandle<T> {
         block_on(self)
     }
 
-    /// Whether the thread has ended.
+    /// Whether the thread has ended. If not, an exploration lets another thread run, as [`yield_now`] does.
+    #[track_caller]
     pub fn is_finished(&self) -> bool {
+        let has_ended = self.has_ended();
+        if !has_ended && Member::current().is_some() {
+            yield_now();
+        }
+        has_ended
+    }
+
+    fn has_ended(&self) -> bool {
         lock(&self.slot).is_finished
     }
 }
@@ -191,7 +200,7 @@ impl<T> Future for JoinHandle<T> {
 
 impl<T> fmt::Debug for JoinHandle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JoinHandle").field("is_finished", &self.is_finished()).finish_non_exhaustive()
+        f.debug_struct("JoinHandle").field("is_finished", &self.has_ended()).finish_non_exhaustive()
     }
 }
 

@@ -281,3 +281,19 @@ fn polling_outlasts_a_long_graph() {
     explorer.simulator.pace = Some(sim::Pace::Lazy);
     explorer.run(1, test).unwrap();
 }
+
+#[test]
+fn polling_a_thread_lets_it_run_and_ends_if_it_never_will() {
+    let outcome = |is_resolved: bool| {
+        impatient().run(3, |client| {
+            let (promise, event) = client.promise_with_label(|| "batch".into());
+            let waiter = sim::spawn(move || event.wait());
+            let _unresolved = if is_resolved { (promise.succeed(), None).1 } else { Some(promise) };
+            let has_ended = (0..1_000_000).any(|_| waiter.is_finished());
+            has_ended.then_some(()).ok_or_else(|| Error::invalid("nothing stopped the loop"))
+        })
+    };
+    assert_eq!(outcome(true), Ok(()));
+    let error = outcome(false).unwrap_err();
+    assert!(finding(&error).message.ends_with("none is left to resolve \"batch\""), "{error:#}");
+}
