@@ -102,8 +102,9 @@ pub fn cache_miss() -> Result<Measurement> {
         (0..entries).try_for_each(|n| std::fs::write(folder.path().join(format!("{n}.nvrtc")), "old"))?;
         Ok(move || {
             (serial, options.cache_folder) = (serial + 1, Some(folder.path().into()));
-            let (time, output) =
-                timed(|| Ok(nvrtc::compile(&format!("__global__ void k{serial}() {{}}"), &options)?))?;
+            let (time, output) = timed(|| {
+                Ok(nvrtc::compile(&format!("__global__ void k{serial}_{entries}() {{}}"), &options)?)
+            })?;
             ensure!(!output.was_cached);
             Ok(time)
         })

@@ -20,14 +20,34 @@ impl ActiveDevices {
         }
     }
 
-    /// In ascending order.
-    pub fn iter(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().enumerate().flat_map(|(index, word)| {
+    /// In ascending order from `first`, and then those before it.
+    pub fn starting_at(&self, first: usize) -> impl Iterator<Item = usize> {
+        let (word, from_first) = (first / BITS, usize::MAX << (first % BITS));
+        let whole = (word + 1..self.0.len()).chain(0..word).map(|index| (index, usize::MAX));
+        let before_first = (from_first != usize::MAX).then_some((word, !from_first));
+        [(word, from_first)].into_iter().chain(whole).chain(before_first).flat_map(|(index, mask)| {
             let without_lowest = |bits: &usize| Some(bits & bits.wrapping_sub(1));
-            let remaining = std::iter::successors(Some(word.load(Ordering::SeqCst)), without_lowest);
+            let remaining =
+                std::iter::successors(Some(self.0[index].load(Ordering::SeqCst) & mask), without_lowest);
             remaining
                 .take_while(|&bits| bits != 0)
                 .map(move |bits| index * BITS + bits.trailing_zeros() as usize)
         })
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_active_device_comes_once_from_any_start() {
+        let (active, mut expected) = (ActiveDevices::new(200), vec![0, 5, 63, 64, 130, 199]);
+        expected.iter().chain(&[7, 5]).for_each(|&device| active.set(device, true));
+        active.set(7, false);
+        for first in 0..200 {
+            expected.sort_by_key(|&device| (device < first, device));
+            assert_eq!(Vec::from_iter(active.starting_at(first)), expected);
+        }
     }
 }

@@ -6,7 +6,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::{Core, Device, Runtime};
 use crate::backend::host::Progress;
@@ -17,6 +17,8 @@ use crate::sync::per_thread;
 /// A device that stays still for this many pauses is held back on purpose, perhaps until this very
 /// thread lets it go. A background thread then takes over.
 const MOST_QUIET_PAUSES: usize = 1000;
+/// A step that has moved something leaves further devices to the next, so that its cost is bounded.
+const DEVICES_IN_A_STEP: usize = 8;
 
 per_thread! {
     /// The runtimes that this thread is in a turn of.
@@ -29,6 +31,8 @@ per_thread! {
 pub(super) struct StepCounts {
     begun: AtomicU64,
     ended: AtomicU64,
+    /// Where the last step left off. It only makes the polling fair.
+    next_device: AtomicUsize,
 }
 
 impl Runtime {
@@ -54,7 +58,7 @@ impl Runtime {
     /// Whether this thread may stop driving. Another thread's step may have taken work off a device
     /// and not yet woken its task, so that no look sees it. That thread is then asked to settle.
     pub(super) fn may_rest(&self) -> bool {
-        let StepCounts { begun, ended } = &self.steps;
+        let StepCounts { begun, ended, .. } = &self.steps;
         let ended_before = ended.load(Ordering::SeqCst);
         if self.is_busy() {
             return false;
@@ -133,7 +137,13 @@ impl Runtime {
     fn step(self: &Arc<Self>) -> bool {
         self.steps.begun.fetch_add(1, Ordering::SeqCst);
         let mut advanced = self.tasks.run_one();
-        for device in self.active.iter().map(|index| Device::new(self.clone(), index)) {
+        let first = self.steps.next_device.swap(0, Ordering::Relaxed);
+        for (polled, index) in self.active.starting_at(first).enumerate() {
+            if advanced && polled >= DEVICES_IN_A_STEP {
+                self.steps.next_device.store(index, Ordering::Relaxed);
+                break;
+            }
+            let device = Device::new(self.clone(), index);
             advanced |= device.submit(Core::want_progress).is_ok() && device.poll_queues();
         }
         self.steps.ended.fetch_add(1, Ordering::SeqCst);
@@ -148,7 +158,7 @@ impl Runtime {
     fn any_device(&self, holds: impl Fn(&Core) -> bool) -> bool {
         let holds = |index: usize| holds(&self.devices[index].core.lock());
         match self.progress {
-            Progress::Inline => self.active.iter().any(holds),
+            Progress::Inline => self.active.starting_at(0).any(holds),
             Progress::Background { .. } => (0..self.devices.len()).any(holds),
         }
     }

@@ -88,11 +88,13 @@ fn d13_a_group_outlasts_the_deadline_of_the_one_ahead(rig: &Rig) -> Result<()> {
         };
         let (doomed, sound) = (in_group("doomed", [0, 2])?, in_group("sound", [0, 1])?);
         host.meet("warm")?;
-        let Some(sound) = sound else { host.crash(false) };
+        // Host 2 only stays away. Were it killed, a real transport would notice before the deadline.
+        let Some(sound) = sound else { return host.hear("timed out").map(drop) };
         let ahead = doomed.as_ref().map(|it| it.run(&sum, &it.ints(&[1])?)).transpose()?;
         assert_eq!(sound.count(&sum)?, 2);
-        ahead.inspect(|ahead| _ = assert_error!(read(ahead), DeadlineExceeded, "\"doomed\""));
-        Ok(())
+        let Some(ahead) = ahead else { return Ok(()) };
+        assert_error!(read(&ahead), DeadlineExceeded, "\"doomed\"");
+        host.tell("timed out", &[])
     })
 }
 
