@@ -11,7 +11,7 @@ use greenroom_model::{Error, Result};
 
 use crate::context::{Context, Foreign};
 use crate::description::describe;
-use crate::driver::sys::{CUdevice, CUevent_flags, CUstream};
+use crate::driver::sys::{CUDA_ERROR_DEINITIALIZED, CUdevice, CUevent_flags, CUstream};
 use crate::driver::{Status, Version, call, query};
 use crate::graph::Graph;
 use crate::kernel::Module;
@@ -80,7 +80,12 @@ impl CudaDevice {
         let ordinal = self.description.ordinal;
         let lost =
             || Error::from(status).context(format_args!("GPU {ordinal} is lost until the process restarts"));
-        self.fault.get_or_init(lost).clone()
+        let fault = self.fault.get_or_init(lost);
+        if status.code == CUDA_ERROR_DEINITIALIZED {
+            // The end of the process is no fault to report.
+            fault.mark_read();
+        }
+        fault.clone()
     }
 }
 

@@ -64,8 +64,10 @@ fn custom_calls_keep_their_order_though_they_share_no_array() {
     explore(20, |client| {
         let log = Arc::new(Mutex::new(Vec::new()));
         let written = log.clone();
-        let call = CustomCall::new("log")
-            .stand_in(move |call| Ok(written.lock().unwrap().push(call.attributes()[0])));
+        let call = CustomCall::new("log").stand_in(move |call| {
+            written.lock().unwrap().push(call.attributes()[0]);
+            Ok(())
+        });
         let mut p = Program::builder("effects");
         let (token, arm) = (p.temporary("bool[0]"), p.scalar::<i32>());
         // SAFETY: the call has no GPU implementation, and its stand-in touches no array.
