@@ -7,23 +7,22 @@ use greenroom::sim::{self, Explorer, Finding};
 use greenroom::{Client, Event};
 
 use super::cpu::simulated;
-use crate::measure::{Measurement, compare, time_of};
+use super::growth::tenfold;
+use crate::measure::{Measurement, time_of};
 
 /// It gives back its number.
 type Task = sim::JoinHandle<greenroom::Result<i32>>;
 /// Starts that many tasks.
 type Tasks = fn(&Client, i32) -> greenroom::Result<Vec<Task>>;
 
-/// Times `work` at `size` against a tenth of that. Rounds of equal length meet the same noise.
-fn scaling(size: usize, unit: &str, work: impl Fn(usize) -> Result<()>) -> Result<Measurement> {
-    let work = &work;
-    let side = |size, times: u32| move || Ok(time_of(|| (0..times).try_for_each(|_| work(size)))? / times);
-    Ok(compare(1, side(size, 1), side(size / 10, 10))?.noting(format!("against {} {unit}", size / 10)))
+/// Times the whole of `work`, at `size` and at a tenth of that.
+fn scaling(size: usize, work: impl Fn(usize) -> Result<()>) -> Result<Measurement> {
+    tenfold(size / 10, |size| time_of(|| work(size)))
 }
 
 /// 1,000 tasks against 100, under two seeds.
 pub fn tasks(start: Tasks) -> Result<Measurement> {
-    scaling(1000, "tasks", |count| {
+    scaling(1000, |count| {
         let test = |client: &Client| {
             for (task, number) in start(client, count as i32)?.into_iter().zip(0..) {
                 assert_eq!(task.join()?, number);
@@ -61,7 +60,7 @@ fn after(gate: &Event, client: &Client, count: i32) -> greenroom::Result<Vec<Tas
 pub fn deadlock() -> Result<Measurement> {
     let mut explorer = Explorer::default();
     (explorer.patience, explorer.shrink_runs) = (Duration::ZERO, 0);
-    scaling(20_000, "events", |length| {
+    scaling(20_000, |length| {
         let test = |client: &Client| {
             let (_promise, mut last) = client.promise_with_label(|| "first".into());
             // A report looks through events that one line made, and lists those of different lines.
@@ -81,7 +80,7 @@ pub fn deadlock() -> Result<Measurement> {
 /// Chains of 100,000 promises against 10,000, which grow at their ends and at their starts.
 pub fn promise_chain() -> Result<Measurement> {
     let client = simulated()?;
-    scaling(100_000, "promises", |length| {
+    scaling(100_000, |length| {
         let (mut first, mut last) = client.promise();
         for _ in 0..length / 2 {
             let ((later, end), (earlier, start)) = (client.promise(), client.promise());

@@ -13,24 +13,22 @@ use super::cpu::simulated;
 use crate::measure::{Measurement, compare, time_of, timed};
 
 /// Compares `work(10 * size)` with `work(size)`, in rounds of equal length, which meet the same noise.
-pub fn tenfold(size: usize, work: fn(usize) -> Result<Duration>) -> Result<Measurement> {
+pub fn tenfold(size: usize, work: impl Fn(usize) -> Result<Duration>) -> Result<Measurement> {
     let small = || Ok((0..10).map(|_| work(size)).sum::<Result<Duration>>()? / 10);
     Ok(compare(1, || work(10 * size), small)?.noting(format!("{} against {size}", 10 * size)))
 }
 
-/// A new client, and an upload and a download on each of its devices: first one device after
-/// another, and then on all at once.
-pub fn devices(count: usize) -> Result<Duration> {
+/// A new client, and an upload and a download on each of its devices, so many `at_once`.
+pub fn devices(count: usize, at_once: usize) -> Result<Duration> {
     let mut options = SimOptions::default();
     options.devices = count;
     let (time, _client) = timed(|| {
         let client = Client::new(Arc::new(Simulator::new(options)?), ClientOptions::default())?;
-        let start = |index: usize| Ok(client.device(index)?.upload(&[index as u32], [1])?.to_vec::<u32>());
-        for index in 0..count {
-            ensure!(start(index)?.wait()? == [index as u32]);
-        }
-        for (index, download) in (0..).zip((0..count).map(start).collect::<Result<Vec<_>>>()?) {
-            ensure!(download.wait()? == [index]);
+        let start = |&index: &usize| Ok(client.device(index)?.upload(&[index as u32], [1])?.to_vec::<u32>());
+        for batch in Vec::from_iter(0..count).chunks(at_once) {
+            for (&index, download) in batch.iter().zip(batch.iter().map(start).collect::<Result<Vec<_>>>()?) {
+                ensure!(download.wait()? == [index as u32]);
+            }
         }
         Ok(client)
     })?;

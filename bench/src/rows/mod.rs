@@ -120,7 +120,13 @@ pub const ROWS: &[Row] = &[
     // To check each read of the whole against each row's write takes the simulator quadratic time.
     row("load_slices", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::slices, 1000))),
     row("load_offsets", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::offsets, 100_000))),
-    row("grow_devices", "run", Ratio(12.0), Cpu(|| growth::tenfold(50, growth::devices))),
+    row("grow_devices", "run", Ratio(12.0), Cpu(|| growth::tenfold(50, |count| growth::devices(count, 1)))),
+    row(
+        "grow_busy_devices",
+        "run",
+        Ratio(12.0),
+        Cpu(|| growth::tenfold(50, |count| growth::devices(count, count))),
+    ),
     row("grow_modules", "run", Ratio(12.0), Cpu(|| growth::tenfold(1000, growth::modules))),
     row("grow_rewrites", "run", Ratio(12.0), Cpu(|| growth::tenfold(100, growth::rewrites))),
     row("grow_stats", "run", Ratio(12.0), Cpu(|| growth::tenfold(1000, growth::memory_stats))),

@@ -17,6 +17,8 @@ use crate::{ErrorKind, MemoryKind, Result};
 /// Large enough to reach the link's speed, and small enough to stay in a core's cache when filled.
 pub(crate) const CHUNK_BYTES: usize = 2 << 20;
 const SMALL_CHUNK_BYTES: usize = 32 << 10;
+/// For scalars and the like, which are all that many devices ever move.
+const TINY_CHUNK_BYTES: usize = 1 << 10;
 /// The share of the staging memory that is set aside for small chunks is one in this many.
 const SMALL_SHARE: usize = 16;
 
@@ -26,8 +28,8 @@ pub(crate) enum Direction {
     Download,
 }
 
-/// For each direction, the small chunks and the large ones.
-pub(crate) struct Staging([[Arc<ChunkPool>; 2]; 2]);
+/// For each direction, the tiny, the small and the large chunks.
+pub(crate) struct Staging([[Arc<ChunkPool>; 3]; 2]);
 
 struct ChunkPool {
     chunk_bytes: usize,
@@ -57,15 +59,20 @@ impl Staging {
 
     pub(super) fn new(total_bytes: usize, process: Process) -> Self {
         let small_bytes = total_bytes / SMALL_SHARE;
+        // As many tiny chunks as small ones.
+        let tiny_bytes = small_bytes / (SMALL_CHUNK_BYTES / TINY_CHUNK_BYTES);
+        let large_bytes = total_bytes - small_bytes - tiny_bytes;
         let pool = |chunk_bytes: usize, bytes: usize| {
             let state = Mutex::new(PoolState::default());
             Arc::new(ChunkPool { chunk_bytes, capacity: bytes / 2 / chunk_bytes, process, state })
         };
-        Self(
-            [(); 2].map(|()| {
-                [pool(SMALL_CHUNK_BYTES, small_bytes), pool(CHUNK_BYTES, total_bytes - small_bytes)]
-            }),
-        )
+        Self([(); 2].map(|()| {
+            [
+                pool(TINY_CHUNK_BYTES, tiny_bytes),
+                pool(SMALL_CHUNK_BYTES, small_bytes),
+                pool(CHUNK_BYTES, large_bytes),
+            ]
+        }))
     }
 
     /// The pinned memory allocated so far.
@@ -78,7 +85,8 @@ impl Staging {
     }
 
     fn pool(&self, direction: Direction, len: usize) -> &Arc<ChunkPool> {
-        &self.0[direction as usize][usize::from(len > SMALL_CHUNK_BYTES)]
+        &self.0[direction as usize]
+            [usize::from(len > TINY_CHUNK_BYTES) + usize::from(len > SMALL_CHUNK_BYTES)]
     }
 }
 

@@ -11,7 +11,7 @@ use crate::execute::{self, Kernels, Operands};
 use crate::finding::Checked;
 use crate::schedule::MOST_CANDIDATES;
 
-/// The most steps in one pause of the host, so that it can notice a deadline.
+/// The most steps for each signal in one pause of the host, so that it can notice a deadline.
 const PAUSE_STEPS: usize = 256;
 
 // Virtual time gives traces a plausible shape. It predicts nothing about a real GPU.
@@ -37,9 +37,12 @@ impl Machine {
 
     /// Runs until the host may have something new to see. Gives the time reached, unless idle.
     pub fn run_to_signal(&mut self) -> Option<u64> {
-        let mut last = self.step()?;
-        for _ in 1..PAUSE_STEPS {
-            match (!last.signalled).then(|| self.step()).flatten() {
+        // The host polls every busy queue between pauses, so among many a pause shows it more than one signal.
+        let mut signals_left = 1 + self.busy.len() / MOST_CANDIDATES * MOST_CANDIDATES;
+        let (mut last, most_steps) = (self.step()?, PAUSE_STEPS * signals_left);
+        for _ in 1..most_steps {
+            signals_left -= usize::from(last.signalled);
+            match (signals_left > 0).then(|| self.step()).flatten() {
                 Some(stepped) => last = stepped,
                 None => break,
             }
