@@ -124,6 +124,8 @@ fn variants_of_a_file_give_one_text() {
         utf16(u16::to_be_bytes),
     ];
     assert_eq!(variants.map(|bytes| text::decode(&bytes)), ["café\nau lait"; 5]);
+    assert_eq!(text::decode(b"a na\xefve man paid \xa35"), "a naïve man paid £5");
+    assert_eq!(text::decode(b"caf\xc3\xa9, cut short at \xc3"), "café, cut short at Ã");
 }
 
 #[test]

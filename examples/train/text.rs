@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::Encoding;
+use encoding_rs::mem::decode_latin1;
 use greenroom::{Error, Result};
 
 const MOST_BYTES: u64 = 1 << 30;
@@ -32,10 +33,12 @@ pub fn read(path: &Path) -> Result<String> {
     Some(decode(&bytes)).filter(|text| !text.is_empty()).ok_or_else(|| refuse("it is empty"))
 }
 
-/// Every kind of line ending becomes `\n`.
+/// Without a byte-order mark it is UTF-8, in which stray bytes count as Latin-1. Every kind of line
+/// ending becomes `\n`.
 pub fn decode(bytes: &[u8]) -> String {
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(bytes, true);
-    let (text, ..) = detector.guess(None, Utf8Detection::Allow).decode(bytes);
-    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() }
+    let text: String = match Encoding::for_bom(bytes) {
+        Some((encoding, _)) => encoding.decode(bytes).0.into(),
+        None => bytes.utf8_chunks().flat_map(|it| [it.valid().into(), decode_latin1(it.invalid())]).collect(),
+    };
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
 }

@@ -16,7 +16,7 @@ pub enum Value {
     Size(u64),
     /// A run-time scalar, whose type must suit its destination.
     Scalar(ScalarInput),
-    /// The counter of an enclosing loop, which suits an integer of 64 bits. One of 32 gets its low half.
+    /// The counter of an enclosing loop, which suits an integer of 64 bits, or one of 32 that can hold it.
     Counter(Counter),
 }
 
