@@ -81,13 +81,18 @@ pub fn rewrites(count: usize) -> Result<Duration> {
     load_all(count, |client, number| load_store(client, &module, number, true))
 }
 
-/// The statistics are read after each allocation, and all buffers stay.
+/// The statistics are read after each allocation, and then after each drop.
 pub fn memory_stats(count: usize) -> Result<Duration> {
     let (device, mut live) = (simulated()?.device(0)?, Vec::new());
     time_of(|| {
         (1..=count).try_for_each(|made| {
             live.push(device.memory().allocate(&Shape::of::<u8>([256])?)?);
             ensure!(device.memory_stats()?.bytes_in_use == made * 256);
+            Ok(())
+        })?;
+        (0..count).rev().try_for_each(|left| {
+            live.pop();
+            ensure!(device.memory_stats()?.bytes_in_use == left * 256);
             Ok(())
         })
     })

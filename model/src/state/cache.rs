@@ -14,6 +14,10 @@ pub(super) struct Cache {
     clock: u64,
     count: usize,
     pub bytes: usize,
+    /// The blocks that came up to this time are known to be idle, and they stay so.
+    idle_until: u64,
+    /// The bytes of those blocks.
+    known_idle_bytes: usize,
 }
 
 impl Cache {
@@ -32,16 +36,37 @@ impl Cache {
     /// same, and the oldest is the likeliest to be idle.
     pub fn take(&mut self, bytes: usize, usable: impl Fn(BlockId) -> bool) -> Option<BlockId> {
         let blocks = self.by_size.get_mut(&bytes)?;
-        let (_, block) = if usable(blocks.back()?.1) {
+        let (time, block) = if usable(blocks.back()?.1) {
             blocks.pop_back()?
         } else if usable(blocks.front()?.1) {
             blocks.pop_front()?
         } else {
             return None;
         };
+        self.count_out(time, bytes);
+        Some(block)
+    }
+
+    /// The bytes of the blocks that `idle` accepts. It asks only about those since the oldest busy one.
+    pub fn idle_bytes(&mut self, idle: impl Fn(BlockId) -> bool) -> usize {
+        let recent = self.by_size.iter().flat_map(|(&bytes, blocks)| {
+            let unknown = blocks.iter().rev().take_while(|&&(time, _)| time > self.idle_until);
+            unknown.map(move |&(time, block)| (time, bytes, block))
+        });
+        let (idle, busy): (Vec<_>, Vec<_>) = recent.partition(|&(.., block)| idle(block));
+        let bytes_until = |end: u64| idle.iter().filter(|it| it.0 <= end).map(|it| it.1).sum::<usize>();
+        let total = self.known_idle_bytes + bytes_until(self.clock);
+        self.idle_until = busy.iter().map(|&(time, ..)| time - 1).min().unwrap_or(self.clock);
+        self.known_idle_bytes += bytes_until(self.idle_until);
+        total
+    }
+
+    fn count_out(&mut self, time: u64, bytes: usize) {
         self.count -= 1;
         self.bytes -= bytes;
-        Some(block)
+        if time <= self.idle_until {
+            self.known_idle_bytes -= bytes;
+        }
     }
 
     /// Takes blocks that `idle` accepts, oldest first, until `enough` says so.
@@ -55,8 +80,7 @@ impl Cache {
             }
             let blocks = self.by_size.get_mut(&bytes).expect("the block was just listed");
             blocks.remove(blocks.partition_point(|&(other, _)| other < time));
-            self.count -= 1;
-            self.bytes -= bytes;
+            self.count_out(time, bytes);
             evicted.push(block);
         }
         evicted
@@ -76,7 +100,7 @@ impl Cache {
     }
 
     /// Each block's time, size and id.
-    pub fn entries(&self) -> impl Iterator<Item = (u64, usize, BlockId)> {
+    fn entries(&self) -> impl Iterator<Item = (u64, usize, BlockId)> {
         self.by_size
             .iter()
             .flat_map(|(&bytes, blocks)| blocks.iter().map(move |&(time, block)| (time, bytes, block)))
@@ -86,6 +110,17 @@ impl Cache {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn idle_bytes_are_exact_and_settled_blocks_are_not_asked_about_again() {
+        let mut cache = Cache::default();
+        [1, 2, 4, 4].into_iter().zip(0..).for_each(|(bytes, id)| cache.insert(bytes, BlockId(id)));
+        assert_eq!(cache.idle_bytes(|block| block.0 != 2), 7);
+        assert_eq!((cache.take(1, |_| true), cache.take(4, |_| true)), (Some(BlockId(0)), Some(BlockId(3))));
+        assert_eq!(cache.idle_bytes(|block| block.0 == 2), 6);
+        assert_eq!(cache.evict(|block| block.0 == 1, |_| false), [BlockId(1)]);
+        assert_eq!(cache.idle_bytes(|_| unreachable!()), 4);
+    }
 
     #[test]
     fn only_empty_lists_are_forgotten_and_only_once_there_are_many() {

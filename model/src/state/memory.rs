@@ -240,10 +240,11 @@ impl<J: Send + 'static> Core<J> {
         }
     }
 
-    pub fn memory_stats(&self, kind: MemoryKind) -> MemoryStats {
-        let space = &self.spaces[kind.index()];
-        let idle = space.cache.entries().filter(|&(.., block)| self.busy_with(block).is_none());
-        let bytes_cached = idle.map(|(_, bytes, _)| bytes).sum();
+    pub fn memory_stats(&mut self, kind: MemoryKind) -> MemoryStats {
+        let mut cache = std::mem::take(&mut self.spaces[kind.index()].cache);
+        let bytes_cached = cache.idle_bytes(|block| self.busy_with(block).is_none());
+        let space = &mut self.spaces[kind.index()];
+        space.cache = cache;
         let unowned = space.in_blocks - space.stats.bytes_in_use;
         MemoryStats { bytes_cached, bytes_pending_free: unowned - bytes_cached, ..space.stats }
     }

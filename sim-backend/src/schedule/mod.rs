@@ -11,6 +11,8 @@ pub use chooser::Chooser;
 const LAZY_POLLS: usize = 128;
 /// How many picks a ranking of the queues lasts, on average.
 const RANKING_LIFE: usize = 64;
+/// Further queues share these ranks, so that a new ranking is cheap.
+const MOST_RANKS: usize = 61;
 
 /// A pick is among at most this many queues, so that its cost does not grow with the devices.
 pub(crate) const MOST_CANDIDATES: usize = 16;
@@ -88,10 +90,10 @@ impl Scheduler {
         if self.chooser.below(RANKING_LIFE) == 1 {
             ranks.clear();
         }
-        while ranks.len() <= *last {
+        while ranks.len() <= (*last).min(MOST_RANKS - 1) {
             ranks.push(self.chooser.below(256));
         }
-        runnable.iter().copied().max_by_key(|&queue| ranks[queue])
+        runnable.iter().copied().max_by_key(|&queue| ranks[queue % MOST_RANKS])
     }
 
     /// Picks a position among the `ready` nodes of a graph, of which there is at least one.
