@@ -16,7 +16,7 @@ use std::collections::{BTreeSet, VecDeque};
 use smallvec::SmallVec;
 
 use super::op::{Kind, Stage};
-use super::{Core, Holder, Label, Lane, OpId};
+use super::{Core, Holder, Label, Lane, OpId, Phase};
 use crate::error::Caller;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +91,13 @@ impl<J: Send + 'static> Core<J> {
     pub fn is_turn_contended(&self, transfer: TransferId) -> bool {
         let ends = self.order.turns.iter().filter(|(owner, _)| *owner == transfer);
         ends.flat_map(|(_, end)| &self.ops[end.index()].dependents).any(|&op| self.other_blockers(op) == 0)
+    }
+
+    /// Whether some team's oldest unfinished run is parked for more than the order.
+    pub fn has_run_without_inputs(&self) -> bool {
+        let oldest =
+            self.teams.iter().filter_map(|team| team.runs.iter().find(|it| !self.is_resolved(it.op)));
+        oldest.map(|run| self.head(run)).any(|it| it.phase == Phase::AwaitingInputs && !it.is_behind_others)
     }
 
     /// Lets a team's oldest run pass the transfers that hold it.

@@ -190,7 +190,7 @@ impl<J: Send + 'static> Core<J> {
         }
     }
 
-    fn head(&self, run: &Run) -> Head {
+    pub(super) fn head(&self, run: &Run) -> Head {
         let is_behind_others = run.predecessors.iter().any(|&(_, earlier)| !self.is_resolved(earlier));
         let has_hold = run.hold.is_some();
         let phase = match self.ops[run.first.index()].stage {

@@ -23,6 +23,7 @@ cases![
     d22_transfers_in_a_ring_take_turns_with_runs,
     d22_a_transfer_to_a_busy_device_holds_up_no_other,
     d22_a_transfer_outlasts_a_long_line_of_runs,
+    d22_a_client_waits_for_a_run_behind_another_group,
     d22_a_standing_receive_slows_only_the_first_run,
     d22_any_script_in_one_order_finishes,
     d23_threads_share_the_devices_of_one_client,
@@ -320,6 +321,33 @@ fn d22_a_transfer_outlasts_a_long_line_of_runs(rig: &Rig) -> Result<()> {
             }
             totals.iter().try_for_each(|total| read(total).map(|total| assert_eq!(total, [2])))?;
         }
+        Ok(())
+    })
+}
+
+fn d22_a_client_waits_for_a_run_behind_another_group(rig: &Rig) -> Result<()> {
+    rig.hosts(2, 1, |host| {
+        let client = host.client_with(|options| options.cluster.compare_every_run = false)?;
+        let (first, sum) = Replica::of(client)?.warm()?;
+        let (second, new) = (first.also_in("second", &[0, 1], &sum)?, first.sum(2)?);
+        let lag = || sim::sleep(Duration::from_millis(500 * host.id as u64));
+        // Until host 1 has compared the new program, host 0's second run is parked.
+        lag();
+        first.run(&new, &first.ints(&[1, 1])?)?;
+        lag();
+        let done = second.run(&sum, &second.ints(&[1])?)?.ready();
+        drop((first, second));
+        assert!(!is_pending(&done));
+        done.wait()
+    })?;
+    // It does not wait where the run ahead lacks an input.
+    rig.hosts(1, 1, |host| {
+        let (first, sum) = host.replica()?.warm()?;
+        let (second, (_never, gate)) = (first.also_in("second", &[0], &sum)?, first.client.promise());
+        first.run(&sum, &first.ints(&[1])?.donate_after(&gate)?)?;
+        let done = second.run(&sum, &second.ints(&[1])?)?.ready();
+        drop((first, second));
+        assert!(is_pending(&done));
         Ok(())
     })
 }

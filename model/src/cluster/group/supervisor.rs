@@ -123,14 +123,21 @@ impl Supervisor {
     fn rest(&self) {
         let now = self.board.host.now();
         let settled = || self.stalls.iter().filter(|(_, since)| now - *since >= self.board.poll_interval);
-        if settled().any(|(mark, _)| mark.phase == Some(Phase::AwaitingInputs)) {
-            // The end of a client does not wait for parked work.
+        let lacks_inputs = |Member { lease, .. }: &Member| {
+            lease.device.with(|core| core.has_run_without_inputs()) != Ok(false)
+        };
+        if settled().any(|(mark, _)| mark.phase == Some(Phase::AwaitingInputs))
+            && self.closing.lock().is_some()
+            && self.group.members.iter().any(lacks_inputs)
+        {
+            // The end of a client does not wait for parked work, unless it only waits for another group.
             self.closing.lock().take();
         }
         let is_still = |Member { lease, .. }: &Member| {
             lease.device.with(|core| core.wake_at_next_move(lease.lane)) == Ok(true)
         };
         let may_sleep = !self.has_peers()
+            && self.closing.lock().is_none()
             && settled().count() == self.stalls.len()
             && self.group.members.iter().all(is_still);
         let is_prompt = self.is_prompt();
