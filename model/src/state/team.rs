@@ -49,6 +49,8 @@ pub(crate) struct Standing {
     pub position: u64,
     /// The oldest unfinished run.
     pub head: Option<Head>,
+    /// Whether that run has its inputs, and is kept back by another team's run that lacks its own.
+    pub is_blocked: bool,
     /// Why that run, or the device, has failed.
     pub failure: Option<Error>,
 }
@@ -155,8 +157,12 @@ impl<J: Send + 'static> Core<J> {
     /// Says whether no run has begun. If so, the next to be accepted or issued wakes the supervisor.
     pub fn wake_at_next_move(&mut self, lane: Lane) -> bool {
         let Standing { head, failure, .. } = self.standing(lane);
-        let is_still = head
-            .is_none_or(|head| head.phase == Phase::AwaitingInputs && !head.has_hold && failure.is_none());
+        let is_still = head.is_none_or(|head| {
+            head.phase == Phase::AwaitingInputs
+                && !head.has_hold
+                && !head.is_behind_others
+                && failure.is_none()
+        });
         self.team(lane).awaits_move = is_still;
         is_still
     }
@@ -185,9 +191,18 @@ impl<J: Send + 'static> Core<J> {
             finished: team.finished,
             accepted: team.finished + team.runs.len() as u64,
             position: self.queues[lane.index()].completed,
+            is_blocked: team.runs.front().is_some_and(|run| self.is_blocked(run)),
             failure: failure.or(self.fault()).cloned(),
             head,
         }
+    }
+
+    fn is_blocked(&self, run: &Run) -> bool {
+        let ahead = run.predecessors.iter().filter(|&&(_, earlier)| !self.is_resolved(earlier)).count();
+        ahead > 0
+            && self.ops[run.first.index()].stage == Stage::Parked
+            && self.other_blockers(run.first) == ahead + usize::from(run.hold.is_some())
+            && self.has_run_without_inputs()
     }
 
     pub(super) fn head(&self, run: &Run) -> Head {

@@ -24,6 +24,7 @@ cases![
     d22_a_transfer_to_a_busy_device_holds_up_no_other,
     d22_a_transfer_outlasts_a_long_line_of_runs,
     d22_a_client_waits_for_a_run_behind_another_group,
+    d22_a_run_behind_one_without_its_input_has_a_deadline,
     d22_a_standing_receive_slows_only_the_first_run,
     d22_any_script_in_one_order_finishes,
     d23_threads_share_the_devices_of_one_client,
@@ -348,6 +349,21 @@ fn d22_a_client_waits_for_a_run_behind_another_group(rig: &Rig) -> Result<()> {
         let done = second.run(&sum, &second.ints(&[1])?)?.ready();
         drop((first, second));
         assert!(is_pending(&done));
+        Ok(())
+    })
+}
+
+fn d22_a_run_behind_one_without_its_input_has_a_deadline(rig: &Rig) -> Result<()> {
+    rig.hosts(1, 1, |host| {
+        let client =
+            host.client_with(|options| options.cluster.collective_timeout = Duration::from_secs(3))?;
+        let (first, sum) = Replica::of(client)?.warm()?;
+        let (second, (promise, gate)) = (first.also_in("second", &[0], &sum)?, first.client.promise());
+        let earlier = first.run(&sum, &first.ints(&[7])?.donate_after(&gate)?)?;
+        let later = second.run(&sum, &second.ints(&[1])?)?;
+        assert_error!(read(&later), DeadlineExceeded, "still lacks an input");
+        promise.succeed();
+        assert_eq!(read(&earlier)?, [7]);
         Ok(())
     })
 }

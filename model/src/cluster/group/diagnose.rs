@@ -37,6 +37,17 @@ impl Supervisor {
                     );
                     Err(Error::new(ErrorKind::Cancelled, message).caused_by(failure.clone()))
                 }
+                // The run ahead has no deadline, and its input may be waiting for this one's result.
+                None if mark.is_blocked && now.saturating_sub(*since) >= options.collective_timeout => {
+                    let message = format!(
+                        "the group {name:?} timed out after {:?} in run {}: {} is behind another group's run, which \
+                         still lacks an input; runs that share a device go in the order of submission",
+                        options.collective_timeout,
+                        run + 1,
+                        who()
+                    );
+                    Err(Error::new(ErrorKind::DeadlineExceeded, message))
+                }
                 None if is_waiting => Ok(()),
                 None => continue,
             };

@@ -24,6 +24,7 @@ pub(super) struct Mark {
     position: u64,
     pub phase: Option<Phase>,
     pub is_behind_others: bool,
+    pub is_blocked: bool,
 }
 
 pub(super) struct Supervisor {
@@ -194,8 +195,8 @@ impl Supervisor {
             let standing = lease.device.with(|core| core.standing(lease.lane))?;
             let phase = standing.head.as_ref().map(|head| head.phase);
             let is_behind_others = standing.head.as_ref().is_some_and(|head| head.is_behind_others);
-            let mark =
-                Mark { finished: standing.finished, position: standing.position, phase, is_behind_others };
+            let Standing { finished, position, is_blocked, .. } = standing;
+            let mark = Mark { finished, position, phase, is_behind_others, is_blocked };
             if mark != *last {
                 (*last, *since) = (mark, self.board.host.now());
             }
