@@ -152,13 +152,9 @@ impl Shadow {
     fn has_room(&mut self) -> bool {
         // The access in progress still gets its pages, of which each lane may have one.
         let ahead = PAGES_BETWEEN_CHECKS + LANES;
-        let mut probe = Vec::<u8>::new();
-        let has_room = self.pages.try_reserve(2 * ahead).is_ok()
+        self.pages.try_reserve(2 * ahead).is_ok()
             && self.index.try_reserve(2 * ahead).is_ok()
-            && probe.try_reserve_exact(ahead * LARGEST_PAGE).is_ok();
-        // The optimiser would remove an allocation that nothing uses.
-        std::hint::black_box(probe);
-        has_room
+            && system_would_give(ahead * LARGEST_PAGE)
     }
 
     fn find(&mut self, number: u64, shift: u32) -> usize {
@@ -179,5 +175,18 @@ impl Shadow {
             (page.shift, page.has_strong) = (shift, false);
             next
         })
+    }
+}
+
+/// Asks for addresses and gives them back untouched. It passes over the program's own allocator, which may
+/// clear or count what it gives.
+fn system_would_give(bytes: usize) -> bool {
+    use std::alloc::{GlobalAlloc, Layout, System};
+    let Ok(layout) = Layout::array::<u8>(bytes.max(1)) else { return false };
+    // SAFETY: the size is not zero, and the block is freed with its own layout.
+    unsafe {
+        // The optimiser would remove an allocation that nothing uses.
+        let block = std::hint::black_box(System.alloc(layout));
+        (!block.is_null()).then(|| System.dealloc(block, layout)).is_some()
     }
 }
