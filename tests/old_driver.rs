@@ -15,7 +15,7 @@ use greenroom::{Program, nvrtc, stablehlo};
 /// The kernels that users run or copy, each as `.cu` and `.ptx`, with its compute capability.
 const KERNELS: [(&str, (u32, u32)); 7] = [
     ("tests/manual/sgd", (8, 0)),
-    ("tests/manual/kernels", (8, 0)),
+    ("tests/manual/kernels", (9, 0)),
     ("examples/with_cudarc", (8, 0)),
     ("examples/bug_gallery/kernels", (8, 0)),
     ("examples/train/kernels", (8, 0)),
