@@ -1,6 +1,8 @@
 // The kernels of a character-level language model. Every sum has a fixed order and none uses
 // atomics, so a run gives the same bits under any schedule.
 
+#include <math.h>
+
 constexpr int TILE = 4;
 constexpr int WARP = 32;
 
