@@ -63,6 +63,10 @@ fn cuda_c() {
         assert_eq!(format!("{major}.{minor}"), expected);
     }
     for (name, compute_capability) in KERNELS {
+        // These use `__maxnreg__`, which CUDA C has had since 12.4.
+        if name.contains("gpt2") && nvrtc::version().unwrap() < (12, 4) {
+            continue;
+        }
         let mut options = nvrtc::Options::default();
         options.compute_capability = compute_capability;
         assemble(name, &nvrtc::compile_file(format!("{name}.cu"), &options).unwrap().ptx);
