@@ -7,7 +7,7 @@ use greenroom_model::backend::Fabric;
 use greenroom_model::backend::host::Progress;
 use greenroom_model::{Error, Result};
 
-use crate::{Checks, GpuProfile, Pace};
+use crate::{Checks, GpuProfile, Levels, Pace};
 
 const MOST_DEVICES: usize = 1024;
 
@@ -29,6 +29,10 @@ pub struct SimOptions {
     pub conditional_nodes: bool,
     /// The optional checks inside kernels, all on by default. Those between commands are always on.
     pub checks: Checks,
+    /// The findings that are allowed, and the warnings that are errors. By default there are none.
+    pub levels: Levels,
+    /// Whether each warning is [reported](crate::Finding::report) when it is found, as it is by default.
+    pub print_warnings: bool,
     /// What a download gives for each byte that nothing wrote. By default the seed picks a value that is
     /// not zero, so that a result which depends on one is wrong, as on a GPU.
     pub unwritten_byte: Option<u8>,
@@ -60,6 +64,8 @@ impl Default for SimOptions {
             fabric: None,
             conditional_nodes: true,
             checks: Checks::ALL,
+            levels: Levels::default(),
+            print_warnings: true,
             unwritten_byte: None,
             instruction_budget: greenroom_ptx::Launch::DEFAULT_BUDGET,
             loop_budget: 2_000_000,
@@ -82,13 +88,15 @@ impl SimOptions {
         self.checks.uninitialised.then(|| self.unwritten_byte.unwrap_or(0xf0 + (self.seed % 15) as u8))
     }
 
-    /// The defaults, with `GREENROOM_SEED` and `GREENROOM_SIM_DEVICES` where they are set.
+    /// The defaults, with `GREENROOM_SEED`, `GREENROOM_SIM_DEVICES`, `GREENROOM_ALLOW` and `GREENROOM_DENY`
+    /// where they are set.
     pub fn from_env() -> Result<Self> {
         let mut options = Self::seeded(seed_from_env()?.unwrap_or(0));
         if let Some(devices) = number_from_env("GREENROOM_SIM_DEVICES")? {
             options.devices = devices;
             options.validate().map_err(|error| error.context("GREENROOM_SIM_DEVICES"))?;
         }
+        options.levels.add_from_env()?;
         Ok(options)
     }
 

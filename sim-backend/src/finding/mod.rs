@@ -1,11 +1,22 @@
 //! Findings, as data.
 
+#[allow(dead_code)]
+mod fault;
+mod kind;
+mod levels;
 mod render;
+#[allow(dead_code)]
+mod warnings;
 
 use std::panic::Location;
 
 use greenroom_model::{Error, ErrorKind};
 pub use greenroom_ptx::SourceLine;
+
+pub use self::kind::FindingKind;
+pub use self::levels::{Level, Levels};
+#[allow(unused_imports)]
+pub(crate) use self::warnings::Warnings;
 
 /// The result of a check.
 pub(crate) type Checked<T = ()> = Result<T, Box<Finding>>;
@@ -18,6 +29,8 @@ pub(crate) type Checked<T = ()> = Result<T, Box<Finding>>;
 pub struct Finding {
     /// The kind of bug.
     pub kind: FindingKind,
+    /// Whether it is an error or a warning.
+    pub level: Level,
     /// What happened, in one line.
     pub message: String,
     /// The operations involved, the offending one first.
@@ -26,7 +39,9 @@ pub struct Finding {
     pub buffer: Option<BufferInfo>,
     /// Further facts.
     pub notes: Vec<String>,
-    /// The device that it stopped. A finding about the host, such as a leak, stops none.
+    /// What to do about it.
+    pub help: Option<String>,
+    /// The device that it is about, which an error stops. A finding about the host, such as a leak, has none.
     pub device: Option<usize>,
     /// The seed that replays it, unless a fuzzer's bytes made the choices.
     pub seed: Option<u64>,
@@ -58,80 +73,19 @@ pub struct BufferInfo {
     pub created: Option<Site>,
 }
 
-macro_rules! kinds {
-    ($($(#[$doc:meta])+ $variant:ident = $code:literal,)+) => {
-        /// The kinds of [`Finding`].
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum FindingKind {
-            $($(#[$doc])+ $variant,)+
-        }
-
-        impl FindingKind {
-            /// The stable name of this kind in diagnostics and JSON.
-            pub fn code(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $code,)+
-                }
-            }
-        }
-    };
-}
-
-kinds! {
-    /// Two accesses to the same bytes, one a write, with nothing to order them.
-    Race = "race",
-    /// Memory, a queue, a graph or a kernel was used after its release.
-    UseAfterFree = "use-after-free",
-    /// Something was released before the host knew that its uses had ended.
-    FreeWhileInUse = "free-while-in-use",
-    /// Something was released twice.
-    DoubleFree = "double-free",
-    /// An access outside its allocation or its argument.
-    OutOfBounds = "out-of-bounds",
-    /// An address that is no multiple of what the access needs.
-    Misaligned = "misaligned",
-    /// A write to something that was declared as read.
-    ReadOnly = "read-only",
-    /// A value that nothing had written was used.
-    Uninitialised = "uninitialised",
-    /// The threads of a block disagree about a barrier.
-    BarrierDivergence = "barrier-divergence",
-    /// A warp-wide instruction with a wrong mask or source lane.
-    WarpMask = "warp-mask",
-    /// A wait that nothing can end.
-    Deadlock = "deadlock",
-    /// The replicas of a group disagree about a collective, or about the graph that it runs from.
-    CollectiveMismatch = "collective-mismatch",
-    /// A kernel or a graph's loops ran past their budget.
-    Endless = "endless",
-    /// Something was never released.
-    Leak = "leak",
-    /// A test gave different results under two schedules.
-    ScheduleDependent = "schedule-dependent",
-    /// A call, a launch or a jump that is not valid.
-    InvalidOperation = "invalid-operation",
-    /// A kernel went past a limit of the simulator, such as the depth of calls.
-    Limit = "limit",
-    /// A kernel executed `trap`.
-    Trap = "trap",
-    /// A kernel's `assert` failed.
-    Assertion = "assertion",
-    /// A custom call's stand-in returned an error or panicked.
-    CustomCallFailed = "custom-call-failed",
-    /// Collectives that share a device have no order, or not the same one on all devices.
-    CollectiveOrder = "collective-order",
-    /// One thread makes a call for two ranks, though the first call may wait for the second.
-    CollectiveThread = "collective-thread",
-    /// A collective's memory is closed to a rank in the same process.
-    PeerAccess = "peer-access",
-}
-
 impl Finding {
     #[cold]
     pub(crate) fn new(kind: FindingKind, message: impl Into<String>) -> Box<Self> {
-        let message = message.into();
-        Box::new(Self { kind, message, sites: vec![], buffer: None, notes: vec![], device: None, seed: None })
+        let (level, message, help) = (kind.level(), message.into(), kind.help().map(Into::into));
+        let (sites, buffer, notes, device, seed) = Default::default();
+        Box::new(Self { kind, level, message, sites, buffer, notes, help, device, seed })
+    }
+
+    /// Replaces its kind's advice.
+    #[allow(dead_code)]
+    pub(crate) fn help(mut self: Box<Self>, help: impl Into<String>) -> Box<Self> {
+        self.help = Some(help.into());
+        self
     }
 
     pub(crate) fn at(mut self: Box<Self>, sites: impl IntoIterator<Item = Site>) -> Box<Self> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::{BufferInfo, Finding, FindingKind, Site};
+use super::{BufferInfo, Finding, Site};
 
 impl Finding {
     /// The finding as one line of JSON, whose keys are the names of its fields.
@@ -20,10 +20,12 @@ impl Finding {
         });
         json!({
             "kind": self.kind.code(),
+            "level": self.level.word(),
             "message": self.message,
             "sites": self.sites.iter().map(Site::to_json).collect::<Vec<_>>(),
             "buffer": buffer,
             "notes": self.notes,
+            "help": self.help,
             "device": self.device,
             "seed": self.seed,
         })
@@ -39,25 +41,9 @@ impl Site {
     }
 }
 
-impl FindingKind {
-    fn help(self) -> Option<&'static str> {
-        Some(match self {
-            Self::Race => {
-                "order the accesses (in a kernel, with a barrier or atomics), or give each its own memory"
-            }
-            Self::UseAfterFree | Self::FreeWhileInUse => "release it only after waiting for its last use",
-            Self::ReadOnly => "declare the argument as written, or leave it unchanged",
-            Self::Uninitialised => "write or fill the memory before it is read",
-            Self::BarrierDivergence => "let every thread of the block reach the same barrier",
-            Self::ScheduleDependent => "order the calls that the result depends on, or return what does not",
-            _ => return None,
-        })
-    }
-}
-
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "error[{}]: {}", self.kind.code(), self.message)?;
+        write!(f, "{}[{}]: {}", self.level.word(), self.kind.code(), self.message)?;
         let mut arrow = "-->";
         for site in &self.sites {
             match &site.source {
@@ -72,7 +58,7 @@ impl fmt::Display for Finding {
         for note in &self.notes {
             write!(f, "\n   = note: {note}")?;
         }
-        if let Some(help) = self.kind.help() {
+        if let Some(help) = &self.help {
             write!(f, "\n   = help: {help}")?;
         }
         match self.seed {

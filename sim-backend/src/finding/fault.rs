@@ -1,0 +1,99 @@
+//! What the interpreter saw, as findings.
+
+use std::ops::Range;
+
+use greenroom_ptx::{self as ptx, Fault, FaultKind, Memory};
+
+use super::{Checked, Finding, FindingKind, Level, Levels, Site};
+
+impl Finding {
+    /// All that the interpreter knows. The machine adds the buffer and the launch.
+    pub(crate) fn of_fault(fault: &Fault) -> Box<Self> {
+        let message = format!("in the kernel {:?}: {}", fault.kernel, fault.message);
+        let mut finding = Self::new(kind(fault.kind), message).at(sites(fault));
+        finding.notes.extend(fault.place.iter().map(|place| format!("the access is at {place}")));
+        finding.notes.extend(origin(fault));
+        if fault.kind == FaultKind::Endless {
+            finding = finding.note("if the kernel does end, raise `SimOptions::instruction_budget`");
+        }
+        finding
+    }
+
+    /// The warning for bytes in `range` that nothing wrote, which are about to reach the host.
+    pub(crate) fn unwritten(memory: &Memory, range: Range<usize>) -> Option<Box<Self>> {
+        let mut gaps = memory.uninitialised(range.clone());
+        let first = gaps.next()?;
+        let count = first.len() + gaps.map(|gap| gap.len()).sum::<usize>();
+        let message = format!("nothing wrote {count} of the {} bytes that reach the host", range.len());
+        Some(Self::new(FindingKind::Unwritten, message).note(format!("the first are bytes {first:?}")))
+    }
+
+    /// Refuses to hand the host bytes that a kernel filled with a copy of an uninitialised value.
+    pub(crate) fn check_result(memory: &Memory, range: Range<usize>) -> Checked {
+        let Some((bytes, copy)) = memory.uninitialised_copy(range) else { return Ok(()) };
+        let message = format!(
+            "bytes {bytes:?} of a result reach the host uninitialised; in the kernel {:?}: {}",
+            copy.kernel, copy.message
+        );
+        let mut finding = Finding::new(FindingKind::Uninitialised, message).at(sites(&copy));
+        finding.notes.extend(copy.place.iter().map(|place| format!("it was loaded from {place}")));
+        finding.notes.extend(origin(&copy));
+        Err(finding)
+    }
+}
+
+impl Levels {
+    /// The level of a fault in the launch at `launch`.
+    pub(crate) fn of_fault(&self, fault: &Fault, launch: &Site) -> Level {
+        self.of(&Finding::of_fault(fault).at([launch.clone()]))
+    }
+}
+
+/// The threads that a fault names, then the one that first read its uninitialised bytes.
+fn sites(fault: &Fault) -> impl Iterator<Item = Site> {
+    let other_role = if fault.kind == FaultKind::Uninitialised { "loaded by" } else { "and" };
+    let first_load = fault.origin.as_ref().and_then(|copy| copy.other.as_ref());
+    let sites =
+        [("by", fault.site.as_ref()), (other_role, fault.other.as_ref()), ("first read by", first_load)];
+    sites.into_iter().filter_map(|(role, thread)| Some(site(role, thread?)))
+}
+
+fn origin(fault: &Fault) -> Option<String> {
+    let copy = fault.origin.as_ref()?;
+    Some(format!(
+        "those bytes are a copy, which the kernel {:?} made, of {}",
+        copy.kernel,
+        copy.place.as_ref()?
+    ))
+}
+
+fn site(role: &str, site: &ptx::Site) -> Site {
+    let ([x, y, z], [bx, by, bz]) = (site.thread, site.block);
+    let ptx::Site { instruction, ptx_line, .. } = site;
+    let callers = site.user_callers().map(|line| format!(", called from {line}"));
+    let callers: String = callers.chain(site.after.iter().map(|line| format!(", after {line}"))).collect();
+    Site {
+        description: format!(
+            "{role} thread ({x},{y},{z}) of block ({bx},{by},{bz}), in `{instruction}` at PTX line {ptx_line}{callers}"
+        ),
+        source: site.user_line().cloned(),
+    }
+}
+
+fn kind(fault: FaultKind) -> FindingKind {
+    match fault {
+        FaultKind::OutOfBounds => FindingKind::OutOfBounds,
+        FaultKind::Misaligned => FindingKind::Misaligned,
+        FaultKind::ReadOnly => FindingKind::ReadOnly,
+        FaultKind::Uninitialised => FindingKind::Uninitialised,
+        FaultKind::Race => FindingKind::Race,
+        FaultKind::BarrierDivergence => FindingKind::BarrierDivergence,
+        FaultKind::WarpMask => FindingKind::WarpMask,
+        FaultKind::Deadlock => FindingKind::Deadlock,
+        FaultKind::Endless => FindingKind::Endless,
+        FaultKind::Trap => FindingKind::Trap,
+        FaultKind::Assertion => FindingKind::Assertion,
+        FaultKind::Limit => FindingKind::Limit,
+        _ => FindingKind::InvalidOperation,
+    }
+}
