@@ -47,11 +47,16 @@ impl Simulator {
         self.machine.lock().seed()
     }
 
-    /// What has been found so far, in order. Each finding has stopped its device.
+    /// The errors that have been found so far, in order. Each has stopped its device.
     pub fn findings(&self) -> Vec<Finding> {
         let machine = self.machine.lock();
         (0..self.devices.len()).for_each(|device| _ = machine.health(device).inspect_err(Error::mark_read));
         machine.findings().to_vec()
+    }
+
+    /// The first warning at each site so far, in order, up to 256.
+    pub fn warnings(&self) -> Vec<Finding> {
+        self.machine.lock().warnings().to_vec()
     }
 
     /// A finding that lists the allocations, graphs, modules, products and queues that are still
@@ -60,11 +65,14 @@ impl Simulator {
         self.machine.lock().leaks().map(|finding| *finding)
     }
 
-    /// Runs all submitted work, then gives the first finding, or else any leak, as an error.
+    /// Runs all submitted work, then gives the first error that was found, or else any leak that is not allowed.
     pub fn finish(&self) -> Result<()> {
         self.machine.lock().run(usize::MAX);
-        let first = self.findings().into_iter().next();
-        first.or_else(|| self.leaks()).map_or(Ok(()), |finding| Err(finding.into()))
+        if let Some(first) = self.findings().into_iter().next() {
+            return Err(first.into());
+        }
+        let mut machine = self.machine.lock();
+        machine.leaks().map_or(Ok(()), |leak| machine.judge(None, leak)).map_err(|leak| (*leak).into())
     }
 }
 

@@ -5,7 +5,6 @@ mod fault;
 mod kind;
 mod levels;
 mod render;
-#[allow(dead_code)]
 mod warnings;
 
 use std::panic::Location;
@@ -15,7 +14,6 @@ pub use greenroom_ptx::SourceLine;
 
 pub use self::kind::FindingKind;
 pub use self::levels::{Level, Levels};
-#[allow(unused_imports)]
 pub(crate) use self::warnings::Warnings;
 
 /// The result of a check.

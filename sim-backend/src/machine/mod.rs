@@ -30,6 +30,7 @@ pub(crate) use self::memory::{AddressSpace, Borrowed};
 use self::objects::Objects;
 use self::queue::Queue;
 use crate::check::Clock;
+use crate::finding::{Checked, Warnings};
 use crate::host::{VirtualTime, lock};
 use crate::network::Port;
 use crate::schedule::Scheduler;
@@ -124,6 +125,7 @@ pub(crate) struct Machine {
     /// For each device, what stopped it.
     faults: Vec<Option<Error>>,
     findings: Vec<Finding>,
+    warnings: Warnings,
 }
 
 impl Machine {
@@ -146,12 +148,23 @@ impl Machine {
             labels: Labels::default(),
             faults: vec![None; options.devices],
             findings: Vec::new(),
+            warnings: Warnings::default(),
             options,
         }
     }
 
     pub fn health(&self, device: usize) -> Result<()> {
         self.faults[device].clone().map_or(Ok(()), Err)
+    }
+
+    /// Applies the levels to a finding that has all its sites. Gives it back if it is an error.
+    pub fn judge(&mut self, device: Option<usize>, mut finding: Box<Finding>) -> Checked {
+        (finding.device, finding.seed) = (device, self.scheduler.seed());
+        self.warnings.judge(finding, &self.options)
+    }
+
+    pub fn warnings(&self) -> &[Finding] {
+        self.warnings.all()
     }
 
     /// Records a finding and stops its device for good. Gives the device's first fault.
