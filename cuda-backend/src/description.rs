@@ -44,6 +44,7 @@ pub(crate) fn describe(device: CUdevice, ordinal: usize, version: Version) -> Re
     it.limits.parameter_bytes = if major >= 7 && version >= Version(12, 1) { 32_764 } else { 4096 };
 
     it.capabilities.conditional_nodes = version >= Version::CONDITIONAL_NODES;
+    it.capabilities.variables = true;
     it.capabilities.early_starts = major >= 9 && version >= Version::EDGE_DATA;
     it.capabilities.cubins = true;
     // The sizes that cuBLAS asks for.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use greenroom_model::backend::{
     BackendDevice, Command, DeviceDescription, ForeignStream, GraphId, Heap, Image, KernelId, Launch, Matmul,
-    MatmulId, ModuleId, Node, Origin, QueueId, TimestampId, Transport, Update,
+    MatmulId, ModuleId, Node, Origin, QueueId, Region, TimestampId, Transport, Update,
 };
 use greenroom_model::{Error, Result};
 
@@ -144,6 +144,10 @@ unsafe impl BackendDevice for CudaDevice {
                 .map_err(|error| error.context(format_args!("the kernel {name:?}")))?;
             Ok(KernelId(known[name]))
         })
+    }
+
+    fn find_variable(&self, module: ModuleId, name: &str) -> Result<Region> {
+        self.inside(|session| session.modules.get(module.0)?.variable(name))
     }
 
     unsafe fn unload_module(&self, module: ModuleId) {

@@ -1,11 +1,11 @@
-//! Modules and their kernels.
+//! Modules, their kernels and their variables.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use greenroom_model::backend::{DeviceDescription, Image, Launch};
+use greenroom_model::backend::{DeviceDescription, Image, Launch, Region};
 use greenroom_model::internal::check_cubin;
 use greenroom_model::{Error, Result};
 use smallvec::SmallVec;
@@ -72,6 +72,20 @@ impl Module {
             found => Shared(found?),
         };
         Ok(Kernel { function, _module: self.handle.clone(), attributes: Mutex::new(()) })
+    }
+
+    /// Finds a global or constant variable. Either kind has an address in global memory.
+    pub fn variable(&self, name: &str) -> Result<Region> {
+        let absent = || Error::invalid(format!("the module has no variable {name:?}"));
+        let symbol = CString::new(name).map_err(|_| absent())?;
+        let Region { mut address, mut len } = Region::default();
+        // SAFETY: the module is live.
+        match unsafe {
+            call!(cuModuleGetGlobal_v2(&mut address, &mut len, self.handle.raw(), symbol.as_ptr()))
+        } {
+            Err(status) if status.code == sys::CUDA_ERROR_NOT_FOUND => Err(absent()),
+            found => Ok(found.map(|()| Region { address, len })?),
+        }
     }
 }
 

@@ -100,6 +100,7 @@ symbols! {
         cuModuleLoadDataEx(*mut CUmodule, *const c_void, u32, *mut CUjit_option, Pointers)
         cuModuleUnload(CUmodule)
         cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char)
+        cuModuleGetGlobal_v2(*mut CUdeviceptr, *mut usize, CUmodule, *const c_char)
         cuFuncGetAttribute(*mut i32, CUfunction_attribute, CUfunction)
         cuFuncSetAttribute(CUfunction, CUfunction_attribute, i32)
         cuOccupancyMaxActiveBlocksPerMultiprocessor(*mut i32, CUfunction, i32, usize)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Collective, CommunicatorId, KernelId, MatmulId};
+use super::{Collective, CommunicatorId, KernelId, MatmulId, Window};
 use crate::{CustomCall, Shape};
 
 /// A range of device or pinned host memory.
@@ -44,11 +44,14 @@ pub struct Operand {
     pub region: Region,
     /// What is done to it.
     pub access: Access,
-    /// Its position among the arguments of the kernel or call, for messages.
+    /// Its position among the arguments of the kernel or call, for messages, or [`Operand::VARIABLE`].
     pub argument: u32,
 }
 
 impl Operand {
+    /// The `argument` of a variable that a rewritten kernel shares with the module that it came from.
+    pub const VARIABLE: u32 = u32::MAX;
+
     /// The operand at position `argument`.
     pub fn new(region: Region, access: Access, argument: u32) -> Self {
         Self { region, access, argument }
@@ -110,7 +113,7 @@ impl Command {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Action {
-    /// Runs a kernel. The operands are what its pointers may reach.
+    /// Runs a kernel. The operands are what its pointers may reach, beyond its own module's variables.
     Launch(Launch),
     /// Copies the first operand to the second. They are disjoint, and not empty. Either may be
     /// pinned host memory, except in a graph.
@@ -181,6 +184,8 @@ pub struct Launch {
     pub parameters: Vec<u8>,
     /// Where each parameter starts in `parameters`.
     pub parameter_offsets: Arc<[u32]>,
+    /// For a checking backend: the operands of which the kernel may touch only a window.
+    pub windows: Option<Arc<[Window]>>,
 }
 
 impl Launch {
@@ -195,6 +200,7 @@ impl Launch {
             starts_early: false,
             parameters: Vec::new(),
             parameter_offsets: Arc::default(),
+            windows: None,
         }
     }
 }

@@ -73,10 +73,14 @@ pub struct Capabilities {
     pub early_starts: bool,
     /// Modules may be cubins.
     pub cubins: bool,
+    /// It has [`find_variable`](super::BackendDevice::find_variable). Otherwise the host cannot read
+    /// or write a module's variables, and kernels that use them are not rewritten.
+    pub variables: bool,
     /// Custom calls run their CPU stand-ins, by [`run_stand_in`](crate::CustomCall::run_stand_in).
     /// Otherwise they need [`run_on_device`](crate::CustomCall::run_on_device).
     pub stand_ins: bool,
-    /// The backend checks accesses, and wants the `note_` calls and [`Discard`](super::Action::Discard).
+    /// The backend checks accesses, and wants the `note_` calls, [`Discard`](super::Action::Discard)
+    /// and [`Launch::windows`](super::Launch::windows).
     pub checks: bool,
     /// The scratch memory that each matrix product is given.
     pub matmul_workspace_bytes: usize,

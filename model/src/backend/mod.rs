@@ -16,6 +16,7 @@ mod description;
 pub mod host;
 mod matmul;
 mod transport;
+mod window;
 pub(crate) mod wrapper;
 
 use std::sync::Arc;
@@ -26,9 +27,11 @@ pub use custom_call::StandInMemory;
 pub use description::{Capabilities, DeviceDescription, Limits};
 pub use matmul::{Matmul, Matrix};
 pub use transport::{Collective, Exchange, Fabric, Reduction, Transport};
+pub(crate) use window::Offset;
+pub use window::Window;
 
 use self::host::Host;
-use crate::Result;
+use crate::{Error, ErrorKind, Result};
 
 /// Every allocation starts at a multiple of this many bytes.
 pub const ALIGNMENT: usize = 256;
@@ -158,10 +161,20 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     /// The same kernel may be asked for several times.
     fn load_kernel(&self, module: ModuleId, name: &str, launch: &Launch) -> Result<KernelId>;
 
-    /// Unloads a module and its kernels.
+    /// Finds a global or constant variable of a module, if [`Capabilities::variables`] is set. A name
+    /// that the module lacks is `InvalidArgument`.
+    ///
+    /// Each loaded module has variables of its own, which hold their initial values when this returns.
+    /// Until the module is unloaded, the region is device memory that copies may read and write,
+    /// and that the kernels of other modules may be given as global memory.
+    fn find_variable(&self, _module: ModuleId, _name: &str) -> Result<Region> {
+        Err(Error::new(ErrorKind::Unimplemented, "this backend cannot give the address of a variable"))
+    }
+
+    /// Unloads a module, its kernels and its variables.
     ///
     /// # Safety
-    /// No unfinished command, and no graph, uses its kernels.
+    /// No unfinished command, and no graph, uses them.
     unsafe fn unload_module(&self, module: ModuleId);
 
     /// Chooses how to compute a product. It may use a workspace of
@@ -188,7 +201,7 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     ///
     /// # Safety
     /// The operands are allocated and stay so until the command ends, the command touches nothing
-    /// else, and every conflicting access is ordered against it.
+    /// else but the variables of its kernel's module, and every conflicting access is ordered against it.
     unsafe fn submit(&self, queue: QueueId, command: &Command, origin: Origin<'_>) -> Result<()>;
 
     /// Marks the present end of a queue with `value`, which exceeds that queue's earlier values.

@@ -48,6 +48,7 @@ macro_rules! forward {
             fn trim();
             fn transport() -> Option<&dyn $crate::backend::Transport>;
             fn prepare_matmul(matmul: &$crate::backend::Matmul) -> Result<$crate::backend::MatmulId>;
+            fn find_variable(module: ModuleId, name: &str) -> Result<$crate::backend::Region>;
             fn export_queue(queue: QueueId) -> Result<$crate::backend::ForeignStream>;
             fn request_timestamp(queue: QueueId) -> Result<$crate::backend::TimestampId>;
             fn take_timestamp(timestamp: $crate::backend::TimestampId) -> Result<Option<std::time::Duration>>;

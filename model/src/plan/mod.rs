@@ -28,6 +28,7 @@ use assemble::Assembler;
 use bind::{Patches, ScalarRule};
 use interface::Interface;
 use lower::Lowerer;
+pub(crate) use number::Ramp;
 pub(crate) use signature::Signature;
 
 use crate::backend::{DeviceDescription, Launch, Matmul, Node};

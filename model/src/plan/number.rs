@@ -27,7 +27,7 @@ pub(super) enum Base {
 
 /// `scale * clamp(start + stride * x, 0, max)`, where `stride` and `max` are not zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Ramp {
+pub(crate) struct Ramp {
     pub start: i128,
     pub stride: i128,
     pub max: u64,

@@ -1,11 +1,13 @@
 //! Kernel launches, the user's and the built-in ones.
 
+use std::sync::Arc;
+
 use super::Lowerer;
 use super::opaque::Operands;
-use crate::backend::{self, Access, Action, Image, KernelId};
+use crate::backend::{self, Access, Action, Image, KernelId, Offset, Window};
 use crate::error::ensure;
 use crate::plan::bind::Field;
-use crate::plan::number::{Base, Location, Number, Use};
+use crate::plan::number::{Base, DeviceTerm, Location, Number, Use};
 use crate::plan::rewrite::{Shift, term_words};
 use crate::program::kernel::Declared;
 use crate::program::narrowing::largest_in;
@@ -55,6 +57,19 @@ impl Layout<'_> {
     fn places(&self) -> impl Iterator<Item = (u32, u8)> {
         self.pointers.iter().map(|&offset| (offset, 8)).chain(self.values.iter().copied())
     }
+}
+
+/// The uses that float. A launch reads their terms, in order, through the operands that follow `uses`.
+fn windows(uses: &[Use]) -> Option<Arc<[Window]>> {
+    let mut term_operands = uses.len()..;
+    let window = |(operand, used): (usize, &Use)| {
+        let offset =
+            |(&DeviceTerm { element_type, ramp, .. }, operand)| Offset { operand, element_type, ramp };
+        let offsets = used.at.start.device.iter().zip(&mut term_operands).map(offset).collect();
+        Window { operand, len: used.at.len, offsets }
+    };
+    let windows = Vec::from_iter(uses.iter().enumerate().filter(|(_, used)| used.at.floats()).map(window));
+    (!windows.is_empty()).then(|| windows.into())
 }
 
 impl Lowerer<'_> {
@@ -185,6 +200,7 @@ impl Lowerer<'_> {
             starts_early,
             parameters: layout.parameters.clone(),
             parameter_offsets: variant.parameter_offsets.clone(),
+            windows: self.target.device.capabilities.checks.then(|| windows(&operands.uses)).flatten(),
         };
         launch.parameters.resize(variant.parameter_bytes, 0);
         let mut fields = Vec::with_capacity(operands.uses.len());
