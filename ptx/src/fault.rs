@@ -2,16 +2,20 @@
 
 use std::{fmt, panic::Location, sync::Arc};
 
-/// Why a launch stopped.
+/// A finding. Most stop the launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fault {
     /// What went wrong.
     pub kind: FaultKind,
+    /// Whether it stops the launch.
+    pub level: Level,
     /// The kernel's name.
     pub kernel: String,
     /// The particulars, in a sentence.
     pub message: String,
+    /// What to do about it, if more can be said than for its kind.
+    pub help: Option<&'static str>,
     /// The thread and instruction at fault. A launch that never started has none.
     pub site: Option<Site>,
     /// The memory concerned.
@@ -26,6 +30,17 @@ pub struct Fault {
     pub origin: Option<Arc<Fault>>,
     /// What the kernel had printed by then.
     pub output: String,
+}
+
+/// What becomes of a finding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Level {
+    /// It is dropped.
+    Allow,
+    /// It is kept as a warning, and the launch goes on.
+    Warn,
+    /// It stops the launch.
+    Deny,
 }
 
 /// The kinds of [`Fault`].
@@ -120,6 +135,8 @@ pub enum Region {
         /// Its name, without any C++ mangling.
         name: String,
     },
+    /// An allocation that is no window of the launch, by its address.
+    Allocation(u64),
     /// Nothing is near the address.
     Unmapped,
 }
@@ -217,6 +234,9 @@ impl fmt::Display for Place {
             Region::Variable { space, name } => {
                 write!(f, "offset {offset} of {space} variable `{name}` ({len} bytes)")
             }
+            Region::Allocation(start) => {
+                write!(f, "offset {offset} of the allocation at {start:#x} ({len} bytes)")
+            }
             Region::Unmapped => write!(f, "address {address:#x}, near no buffer or variable"),
         }
     }
@@ -238,7 +258,7 @@ impl fmt::Display for Fault {
         if let Some(Fault { kernel, place: Some(place), other: Some(load), .. }) = self.origin.as_deref() {
             write!(f, "\n  origin: {place} in kernel `{kernel}`, loaded by {load}")?;
         }
-        Ok(())
+        self.help.iter().try_for_each(|help| write!(f, "\n    help: {help}"))
     }
 }
 

@@ -115,6 +115,25 @@ impl<'a> Footprint<'a> {
         self.lanes & !in_step == 0 && run & run.wrapping_add(1) == 0
     }
 
+    /// Gives ranges that together are exactly the bytes touched. Lanes that follow or repeat their
+    /// neighbour share one.
+    #[inline(always)]
+    pub fn for_each_run(&self, mut visit: impl FnMut(Range<usize>)) {
+        if self.is_whole_run {
+            return visit(self.span());
+        }
+        let mut before = Row::ZERO;
+        before[1..].copy_from_slice(&self.offsets[..LANES - 1]);
+        let is_near = |lane: usize| {
+            (self.offsets[lane] >= before[lane])
+                & (self.offsets[lane].wrapping_sub(before[lane]) <= self.width)
+        };
+        let continuing = lanes_where(is_near) & self.lanes & self.lanes << 1;
+        for (first, last) in each(self.lanes & !continuing).zip(each(self.lanes & !(continuing >> 1))) {
+            visit(self.at(first)..self.at(last) + self.width as usize);
+        }
+    }
+
     /// For each chunk, the active lanes whose offsets rise from its first by `step`, and those
     /// whose offsets equal its first.
     #[inline(always)]

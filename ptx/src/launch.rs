@@ -1,7 +1,13 @@
 //! What a launch is given, and what it gives back.
 
+use crate::{Fault, Level, Site, limits};
+use std::{fmt, sync::Arc};
+
+/// Decides what becomes of a finding after which a launch can go on.
+pub type Policy = Arc<dyn Fn(&Fault) -> Level + Send + Sync>;
+
 /// The configuration of one launch. Start from [`Launch::new`] and set the rest.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Launch<'a> {
     /// Blocks along x, y and z.
@@ -12,6 +18,8 @@ pub struct Launch<'a> {
     pub dynamic_shared_bytes: u32,
     /// Whether the kernel may synchronise its whole grid.
     pub cooperative: bool,
+    /// All that the kernel may touch besides its module's variables, or `None` for any allocation.
+    pub windows: Option<&'a [Window]>,
     /// The windows of earlier kernels that may run until this one's `griddepcontrol.wait`. An access
     /// that conflicts with one of them before then is a race.
     pub unfinished: &'a [Window],
@@ -24,6 +32,14 @@ pub struct Launch<'a> {
     /// How many warp instructions may run with no block finishing before the kernel counts as
     /// endless. It need not grow with the grid. Spins, atomics, calls and matrix products count extra.
     pub instruction_budget: u64,
+    /// How many of its blocks the GPU holds at once.
+    pub resident_blocks: usize,
+    /// Whether `activemask` may leave out lanes that took the same branch, once a warp has diverged.
+    pub splits_active_masks: bool,
+    /// What `%globaltimer` and `%clock64` read at the start.
+    pub clock: u64,
+    /// With none, each finding keeps its own [`level`](Fault::level).
+    pub policy: Option<&'a Policy>,
 }
 
 impl<'a> Launch<'a> {
@@ -37,12 +53,28 @@ impl<'a> Launch<'a> {
             block,
             dynamic_shared_bytes: 0,
             cooperative: false,
+            windows: None,
             unfinished: &[],
             params,
             seed: 0,
             checks: Checks::ALL,
             instruction_budget: Self::DEFAULT_BUDGET,
+            resident_blocks: limits::RESIDENT_BLOCKS,
+            splits_active_masks: false,
+            clock: 0,
+            policy: None,
         }
+    }
+}
+
+impl fmt::Debug for Launch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Launch");
+        fields
+            .field("grid", &self.grid)
+            .field("block", &self.block)
+            .field("seed", &self.seed)
+            .finish_non_exhaustive()
     }
 }
 
@@ -87,7 +119,7 @@ pub enum Access {
 /// A range of device addresses that a kernel may touch. Windows may overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
-    /// The first address. The window must lie within one of the launch's memories.
+    /// The first address. The window must lie within one allocation.
     pub address: u64,
     /// The size in bytes.
     pub len: u64,
@@ -97,7 +129,7 @@ pub struct Window {
     pub argument: usize,
 }
 
-/// What a launch that ended well did.
+/// What a launch did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -107,4 +139,10 @@ pub struct Stats {
     pub has_waited: bool,
     /// What the kernel printed with `printf`.
     pub output: String,
+    /// The findings that did not stop it.
+    pub warnings: Vec<Fault>,
+    /// The first `activemask` that left out lanes which took the same branch.
+    pub split_active_mask: Option<Site>,
+    /// What the clock read at its end.
+    pub clock: u64,
 }

@@ -1,7 +1,8 @@
 //! A PTX parser and a checking 32-lane interpreter.
 //!
 //! A kernel runs on the CPU, against real bytes, and gives either the GPU's answer or a [`Fault`]
-//! that names the thread, the memory and the source line.
+//! that names the thread, the memory and the source line. [`launch`] runs one to its end. A [`Run`] goes
+//! step by step, beside other work, against any [`AddressSpace`].
 //!
 //! ```
 //! use greenroom_ptx::{Access, FaultKind, Launch, Memory, Module, Window, launch};
@@ -47,11 +48,16 @@ mod memory;
 mod module;
 mod numeric;
 mod program;
+mod space;
+mod standalone;
 mod syntax;
 
+pub use address::RESERVED_ADDRESSES;
 pub use error::{KernelError, ParseError};
-pub use exec::launch;
-pub use fault::{Fault, FaultKind, Place, Region, Site, SourceLine};
-pub use launch::{Access, Checks, Launch, Stats, Window};
-pub use memory::Memory;
-pub use module::{Instance, Kernel, Module, Param};
+pub use exec::{Run, Scratch, Step};
+pub use fault::{Fault, FaultKind, Level, Place, Region, Site, SourceLine};
+pub use launch::{Access, Checks, Launch, Policy, Stats, Window};
+pub use memory::{ByteSet, Memory};
+pub use module::{Kernel, Module, Param, Placement, Variable};
+pub use space::{AddressSpace, Allocation, Touch, TouchKind};
+pub use standalone::{Instance, launch};

@@ -1,9 +1,9 @@
 //! Modules, their kernels, and their variables on a device.
 
-use crate::exec::Scratch;
 use crate::program::Program;
 use crate::syntax::{self, Ast, Space, Symbol};
 use crate::{KernelError, Memory, ParseError, address, decode};
+use rustc_hash::FxHashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -19,18 +19,28 @@ pub struct Module {
 #[derive(Clone)]
 pub struct Kernel(pub(crate) Arc<Program>);
 
-/// A module's variables on one device, and working storage that its launches reuse.
-pub struct Instance {
-    pub(crate) variables: Variables,
-    /// What `%globaltimer` and `%clock64` read at the start of the next launch.
-    pub(crate) clock: u64,
-    pub(crate) scratch: Scratch,
+/// A global or constant variable of a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Variable<'a> {
+    /// Its name in the PTX.
+    pub name: &'a str,
+    /// Its size in bytes, which may be zero.
+    pub size: u64,
+    /// What its address must be a multiple of.
+    pub alignment: u64,
+    /// Whether it is in constant memory.
+    pub is_constant: bool,
 }
 
-/// Global and constant variables, each made when it is first used.
-pub(crate) struct Variables {
-    pub ast: Arc<Ast>,
-    memories: Vec<Option<Memory>>,
+/// Where a module's variables lie on one device. Cheap to clone.
+#[derive(Clone)]
+pub struct Placement(Arc<Addresses>);
+
+struct Addresses {
+    ast: Arc<Ast>,
+    by_index: Vec<u64>,
+    indices: FxHashMap<u64, usize>,
 }
 
 /// Where a parameter lies in [`Launch::params`](crate::Launch::params).
@@ -72,11 +82,72 @@ impl Module {
         }
     }
 
-    /// The module's variables, at their initial values.
-    pub fn instantiate(&self) -> Instance {
-        let memories = vec![None; self.ast.globals.len()];
-        let variables = Variables { ast: Arc::clone(&self.ast), memories };
-        Instance { variables, clock: 0, scratch: Scratch::default() }
+    /// The global and constant variables, in the order of their indices.
+    pub fn variables(&self) -> impl ExactSizeIterator<Item = Variable<'_>> {
+        self.ast.globals.iter().map(|it| Variable {
+            name: self.ast.str(it.name),
+            size: it.size,
+            alignment: it.align,
+            is_constant: it.space == Space::Const,
+        })
+    }
+
+    /// The index of the variable called `name`.
+    pub fn variable_index(&self, name: &str) -> Option<usize> {
+        if let &Symbol::Global(index) = self.ast.symbols.get(name)? { Some(index) } else { None }
+    }
+
+    /// Notes the address of each variable, which starts an allocation of its own.
+    ///
+    /// # Panics
+    /// If there is not one address for each variable.
+    pub fn place(&self, addresses: impl IntoIterator<Item = u64>) -> Placement {
+        let by_index = Vec::from_iter(addresses);
+        assert_eq!(by_index.len(), self.ast.globals.len(), "each variable needs an address");
+        let indices = by_index.iter().copied().zip(0..).collect();
+        Placement(Arc::new(Addresses { ast: Arc::clone(&self.ast), by_index, indices }))
+    }
+
+    /// What a variable holds at first, or `None` if the host has no room for it.
+    pub fn initial_memory(&self, index: usize, placement: &Placement) -> Option<Memory> {
+        let variable = &self.ast.globals[index];
+        let mut memory = Memory::try_new(variable.size as usize)?;
+        memory.mark_initialised(0..memory.len());
+        for (offset, bytes) in &variable.data {
+            memory.write(*offset as usize, bytes);
+        }
+        for pointer in &variable.pointers {
+            let target = match self.ast.symbol(pointer.target) {
+                Some(Symbol::Function(index)) => address::of_function(index),
+                Some(Symbol::Global(index)) => placement.seen_by_kernels(index),
+                _ => 0,
+            };
+            let bytes = target.wrapping_add_signed(pointer.addend).to_le_bytes();
+            memory.write(pointer.offset as usize, &bytes[pointer.bytes.clone()]);
+        }
+        Some(memory)
+    }
+}
+
+impl Placement {
+    /// The address of a variable.
+    pub fn address(&self, index: usize) -> u64 {
+        self.0.by_index[index]
+    }
+
+    /// The index of the variable that starts at `address`.
+    pub fn variable_from(&self, address: u64) -> Option<usize> {
+        self.0.indices.get(&address).copied()
+    }
+
+    /// As on a GPU, a kernel knows its constants by other addresses than the host does.
+    pub(crate) fn seen_by_kernels(&self, index: usize) -> u64 {
+        let is_constant = self.0.ast.globals[index].space == Space::Const;
+        if is_constant { address::of_constant(index) } else { self.address(index) }
+    }
+
+    pub(crate) fn ast(&self) -> &Arc<Ast> {
+        &self.0.ast
     }
 }
 
@@ -112,44 +183,6 @@ impl Kernel {
     }
 }
 
-impl Instance {
-    /// The global or constant variable called `name`, to read or to set between launches.
-    pub fn variable(&mut self, name: &str) -> Option<&mut Memory> {
-        match self.variables.ast.symbols.get(name)? {
-            &Symbol::Global(index) => Some(self.variables.memory(index)),
-            _ => None,
-        }
-    }
-}
-
-impl Variables {
-    #[inline]
-    pub fn memory(&mut self, index: usize) -> &mut Memory {
-        self.memories[index].get_or_insert_with(|| initial_memory(&self.ast, index))
-    }
-
-    /// The size of a variable: its declared one, unless the host has replaced its memory.
-    pub fn len(&self, index: usize) -> u64 {
-        self.memories[index].as_ref().map_or(self.ast.globals[index].size, |it| it.len() as u64)
-    }
-}
-
-#[cold]
-fn initial_memory(ast: &Ast, index: usize) -> Memory {
-    let variable = &ast.globals[index];
-    let mut memory = Memory::new(variable.size as usize);
-    memory.mark_initialised(0..memory.len());
-    for (offset, bytes) in &variable.data {
-        memory.write(*offset as usize, bytes);
-    }
-    for pointer in &variable.pointers {
-        let target = ast.symbol(pointer.target).and_then(|it| address::of_symbol(ast, it));
-        let bytes = target.unwrap_or(0).wrapping_add_signed(pointer.addend).to_le_bytes();
-        memory.write(pointer.offset as usize, &bytes[pointer.bytes.clone()]);
-    }
-    memory
-}
-
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Module").field(&self.kernel_names().collect::<Vec<_>>()).finish()
@@ -162,8 +195,8 @@ impl fmt::Debug for Kernel {
     }
 }
 
-impl fmt::Debug for Instance {
+impl fmt::Debug for Placement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Instance").finish_non_exhaustive()
+        f.debug_tuple("Placement").field(&self.0.by_index).finish()
     }
 }

@@ -28,6 +28,9 @@ pub struct Program {
     pub rows: usize,
     pub params: Vec<Param>,
     pub slots: Slots,
+    pub arena: Arena,
+    /// Whether one thread alone can race: with its own copies, or its own non-coherent loads.
+    pub races_with_itself: bool,
     pub inlined_calls: Vec<InlinedCall>,
 }
 
@@ -61,8 +64,39 @@ pub struct Slot {
     pub size: Option<u64>,
     /// Whether a shared variable starts as zeros, as only the part that CUDA reserves does.
     pub is_zeroed: bool,
-    /// For a local variable, the distance to its next copy; for a parameter, its offset.
+    /// For a local variable, the distance to its next copy; for a shared one, its alignment; for a
+    /// parameter, its offset.
     pub spacing: u64,
+}
+
+/// A block's shared memory, in which a shared address is an offset.
+pub struct Arena {
+    /// For each shared variable, its start and its size, unless it is the dynamic one.
+    pub variables: Vec<(u32, Option<u32>)>,
+    /// Their indices, by start.
+    pub order: Vec<usize>,
+}
+
+impl Arena {
+    #[inline(always)]
+    pub fn bounds(&self, variable: usize, dynamic_bytes: u32) -> Range<u32> {
+        let (start, size) = self.variables[variable];
+        start..start + size.unwrap_or(dynamic_bytes)
+    }
+
+    pub fn bytes(&self, dynamic_bytes: u32) -> u32 {
+        self.order.last().map_or(0, |&last| self.bounds(last, dynamic_bytes).end)
+    }
+
+    /// The variable that holds `address`, or else the nearest.
+    #[inline(always)]
+    pub fn variable_near(&self, address: u32, dynamic_bytes: u32) -> Option<usize> {
+        let address = address.cast_signed().max(0).cast_unsigned();
+        let next = self.order.partition_point(|&it| self.variables[it].0 <= address);
+        let (&below, above) = (self.order.get(next.saturating_sub(1))?, self.order.get(next));
+        let past = address.saturating_sub(self.bounds(below, dynamic_bytes).end);
+        Some(*above.filter(|&&it| self.variables[it].0 - address < past).unwrap_or(&below))
+    }
 }
 
 impl Slots {
@@ -86,6 +120,17 @@ pub enum Preload {
     Constant(u32),
     /// Four bytes of the parameters, at this offset.
     Param(u32),
+    /// A word of the address of a global variable, plus an offset.
+    Global {
+        variable: u32,
+        offset: i64,
+        is_high: bool,
+    },
+    /// The address of a shared variable, plus an offset.
+    Shared {
+        variable: u16,
+        offset: u32,
+    },
     ThreadIndex(u8),
     BlockSize(u8),
     BlockIndex(u8),
@@ -111,7 +156,7 @@ pub struct Inst {
     pub weight: u32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guard {
     pub predicate: Reg,
     /// All lanes if the guard is negated, and otherwise none.
@@ -124,6 +169,8 @@ pub enum Op {
     Compute(LaneFn, Flow),
     /// `d` = the words at address `s`. Any further sources are the guards of [`Access::users`].
     Load(Access),
+    /// Checks for races the earlier load whose value is about to be used. `s` = its address.
+    Use(Access),
     /// `s` = address, words.
     Store(Access),
     /// `d` = the old words, if they are wanted. `s` = address, one or two operands.
@@ -133,7 +180,7 @@ pub enum Op {
     AsyncCommit,
     /// Completes all but this many of the latest groups, or else every copy.
     AsyncWait(Option<u32>),
-    Fence(Scope),
+    Fence(Scope, Order),
     /// `s[0]` = the lanes that take part.
     Collective(Box<Collective>),
     ActiveMask,
@@ -197,6 +244,14 @@ pub struct Access {
     pub is_non_coherent: bool,
     /// Whether it is the load or the store of a volatile update, such as `*p += x`.
     pub is_update: bool,
+    /// Whether this load is `.cg`, which in practice sees what other blocks have written.
+    pub skips_nearest_cache: bool,
+    /// Whether it is the load or the store of a `cp.async`.
+    pub is_async: bool,
+    /// Whether this store's value is computed in floating point from a butterfly of shuffles.
+    pub is_reduction: bool,
+    /// The shared variable that the address is computed from, if that is known.
+    pub variable: Option<u16>,
     pub users: Users,
     /// Numbers the kernel's accesses densely.
     pub site: u32,
@@ -211,15 +266,28 @@ pub enum Users {
     /// Every lane of a warp that has one such.
     GuardedWarps,
     All,
+    /// Those that reach an [`Op::Use`].
+    Later,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
     Plain,
     Volatile,
-    /// Relaxed or acquiring: the race checker lets every such read acquire.
     Relaxed,
+    Acquire,
     Release,
+    AcquireRelease,
+}
+
+impl Order {
+    pub fn acquires(self) -> bool {
+        matches!(self, Self::Acquire | Self::AcquireRelease)
+    }
+
+    pub fn releases(self) -> bool {
+        matches!(self, Self::Release | Self::AcquireRelease)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -249,7 +317,10 @@ pub type WarpFn = Box<dyn Fn(&[Row], Mask, &mut [Row]) + Send + Sync>;
 
 /// An operation that lanes wait for each other to do.
 pub enum Collective {
+    /// `bar.warp.sync`, the only one that orders memory.
     Sync,
+    /// Brings a whole warp together for a matrix instruction.
+    Converge,
     /// `s[1..]` = value, lane operand, clamp and segment mask. `d` = value, whether in range.
     Shuffle(ShuffleMode),
     /// Every result depends on every source.
@@ -287,14 +358,18 @@ pub enum BarrierMode {
 impl Op {
     pub fn access(&self) -> Option<&Access> {
         match self {
-            Self::Load(it) | Self::Store(it) | Self::Atomic(it, _) | Self::AsyncStore(it) => Some(it),
+            Self::Load(it) | Self::Use(it) | Self::Store(it) | Self::Atomic(it, _) | Self::AsyncStore(it) => {
+                Some(it)
+            }
             _ => None,
         }
     }
 
     pub fn access_mut(&mut self) -> Option<&mut Access> {
         match self {
-            Self::Load(it) | Self::Store(it) | Self::Atomic(it, _) | Self::AsyncStore(it) => Some(it),
+            Self::Load(it) | Self::Use(it) | Self::Store(it) | Self::Atomic(it, _) | Self::AsyncStore(it) => {
+                Some(it)
+            }
             _ => None,
         }
     }
@@ -339,6 +414,10 @@ impl Program {
 
     pub fn param_bytes(&self) -> usize {
         self.params.last().map_or(0, |last| last.offset + last.size)
+    }
+
+    pub fn access_at(&self, site: usize) -> Option<&Access> {
+        self.code[self.sites[site] as usize].op.access()
     }
 
     /// Whether two instructions are one in the PTX, though inlining may have copied it.

@@ -57,6 +57,11 @@ impl Registers {
         }
     }
 
+    /// Like `reserve`, for a count that a kernel chooses. `None` if the host has no room.
+    pub fn try_reserve(&mut self, count: usize) -> Option<()> {
+        self.rows.try_reserve(count.saturating_sub(self.rows.len())).ok().map(|()| self.reserve(count))
+    }
+
     #[inline(always)]
     pub fn any_undefined(&self) -> bool {
         self.undefined_rows != 0

@@ -116,6 +116,6 @@ fn stack_words(inst: &Inst, preloads: &[Option<Preload>]) -> Option<Rows> {
     };
     let start = constant(0)?.wrapping_add(access.offset as u32);
     let is_windowed = access.space == Space::Local || constant(1) == Some(address::WINDOW);
-    (is_windowed && address::slot_at(start)?.0 == Space::Local)
+    (is_windowed && address::slot_at(start).0 == Space::Local)
         .then(|| (0..access.width.div_ceil(4)).map(|word| start + 4 * word).collect())
 }

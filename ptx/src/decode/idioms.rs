@@ -1,19 +1,51 @@
-//! Recognises loads that synchronise, from what is done with their values.
+//! Recognises loads that synchronise and stores of reductions, from where values go.
 
 use super::dataflow::{Dataflow, Kind, Step};
 use crate::lanes::Reg;
-use crate::program::{Inst, Op, Order, Preload, UpdateKind};
+use crate::program::{Collective, Inst, Op, Order, Preload, ShuffleMode, UpdateKind};
+use crate::syntax::Ty;
 use rustc_hash::FxHashSet;
 
 /// The longest spin loop, and the farthest that a load may stand before the atomic that it primes.
 const REACH: usize = 256;
 
 pub fn recognise(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
-    let is_strong = |inst: &Inst| inst.op.access().is_some_and(|it| it.order != Order::Plain);
-    if !code.iter().any(is_strong) {
-        return;
+    let (synchronises, reduces) = (code.iter().any(is_strong), code.iter().any(is_butterfly));
+    if synchronises || reduces {
+        let flow = Dataflow::new(code, text, preloads);
+        mark_reductions(code, &flow, text);
+        if synchronises {
+            mark_flags(code, flow, text, preloads);
+        }
     }
-    let flow = Dataflow::new(code, text, preloads);
+}
+
+fn is_strong(inst: &Inst) -> bool {
+    inst.op.access().is_some_and(|it| it.order != Order::Plain)
+}
+
+fn is_butterfly(inst: &Inst) -> bool {
+    matches!(&inst.op, Op::Collective(it) if matches!(**it, Collective::Shuffle(ShuffleMode::Butterfly)))
+}
+
+fn mark_reductions(code: &mut [Inst], flow: &Dataflow, text: &str) {
+    let (mut shuffled, mut rounded) = <(FxHashSet<Reg>, FxHashSet<Reg>)>::default();
+    for (inst, Step { kind, dst, src }) in code.iter_mut().zip(&flow.steps) {
+        let (is_shuffled, is_rounded) =
+            (src.iter().any(|it| shuffled.contains(it)), src.iter().any(|it| rounded.contains(it)));
+        if let (Op::Store(access), Kind::Other) = (&mut inst.op, kind) {
+            access.is_reduction = src[2..].iter().any(|it| rounded.contains(it));
+        } else if *kind != Kind::Other {
+            let mut words = inst.name.of(text).split('.');
+            let rounds = matches!(words.next(), Some("add" | "sub" | "mul" | "fma" | "mad"))
+                && words.filter_map(Ty::parse).any(Ty::is_float);
+            shuffled.extend(dst.iter().filter(|_| is_shuffled || is_butterfly(inst)));
+            rounded.extend(dst.iter().filter(|_| is_rounded || is_shuffled && rounds));
+        }
+    }
+}
+
+fn mark_flags(code: &mut [Inst], flow: Dataflow, text: &str, preloads: &[Option<Preload>]) {
     // What a function returns may steer its caller.
     let branches = code.iter().filter(|inst| !inst.op.targets().is_empty() || matches!(inst.op, Op::Return));
     let steering = flow.sources(branches.flat_map(Inst::reads), |_| true);
@@ -38,8 +70,8 @@ pub fn recognise(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
         let reads_strongly = is_strong(inst);
         if let Some(access) = code[pc].op.access_mut() {
             (access.polls, access.is_flag) = (reads_strongly && steers, is_flag);
-            if primes_atomic {
-                access.order = Order::Relaxed;
+            if primes_atomic && !access.order.acquires() {
+                (access.order, access.is_non_coherent) = (Order::Relaxed, false);
             }
         }
     }

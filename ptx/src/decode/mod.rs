@@ -4,10 +4,13 @@
 //! real rows. Then the functions are laid end to end.
 
 mod allocate;
+mod arena;
 mod dataflow;
 mod idioms;
+mod late_use;
 mod layout;
 mod lower;
+mod provenance;
 mod simplify;
 mod spare_lanes;
 
@@ -32,8 +35,8 @@ struct Linker<'a> {
     rows: Vec<Option<Preload>>,
     preloaded: FxHashMap<Preload, Reg>,
     slots: Slots,
-    /// The 32-bit address of each variable that has been given a slot.
-    addresses: FxHashMap<SlotOwner, u32>,
+    /// The index of each variable that has been given a slot, among those of its space.
+    slot_indices: FxHashMap<SlotOwner, usize>,
     /// The functions met so far, the kernel first.
     functions: Vec<usize>,
     met: FxHashSet<usize>,
@@ -63,7 +66,7 @@ pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
         rows: Vec::new(),
         preloaded: FxHashMap::default(),
         slots: Slots::default(),
-        addresses: FxHashMap::default(),
+        slot_indices: FxHashMap::default(),
         functions: vec![kernel],
         met: FxHashSet::default(),
         indirect: None,
@@ -85,7 +88,9 @@ pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
         let zero = linker.preload(Preload::Constant(0));
         simplify::simplify(&mut code, &linker.rows, zero);
         idioms::recognise(&mut code, &ast.text, &linker.rows);
+        provenance::mark(&mut code, &ast.text, &linker.rows);
         spare_lanes::mark(&mut code);
+        late_use::move_checks(&mut code, &ast.text);
         bodies.push((function, code));
     }
     linker.link(Arc::clone(ast), bodies)
@@ -179,7 +184,11 @@ impl Linker<'_> {
         }
         let Self { kernel, params, slots, inlined_calls, .. } = self;
         let entry = functions.remove(&kernel).map_or(0, |function| function.entry);
+        let races_with_itself =
+            code.iter().filter_map(|inst| inst.op.access()).any(|it| it.is_async || it.is_non_coherent);
         Ok(Program {
+            arena: arena::lay_out(&slots.shared),
+            races_with_itself,
             ast,
             kernel,
             code,

@@ -41,7 +41,7 @@ fn is_guarded_store(inst: &Inst) -> bool {
     matches!(inst.op, Op::Store(_)) && inst.guard.is_some_and(|guard| guard.flip == 0)
 }
 
-fn count(rows: impl Iterator<Item = Reg>) -> FxHashMap<Reg, u32> {
+pub fn count(rows: impl Iterator<Item = Reg>) -> FxHashMap<Reg, u32> {
     let mut counts = FxHashMap::default();
     rows.for_each(|row| *counts.entry(row).or_default() += 1);
     counts

@@ -4,41 +4,81 @@ use super::Result;
 use super::group::Group;
 use super::regions::{Storage, memory};
 use super::warp::Turn;
-use crate::Memory;
 use crate::check::race::Touch;
 use crate::lanes::{ALL, LANES, Mask, Operands, Reg, Row, each, has, spread, widely};
-use crate::program::{Access, Order, Update, UpdateKind, Users};
+use crate::program::{Access, Order, Scope, Update, UpdateKind, Users};
+use crate::{Memory, TouchKind};
 
-impl Turn<'_, '_, '_> {
+/// What an access does to its bytes.
+#[derive(Clone, Copy, Default)]
+struct Effect {
+    /// Whether a value is read and used.
+    reads: bool,
+    writes: bool,
+    /// The lanes that write what is already there, and those of them that do so only up to rounding.
+    silent: Mask,
+    inexact: Mask,
+    /// Whether it is the end of an asynchronous copy.
+    completes: bool,
+}
+
+impl Turn<'_> {
     #[inline(always)]
     pub fn memory(&mut self, storage: Storage) -> &mut Memory {
-        memory(storage, self.grid, &mut self.block.shared, &mut self.warp.locals)
+        memory(storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals)
     }
 
-    /// `silent` are the lanes that write what is already there.
+    /// Shows an access to the checks between launches and between threads.
     #[inline(always)]
-    fn check_races(
-        &mut self,
-        access: &Access,
-        group: &Group<'_>,
-        reads: bool,
-        silent: Option<Mask>,
-    ) -> Result<()> {
-        if !self.grid.launch.unfinished.is_empty() {
-            self.check_early(access, &group.footprint, silent.is_some())?;
+    fn check_races(&mut self, access: &Access, group: &Group<'_>, effect: Effect) -> Result<()> {
+        let (Effect { reads, writes, silent, inexact, completes }, footprint) = (effect, group.footprint);
+        if let Storage::Global(index) = group.storage {
+            if !self.grid.launch.unfinished.is_empty() {
+                self.check_early(access, &footprint, writes)?;
+            }
+            let is_atomic = access.order != Order::Plain && access.scope == Scope::Device;
+            let kind = TouchKind::ALL[2 * usize::from(is_atomic) + usize::from(writes)];
+            self.grid.mappings.touch(index, kind, &footprint);
+            if is_atomic {
+                self.signal(access, &footprint, reads, writes);
+            }
         }
-        let Some(device) = self.grid.races.as_deref_mut().filter(|_| group.can_race) else { return Ok(()) };
-        let touch = Touch {
-            program: self.program,
-            access,
-            footprint: group.footprint,
-            warp: self.warp.index,
-            shared: if let Storage::Shared(index) = group.storage { Some(index) } else { None },
-            reads,
-            writes: silent.is_some(),
-            silent: silent.unwrap_or(0),
-        };
-        self.block.races.touch(device, &touch).map_err(|problem| self.race(problem, group.footprint.lanes))
+        if !group.can_race {
+            return Ok(());
+        }
+        let (program, warp) = (self.program, self.warp.index);
+        let shared = if let Storage::Shared(index) = group.storage { Some(index) } else { None };
+        let touch =
+            Touch { program, access, footprint, warp, shared, reads, writes, silent, inexact, completes };
+        match self.block.races.touch(&mut self.grid.races, &touch) {
+            Ok(()) => Ok(()),
+            Err(problem) => self.race(problem, footprint.lanes),
+        }
+    }
+
+    /// Exchanges just these bytes with the host, which may be using others.
+    #[inline(never)]
+    fn mirror(&mut self, group: &Group<'_>, is_written: bool) {
+        let Storage::Global(index) = group.storage else { return };
+        let key = self.grid.mappings.key(index);
+        group.footprint.for_each_run(|bytes| {
+            if is_written { self.space.flush(key, bytes) } else { self.space.fetch(key, bytes) }
+        });
+    }
+
+    #[inline(always)]
+    fn note_change(&mut self, storage: Storage, has_changed: bool) {
+        self.grid.round.has_changed_state |= has_changed;
+        self.grid.round.has_changed_global |= has_changed && matches!(storage, Storage::Global(_));
+    }
+
+    /// Notes that `lanes` of a store to global memory hold something defined.
+    #[inline(always)]
+    pub fn store_fields(&mut self, group: &Group<'_>, lanes: Mask) {
+        let (space, mappings) = (&mut *self.space, &self.grid.mappings);
+        self.warp.records.store_fields(group, lanes, |index, bytes| {
+            space.memory(mappings.key(index)).copies.forget(bytes)
+        });
     }
 
     #[inline(always)]
@@ -50,10 +90,34 @@ impl Turn<'_, '_, '_> {
     }
 
     #[inline(always)]
-    pub fn store(&mut self, access: &Access, src: &[Reg], lanes: Mask) -> Result<()> {
+    pub fn store(&mut self, access: &Access, src: &[Reg], lanes: Mask, completes: bool) -> Result<()> {
         widely(
             #[inline(always)]
-            || self.store_groups(access, src, lanes),
+            || self.store_groups(access, src, lanes, completes),
+        )
+    }
+
+    /// Checks a load that has already run, where its value is used or its copy `completes`.
+    pub fn check_load(
+        &mut self,
+        access: &Access,
+        src: &[Reg],
+        mut lanes: Mask,
+        completes: bool,
+    ) -> Result<()> {
+        widely(
+            #[inline(always)]
+            || {
+                let mut offsets = Row::ZERO;
+                // An address is at fault here only in a lane that never ran the load.
+                while lanes != 0
+                    && let Ok(group) = self.group(access, src, lanes, false, &mut offsets)
+                {
+                    lanes &= !group.footprint.lanes;
+                    self.check_races(access, &group, Effect { reads: true, completes, ..Effect::default() })?;
+                }
+                Ok(())
+            },
         )
     }
 
@@ -78,37 +142,65 @@ impl Turn<'_, '_, '_> {
             let footprint = &group.footprint;
             lanes &= !footprint.lanes;
             let used = footprint.of_lanes(self.users(access, &operands.src[2..]));
+            if group.is_host {
+                self.mirror(&group, false);
+            }
             if used.lanes != 0 {
-                self.check_races(access, &Group { footprint: used, ..group }, true, None)?;
+                self.check_races(
+                    access,
+                    &Group { footprint: used, ..group },
+                    Effect { reads: true, ..Effect::default() },
+                )?;
+            }
+            if access.is_async && group.can_race {
+                self.put_in_flight(access, &operands.src, footprint.lanes, false)?;
             }
             if self.grid.launch.checks.uninitialised && !group.is_initialised(self.memory(group.storage)) {
                 self.note_uninitialised(access, operands, &group);
             }
-            let memory = memory(group.storage, self.grid, &mut self.block.shared, &mut self.warp.locals);
+            let memory =
+                memory(group.storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals);
             footprint.gather(memory.bytes(), &mut self.warp.registers.rows, &operands.dst);
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn store_groups(&mut self, access: &Access, src: &[Reg], mut lanes: Mask) -> Result<()> {
+    fn store_groups(&mut self, access: &Access, src: &[Reg], mut lanes: Mask, completes: bool) -> Result<()> {
         let all = lanes;
         while lanes != 0 {
             let mut offsets = Row::ZERO;
             let group = self.group(access, src, lanes, true, &mut offsets)?;
             let footprint = &group.footprint;
             lanes &= !footprint.lanes;
-            let memory = memory(group.storage, self.grid, &mut self.block.shared, &mut self.warp.locals);
+            if group.is_host {
+                self.mirror(&group, false);
+            }
+            let memory =
+                memory(group.storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals);
             if !matches!(group.storage, Storage::Local(_)) {
                 self.warp.last_store = (self.pc, all);
             }
-            let changed = footprint.scatter(memory.bytes_mut(), &self.warp.registers.rows, &src[2..]);
+            let (rows, mut close) = (&self.warp.registers.rows, 0);
+            if access.is_reduction && group.can_race && !footprint.is_dense() {
+                close = self.warp.terms.lanes_that_agree(footprint, memory.bytes(), rows, &src[2..]);
+            }
+            let changed = footprint.scatter(memory.bytes_mut(), rows, &src[2..]);
             group.mark_initialised(memory);
-            self.check_races(access, &group, false, Some(!changed))?;
+            self.note_change(group.storage, changed != 0);
+            let (silent, inexact) = (!changed | close, changed & close);
+            self.check_races(
+                access,
+                &group,
+                Effect { reads: false, writes: true, silent, inexact, completes },
+            )?;
             if self.warp.registers.any_undefined() {
                 self.store_undefined(&src[2..], &group)?;
-            } else if let Storage::Device(_) = group.storage {
-                self.warp.records.store_fields(&group, footprint.lanes, self.grid.memories);
+            } else if let Storage::Global(_) = group.storage {
+                self.store_fields(&group, footprint.lanes);
+            }
+            if group.is_host {
+                self.mirror(&group, true);
             }
         }
         Ok(())
@@ -146,7 +238,14 @@ impl Turn<'_, '_, '_> {
             let mut offsets = Row::ZERO;
             let group = self.group(access, src, lanes, true, &mut offsets)?;
             lanes &= !group.footprint.lanes;
-            self.check_races(access, &group, !dst.is_empty(), Some(0))?;
+            if group.is_host {
+                self.mirror(&group, false);
+            }
+            self.check_races(
+                access,
+                &group,
+                Effect { reads: !dst.is_empty(), writes: true, ..Effect::default() },
+            )?;
             let reads = update.kind != UpdateKind::Exchange || !dst.is_empty();
             if self.grid.launch.checks.uninitialised
                 && !group.is_initialised(self.memory(group.storage))
@@ -160,7 +259,8 @@ impl Turn<'_, '_, '_> {
             }
             // The seed picks the lane that goes first, and the direction.
             let (turn, step) = (self.grid.rng.below(LANES), [1, LANES - 1][self.grid.rng.below(2)]);
-            let memory = memory(group.storage, self.grid, &mut self.block.shared, &mut self.warp.locals);
+            let memory =
+                memory(group.storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals);
             let (registers, is_shared) =
                 (&mut self.warp.registers, matches!(group.storage, Storage::Shared(_)));
             let (operand, replacement) = src[2..].split_at(access.width.div_ceil(4) as usize);
@@ -181,8 +281,12 @@ impl Turn<'_, '_, '_> {
                 has_changed |= new != old;
             }
             group.mark_initialised(memory);
+            self.note_change(group.storage, has_changed);
+            if group.is_host {
+                self.mirror(&group, true);
+            }
         }
-        self.grid.has_progressed |= has_changed;
+        self.grid.round.has_progressed |= has_changed;
         if !has_changed && !dst.is_empty() {
             self.warp.watch(access);
         }

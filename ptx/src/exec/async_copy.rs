@@ -1,7 +1,7 @@
 //! `cp.async`.
 //!
-//! The destination counts as written from the start of the copy, and as uninitialised until the
-//! thread waits for it. So reading it early is found, whichever thread does.
+//! The bytes move at once, but both ends stay in flight for the race checker until the thread waits. With
+//! that checker off, the destination is uninitialised until then.
 
 use super::Result;
 use super::warp::Turn;
@@ -12,7 +12,7 @@ use crate::program::{Access, Pc};
 /// An address and 16 bytes. A warp has as many rows beyond its program's.
 pub const SPARE_ROWS: usize = 6;
 /// Past this many, a warp's copies complete unasked.
-const MOST_IN_FLIGHT: usize = 1024;
+const MOST_IN_FLIGHT: usize = 2048;
 
 #[derive(Default)]
 pub struct Copies {
@@ -23,12 +23,14 @@ pub struct Copies {
     committed: Row,
 }
 
+/// One end of a copy.
 struct Copy {
+    is_store: bool,
     pc: Pc,
     access: Access,
     lanes: Mask,
     group: Row,
-    /// The sources of the store.
+    /// The sources of the load or the store.
     operands: Registers,
 }
 
@@ -42,19 +44,27 @@ impl Copies {
     }
 }
 
-impl Turn<'_, '_, '_> {
+impl Turn<'_> {
     pub fn start_copy(&mut self, access: &Access, src: &[Reg], lanes: Mask) -> Result<()> {
+        self.store(access, src, lanes, false)?;
+        if !self.grid.checks_races {
+            self.discard(access, src, lanes)?;
+        }
+        self.put_in_flight(access, src, lanes, true)
+    }
+
+    #[inline(never)]
+    pub fn put_in_flight(&mut self, access: &Access, src: &[Reg], lanes: Mask, is_store: bool) -> Result<()> {
         if self.warp.copies.in_flight.len() == MOST_IN_FLIGHT {
             self.finish_copies(None, !0)?;
         }
-        self.store(access, src, lanes)?;
-        self.discard(access, src, lanes)?;
         let copies = &mut self.warp.copies;
         let mut operands = copies.unused.pop().unwrap_or_default();
         operands.rows.resize(src.len(), Row::ZERO);
         operands.define_all();
         (0..).zip(src).for_each(|(to, &from)| operands.copy_from(to, &self.warp.registers, from, lanes));
         copies.in_flight.push(Copy {
+            is_store,
             pc: self.pc,
             access: *access,
             lanes,
@@ -79,7 +89,11 @@ impl Turn<'_, '_, '_> {
                     .zip(&spare)
                     .for_each(|(from, &to)| self.warp.registers.copy_from(to, &copy.operands, from, due));
                 (self.pc, copy.lanes) = (copy.pc, copy.lanes & !due);
-                self.store(&copy.access, &spare, due)?;
+                if copy.is_store {
+                    self.store(&copy.access, &spare, due, true)?;
+                } else {
+                    self.check_load(&copy.access, &spare, due, true)?;
+                }
             }
         }
         self.warp

@@ -1,12 +1,13 @@
 //! The sixteen barriers of a block.
 
 use super::block::Common;
+use super::grid::Context;
 use super::warp::{Turn, Warp};
-use super::{Grid, Result, volume};
+use super::{Result, volume};
 use crate::check::race::Knowledge;
-use crate::lanes::{LANES, Mask, Reg, Row, each, first, spread};
+use crate::lanes::{LANES, Mask, Reg, Row, each, first, has, spread};
 use crate::program::{Barrier, BarrierMode, Pc};
-use crate::{Fault, FaultKind};
+use crate::{Fault, FaultKind, Level};
 
 const BARRIERS: usize = 16;
 
@@ -33,7 +34,7 @@ struct Request {
 struct Meeting {
     /// The first warp to arrive, and how.
     host: (usize, Arrival),
-    arrived: u32,
+    arrived: Mask,
     waiting: Mask,
     voters: u32,
     ayes: u32,
@@ -59,7 +60,7 @@ impl Barriers {
     }
 }
 
-impl Turn<'_, '_, '_> {
+impl Turn<'_> {
     #[inline(always)]
     pub fn arrive(&mut self, barrier: Barrier, src: &[Reg], lanes: Mask) -> Result<()> {
         let (registers, lane) = (&self.warp.registers, first(lanes));
@@ -93,21 +94,46 @@ impl Turn<'_, '_, '_> {
         fault
     }
 
+    /// Compares this warp's arrival with that of the first warp at its barrier.
+    fn check_company(&mut self, ours: &Arrival, host: usize, theirs: &Arrival, arrived: Mask) -> Result<()> {
+        let (Request { number, threads, barrier }, lane) = (ours.request, first(ours.lanes));
+        let kind = |mode| if mode == BarrierMode::Arrive { BarrierMode::Sync } else { mode };
+        let objection = if has(arrived, self.warp.index) {
+            format!("a warp arrives at barrier {number} a second time before that has opened")
+        } else if threads != theirs.request.threads {
+            return Err(self.disagreement(lane, host, theirs));
+        } else if kind(barrier.mode) != kind(theirs.request.barrier.mode) {
+            format!("barriers of unlike kinds meet as barrier {number}")
+        } else if (number, threads, barrier.aligned) != (0, 0, true)
+            || barrier != theirs.request.barrier
+            || self.program.is_same_text(ours.pc, theirs.pc)
+        {
+            // Barriers other than `__syncthreads` exist so that warps which do different things can meet.
+            return Ok(());
+        } else {
+            return self.tolerate(FaultKind::BarrierDivergence, theirs.pc, |turn| {
+                let mut fault = turn.disagreement(lane, host, theirs);
+                fault.message =
+                    "whole warps meet at different barriers, which works but which CUDA forbids".to_owned();
+                fault.level = Level::Warn;
+                fault
+            });
+        };
+        let mut fault = self.disagreement(lane, host, theirs);
+        fault.message = objection;
+        Err(fault)
+    }
+
     /// Adds this whole warp to its barrier's meeting.
     fn attend(&mut self, arrival: Arrival) -> Result<()> {
         let (Request { number, threads, barrier }, index) = (arrival.request, self.warp.index);
-        if let Some(Meeting { host: (host, theirs), .. }) = &self.block.barriers.meetings[number] {
-            // This is `__syncthreads`, which all must reach at one place. Other barriers exist so
-            // that warps which do different things can meet.
-            let is_textual =
-                number == 0 && threads == 0 && barrier.aligned && barrier == theirs.request.barrier;
-            if threads != theirs.request.threads
-                || is_textual && !self.program.is_same_text(arrival.pc, theirs.pc)
-            {
-                self.pc = arrival.pc;
-                return Err(self.disagreement(first(arrival.lanes), *host, theirs));
-            }
+        self.pc = arrival.pc;
+        if let Some(&Meeting { host: (host, theirs), arrived, .. }) =
+            self.block.barriers.meetings[number].as_ref()
+        {
+            self.check_company(&arrival, host, &theirs, arrived)?;
         }
+        self.warp.has_diverged = false;
         let Common { barriers, races, .. } = &mut *self.block;
         barriers.open |= 1 << number;
         let meeting = barriers.meetings[number].get_or_insert_with(|| Meeting {
@@ -118,10 +144,10 @@ impl Turn<'_, '_, '_> {
             ayes: 0,
             known: Knowledge::default(),
         });
-        meeting.arrived += 1;
+        meeting.arrived |= 1 << index;
         meeting.voters += arrival.lanes.count_ones();
         meeting.ayes += arrival.ayes.count_ones();
-        if self.grid.races.is_some() && (threads != 0 || barrier.mode == BarrierMode::Arrive) {
+        if self.grid.checks_races && (threads != 0 || barrier.mode == BarrierMode::Arrive) {
             meeting.known.join(&races.order.arrive(index));
         }
         if barrier.mode == BarrierMode::Arrive {
@@ -134,11 +160,11 @@ impl Turn<'_, '_, '_> {
 }
 
 /// After the turn of warp `index`, opens any barrier that no longer has to wait.
-pub fn settle(grid: &mut Grid<'_, '_>, block: &mut Common, warps: &mut [Warp], index: usize) -> Result<()> {
+pub fn settle(cx: &mut Context<'_>, block: &mut Common, warps: &mut [Warp], index: usize) -> Result<()> {
     let warp = &mut warps[index];
     let candidates = match warp.arrival {
         Some(arrival) if arrival.lanes == warp.alive => {
-            Turn::new(grid, block, warp).attend(arrival)?;
+            cx.turn(block, warp, arrival.pc).attend(arrival)?;
             1 << arrival.request.number
         }
         _ if warp.alive == 0 => {
@@ -150,37 +176,38 @@ pub fn settle(grid: &mut Grid<'_, '_>, block: &mut Common, warps: &mut [Warp], i
     for number in each(candidates) {
         let live = block.barriers.live_warps;
         let is_complete = |meeting: &mut Meeting| match meeting.host.1.request.threads {
-            0 => meeting.waiting.count_ones() == live || meeting.arrived as usize == warps.len(),
-            threads => meeting.arrived == threads / LANES as u32,
+            0 => meeting.waiting.count_ones() == live || meeting.arrived.count_ones() as usize == warps.len(),
+            threads => meeting.arrived.count_ones() == threads / LANES as u32,
         };
         if let Some(meeting) = block.barriers.meetings[number].take_if(is_complete) {
             block.barriers.open &= !(1 << number);
-            release(grid, block, warps, meeting)?;
+            release(cx, block, warps, meeting)?;
         }
     }
     Ok(())
 }
 
-fn release(
-    grid: &mut Grid<'_, '_>,
-    block: &mut Common,
-    warps: &mut [Warp],
-    mut meeting: Meeting,
-) -> Result<()> {
+fn release(cx: &mut Context<'_>, block: &mut Common, warps: &mut [Warp], mut meeting: Meeting) -> Result<()> {
     let (host, arrival) = meeting.host;
     if arrival.request.threads == 0
-        && let Some(&(store, thread)) = block.last_stores.iter().find(|it| grid.has_passed(arrival.pc, it.0))
+        && let Some(&(store, thread)) =
+            block.last_stores.iter().find(|it| cx.grid.has_passed(cx.program, arrival.pc, it.0))
     {
-        let turn = Turn { pc: arrival.pc, ..Turn::new(grid, block, &mut warps[host]) };
-        let message = "this thread waits at a barrier that the other has skipped";
-        let mut fault = turn.fault(FaultKind::BarrierDivergence, first(arrival.lanes), message);
-        fault.other = Some(turn.site(thread, store));
-        return Err(fault);
+        cx.turn(block, &mut warps[host], arrival.pc).tolerate(
+            FaultKind::BarrierDivergence,
+            store,
+            |turn| {
+                let message = "this thread waits at a barrier that the other has skipped";
+                let mut fault = turn.fault(FaultKind::BarrierDivergence, first(arrival.lanes), message);
+                fault.other = Some(turn.site(thread, store));
+                fault
+            },
+        )?;
     }
     let everyone = if arrival.request.threads == 0 { block.barriers.live_warps } else { warps.len() as u32 };
-    if grid.races.is_some() && meeting.waiting.count_ones() == everyone {
+    if cx.grid.checks_races && meeting.waiting.count_ones() == everyone {
         block.races.sync_block();
-    } else if grid.races.is_some() {
+    } else if cx.grid.checks_races {
         each(meeting.waiting).for_each(|warp| meeting.known.join(&block.races.order.arrive(warp)));
         each(meeting.waiting).for_each(|warp| block.races.order.depart(warp, &meeting.known));
     }
@@ -193,7 +220,7 @@ fn release(
             _ => continue,
         };
         for (next, lanes) in warp.paths.groups(warp.alive) {
-            let dst = grid.program.code[next as usize - 1].operands.dst[0];
+            let dst = cx.program.code[next as usize - 1].operands.dst[0];
             warp.registers[dst].blend(&Row::splat(result), lanes);
         }
     }
@@ -201,11 +228,11 @@ fn release(
 }
 
 /// The fault of a block in which every warp waits.
-pub fn deadlock(grid: &mut Grid<'_, '_>, block: &mut Common, warps: &mut [Warp]) -> Box<Fault> {
+pub fn deadlock(cx: &mut Context<'_>, block: &mut Common, warps: &mut [Warp]) -> Box<Fault> {
     let waiting: Vec<_> = warps.iter().filter_map(|warp| Some((warp.index, warp.arrival?))).collect();
     let (index, arrival) = waiting[0];
     let Request { number, threads, .. } = arrival.request;
-    let turn = Turn { pc: arrival.pc, ..Turn::new(grid, block, &mut warps[index]) };
+    let turn = cx.turn(block, &mut warps[index], arrival.pc);
     match waiting.iter().find(|(_, other)| other.request.number != number) {
         Some((warp, other)) => turn.disagreement(first(arrival.lanes), *warp, other),
         None => {

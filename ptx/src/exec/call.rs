@@ -43,7 +43,7 @@ impl Calls {
     }
 }
 
-impl Turn<'_, '_, '_> {
+impl Turn<'_> {
     /// Copies registers to the first staging rows.
     #[inline(always)]
     pub fn stage(&mut self, rows: &[Reg], lanes: Mask) {
@@ -115,7 +115,13 @@ impl Turn<'_, '_, '_> {
             }
         }
         for (top, lanes) in calls.tops.groups(lanes & !depths.lanes_equal(0)) {
-            calls.saved.reserve((top + size) as usize);
+            if calls.saved.try_reserve((top + size) as usize).is_none() {
+                return Err(self.fault(
+                    FaultKind::Limit,
+                    first(lanes),
+                    "the host has no memory for the stack",
+                ));
+            }
             for (to, from) in (top..).zip(function.rows.clone()) {
                 calls.saved.copy_from(to, &self.warp.registers, from, lanes);
             }

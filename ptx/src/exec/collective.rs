@@ -3,7 +3,7 @@
 use super::Result;
 use super::warp::Turn;
 use crate::check::registers::{Origin, Registers, Undefined};
-use crate::lanes::{LANES, Mask, Operands, Reg, Row, each, first, has, lanes_where, spread};
+use crate::lanes::{ALL, LANES, Mask, Operands, Reg, Row, each, first, has, lanes_where, spread};
 use crate::program::{Collective, Inst, Op, Pc, ShuffleMode, WarpFn};
 use crate::{Fault, FaultKind};
 use smallvec::SmallVec;
@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 /// What a matrix product costs the budget, in instructions.
 const MATRIX_COST: u64 = 256;
 
-impl Turn<'_, '_, '_> {
+impl Turn<'_> {
     /// Whether exactly `lanes` are named by each of them: the usual case, in which none waits.
     #[inline(always)]
     pub fn is_complete(&self, inst: &Inst, lanes: Mask) -> bool {
@@ -41,13 +41,10 @@ impl Turn<'_, '_, '_> {
             }
             self.pc = self.warp.paths.of(first(lanes));
             let (store, exited) = self.warp.exited_after;
-            if mask & exited != 0 && self.grid.has_passed(self.pc, store) {
-                return Err(self.absent(
-                    first(lanes),
-                    first(mask & exited),
-                    store,
-                    "has skipped this instruction",
-                ));
+            if mask & exited != 0 && self.grid.has_passed(self.program, self.pc, store) {
+                self.tolerate(FaultKind::WarpMask, store, |turn| {
+                    turn.absent(first(lanes), first(mask & exited), store, "has skipped this instruction")
+                })?;
             }
             self.run_scattered(lanes)?;
             self.warp.waiting &= !lanes;
@@ -69,7 +66,7 @@ impl Turn<'_, '_, '_> {
             }
             self.stage(&inst.operands.src[1..], part);
         }
-        self.apply(collective, &lead.operands, lanes);
+        self.apply(collective, &lead.operands, lanes)?;
         for (pc, part) in parts {
             self.unstage(lead.operands.src.len() - 1, &program.code[pc as usize].operands.dst, part);
             self.warp.paths.jump(part, pc + 1);
@@ -78,22 +75,44 @@ impl Turn<'_, '_, '_> {
     }
 
     #[inline(always)]
-    pub fn run_collective(&mut self, collective: &Collective, operands: &Operands, lanes: Mask) {
+    pub fn run_collective(
+        &mut self,
+        collective: &Collective,
+        operands: &Operands,
+        lanes: Mask,
+    ) -> Result<()> {
         self.stage(&operands.src[1..], lanes);
-        self.apply(collective, operands, lanes);
+        self.apply(collective, operands, lanes)?;
         self.unstage(operands.src.len() - 1, &operands.dst, lanes);
+        Ok(())
     }
 
     /// The sources after the mask are in the first staging rows. The results go after them.
     #[inline(always)]
-    fn apply(&mut self, collective: &Collective, operands: &Operands, lanes: Mask) {
-        if self.grid.races.is_some() {
-            self.block.races.order.sync_lanes(self.warp.index, lanes, lanes == self.warp.alive);
+    fn apply(&mut self, collective: &Collective, operands: &Operands, lanes: Mask) -> Result<()> {
+        let (order, is_whole) = (&mut self.block.races.order, lanes == self.warp.alive);
+        match collective {
+            Collective::Converge | Collective::Permute(_) | Collective::Matrix(..) if lanes != ALL => {
+                self.tolerate(FaultKind::WarpMask, self.pc, |turn| {
+                    let message = format!(
+                        "a matrix instruction needs all 32 lanes of a warp, and has {}",
+                        lanes.count_ones()
+                    );
+                    turn.fault(FaultKind::WarpMask, first(lanes), message)
+                })?;
+            }
+            _ if !self.grid.checks_races => {}
+            Collective::Sync => order.sync_lanes(self.warp.index, lanes, is_whole),
+            _ => order.exchange(self.warp.index, lanes),
+        }
+        if let Collective::Shuffle(ShuffleMode::Butterfly) = collective {
+            self.warp.terms.note(&self.block.staging[0], lanes);
         }
         let (staging, sizes) = (&mut self.block.staging, (operands.src.len() - 1, operands.dst.len()));
         staging.reserve(sizes.0 + sizes.1);
         match collective {
-            Collective::Sync => {}
+            Collective::Sync => self.warp.has_diverged &= !is_whole,
+            Collective::Converge => {}
             Collective::Shuffle(mode) => shuffle(
                 staging,
                 *mode,
@@ -106,6 +125,27 @@ impl Turn<'_, '_, '_> {
                 across(staging, sizes, lanes, f, Some(on_masks), true);
                 self.grid.charge(MATRIX_COST);
             }
+        }
+        Ok(())
+    }
+
+    /// A GPU need not bring lanes together again once they have parted, so those that took one branch may
+    /// come here in two groups.
+    pub fn active_mask(&mut self, to: Reg, lanes: Mask) {
+        let mut apart = 0;
+        if self.grid.launch.splits_active_masks && self.warp.has_diverged {
+            let rng = &mut self.grid.rng;
+            apart = lanes
+                & *self
+                    .warp
+                    .apart
+                    .get_or_insert_with(|| (rng.below(1 << 16) << 16 | rng.below(1 << 16)) as Mask);
+        }
+        if apart != 0 && apart != lanes && self.grid.stats.split_active_mask.is_none() {
+            self.grid.stats.split_active_mask = Some(self.site(self.warp.thread(first(lanes)), self.pc));
+        }
+        for part in [apart, lanes & !apart] {
+            self.warp.registers[to].blend(&Row::splat(part), part);
         }
     }
 

@@ -16,6 +16,7 @@ pub struct Group<'a> {
     pub storage: Storage,
     pub footprint: Footprint<'a>,
     pub can_race: bool,
+    pub is_host: bool,
 }
 
 impl Group<'_> {
@@ -45,7 +46,7 @@ impl Group<'_> {
     }
 }
 
-impl Turn<'_, '_, '_> {
+impl Turn<'_> {
     /// The generic address that a lane accesses.
     #[inline(always)]
     pub fn address(&self, access: &Access, src: &[Reg], lane: usize) -> u64 {
@@ -60,7 +61,7 @@ impl Turn<'_, '_, '_> {
     /// The first of `lanes`, and those that access the same memory. Fills `offsets` for them.
     #[inline(always)]
     pub fn group<'o>(
-        &self,
+        &mut self,
         access: &Access,
         src: &[Reg],
         lanes: Mask,
@@ -70,12 +71,14 @@ impl Turn<'_, '_, '_> {
         if access.space == Space::Shared
             && let Some(index) = self.shared_variable(access, src[0], lanes, offsets)
         {
-            let start = join(address::of_slot(Space::Shared, index), address::WINDOW);
-            let footprint = Footprint::new(start, 0, offsets, lanes, access.width);
+            let start = self.program.arena.variables[index].0;
+            let footprint =
+                Footprint::new(join(start, address::WINDOW), start as usize, offsets, lanes, access.width);
             return Ok(Group {
                 storage: Storage::Shared(index),
                 footprint,
-                can_race: self.grid.races.is_some(),
+                can_race: self.grid.checks_races,
+                is_host: false,
             });
         }
         let extent = self.admit(access, src, lanes, writes)?;
@@ -86,10 +89,19 @@ impl Turn<'_, '_, '_> {
     #[inline(always)]
     fn shared_variable(&self, access: &Access, base: Reg, lanes: Mask, offsets: &mut Row) -> Option<usize> {
         let bases = &self.warp.registers[base];
-        let lead = bases[first(lanes) % LANES].wrapping_add(access.offset as u32);
-        let (Space::Shared, index) = address::slot_at(lead)? else { return None };
-        let last = (self.block.shared.get(index)?.len() as u32).checked_sub(access.width)?;
-        let shift = (access.offset as u32).wrapping_sub(address::of_slot(Space::Shared, index));
+        let (arena, dynamic_bytes) = (&self.program.arena, self.grid.launch.dynamic_shared_bytes);
+        let index = match access.variable {
+            Some(variable) => variable.into(),
+            None => arena.variable_near(
+                bases[first(lanes) % LANES].wrapping_add(access.offset as u32),
+                dynamic_bytes,
+            )?,
+        };
+        let bounds = arena.bounds(index, dynamic_bytes);
+        let last = (bounds.end - bounds.start)
+            .checked_sub(access.width)
+            .filter(|_| bounds.start & (access.width - 1) == 0)?;
+        let shift = (access.offset as u32).wrapping_sub(bounds.start);
         *offsets = Row::from_fn(|lane| bases[lane].wrapping_add(shift));
         let mut faults =
             Row::from_fn(|lane| offsets[lane].saturating_sub(last) | offsets[lane] & (access.width - 1));
@@ -101,7 +113,7 @@ impl Turn<'_, '_, '_> {
 
     /// What allows the access of the first of `lanes`.
     #[inline(always)]
-    fn admit(&self, access: &Access, src: &[Reg], lanes: Mask, writes: bool) -> Result<Extent> {
+    fn admit(&mut self, access: &Access, src: &[Reg], lanes: Mask, writes: bool) -> Result<Extent> {
         let (lead, width) = (first(lanes) % LANES, access.width);
         let at = self.address(access, src, lead);
         match self.extent(at, width, writes) {
@@ -149,7 +161,8 @@ impl Turn<'_, '_, '_> {
         Group {
             storage: extent.storage,
             footprint: Footprint::new(address, start, offsets, lanes, width),
-            can_race: extent.can_race && self.grid.races.is_some(),
+            can_race: extent.can_race && self.grid.checks_races,
+            is_host: extent.is_host,
         }
     }
 }

@@ -4,7 +4,6 @@
 //! before or after them, while a value that was never set is copied by itself.
 
 use super::group::Group;
-use crate::Memory;
 use crate::footprint::Footprint;
 use crate::lanes::{Mask, Row, each, lanes_where};
 use std::ops::Range;
@@ -50,12 +49,13 @@ impl Records {
     }
 
     /// Notes that `lanes` of a store hold something defined, so that holes near them were padding.
+    /// `forget` is told of each, with the index of its allocation.
     #[inline(always)]
-    pub fn store_fields(&mut self, group: &Group<'_>, lanes: Mask, memories: &mut [(u64, &mut Memory)]) {
+    pub fn store_fields(&mut self, group: &Group<'_>, lanes: Mask, forget: impl FnMut(usize, Range<usize>)) {
         self.fields.blend(&places(&group.footprint), lanes);
         self.lanes |= lanes;
         if !self.holes.is_empty() {
-            self.excuse(lanes, |memory, bytes| memories[memory].1.copies.forget(bytes));
+            self.excuse(lanes, forget);
         }
     }
 

@@ -11,14 +11,14 @@ use crate::{Fault, FaultKind, limits};
 const LONGEST_STRING: usize = 1 << 16;
 
 /// One thread's arguments, as they lie in memory.
-struct Packed<'p, 't, 'a, 'm> {
-    turn: &'p mut Turn<'t, 'a, 'm>,
+struct Packed<'p, 't> {
+    turn: &'p mut Turn<'t>,
     lane: usize,
     next: u64,
     count: u32,
 }
 
-impl Arguments for Packed<'_, '_, '_, '_> {
+impl Arguments for Packed<'_, '_> {
     type Error = Box<Fault>;
 
     fn take(&mut self, size: u64) -> Result<u64> {
@@ -32,7 +32,7 @@ impl Arguments for Packed<'_, '_, '_, '_> {
     }
 }
 
-impl Turn<'_, '_, '_> {
+impl Turn<'_> {
     fn pointer(&self, rows: &[Reg], lane: usize) -> u64 {
         join(self.warp.registers[rows[0]][lane], self.warp.registers[rows[1]][lane])
     }
@@ -50,16 +50,15 @@ impl Turn<'_, '_, '_> {
         let (at, checks) =
             (extent.offset + copy + (address - extent.address) as usize, self.grid.launch.checks);
         self.grid.charge(1);
-        let memory = self.memory(extent.storage);
-        if checks.uninitialised && memory.first_uninitialised(at..at + 1).is_some() {
-            return Err(self.fault_at(
-                FaultKind::Uninitialised,
-                lane,
-                address,
-                "an uninitialised value is printed",
-            ));
+        if let (Storage::Global(index), true) = (extent.storage, extent.is_host) {
+            self.space.fetch(self.grid.mappings.key(index), at..at + 1);
         }
-        Ok(memory.bytes()[at])
+        if checks.uninitialised && self.memory(extent.storage).first_uninitialised(at..at + 1).is_some() {
+            self.tolerate(FaultKind::Uninitialised, self.pc, |turn| {
+                turn.fault_at(FaultKind::Uninitialised, lane, address, "an uninitialised value is printed")
+            })?;
+        }
+        Ok(self.memory(extent.storage).bytes()[at])
     }
 
     fn string(&mut self, address: u64, most: usize, lane: usize) -> Result<String> {
@@ -79,10 +78,11 @@ impl Turn<'_, '_, '_> {
             let mut result = !0;
             if template != 0 {
                 let template = self.string(template, usize::MAX, lane)?;
-                let room = limits::OUTPUT_BYTES.saturating_sub(self.grid.stats.output.len());
+                let room = limits::OUTPUT_BYTES.saturating_sub(self.grid.printed_bytes);
                 let mut arguments = Packed { turn: self, lane, next, count: 0 };
                 let text = format::printf(&template, &mut arguments, room)?;
                 result = arguments.count;
+                self.grid.printed_bytes += text.len();
                 self.grid.stats.output += &text;
             }
             dst.iter().for_each(|&reg| self.warp.registers[reg][lane] = result);

@@ -1,18 +1,20 @@
 //! From an address to the window or variable that holds it.
 
-use super::Grid;
+use super::grid::Grid;
 use super::warp::Turn;
-use crate::address::{self, DEVICE_START, SLOT_ROOM, WINDOW, WORKSPACE, WORKSPACE_BYTES};
+use crate::address::{self, RESERVED_ADDRESSES, SLOT_ROOM, WINDOW, WORKSPACE, WORKSPACE_BYTES};
 use crate::lanes::{LANES, join};
 use crate::syntax::Space;
-use crate::{Access, Memory, Place, Region, Window, limits};
+use crate::{AddressSpace, Memory, Place, Region, limits};
 use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 
 /// Which [`Memory`] holds some bytes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Storage {
-    Device(usize),
-    Variable(usize),
+    /// An index among the allocations that the launch has reached.
+    Global(usize),
+    /// The index of a variable in the arena.
     Shared(usize),
     /// The variable's index, plus `KERNEL_VARIABLES` times the depth of recursion.
     Local(usize),
@@ -31,108 +33,76 @@ pub struct Extent {
     pub is_writable: bool,
     /// Whether other threads can write to any of it.
     pub can_race: bool,
+    pub is_host: bool,
 }
 
 impl Extent {
     #[inline(always)]
-    pub fn holds(&self, address: u64, width: u32) -> bool {
+    pub fn allows(&self, address: u64, width: u32, writes: bool) -> bool {
         address.wrapping_sub(self.address).saturating_add(width.into()) <= self.len
+            && (self.is_writable || !writes)
     }
-}
-
-/// A window, found in its memory.
-pub struct Mapping {
-    extent: Extent,
-    argument: usize,
-}
-
-pub fn map(
-    memories: &[(u64, &mut Memory)],
-    windows: &[Window],
-    mappings: &mut Vec<Mapping>,
-) -> Result<(), String> {
-    let mapping = |&Window { address, len, access, argument }: &Window| {
-        let holds = |(base, memory): &(u64, &mut Memory)| {
-            let is_placed = (DEVICE_START..1 << 63).contains(base);
-            is_placed && address >= *base && (address - base).saturating_add(len) <= memory.len() as u64
-        };
-        // An empty window needs no memory.
-        let Some(index) = memories.iter().position(holds).or((len == 0).then_some(0)) else {
-            return Err(format!("argument {argument}, {len} bytes at {address:#x}, lies in no memory"));
-        };
-        let offset = memories.get(index).map_or(0, |(base, _)| address.wrapping_sub(*base) as usize);
-        let overlaps =
-            |it: &Window| it.address < address + len && address < it.address.saturating_add(it.len);
-        let is_writable = access != Access::Read;
-        let can_race = is_writable || windows.iter().any(|it| it.access != Access::Read && overlaps(it));
-        let extent = Extent { address, len, storage: Storage::Device(index), offset, is_writable, can_race };
-        Ok(Mapping { extent, argument })
-    };
-    mappings.clear();
-    for window in windows {
-        mappings.push(mapping(window)?);
-    }
-    Ok(())
 }
 
 pub type Locals = FxHashMap<usize, Memory>;
 
+/// The memory of an extent's storage, which finding the extent has made.
 #[inline(always)]
 pub fn memory<'s>(
     storage: Storage,
-    grid: &'s mut Grid<'_, '_>,
-    shared: &'s mut [Memory],
+    space: &'s mut dyn AddressSpace,
+    grid: &'s mut Grid,
+    shared: &'s mut Option<Memory>,
     locals: &'s mut Locals,
 ) -> &'s mut Memory {
-    match storage {
-        Storage::Device(index) => grid.memories[index].1,
-        Storage::Shared(index) => &mut shared[index],
-        _ => lazy_memory(storage, grid, locals),
-    }
-}
-
-/// Local memory counts as initialised, because compilers leave parts of it unwritten on purpose.
-fn lazy_memory<'s>(storage: Storage, grid: &'s mut Grid<'_, '_>, locals: &'s mut Locals) -> &'s mut Memory {
-    let starting_with = |len: usize, bytes: &[u8]| {
-        let mut memory = Memory::new(len);
-        memory.mark_initialised(0..len);
-        memory.write(0, bytes);
-        memory
+    let memory = match storage {
+        Storage::Global(index) => Some(space.memory(grid.mappings.key(index))),
+        Storage::Shared(_) => shared.as_mut(),
+        Storage::Local(copy) => locals.get_mut(&copy),
+        Storage::Params => grid.params.as_deref_mut(),
+        Storage::Workspace => grid.workspace.as_deref_mut(),
     };
-    match storage {
-        Storage::Variable(index) => grid.variables.memory(index),
-        Storage::Local(copy) => locals.entry(copy).or_insert_with(|| {
-            starting_with(
-                LANES * grid.program.slots.local[copy % limits::KERNEL_VARIABLES].size.unwrap_or(0) as usize,
-                &[],
-            )
-        }),
-        Storage::Params => grid
-            .params
-            .get_or_insert_with(|| starting_with(grid.launch.params.len(), grid.launch.params).into()),
-        _ => grid.workspace.get_or_insert_with(|| starting_with(WORKSPACE_BYTES, &[]).into()),
-    }
+    memory.expect("an extent has its memory")
 }
 
-impl Turn<'_, '_, '_> {
+fn holding(bytes: &[u8]) -> Box<Memory> {
+    let mut memory = Memory::new(bytes.len());
+    memory.write(0, bytes);
+    memory.into()
+}
+
+impl Turn<'_> {
     /// The extent that allows an access.
     #[inline(always)]
-    pub fn extent(&self, address: u64, width: u32, writes: bool) -> Option<Extent> {
-        let allows = |it: &Extent| it.holds(address, width) && (it.is_writable || !writes);
-        if address >= DEVICE_START {
-            for window in self.grid.windows {
-                if allows(&window.extent) {
-                    return Some(window.extent);
-                }
-            }
-            return None;
+    pub fn extent(&mut self, address: u64, width: u32, writes: bool) -> Option<Extent> {
+        if !RESERVED_ADDRESSES.contains(&address) {
+            return self.grid.mappings.extent(self.space, address, width, writes);
         }
-        self.variable_around(address).filter(allows)
+        let extent = self.variable_around(address).filter(|it| it.allows(address, width, writes))?;
+        self.provide(&extent).map(|()| extent)
     }
 
-    /// The variable whose part of the address space `address` is in.
+    /// Makes an extent's memory if this is its first use. `None` if the host has no room.
     #[inline(always)]
-    fn variable_around(&self, at: u64) -> Option<Extent> {
+    pub fn provide(&mut self, extent: &Extent) -> Option<()> {
+        match extent.storage {
+            Storage::Local(copy) => {
+                if let Entry::Vacant(entry) = self.warp.locals.entry(copy) {
+                    entry.insert(Memory::try_new(LANES * extent.len as usize)?);
+                }
+            }
+            Storage::Params => _ = self.grid.params.get_or_insert_with(|| holding(&self.grid.launch.params)),
+            Storage::Workspace => {
+                _ = self.grid.workspace.get_or_insert_with(|| holding(&[0; WORKSPACE_BYTES]))
+            }
+            Storage::Global(_) | Storage::Shared(_) => {}
+        }
+        Some(())
+    }
+
+    /// The variable whose part of the reserved addresses `at` is in.
+    #[inline(always)]
+    pub fn variable_around(&mut self, at: u64) -> Option<Extent> {
         let extent = |address, len, storage, is_writable| Extent {
             address,
             len,
@@ -140,33 +110,29 @@ impl Turn<'_, '_, '_> {
             offset: 0,
             is_writable,
             can_race: is_writable,
+            is_host: false,
         };
         if (at >> 32) as u32 != WINDOW {
             if at >> 32 == WORKSPACE >> 32 && self.grid.launch.cooperative {
                 return Some(extent(WORKSPACE, WORKSPACE_BYTES as u64, Storage::Workspace, true));
             }
-            let ((space, index), ast) = (address::variable_at(at)?, &self.program.ast);
-            ast.globals.get(index).filter(|variable| variable.space == space)?;
-            let start = address::of_symbol(ast, crate::syntax::Symbol::Global(index))?;
-            return Some(extent(
-                start,
-                self.grid.variables.len(index),
-                Storage::Variable(index),
-                space == Space::Global,
-            ));
+            let index = address::constant_at(at)?;
+            self.program.ast.globals.get(index).filter(|variable| variable.space == Space::Const)?;
+            let start = self.grid.mappings.placement().address(index);
+            let whole = self.grid.mappings.whole(self.space, start)?;
+            return Some(extent(address::of_constant(index), whole.len, whole.storage, false));
         }
-        let (space, index) = address::slot_at(at as u32)?;
-        let start = join(address::of_slot(space, index), WINDOW);
+        let (space, index) = address::slot_at(at as u32);
         if space == Space::Shared {
-            return Some(extent(
-                start,
-                self.block.shared.get(index)?.len() as u64,
-                Storage::Shared(index),
-                true,
-            ));
+            let (arena, dynamic_bytes) = (&self.program.arena, self.grid.launch.dynamic_shared_bytes);
+            let known = self.program.code[self.pc as usize].op.access().and_then(|it| it.variable);
+            let index = known.map(usize::from).or_else(|| arena.variable_near(at as u32, dynamic_bytes))?;
+            let bounds = arena.bounds(index, dynamic_bytes);
+            let whole = extent(join(bounds.start, WINDOW), bounds.len() as u64, Storage::Shared(index), true);
+            return Some(Extent { offset: bounds.start as usize, ..whole });
         }
         let slot = self.program.slots.of(space).get(index)?;
-        let len = slot.size.unwrap_or(0);
+        let (start, len) = (join(address::of_slot(space, index), WINDOW), slot.size.unwrap_or(0));
         if space == Space::Param {
             return Some(Extent {
                 offset: slot.spacing as usize,
@@ -184,40 +150,63 @@ impl Turn<'_, '_, '_> {
     }
 
     /// The window or variable that holds `address`, or else the nearest.
-    pub fn place(&self, address: u64) -> Place {
+    pub fn place(&mut self, address: u64) -> Place {
+        let found = match RESERVED_ADDRESSES.contains(&address) {
+            true => self.variable_around(address).map(|it| (it.address, it.len, self.variable_region(&it))),
+            false => self.global_region(address),
+        };
+        let (start, len, region) = found.unwrap_or((address, 0, Region::Unmapped));
+        let is_shared = (start >> 32) as u32 == WINDOW && address::slot_at(start as u32).0 == Space::Shared;
+        let offset = address.wrapping_sub(start);
+        Place { region, offset: if is_shared { (offset as i32).into() } else { offset as i64 }, len, address }
+    }
+
+    /// The start, size and name of what is nearest to an address in global memory.
+    fn global_region(&mut self, address: u64) -> Option<(u64, u64, Region)> {
         const NEAR: u64 = 1 << 36;
-        let distance = |it: &Extent| {
-            it.address
+        let distance = |&(start, len, _): &(u64, u64, Region)| {
+            start
                 .saturating_sub(address)
-                .max((address.saturating_add(1)).saturating_sub(it.address.saturating_add(it.len)))
+                .max(address.saturating_add(1).saturating_sub(start.saturating_add(len)))
         };
-        let window = self
-            .grid
-            .windows
-            .iter()
-            .filter(|it| distance(&it.extent) < NEAR)
-            .min_by_key(|it| distance(&it.extent));
-        let found = match self.variable_around(address) {
-            Some(extent) => Some((extent, self.variable_region(&extent))),
-            None => window.map(|it| (it.extent, Region::Argument(it.argument))),
-        };
-        match found {
-            Some((it, region)) => {
-                Place { region, offset: address.wrapping_sub(it.address) as i64, len: it.len, address }
-            }
-            None => Place { region: Region::Unmapped, offset: 0, len: 0, address },
-        }
+        let holder = self.grid.mappings.whole(self.space, address);
+        let (mappings, ast) = (&self.grid.mappings, &self.program.ast);
+        let variables = ast.globals.iter().enumerate();
+        let variables = variables.map(|(index, it)| {
+            (mappings.placement().address(index), it.size, variable(it.space, ast.str(it.name)))
+        });
+        let windows = mappings.windows.iter().filter(|it| it.len > 0);
+        let windows = windows.map(|it| (it.address, it.len, Region::Argument(it.argument)));
+        // An allocation with a window is known by that.
+        let is_undeclared =
+            |start: u64, len: u64| !mappings.windows.iter().any(|it| it.address.wrapping_sub(start) < len);
+        let others = mappings.reached().filter(|it| is_undeclared(it.address, it.len));
+        let others = others.map(|it| (it.address, it.len, Region::Allocation(it.address)));
+        let is_eligible =
+            |it: &(u64, u64, Region)| holder.is_none_or(|whole| it.0.wrapping_sub(whole.address) < whole.len);
+        variables
+            .chain(windows)
+            .chain(others)
+            .filter(|it| is_eligible(it) && distance(it) < NEAR)
+            .min_by_key(distance)
     }
 
     fn variable_region(&self, extent: &Extent) -> Region {
-        let ast = &self.program.ast;
-        let (space, name) = match (extent.storage, address::slot_at(extent.address as u32)) {
-            (Storage::Variable(index), _) => (ast.globals[index].space, ast.str(ast.globals[index].name)),
-            (Storage::Workspace, _) | (_, None) => (Space::Global, "grid barrier"),
-            (_, Some((space, index))) => (space, self.program.slots.of(space)[index].name.as_str()),
-        };
-        Region::Variable { space: space.name(), name: source_name(name).to_owned() }
+        let (ast, slots) = (&self.program.ast, &self.program.slots);
+        match (extent.storage, address::constant_at(extent.address)) {
+            (_, Some(index)) => variable(Space::Const, ast.str(ast.globals[index].name)),
+            (Storage::Workspace, _) => variable(Space::Global, "grid barrier"),
+            (Storage::Shared(index), _) => variable(Space::Shared, &slots.shared[index].name),
+            _ => {
+                let (space, index) = address::slot_at(extent.address as u32);
+                variable(space, &slots.of(space)[index].name)
+            }
+        }
     }
+}
+
+fn variable(space: Space, name: &str) -> Region {
+    Region::Variable { space: space.name(), name: source_name(name).to_owned() }
 }
 
 /// The last identifier of a mangled C++ name, as `tile` in `_ZZ6matmulPfE4tile_0`.

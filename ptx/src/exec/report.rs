@@ -1,11 +1,11 @@
 //! Builds faults.
 
-use super::coordinates;
 use super::warp::Turn;
-use crate::check::race::{Problem, Race};
+use super::{Result, coordinates};
+use crate::check::race::{Cause, Problem, Race};
 use crate::lanes::{Mask, first};
 use crate::program::{Access, Op, Order, Pc, Program};
-use crate::{Fault, FaultKind, Site};
+use crate::{Fault, FaultKind, Level, Region, Site};
 
 /// Enough to reach the user's code, and too few for a recursion to fill the page.
 const CALLERS_SHOWN: usize = 8;
@@ -13,11 +13,16 @@ const CALLERS_SHOWN: usize = 8;
 /// How many instructions back to look for one of the user's.
 const LINES_SEARCHED: usize = 256;
 
+/// Warnings that one launch keeps.
+const MOST_WARNINGS: usize = 256;
+
 /// A fault of no particular thread.
 pub fn bare(program: &Program, kind: FaultKind, message: String) -> Box<Fault> {
-    let (site, place, other, origin, unfinished, output) = Default::default();
+    let (help, site, place, other, origin, unfinished, output) = Default::default();
     Box::new(Fault {
         kind,
+        level: Level::Deny,
+        help,
         kernel: program.name().to_owned(),
         message,
         site,
@@ -31,7 +36,9 @@ pub fn bare(program: &Program, kind: FaultKind, message: String) -> Box<Fault> {
 
 fn describe(op: &Op) -> &'static str {
     match (op, op.access().is_some_and(|access| access.order == Order::Volatile)) {
-        (Op::Load(_), false) => "read",
+        (Op::Load(access), _) if access.is_async => "asynchronous copy's read",
+        (Op::AsyncStore(_), _) => "asynchronous copy's write",
+        (Op::Load(_) | Op::Use(_), false) => "read",
         (Op::Load(_), true) => "volatile read",
         (Op::Atomic(..), _) => "atomic update",
         (_, false) => "write",
@@ -39,7 +46,7 @@ fn describe(op: &Op) -> &'static str {
     }
 }
 
-impl Turn<'_, '_, '_> {
+impl Turn<'_> {
     /// A thread of this block at an instruction.
     pub fn site(&self, thread: usize, pc: Pc) -> Site {
         let (ast, inst) = (&self.program.ast, &self.program.code[pc as usize]);
@@ -68,7 +75,7 @@ impl Turn<'_, '_, '_> {
     }
 
     pub fn fault_at(
-        &self,
+        &mut self,
         kind: FaultKind,
         lane: usize,
         address: u64,
@@ -79,13 +86,41 @@ impl Turn<'_, '_, '_> {
         fault
     }
 
+    /// Raises a finding between this instruction and `other`, unless its level lets the launch go on.
     #[cold]
-    pub fn bad_access(&self, access: &Access, address: u64, lane: usize, writes: bool) -> Box<Fault> {
+    pub fn tolerate(
+        &mut self,
+        kind: FaultKind,
+        other: Pc,
+        build: impl FnOnce(&mut Self) -> Box<Fault>,
+    ) -> Result<()> {
+        let (pair, count) = ((kind, self.pc.min(other), self.pc.max(other)), self.grid.tolerated.len());
+        if self.grid.tolerated.contains(&pair) {
+            return Ok(());
+        }
+        let mut fault = build(self);
+        fault.level = self.grid.launch.policy.as_ref().map_or(fault.level, |policy| policy(&fault));
+        match fault.level {
+            Level::Deny => return Err(fault),
+            Level::Warn if count < MOST_WARNINGS => self.grid.stats.warnings.push(*fault),
+            _ => {}
+        }
+        self.grid.tolerated.insert(pair);
+        Ok(())
+    }
+
+    #[cold]
+    pub fn bad_access(&mut self, access: &Access, address: u64, lane: usize, writes: bool) -> Box<Fault> {
         let (width, place) = (access.width, self.place(address));
         let action = format!("a {width}-byte {}", describe(&self.program.code[self.pc as usize].op));
-        let (kind, problem) = if self.extent(address, width, false).is_none() {
+        let variable = self.variable_around(address).filter(|it| it.allows(address, width, false));
+        let (kind, problem) = if variable.is_some_and(|it| self.provide(&it).is_none()) {
+            (FaultKind::Limit, "is to local memory, for which the host has no room".to_owned())
+        } else if self.extent(address, width, false).is_none() {
+            let is_within = place.offset >= 0 && place.offset as u64 + u64::from(width) <= place.len;
             let problem = match place.region {
-                crate::Region::Unmapped => "is outside all memory that the kernel was given",
+                Region::Unmapped => "is outside all memory that the kernel was given",
+                _ if is_within => "is to memory that the kernel was not given",
                 _ if place.offset < 0 => "starts before the beginning",
                 _ => "goes past the end",
             };
@@ -104,26 +139,71 @@ impl Turn<'_, '_, '_> {
     }
 
     #[cold]
-    pub fn race(&mut self, problem: Problem, lanes: Mask) -> Box<Fault> {
-        let Problem::Race(Race { lane, address, other: (serial, thread, pc) }) = problem else {
-            let message = match problem {
-                Problem::OutOfMemory => "the host has no memory for the race checker to follow more accesses",
-                _ => "the race checker cannot count this many blocks and synchronisations",
-            };
-            return self.fault(FaultKind::Limit, first(lanes), message);
+    pub fn race(&mut self, problem: Problem, lanes: Mask) -> Result<()> {
+        let message = match problem {
+            Problem::Race(race) => {
+                return self.tolerate(FaultKind::Race, race.other.2, |turn| turn.describe_race(&race));
+            }
+            Problem::OutOfMemory => "the host has no memory for the race checker to follow more accesses",
+            Problem::OutOfTime => "the race checker cannot count this many blocks and synchronisations",
         };
+        Err(self.fault(FaultKind::Limit, first(lanes), message))
+    }
+
+    fn describe_race(
+        &mut self,
+        &Race { lane, address, other: (serial, thread, pc), cause }: &Race,
+    ) -> Box<Fault> {
         let block = coordinates(self.grid.order.index(serial), self.grid.launch.grid);
-        let whose = if block != self.block.index {
-            "another block"
-        } else if thread / crate::lanes::LANES != self.warp.index {
-            "another warp"
-        } else {
-            "another lane of the same warp"
+        let is_own_warp = block == self.block.index && thread / crate::lanes::LANES == self.warp.index;
+        let whose = match is_own_warp {
+            true if thread == self.warp.thread(lane) => "the same thread",
+            true => "another lane of the same warp",
+            false if block == self.block.index => "another warp",
+            false => "another block",
         };
-        let [ours, theirs] = [self.pc, pc].map(|pc| describe(&self.program.code[pc as usize].op));
-        let message = format!("nothing orders this {ours} after the {theirs} by {whose}");
+        let program = self.program;
+        let [ours, theirs] = [self.pc, pc].map(|pc| describe(&program.code[pc as usize].op));
+        let unordered = format!("nothing orders this {ours} after the {theirs} by {whose}");
+        let (message, help) = match cause {
+            Cause::Unordered if is_own_warp => (
+                unordered,
+                Some(
+                    "put `__syncwarp()` between them: lanes need not move in step, and votes, shuffles and matrix instructions order no memory",
+                ),
+            ),
+            Cause::Unordered => (unordered, None),
+            Cause::NoAcquire => (
+                format!(
+                    "{unordered}: the flag that publishes it was read with no acquire, so this may see a stale value"
+                ),
+                Some(
+                    "put a fence, such as `__threadfence()`, between reading the flag and this read, or read the flag with an acquire",
+                ),
+            ),
+            Cause::NonCoherent => (
+                format!(
+                    "this {ours} meets the {theirs} by {whose}, and the read is non-coherent (`ld.global.nc`), which no barrier or fence orders"
+                ),
+                Some(
+                    "read what the same launch writes without `__ldg`, and through a pointer that is not `const __restrict__`",
+                ),
+            ),
+            Cause::InFlight => (
+                format!(
+                    "this {ours} comes while the {theirs} by {whose} is in flight: that thread has not waited for it"
+                ),
+                Some(
+                    "commit the copy and then wait for it, with `cp.async.wait_group` or on its `mbarrier`; other threads also need a barrier after that wait",
+                ),
+            ),
+        };
         let mut fault = self.fault_at(FaultKind::Race, lane, address, message);
-        fault.other = Some(Site { block, ..self.site(thread, pc) });
+        (fault.other, fault.help) = (Some(Site { block, ..self.site(thread, pc) }), help);
+        let skips_cache = program.code[self.pc as usize].op.access().is_some_and(|it| it.skips_nearest_cache);
+        if cause == Cause::NoAcquire && skips_cache {
+            fault.level = Level::Warn;
+        }
         fault
     }
 }

@@ -1,6 +1,7 @@
 //! The choices that come from the seed.
 
 /// SplitMix64. A seed must replay a finding on any version, and costs nothing to set up.
+#[derive(Default)]
 pub struct Rng(u64);
 
 impl Rng {
@@ -25,8 +26,11 @@ impl Rng {
 /// The order in which blocks start: ascending waves, each shuffled.
 ///
 /// A GPU also starts blocks roughly in order, and scans that look back at earlier blocks count on it.
+#[derive(Default)]
 pub struct BlockOrder {
     pub count: u64,
+    /// No more than are resident at once, or a block could wait for an earlier one that has no room.
+    wave_len: usize,
     seed: u64,
     /// The number of a wave, and its order.
     wave: (u64, smallvec::SmallVec<[u8; WAVE]>),
@@ -35,8 +39,8 @@ pub struct BlockOrder {
 const WAVE: usize = 128;
 
 impl BlockOrder {
-    pub fn new(count: u64, seed: u64) -> Self {
-        Self { count, seed, wave: (u64::MAX, Default::default()) }
+    pub fn new(count: u64, resident: usize, seed: u64) -> Self {
+        Self { count, wave_len: WAVE.min(resident), seed, wave: (u64::MAX, Default::default()) }
     }
 
     /// The index in the grid of the block that starts as number `serial`, from 1.
@@ -44,10 +48,10 @@ impl BlockOrder {
         if self.count == 1 {
             return 0;
         }
-        let (wave, place) = ((serial - 1) / WAVE as u64, (serial - 1) as usize % WAVE);
-        let first = wave * WAVE as u64;
+        let (wave, place) = ((serial - 1) / self.wave_len as u64, (serial - 1) as usize % self.wave_len);
+        let first = wave * self.wave_len as u64;
         if self.wave.0 != wave {
-            self.wave = (wave, (0..(self.count - first).min(WAVE as u64) as u8).collect());
+            self.wave = (wave, (0..(self.count - first).min(self.wave_len as u64) as u8).collect());
             Rng::new(!self.seed ^ wave.rotate_left(32)).shuffle(&mut self.wave.1);
         }
         first + u64::from(self.wave.1[place])

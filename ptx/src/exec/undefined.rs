@@ -15,13 +15,19 @@ use std::sync::Arc;
 /// offset. Their `bits` are those of the byte.
 pub type Spills = FxHashMap<(usize, usize), Undefined>;
 
+/// Past this many bytes, a spill counts as a plain copy of uninitialised memory.
+const MOST_SPILLS: usize = 1 << 16;
+
 /// What describing a copy costs the budget, in instructions.
 const NOTE_COST: u64 = 256;
 
-impl Turn<'_, '_, '_> {
+impl Turn<'_> {
     /// Runs before each instruction while any register of the warp has undefined bits.
     #[cold]
     pub fn follow_undefined(&mut self, inst: &Inst, group: Mask, lanes: Mask) -> Result<()> {
+        if let Op::Use(_) = inst.op {
+            return Ok(());
+        }
         if let Some(guard) = inst.guard {
             self.require_defined(&[guard.predicate], group, "decides a branch")?;
         }
@@ -44,10 +50,19 @@ impl Turn<'_, '_, '_> {
 
     fn require_defined(&mut self, regs: &[Reg], lanes: Mask, role: &str) -> Result<()> {
         let lane = first(self.warp.registers.undefined_in(regs) & lanes);
-        match (lane < crate::lanes::LANES).then(|| self.warp.registers.worst(regs, lane)).flatten() {
-            Some(undefined) => Err(self.misuse(undefined, lane, role)),
-            None => Ok(()),
+        if let Some(undefined) =
+            (lane < crate::lanes::LANES).then(|| self.warp.registers.worst(regs, lane)).flatten()
+        {
+            self.tolerate_misuse(undefined, lane, role)?;
+            regs.iter().for_each(|&reg| self.warp.registers.define(reg, lanes));
         }
+        Ok(())
+    }
+
+    fn tolerate_misuse(&mut self, undefined: Undefined, lane: usize, role: &str) -> Result<()> {
+        self.tolerate(FaultKind::Uninitialised, undefined.origin.pc, |turn| {
+            turn.misuse(undefined, lane, role)
+        })
     }
 
     fn misuse(&mut self, undefined: Undefined, lane: usize, role: &str) -> Box<Fault> {
@@ -125,13 +140,13 @@ impl Turn<'_, '_, '_> {
         match each(group.footprint.lanes)
             .find(|&lane| memory.first_uninitialised(group.footprint.bytes_of(lane)).is_some())
         {
-            Some(lane) => {
+            Some(lane) => self.tolerate(FaultKind::Uninitialised, self.pc, |turn| {
                 let message = "an atomic operation updates a value that was never set";
-                let address = self.address(access, src, lane);
-                let mut fault = self.fault_at(FaultKind::Uninitialised, lane, address, message);
-                fault.origin = self.first_copy(address);
-                Err(fault)
-            }
+                let address = turn.address(access, src, lane);
+                let mut fault = turn.fault_at(FaultKind::Uninitialised, lane, address, message);
+                fault.origin = turn.first_copy(address);
+                fault
+            }),
             None => Ok(()),
         }
     }
@@ -152,9 +167,9 @@ impl Turn<'_, '_, '_> {
         match group.storage {
             Storage::Local(_) | Storage::Shared(_) => return Ok(()),
             // Several words that are each defined in part are structs, which the warp copies together.
-            Storage::Device(_) if footprint.width == 4 && partial > 1 => return Ok(()),
-            Storage::Device(memory) => {
-                self.warp.records.store_fields(group, footprint.lanes & !holes, self.grid.memories);
+            Storage::Global(_) if footprint.width == 4 && partial > 1 => return Ok(()),
+            Storage::Global(memory) => {
+                self.store_fields(group, footprint.lanes & !holes);
                 holes = self.warp.records.store_holes(memory, footprint, holes);
             }
             _ => {}
@@ -171,8 +186,13 @@ impl Turn<'_, '_, '_> {
             let bits = word.bits >> (at % 4 * 8) & 0xff;
             match self.spills(group.storage) {
                 _ if bits == 0 => continue,
+                Some((spills, variable)) if spills.len() >= MOST_SPILLS => {
+                    _ = spills.remove(&(variable, byte))
+                }
                 Some((spills, variable)) => _ = spills.insert((variable, byte), Undefined { bits, ..word }),
-                None if word.is_computed => return Err(self.misuse(word, lane, "is stored")),
+                None if word.is_computed => {
+                    return self.tolerate_misuse(word, lane, "is stored").map(|()| missing);
+                }
                 // Other memory has one state for a byte, and a bit field fills it from the bottom.
                 None if bits & 1 == 0 => continue,
                 None => {}

@@ -3,18 +3,20 @@
 //! Lanes that have diverged run lowest instruction first, which brings them together again. Lanes
 //! that spin give way, so that those they wait for can go on.
 
+use super::Result;
 use super::async_copy::{Copies, SPARE_ROWS};
 use super::barrier::Arrival;
 use super::block::Common;
 use super::call::Calls;
+use super::grid::Grid;
 use super::padding::Records;
 use super::paths::Paths;
+use super::rounding::Terms;
 use super::undefined::Spills;
-use super::{Grid, Result};
-use crate::FaultKind;
 use crate::check::registers::Registers;
 use crate::lanes::{LANES, Mask, Row, first, widely};
-use crate::program::{Access, Inst, Op, Pc, Program};
+use crate::program::{Access, Inst, Op, Pc, Program, Scope};
+use crate::{AddressSpace, Fault, FaultKind};
 
 /// Backward branches after which lanes give way even though they seem to wait for nothing.
 const TIME_SLICE: u32 = 1 << 14;
@@ -35,6 +37,10 @@ pub struct Warp {
     pub named: Row,
     yielded: Mask,
     slice: Slice,
+    /// Whether its lanes have gone different ways since they last synchronised.
+    pub has_diverged: bool,
+    /// Once chosen, the lanes that `activemask` keeps apart from the rest.
+    pub apart: Option<Mask>,
     /// The latest store and its lanes, and the same for the latest lanes to exit after one.
     pub last_store: (Pc, Mask),
     pub exited_after: (Pc, Mask),
@@ -44,6 +50,7 @@ pub struct Warp {
     pub records: Records,
     pub calls: Calls,
     pub copies: Copies,
+    pub terms: Terms,
 }
 
 /// What lanes have done since they last gave way.
@@ -65,19 +72,20 @@ impl Warp {
         self.slice.waits |= access.polls;
     }
 
-    pub fn prepare(&mut self, index: usize, rows: usize) {
+    pub fn prepare(&mut self, index: usize, rows: usize) -> Option<()> {
         self.index = index;
-        self.registers.reserve(rows + SPARE_ROWS);
         self.locals.clear();
+        self.registers.try_reserve(rows + SPARE_ROWS)
     }
 
     pub fn start(&mut self, entry: Pc, lanes: Mask) {
         self.paths.start(lanes, entry);
         (self.alive, self.arrival) = (lanes, None);
         (self.waiting, self.yielded, self.slice) = Default::default();
+        (self.has_diverged, self.apart, self.terms) = Default::default();
         (self.last_store, self.exited_after) = Default::default();
         self.registers.define_all();
-        self.locals.values_mut().for_each(|memory| memory.mark_initialised(0..memory.len()));
+        self.locals.values_mut().for_each(|memory| memory.discard(0..memory.len()));
         self.spilled.clear();
         self.records.clear();
         self.calls.clear();
@@ -94,20 +102,17 @@ impl Warp {
 }
 
 /// One warp's turn to run.
-pub struct Turn<'t, 'a, 'm> {
-    pub program: &'a Program,
-    pub grid: &'t mut Grid<'a, 'm>,
+pub struct Turn<'t> {
+    pub program: &'t Program,
+    pub space: &'t mut dyn AddressSpace,
+    pub grid: &'t mut Grid,
     pub block: &'t mut Common,
     pub warp: &'t mut Warp,
     /// The instruction that a fault is blamed on.
     pub pc: Pc,
 }
 
-impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
-    pub fn new(grid: &'t mut Grid<'a, 'm>, block: &'t mut Common, warp: &'t mut Warp) -> Self {
-        Self { program: grid.program, grid, block, warp, pc: 0 }
-    }
-
+impl Turn<'_> {
     /// Runs until every lane has exited, waits or has given way.
     pub fn run(&mut self) -> Result<()> {
         widely(
@@ -149,9 +154,10 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
                 _ if lanes == 0 => {}
                 Op::Compute(f, _) => f(&mut self.warp.registers.rows, &inst.operands, lanes),
                 Op::Load(access) => self.load(access, &inst.operands, lanes)?,
-                Op::Store(access) => self.store(access, &inst.operands.src, lanes)?,
+                Op::Use(access) => self.check_load(access, &inst.operands.src, lanes, false)?,
+                Op::Store(access) => self.store(access, &inst.operands.src, lanes, false)?,
                 Op::Collective(collective) if self.is_complete(inst, lanes) => {
-                    self.run_collective(collective, &inst.operands, lanes);
+                    self.run_collective(collective, &inst.operands, lanes)?;
                 }
                 &Op::Branch(target) if lanes == group && target >= pc => {
                     self.count(start..pc, group);
@@ -198,11 +204,23 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
             Op::AsyncStore(access) => self.start_copy(access, src, lanes)?,
             Op::AsyncCommit => self.warp.copies.commit(lanes),
             Op::AsyncWait(pending) => self.finish_copies(*pending, lanes)?,
-            Op::Fence(scope) if self.grid.races.is_some() => {
-                self.block.races.order.fence(self.warp.index, lanes, lanes == self.warp.alive, *scope);
+            &Op::Fence(scope, order) => {
+                if self.grid.checks_races {
+                    self.block.races.order.fence(
+                        self.warp.index,
+                        lanes,
+                        lanes == self.warp.alive,
+                        scope,
+                        order,
+                    );
+                }
+                if scope == Scope::Device {
+                    self.fence_device(order.acquires(), order.releases());
+                }
             }
-            Op::ActiveMask => self.warp.registers[dst[0]].blend(&Row::splat(lanes), lanes),
+            Op::ActiveMask => self.active_mask(dst[0], lanes),
             Op::Clock => {
+                self.grid.round.has_changed_state = true;
                 for (&reg, shift) in dst.iter().zip([0, 32]) {
                     self.warp.registers[reg].blend(&Row::splat((self.grid.now() >> shift) as u32), lanes);
                 }
@@ -217,7 +235,7 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
             Op::Printf => self.printf(&inst.operands, lanes)?,
             Op::AssertFail => return Err(self.failed_assertion(src, first(lanes))),
             Op::Trap => return Err(self.fault(FaultKind::Trap, first(lanes), "the kernel executed `trap`")),
-            Op::Compute(..) | Op::Load(_) | Op::Store(_) | Op::Fence(_) | Op::Enter | Op::Nop => {}
+            Op::Compute(..) | Op::Load(_) | Op::Use(_) | Op::Store(_) | Op::Enter | Op::Nop => {}
         }
         Ok(())
     }
@@ -225,6 +243,7 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
     #[inline(always)]
     fn branch(&mut self, lanes: Mask, target: Pc) -> Result<()> {
         self.warp.paths.jump(lanes, target);
+        self.warp.has_diverged |= lanes != self.warp.alive;
         if target <= self.pc { self.gives_way(lanes).map(drop) } else { Ok(()) }
     }
 
@@ -248,8 +267,8 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
             return Ok(false);
         }
         let slice = std::mem::take(&mut self.warp.slice);
-        self.grid.has_spun |= slice.may_wait;
-        self.grid.has_progressed |= !slice.waits;
+        self.grid.round.has_spun |= slice.may_wait;
+        self.grid.round.has_progressed |= !slice.waits;
         self.grid.charge(YIELD_COST);
         self.warp.yielded |= lanes;
         Ok(true)
@@ -257,19 +276,33 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
 
     #[inline(always)]
     pub fn check_budget(&self, lanes: Mask) -> Result<()> {
-        if self.grid.executed <= self.grid.deadline {
-            return Ok(());
+        if self.grid.executed <= self.grid.deadline { Ok(()) } else { Err(self.overdue(first(lanes))) }
+    }
+
+    #[cold]
+    fn overdue(&self, lane: usize) -> Box<Fault> {
+        let (launch, blocks) = (&self.grid.launch, self.grid.order.count);
+        if !self.grid.is_starved {
+            let budget = launch.instruction_budget;
+            let message =
+                format!("no block finished within {budget} warp instructions, so the kernel may never end");
+            return self.fault(FaultKind::Endless, lane, message);
         }
-        let budget = self.grid.launch.instruction_budget;
-        let message =
-            format!("no block finished within {budget} warp instructions, so the kernel may never end");
-        Err(self.fault(FaultKind::Endless, first(lanes), message))
+        let message = format!(
+            "the GPU holds {} of the grid's {blocks} blocks at once, and those all wait, so the rest can never start",
+            launch.resident_blocks
+        );
+        let mut fault = self.fault(FaultKind::Deadlock, lane, message);
+        fault.help = Some(
+            "a barrier across the grid needs a cooperative launch, with no more blocks than are resident",
+        );
+        fault
     }
 
     #[inline(always)]
     fn exit(&mut self, lanes: Mask) -> Result<()> {
         self.warp.alive &= !lanes;
-        self.grid.has_progressed = true;
+        self.grid.round.has_progressed = true;
         let (store, stored) = (self.warp.last_store.0, self.warp.last_store.1 & lanes);
         if stored != 0 {
             self.warp.exited_after = (store, stored);
@@ -278,19 +311,5 @@ impl<'t, 'a, 'm> Turn<'t, 'a, 'm> {
             }
         }
         if self.warp.waiting == 0 { Ok(()) } else { self.release_collectives() }
-    }
-}
-
-impl Grid<'_, '_> {
-    /// Whether a thread that ran `later` has gone by `meeting`, in the kernel's own body, for good.
-    ///
-    /// A GPU stops waiting for a thread that exits, so returning early is sound. Skipping a
-    /// meeting and carrying on with what follows it is not.
-    pub fn has_passed(&mut self, meeting: Pc, later: Pc) -> bool {
-        let program = self.program;
-        let decide = || {
-            meeting >= program.entry && program.reaches(meeting, later) && !program.reaches(later, meeting)
-        };
-        *self.passes.entry((meeting, later)).or_insert_with(decide)
     }
 }

@@ -1,7 +1,10 @@
 //! Simulated allocations.
 
+mod byte_set;
 mod copies;
 mod shadow;
+
+pub use byte_set::ByteSet;
 
 use crate::Fault;
 use copies::Copies;

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 use std::ops::Range;
 
-const PAGE: usize = 4096;
-const WORD: usize = 64;
+pub(super) const PAGE: usize = 4096;
+pub(super) const WORD: usize = 64;
 
 /// A count of initialised bytes for each page, over a bit for each byte.
 ///
@@ -118,7 +118,7 @@ fn zeroed<T: bytemuck::Pod, const N: usize>(len: usize) -> Option<SmallVec<[T; N
 
 /// Cuts `range` at the multiples of `unit`.
 #[inline]
-fn pieces(mut range: Range<usize>, unit: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn pieces(mut range: Range<usize>, unit: usize) -> impl Iterator<Item = Range<usize>> {
     std::iter::from_fn(move || {
         let start = range.start;
         (start < range.end).then(|| {
@@ -130,6 +130,6 @@ fn pieces(mut range: Range<usize>, unit: usize) -> impl Iterator<Item = Range<us
 
 /// The bits of a non-empty range that lies within one word.
 #[inline]
-fn bit_mask(piece: &Range<usize>) -> u64 {
+pub(super) fn bit_mask(piece: &Range<usize>) -> u64 {
     (!0 >> (WORD - piece.len())) << (piece.start % WORD)
 }

@@ -2,10 +2,12 @@
 
 use super::order::BlockOrder;
 use super::shadow::{PAGE_BYTES, Page, Shadow};
-use super::stamp::{BENIGN, FLAGS, Layout, STRONG, Stamp, WRITES, thread_of};
+use super::stamp::{
+    BENIGN, DETACHED, FLAGS, Layout, STRONG, Stamp, WRITES, is_in_flight, is_non_coherent, thread_of,
+};
 use crate::footprint::Footprint;
 use crate::lanes::{LANES, Mask, each, first, has, widely};
-use crate::program::{Access, Program, Scope};
+use crate::program::{Access, Op, Program, Scope};
 
 /// A lane, the address, and the earlier access that it races with.
 pub struct Conflict(pub usize, pub u64, pub Stamp);
@@ -23,6 +25,12 @@ pub struct Judge<'a> {
     pub observes: bool,
     /// The lanes that write the value that was there.
     pub silent: Mask,
+    /// Those of them that do so only up to rounding.
+    pub inexact: Mask,
+    /// Whether the access ends its thread's copy, or is checked later than it ran.
+    pub is_late: bool,
+    /// Whether no stale cache can serve it, so that it comes after all that a flag has published, acquired or not.
+    pub is_coherent: bool,
 }
 
 /// The quick tests for an access being ordered before a thread's next.
@@ -37,7 +45,8 @@ struct Horizon {
 impl Horizon {
     #[inline(always)]
     fn covers(self, old: Stamp, new: Stamp) -> bool {
-        (old == 0) | (old.wrapping_sub(self.start) < self.span) | ((old ^ new) & self.identity == 0)
+        let is_under_floor = (old.wrapping_sub(self.start) < self.span) & (old & DETACHED == 0);
+        (old == 0) | is_under_floor | ((old ^ new) & self.identity == 0) & !is_in_flight(old)
     }
 }
 
@@ -85,6 +94,9 @@ impl Judge<'_> {
                 is_clear &= horizon.covers(old, lead_stamp + nth as u64) & (old & BENIGN == 0);
             }
         }
+        if is_non_coherent(self.stamp) {
+            is_clear &= page.write.run(run.clone(), &mut buffer).iter().all(|&old| old == 0);
+        }
         if is_clear {
             if is_write { &mut page.write } else { &mut page.others[0] }.set_run(shift, run, lead_stamp);
         }
@@ -95,6 +107,8 @@ impl Judge<'_> {
     fn record_lanes(&self, shadow: &mut Shadow, footprint: &Footprint<'_>) -> Result<(), Conflict> {
         let (horizon, shift) = (self.horizon(), footprint.width.trailing_zeros());
         let is_plain_write = self.stamp & (WRITES | STRONG) == WRITES;
+        // The other lanes are recorded all the same, as the launch may go on.
+        let mut verdict = Ok(());
         for lane in each(footprint.lanes) {
             let (address, new) = (footprint.address_of(lane), self.stamp + lane as u64);
             let page = shadow.page(address, shift);
@@ -105,25 +119,63 @@ impl Judge<'_> {
                 } else {
                     self.share(horizon, page, granule, new)
                 };
-                let within = ((granule - first) as u64) << page.shift;
-                outcome.map_err(|old| Conflict(lane, address + within, old))?;
+                if let (Err(old), Ok(())) = (outcome, &verdict) {
+                    verdict = Err(Conflict(lane, address + (((granule - first) as u64) << page.shift), old));
+                }
             }
         }
-        Ok(())
+        verdict
     }
 
     #[inline(always)]
     fn is_ordered(&self, horizon: Horizon, old: Stamp, new: Stamp) -> bool {
+        if (old | new) & DETACHED != 0
+            && let Some(verdict) = self.is_detached_ordered(horizon, old, new)
+        {
+            return verdict;
+        }
+        horizon.covers(old, new) || self.sees(old, new, self.is_coherent)
+    }
+
+    #[inline(always)]
+    pub fn sees(&self, old: Stamp, new: Stamp, trusts_flags: bool) -> bool {
         let layout = self.layout;
-        horizon.covers(old, new)
-            || self.order.sees(thread_of(new), layout.block_of(old), thread_of(old), layout.time_of(old))
+        self.order.sees(
+            thread_of(new),
+            (layout.block_of(old), thread_of(old), layout.time_of(old)),
+            trusts_flags,
+        )
+    }
+
+    /// The verdict where synchronisation has no say in it.
+    #[inline(always)]
+    fn is_detached_ordered(&self, horizon: Horizon, old: Stamp, new: Stamp) -> Option<bool> {
+        let (layout, is_own) = (self.layout, (old ^ new) & horizon.identity == 0);
+        if is_in_flight(old) {
+            let is_of_earlier_block = self.is_shared && layout.block_of(old) != self.order.serial;
+            Some(is_of_earlier_block || is_own && self.is_late && layout.site_of(old ^ new) == 0)
+        } else if is_non_coherent(old) {
+            Some(is_own)
+        } else {
+            (is_non_coherent(new) && old & WRITES != 0).then_some(is_own && self.is_late)
+        }
+    }
+
+    fn access(&self, stamp: Stamp) -> Option<&Access> {
+        self.program.access_at(self.layout.site_of(stamp))
     }
 
     #[inline(always)]
     fn write(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
         let old = page.write.get(granule);
         let is_concurrent = !self.is_ordered(horizon, old, new);
-        if (is_concurrent || old & BENIGN != 0) && has(self.silent, lane_of(new)) {
+        if (is_concurrent || old & BENIGN != 0)
+            && has(self.silent, lane_of(new))
+            && (!is_concurrent || !is_in_flight(old) || self.access(new).is_some_and(|it| it.is_async))
+        {
+            if has(self.inexact, lane_of(new)) {
+                self.check_readers(horizon, page, granule, new)?;
+            }
             // Many threads store one value. Whoever changes it must come after them all.
             if is_concurrent {
                 self.keep(horizon, page, granule, old & !FLAGS);
@@ -144,13 +196,26 @@ impl Judge<'_> {
         Ok(())
     }
 
+    /// For a write that changes the last bits of what others have stored: those who only store may go on.
+    #[cold]
+    fn check_readers(&self, horizon: Horizon, page: &Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
+        let is_store = |old| {
+            matches!(
+                self.program.code[self.program.sites[self.layout.site_of(old)] as usize].op,
+                Op::Store(_)
+            )
+        };
+        let mut others = page.others.iter().map(|plane| plane.get(granule));
+        others.find(|&old| !self.is_ordered(horizon, old, new) && !is_store(old)).map_or(Ok(()), Err)
+    }
+
     /// A read or a strong access, of which many can go on at once.
     #[inline(always)]
     fn share(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
         let old = page.write.get(granule);
         if !self.is_ordered(horizon, old, new) {
             let stored_it_too = old & BENIGN != 0 && has(self.stored[self.layout.site_of(old)], lane_of(new));
-            if !stored_it_too || new & WRITES != 0 {
+            if !stored_it_too || new & (WRITES | DETACHED) != 0 || old & DETACHED != 0 {
                 return Err(old);
             }
         }
@@ -165,9 +230,15 @@ impl Judge<'_> {
                     return Err(old);
                 }
                 // Strong writes to one place are in one order, and this thread has seen their result.
-                if self.observes && old & FLAGS == FLAGS {
+                if self.observes && old & FLAGS == WRITES | STRONG | BENIGN {
                     plane.clear(page.shift, granule);
                 }
+            }
+        }
+        for plane in page.others.iter_mut().filter(|_| self.is_late) {
+            let old = plane.get(granule);
+            if is_in_flight(old) && self.is_ordered(horizon, old, new) {
+                plane.clear(page.shift, granule);
             }
         }
         self.keep(horizon, page, granule, new);
@@ -185,10 +256,7 @@ impl Judge<'_> {
             return (old | new) & BENIGN != 0 || old & new & WRITES != 0 && has(self.silent, lane_of(new));
         }
         let both = |test: fn(&Access) -> bool| {
-            let access = |stamp| {
-                self.program.code[self.program.sites[self.layout.site_of(stamp)] as usize].op.access()
-            };
-            access(old).is_some_and(test) && access(new).is_some_and(test)
+            self.access(old).is_some_and(test) && self.access(new).is_some_and(test)
         };
         // Volatile is not atomic: of two such updates, one may be lost.
         let is_lost_update = old & new & WRITES != 0 && both(|it| it.is_update);
@@ -202,7 +270,7 @@ impl Judge<'_> {
         let latest = page.others[0].get(granule);
         page.others[0].set(page.shift, granule, new);
         let worth = |old: Stamp| {
-            let kind = (old ^ new) & (WRITES | STRONG);
+            let kind = (old ^ new) & (WRITES | STRONG | DETACHED);
             let is_own = (old ^ new) & horizon.identity == 0;
             let is_moot = horizon.covers(old, new) && (kind == 0 || !is_own);
             if is_moot {

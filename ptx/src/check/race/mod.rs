@@ -11,12 +11,12 @@ pub use order::{BlockOrder, Knowledge};
 
 use crate::footprint::Footprint;
 use crate::lanes::{LANES, Mask, Row, each};
-use crate::program::{Access, Order, Pc, Program, Scope};
+use crate::program::{Access, Order, Pc, Program, Scope, Users};
 use clock::Clock;
 use judge::{Conflict, Judge};
 use rustc_hash::FxHashMap;
 use shadow::Shadow;
-use stamp::{BENIGN, Layout, STRONG, Stamp, WRITES, thread_of};
+use stamp::{BENIGN, DETACHED, Layout, STRONG, Stamp, WRITES, is_in_flight, thread_of};
 
 /// Reads of shared memory that may wait to be recorded.
 const DEFERRED_READS: usize = 4096;
@@ -51,6 +51,8 @@ pub struct BlockRaces {
     /// Sets of shared variables, modulo 64: those in `deferred`, and those written since the barrier.
     deferred_variables: u64,
     written_variables: u64,
+    /// Those that asynchronous copies go to. A barrier does not end such a write.
+    copied_variables: u64,
 }
 
 /// One warp's access to one window or variable.
@@ -67,6 +69,10 @@ pub struct Touch<'a> {
     pub writes: bool,
     /// The lanes that write the value that was there.
     pub silent: Mask,
+    /// Those of them that do so only up to rounding.
+    pub inexact: Mask,
+    /// Whether it is the end of an asynchronous copy.
+    pub completes: bool,
 }
 
 pub enum Problem {
@@ -82,6 +88,18 @@ pub struct Race {
     pub address: u64,
     /// The other access: its block's serial number, thread and instruction.
     pub other: (u64, usize, Pc),
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Unordered,
+    /// The thread has seen a flag that was set after the other access, but has not acquired.
+    NoAcquire,
+    /// One of the two is a non-coherent load.
+    NonCoherent,
+    /// The other is a copy that has not been waited for.
+    InFlight,
 }
 
 impl DeviceRaces {
@@ -106,6 +124,7 @@ impl BlockRaces {
         self.memory.published.clear();
         self.stored.clear();
         self.stored.resize(warps * sites, 0);
+        self.copied_variables = 0;
         self.start_phase();
     }
 
@@ -117,7 +136,7 @@ impl BlockRaces {
     fn start_phase(&mut self) {
         self.deferred.clear();
         self.deferred_offsets.clear();
-        (self.deferred_variables, self.written_variables) = (0, 0);
+        (self.deferred_variables, self.written_variables) = (0, self.copied_variables);
     }
 
     /// Checks and records an access.
@@ -135,6 +154,7 @@ impl BlockRaces {
             let variable = 1 << (variable % 64);
             if touch.writes {
                 self.written_variables |= variable;
+                self.copied_variables |= if access.is_async { variable } else { 0 };
             } else if access.order == Order::Plain
                 && self.written_variables & variable == 0
                 && self.deferred.len() < DEFERRED_READS
@@ -145,10 +165,7 @@ impl BlockRaces {
                 return Ok(());
             }
         }
-        self.touch_now(device, touch, stamp).map_err(|Conflict(lane, address, old)| {
-            let other = (layout.block_of(old), thread_of(old), touch.program.sites[layout.site_of(old)]);
-            Problem::Race(Race { lane, address, other })
-        })
+        self.touch_now(device, touch, stamp).map_err(Problem::Race)
     }
 
     fn touch_now(
@@ -156,18 +173,22 @@ impl BlockRaces {
         device: &mut DeviceRaces,
         touch: &Touch<'_>,
         mut stamp: Stamp,
-    ) -> Result<(), Conflict> {
-        let Touch { program, access, footprint, warp, shared, reads, writes, silent } = *touch;
+    ) -> Result<(), Race> {
+        let Touch { program, access, footprint, warp, shared, reads, writes, silent, inexact, completes } =
+            *touch;
         let is_shared = shared.is_some();
         let is_strong = access.order != Order::Plain;
-        let publishes =
-            is_strong && writes && (access.order == Order::Release || self.order.has_fenced(warp));
+        let publishes = is_strong && writes && (access.order.releases() || self.order.has_fenced(warp));
         if is_strong {
             let synchronises = access.order != Order::Volatile || access.is_flag || publishes || !is_shared;
             stamp |= if synchronises { STRONG | BENIGN } else { STRONG };
             if reads {
-                self.acquire(&device.memory, touch);
+                self.observe(&device.memory, touch);
             }
+        } else if access.is_async && !completes {
+            stamp |= if writes { DETACHED } else { DETACHED | BENIGN };
+        } else if access.is_non_coherent && !is_shared {
+            stamp |= DETACHED;
         }
         let sites = warp * program.sites.len()..(warp + 1) * program.sites.len();
         if writes {
@@ -176,30 +197,53 @@ impl BlockRaces {
         }
 
         let (layout, order, stored) = (device.layout, &self.order, &self.stored[sites]);
-        let observes = reads && stamp & BENIGN != 0 && (access.polls || !access.is_update);
-        let judge = Judge { program, layout, order, is_shared, stamp, stored, observes, silent };
+        let observes = is_strong && reads && stamp & BENIGN != 0 && (access.polls || !access.is_update);
+        let is_late = completes || access.users == Users::Later;
+        // A GPU does not store on speculation, and serves a strong read from where writes meet.
+        let is_coherent = writes || is_strong && (is_shared || access.scope == Scope::Device);
+        let judge = Judge {
+            program,
+            layout,
+            order,
+            is_shared,
+            stamp,
+            stored,
+            observes,
+            silent,
+            inexact,
+            is_late,
+            is_coherent,
+        };
         let shadow = if is_shared { &mut self.memory.shadow } else { &mut device.memory.shadow };
         if self.deferred_variables & self.written_variables != 0 {
             for ((stamp, footprint), offsets) in self.deferred.drain(..).zip(&self.deferred_offsets) {
-                Judge { stamp, observes: false, ..judge }.record(shadow, &footprint.with_offsets(offsets))?;
+                // Nothing has written to their variables since the barrier, so these race with nothing.
+                _ = Judge { stamp, observes: false, ..judge }
+                    .record(shadow, &footprint.with_offsets(offsets));
             }
             self.deferred_offsets.clear();
             self.deferred_variables = 0;
         }
-        judge.record(shadow, &footprint)?;
+        let verdict = judge.record(shadow, &footprint).map_err(|conflict| explain(&judge, conflict));
         if publishes {
             self.publish(&mut device.memory, touch);
         }
-        Ok(())
+        verdict
     }
 
-    /// Any strong read acquires: the idioms in CUDA's own guide put no fence after the flag.
-    fn acquire(&mut self, device: &Tracked, touch: &Touch<'_>) {
-        let sources = [Some(&self.memory), (touch.access.scope == Scope::Device).then_some(device)];
-        for source in sources.into_iter().flatten().filter(|it| !it.published.is_empty()) {
+    /// A strong read takes what its flag has published: at once if it acquires, and else at a later fence.
+    fn observe(&mut self, device: &Tracked, touch: &Touch<'_>) {
+        let sources = [(Scope::Block, &self.memory), (Scope::Device, device)].into_iter();
+        for (scope, source) in
+            sources.take(1 + touch.access.scope as usize).filter(|it| !it.1.published.is_empty())
+        {
             for lane in each(touch.footprint.lanes) {
-                if let Some(clock) = source.published.get(&touch.footprint.address_of(lane)) {
-                    self.order.acquire(touch.warp, lane, clock);
+                match source.published.get(&touch.footprint.address_of(lane)) {
+                    Some(clock) if touch.access.order.acquires() => {
+                        self.order.acquire(touch.warp, lane, clock)
+                    }
+                    Some(clock) => self.order.observe(touch.warp, lane, scope, clock),
+                    None => {}
                 }
             }
         }
@@ -207,7 +251,7 @@ impl BlockRaces {
 
     fn publish(&mut self, device: &mut Tracked, touch: &Touch<'_>) {
         let Touch { access, footprint, warp, .. } = *touch;
-        let own = (access.order == Order::Release).then(|| self.order.snapshot(warp, footprint.lanes, false));
+        let own = access.order.releases().then(|| self.order.snapshot(warp, footprint.lanes, false));
         let is_device_wide = access.scope == Scope::Device && touch.shared.is_none();
         let audiences = [(Scope::Block, &mut self.memory), (Scope::Device, device)];
         for (scope, memory) in audiences.into_iter().take(1 + usize::from(is_device_wide)) {
@@ -220,4 +264,20 @@ impl BlockRaces {
             }
         }
     }
+}
+
+#[cold]
+fn explain(judge: &Judge<'_>, Conflict(lane, address, old): Conflict) -> Race {
+    let (layout, new) = (judge.layout, judge.stamp + lane as u64);
+    let cause = if is_in_flight(old) {
+        Cause::InFlight
+    } else if stamp::is_non_coherent(old) || stamp::is_non_coherent(new) {
+        Cause::NonCoherent
+    } else if judge.sees(old, new, true) {
+        Cause::NoAcquire
+    } else {
+        Cause::Unordered
+    };
+    let other = (layout.block_of(old), thread_of(old), judge.program.sites[layout.site_of(old)]);
+    Race { lane, address, other, cause }
 }

@@ -1,18 +1,20 @@
 //! What happens before what, as the threads of one block see it.
 //!
-//! A block has one clock, which ticks whenever any of its threads synchronise. Barriers and
-//! whole-warp instructions only raise a floor under which everything is ordered. Vector clocks
+//! A block has one clock, which ticks whenever any of its threads synchronise. Barriers of a whole
+//! block or warp only raise a floor under which everything is ordered. Vector clocks
 //! appear with fences and partial barriers.
 
 use super::clock::{Clock, Who};
 use crate::lanes::{LANES, Mask, each, has};
-use crate::program::Scope;
+use crate::program::{Order, Scope};
 
 /// What a thread, or every thread of a group, has learned.
 #[derive(Clone, Default)]
 pub struct Knowledge {
     /// What happens before its next access.
     acquired: Clock,
+    /// What the flags that it has read publish, which a fence of each scope would acquire.
+    observed: [Clock; 2],
     /// What its next strong write will publish to its own block, and to all.
     released: [Clock; 2],
 }
@@ -20,7 +22,16 @@ pub struct Knowledge {
 impl Knowledge {
     pub fn join(&mut self, other: &Self) {
         self.acquired.join(&other.acquired);
+        self.observed.iter_mut().zip(&other.observed).for_each(|(mine, theirs)| mine.join(theirs));
         self.released.iter_mut().zip(&other.released).for_each(|(mine, theirs)| mine.join(theirs));
+    }
+
+    /// Acquires what it has observed itself, and what `others` have on its behalf.
+    fn acquire(&mut self, others: &[&Self], scope: Scope) {
+        for scope in 0..=scope as usize {
+            self.acquired.join(&std::mem::take(&mut self.observed[scope]));
+            others.iter().for_each(|it| self.acquired.join(&it.observed[scope]));
+        }
     }
 
     fn release(&mut self, clock: &Clock, scope: Scope) {
@@ -37,6 +48,8 @@ struct WarpOrder {
     common: Knowledge,
     /// Empty, or what each lane knows besides.
     lanes: Vec<Knowledge>,
+    /// Whether a lane may have read a flag since the whole warp last heard from it.
+    has_news: bool,
 }
 
 impl WarpOrder {
@@ -48,6 +61,7 @@ impl WarpOrder {
     fn pool(&mut self) {
         self.lanes.drain(..).for_each(|lane| self.common.join(&lane));
         self.seen.clear();
+        self.has_news = false;
     }
 }
 
@@ -103,6 +117,26 @@ impl BlockOrder {
         }
     }
 
+    /// At a vote or a shuffle. That orders nothing, but it can tell a lane what another has seen.
+    #[inline(always)]
+    pub fn exchange(&mut self, warp: usize, lanes: Mask) {
+        let warp = &mut self.warps[warp];
+        if !warp.has_news {
+            return;
+        }
+        let mut news = Knowledge::default();
+        for known in each(lanes).filter_map(|lane| warp.lanes.get(lane)) {
+            news.join(&Knowledge { observed: known.observed.clone(), ..Knowledge::default() });
+            news.observed[Scope::Device as usize].join(&known.acquired);
+        }
+        if lanes == !0 {
+            warp.common.join(&news);
+            warp.has_news = false;
+        } else {
+            each(lanes).for_each(|lane| warp.lane(lane).join(&news));
+        }
+    }
+
     /// What a warp brings to a barrier that only a part of the block joins.
     pub fn arrive(&mut self, warp: usize) -> Knowledge {
         self.sync_lanes(warp, !0, true);
@@ -132,7 +166,21 @@ impl BlockOrder {
         clock
     }
 
-    pub fn fence(&mut self, warp: usize, lanes: Mask, is_whole: bool, scope: Scope) {
+    pub fn fence(&mut self, warp: usize, lanes: Mask, is_whole: bool, scope: Scope, order: Order) {
+        if order.acquires() {
+            let warp = &mut self.warps[warp];
+            if is_whole {
+                warp.common.acquire(&[&self.common], scope);
+            } else {
+                warp.lanes.resize(LANES, Knowledge::default());
+            }
+            for (_, known) in warp.lanes.iter_mut().enumerate().filter(|it| has(lanes, it.0)) {
+                known.acquire(&[&self.common, &warp.common][..if is_whole { 0 } else { 2 }], scope);
+            }
+        }
+        if !order.releases() {
+            return;
+        }
         let clock = self.snapshot(warp, lanes, is_whole);
         let warp = &mut self.warps[warp];
         if is_whole {
@@ -143,7 +191,13 @@ impl BlockOrder {
     }
 
     pub fn acquire(&mut self, warp: usize, lane: usize, clock: &Clock) {
+        self.warps[warp].has_news = true;
         self.warps[warp].lane(lane).acquired.join(clock);
+    }
+
+    pub fn observe(&mut self, warp: usize, lane: usize, scope: Scope, clock: &Clock) {
+        self.warps[warp].has_news = true;
+        self.warps[warp].lane(lane).observed[scope as usize].join(clock);
     }
 
     fn knowledge(&self, warp: usize, lane: usize) -> impl Iterator<Item = &Knowledge> {
@@ -165,17 +219,19 @@ impl BlockOrder {
     }
 
     /// Whether what `other` of block `serial` did at `time` happens before what `thread` does
-    /// now, by more than the block's floor.
-    pub fn sees(&self, thread: usize, serial: u64, other: usize, time: u64) -> bool {
+    /// now, by more than the block's floor. If it `trusts_flags`, to have observed is enough.
+    pub fn sees(&self, thread: usize, (serial, other, time): (u64, usize, u64), trusts_flags: bool) -> bool {
         let (index, lane) = (thread / LANES, thread % LANES);
         let warp = &self.warps[index];
         let seen = || warp.seen.get(lane).map_or(0, |seen| seen[other % LANES]);
         if serial == self.serial && other / LANES == index && time < warp.floor.max(seen()) {
             return true;
         }
-        self.knowledge(index, lane).filter(|it| !it.acquired.is_empty()).any(|it| {
-            let covers = [Who::Block, Who::Warp(other / LANES), Who::Thread(other)];
-            covers.into_iter().any(|who| time < it.acquired.time_of(serial, who))
-        })
+        let covers = |clock: &Clock| {
+            let owners = [Who::Block, Who::Warp(other / LANES), Who::Thread(other)];
+            !clock.is_empty() && owners.into_iter().any(|who| time < clock.time_of(serial, who))
+        };
+        self.knowledge(index, lane)
+            .any(|it| covers(&it.acquired) || trusts_flags && it.observed.iter().any(covers))
     }
 }

@@ -13,7 +13,10 @@ pub const WRITES: Stamp = THREAD + 1;
 pub const STRONG: Stamp = WRITES << 1;
 /// A strong access is meant to synchronise; a plain write stored what a concurrent one did.
 pub const BENIGN: Stamp = WRITES << 2;
-pub const FLAGS: Stamp = WRITES | STRONG | BENIGN;
+/// No barrier or fence orders it. Alone it marks a non-coherent load, and with another flag a copy in
+/// flight: `WRITES` for the destination, and `BENIGN` for the source.
+pub const DETACHED: Stamp = WRITES << 3;
+pub const FLAGS: Stamp = WRITES | STRONG | BENIGN | DETACHED;
 
 /// Where the time and the block start. A launch gives the site and the block the bits that they
 /// need, and the rest to the time.
@@ -58,6 +61,16 @@ impl Layout {
     pub fn identity(self) -> Stamp {
         !0 << self.block | THREAD
     }
+}
+
+#[inline(always)]
+pub fn is_non_coherent(stamp: Stamp) -> bool {
+    stamp & FLAGS == DETACHED
+}
+
+#[inline(always)]
+pub fn is_in_flight(stamp: Stamp) -> bool {
+    stamp & FLAGS > DETACHED
 }
 
 pub fn thread_of(stamp: Stamp) -> usize {

@@ -135,14 +135,14 @@ impl Lowering<'_, '_> {
             self.modifiers.clear();
             Op::Nop
         } else {
-            let releases = self.modifiers.choose(&[
-                ("sc", true),
-                ("acq_rel", true),
-                ("release", true),
-                ("acquire", false),
+            let order = self.modifiers.choose(&[
+                ("sc", Order::AcquireRelease),
+                ("acq_rel", Order::AcquireRelease),
+                ("release", Order::Release),
+                ("acquire", Order::Acquire),
             ]);
             let scope = self.modifiers.scope().ok_or_else(|| self.unsupported())?;
-            if releases == Some(false) { Op::Nop } else { Op::Fence(scope) }
+            Op::Fence(scope, order.unwrap_or(Order::AcquireRelease))
         };
         self.emit(op, &[], &[]);
         Ok(())
@@ -210,7 +210,7 @@ impl Lowering<'_, '_> {
 
     fn test_phase(&mut self, done: &Operand, object: &Operand, token: &Operand) -> Result<()> {
         let by_parity = self.modifiers.take("parity");
-        let (access, base) = self.barrier_object(object, Order::Relaxed)?;
+        let (access, base) = self.barrier_object(object, Order::Acquire)?;
         let token = self.read(token, if by_parity { Ty::U32 } else { Ty::B64 })?;
         let (now, done) = ([self.temporary(), self.temporary()], self.write(done, Ty::Pred)?);
         self.emit(Op::Load(access), &now, &base);

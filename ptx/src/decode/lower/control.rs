@@ -115,9 +115,7 @@ impl<'a> Lowering<'a, '_> {
                     return Ok(());
                 }
                 self.linker.require(index);
-                self.constant(
-                    address::of_symbol(self.linker.ast, Symbol::Function(index)).unwrap_or_default(),
-                )
+                self.constant(address::of_function(index))
             }
             None => {
                 self.linker.require_indirect((src.len(), dst.len()));

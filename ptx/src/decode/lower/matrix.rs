@@ -41,8 +41,8 @@ impl Lowering<'_, '_> {
         self.require_sync()
     }
 
-    fn synchronise(&mut self) -> Result<()> {
-        self.collective(Collective::Sync, &WHOLE_WARP, &[], &[])
+    fn converge(&mut self) -> Result<()> {
+        self.collective(Collective::Converge, &WHOLE_WARP, &[], &[])
     }
 
     pub(super) fn move_matrix(&mut self, opcode: &str) -> Result<()> {
@@ -67,7 +67,7 @@ impl Lowering<'_, '_> {
         let (mut access, lines) = (plain(self.space(), 16, 0), self.temporaries(4));
         if opcode == "ldmatrix" {
             let (dst, base) = (self.write_words(to, Ty::B32, count)?, self.address(from, &mut access)?);
-            self.synchronise()?;
+            self.converge()?;
             self.in_first_lanes(count * 8, Op::Load(access), &lines, &base);
             let hand_out = permutation(move |lines, dst| {
                 for (index, matrix) in dst.iter_mut().enumerate() {
@@ -84,7 +84,7 @@ impl Lowering<'_, '_> {
         });
         self.collective(collect, &WHOLE_WARP, &lines, &src)?;
         self.in_first_lanes(count * 8, Op::Store(access), &[], &[&base[..], &lines].concat());
-        self.synchronise()
+        self.converge()
     }
 
     fn in_first_lanes(&mut self, count: u32, op: Op, dst: &[Reg], src: &[Reg]) {
@@ -205,7 +205,7 @@ impl Lowering<'_, '_> {
         let bits = if ty.bits() < 8 { 32 } else { ty.bits() };
         let mut access = plain(self.space(), bits / 8, 0);
         let (base, lane) = (self.address(address, &mut access)?, self.preloaded(Preload::Lane));
-        self.synchronise()?;
+        self.converge()?;
         let mut loaded = Rows::new();
         for element in (0..fragment.elements()).step_by((bits / ty.bits()) as usize) {
             let locate = scalar(move |[base, stride, lane, _]| {
@@ -227,7 +227,7 @@ impl Lowering<'_, '_> {
             let words = self.pack(&loaded, bits);
             rows.chunks(words.len()).for_each(|copy| self.copy(copy, &words));
         }
-        self.synchronise()
+        self.converge()
     }
 
     /// Stores the element that starts `shift` bits into `rows`.

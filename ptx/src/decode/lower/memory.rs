@@ -19,6 +19,10 @@ pub(super) fn plain(space: Space, width: u32, offset: i64) -> Access {
         is_flag: false,
         is_non_coherent: false,
         is_update: false,
+        skips_nearest_cache: false,
+        is_async: false,
+        is_reduction: false,
+        variable: None,
         users: Users::All,
         site: 0,
     }
@@ -68,7 +72,7 @@ impl<'a> Lowering<'a, '_> {
 
     /// Takes the modifiers of a memory access, but for its type, and drops a cache policy.
     pub(super) fn access(&mut self, default: Order) -> Access {
-        let is_non_coherent = self.modifiers.take("nc");
+        let (is_non_coherent, skips_nearest_cache) = (self.modifiers.take("nc"), self.modifiers.has("cg"));
         if self.modifiers.cache_hints() {
             self.operands = self.operands.split_last().map_or(&[], |(_, rest)| rest);
         }
@@ -77,12 +81,18 @@ impl<'a> Lowering<'a, '_> {
             ("volatile", Order::Volatile),
             ("cv", Order::Volatile),
             ("relaxed", Order::Relaxed),
-            ("acquire", Order::Relaxed),
+            ("acquire", Order::Acquire),
             ("release", Order::Release),
-            ("acq_rel", Order::Release),
+            ("acq_rel", Order::AcquireRelease),
         ]);
         let scope = self.modifiers.scope().unwrap_or(Scope::Device);
-        Access { order: order.unwrap_or(default), scope, is_non_coherent, ..plain(self.space(), 0, 0) }
+        Access {
+            order: order.unwrap_or(default),
+            scope,
+            is_non_coherent,
+            skips_nearest_cache,
+            ..plain(self.space(), 0, 0)
+        }
     }
 
     /// The base of an address operand. Its offset, and the space of a variable, go into `access`.
@@ -233,7 +243,7 @@ impl<'a> Lowering<'a, '_> {
         if !matches!((store.space, load.space, width), (Space::Shared, Space::Global, 4 | 8 | 16)) {
             return Err(self.invalid("copies 4, 8 or 16 bytes from global to shared memory"));
         }
-        (store.width, load.width) = (width, width);
+        (store.width, load.width, store.is_async, load.is_async) = (width, width, true, true);
         let (to, from) = (self.address(to, &mut store)?, self.address(from, &mut load)?);
         let words = self.temporaries(width / 4);
         match limit {

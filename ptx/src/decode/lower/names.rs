@@ -147,20 +147,13 @@ impl<'a> Lowering<'a, '_> {
                 let owner = if is_dynamic { SlotOwner::DynamicShared } else { SlotOwner::Variable(index) };
                 (owner, variable, variable.space)
             }
-            Named::Symbol(symbol) => {
-                let space = match symbol {
-                    Symbol::Global(index) if ast.globals[index].ty.is_none() => {
-                        return Err(self.linker.unsupported("texture or surface", name));
-                    }
-                    Symbol::Global(index) if ast.globals[index].is_extern => {
-                        return Err(self.linker.unsupported("external variable", name));
-                    }
-                    Symbol::Global(index) => ast.globals[index].space,
-                    _ => Space::Generic,
-                };
-                let address = address::of_symbol(ast, symbol).unwrap_or_default();
-                return Ok((self.constant(address.wrapping_add_signed(offset)), space));
+            Named::Symbol(Symbol::Function(index)) => {
+                return Ok((
+                    self.constant(address::of_function(index).wrapping_add_signed(offset)),
+                    Space::Generic,
+                ));
             }
+            Named::Symbol(Symbol::Global(index)) => return self.address_of_global(name, index, offset),
             Named::Param(_, variable) => {
                 let space = if self.function.is_entry { Space::Param } else { Space::Local };
                 (SlotOwner::Param(variable.name.start), variable, space)
@@ -171,10 +164,18 @@ impl<'a> Lowering<'a, '_> {
             Named::Param(declaration, _) if self.function.is_entry => {
                 self.kernel_param(declaration).ok_or_else(|| self.misused(name, "addressable"))?.into()
             }
+            _ if space == Space::Shared => variable.align,
             _ => address::local_stride(variable.size, variable.align),
         };
         let size = (owner != SlotOwner::DynamicShared).then_some(variable.size);
-        let start = self.slot(owner, space, name.of(self.text), size, spacing)?;
+        let index = self.slot(owner, space, name.of(self.text), size, spacing)?;
+        if space == Space::Shared {
+            return Ok((
+                self.preloaded(Preload::Shared { variable: index as u16, offset: offset as u32 }),
+                space,
+            ));
+        }
+        let start = address::of_slot(space, index);
         let mut value = self.constant(start.wrapping_add(offset as u32).into());
         if space == Space::Local && !self.function.is_entry && self.caller.is_none() {
             let (first, depth) = (start.wrapping_add(offset as u32), self.narrow(self.depth));
@@ -185,6 +186,19 @@ impl<'a> Lowering<'a, '_> {
             self.spill(declaration, variable.size, value, offset)?;
         }
         Ok((value, space))
+    }
+
+    fn address_of_global(&mut self, name: Span, index: usize, offset: i64) -> Result<(Value, Space)> {
+        let variable = &self.linker.ast.globals[index];
+        let value = match variable.space {
+            _ if variable.ty.is_none() => return Err(self.linker.unsupported("texture or surface", name)),
+            _ if variable.is_extern => return Err(self.linker.unsupported("external variable", name)),
+            Space::Const => self.constant(address::of_constant(index).wrapping_add_signed(offset)),
+            _ => [false, true].map(|is_high| {
+                self.linker.preload(Preload::Global { variable: index as u32, offset, is_high })
+            }),
+        };
+        Ok((value, variable.space))
     }
 
     /// Copies a function's parameter to the local memory that its address points `offset` into.
@@ -207,9 +221,9 @@ impl<'a> Lowering<'a, '_> {
         name: &str,
         size: Option<u64>,
         spacing: u64,
-    ) -> Result<u32> {
-        if let Some(&address) = self.linker.addresses.get(&owner) {
-            return Ok(address);
+    ) -> Result<usize> {
+        if let Some(&index) = self.linker.slot_indices.get(&owner) {
+            return Ok(index);
         }
         let slots = &mut self.linker.slots;
         let (list, limit) = match space {
@@ -227,9 +241,8 @@ impl<'a> Lowering<'a, '_> {
         self.linker.limit(self.name, bytes, limit, &format!("bytes of {kind} memory"))?;
         let most = limits::KERNEL_VARIABLES as u64;
         self.linker.limit(self.name, count as u64, most, &format!("{kind} variables"))?;
-        let address = address::of_slot(space, count - 1);
-        self.linker.addresses.insert(owner, address);
-        Ok(address)
+        self.linker.slot_indices.insert(owner, count - 1);
+        Ok(count - 1)
     }
 
     pub(super) fn special_register(&mut self, span: Span) -> Result<Value> {
@@ -251,7 +264,8 @@ impl<'a> Lowering<'a, '_> {
             ("%nsmid", None) => Preload::Constant(limits::MULTIPROCESSORS),
             ("%reserved_smem_offset_1", None) => {
                 let size = Some(RESERVED_SHARED_BYTES);
-                Preload::Constant(self.slot(SlotOwner::ReservedShared, Space::Shared, name, size, 0)?)
+                let variable = self.slot(SlotOwner::ReservedShared, Space::Shared, name, size, 0)? as u16;
+                Preload::Shared { variable, offset: 0 }
             }
             ("%clock" | "%clock64" | "%clock_hi", None) => return Ok(self.clock(name == "%clock_hi")),
             ("%globaltimer" | "%globaltimer_lo" | "%globaltimer_hi", None) => {
