@@ -9,14 +9,29 @@ use std::ops::Range;
 pub struct ByteSet {
     /// The latest run, which is not in the pages. Most small launches need no more.
     latest: Range<usize>,
-    /// By number. `None` is a whole page.
-    pages: FxHashMap<usize, Option<Box<Page>>>,
+    /// By number, the pages that it has a part of.
+    parts: FxHashMap<usize, Box<Page>>,
+    /// A bit for each page that it has all of, by the number of the word.
+    wholes: FxHashMap<usize, u64>,
 }
 
 #[derive(Clone, Debug)]
 struct Page {
     count: usize,
     words: [u64; PAGE / WORD],
+}
+
+impl Page {
+    /// Adds bytes of this page, and gives how many it then has.
+    fn add(&mut self, bytes: Range<usize>) -> usize {
+        for piece in pieces(bytes, WORD) {
+            let word = &mut self.words[piece.start % PAGE / WORD];
+            let new = bit_mask(&piece) & !*word;
+            *word |= new;
+            self.count += if new == bit_mask(&piece) { piece.len() } else { new.count_ones() as usize };
+        }
+        self.count
+    }
 }
 
 impl ByteSet {
@@ -39,24 +54,34 @@ impl ByteSet {
     #[inline(never)]
     fn fill(&mut self, bytes: Range<usize>) {
         for piece in pieces(bytes, PAGE) {
-            let blank = || (piece.len() < PAGE).then(|| Box::new(Page { count: 0, words: [0; PAGE / WORD] }));
-            let entry = self.pages.entry(piece.start / PAGE).or_insert_with(blank);
-            let Some(page) = entry else { continue };
-            for piece in pieces(piece, WORD) {
-                let word = &mut page.words[piece.start % PAGE / WORD];
-                let new = bit_mask(&piece) & !*word;
-                *word |= new;
-                page.count += if new == bit_mask(&piece) { piece.len() } else { new.count_ones() as usize };
+            let number = piece.start / PAGE;
+            if self.has_whole(number) {
+                continue;
             }
-            entry.take_if(|page| page.count == PAGE);
+            let blank = || Box::new(Page { count: 0, words: [0; PAGE / WORD] });
+            if piece.len() == PAGE || self.parts.entry(number).or_insert_with(blank).add(piece) == PAGE {
+                self.parts.remove(&number);
+                *self.wholes.entry(number / WORD).or_default() |= 1 << (number % WORD);
+            }
         }
+    }
+
+    fn has_whole(&self, page: usize) -> bool {
+        self.wholes.get(&(page / WORD)).is_some_and(|word| word >> (page % WORD) & 1 != 0)
+    }
+
+    /// The numbers of its pages, in no order.
+    fn pages(&self) -> impl Iterator<Item = usize> {
+        let wholes = self.wholes.iter().flat_map(|(&index, &word)| runs_of(word, index).flatten());
+        self.parts.keys().copied().chain(wholes)
     }
 
     /// The members among the 64 bytes of word number `index`.
     fn word(&self, index: usize) -> u64 {
         let latest = self.latest.start.max(index * WORD)..self.latest.end.min((index + 1) * WORD);
-        let paged = match self.pages.get(&(index * WORD / PAGE)) {
-            Some(page) => page.as_ref().map_or(!0, |page| page.words[index % (PAGE / WORD)]),
+        let paged = match self.parts.get(&(index * WORD / PAGE)) {
+            Some(page) => page.words[index % (PAGE / WORD)],
+            None if self.has_whole(index * WORD / PAGE) => !0,
             None => 0,
         };
         paged | if latest.is_empty() { 0 } else { bit_mask(&latest) }
@@ -66,10 +91,13 @@ impl ByteSet {
     fn candidates(&self, within: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let numbers = |bytes: &Range<usize>| bytes.start / PAGE..bytes.end.div_ceil(PAGE);
         let (wanted, latest) = (numbers(&within), numbers(&self.latest));
-        let mut found: Vec<_> = if wanted.len() <= self.pages.len() + latest.len() {
-            wanted.filter(|it| latest.contains(it) || self.pages.contains_key(it)).collect()
+        let mut found: Vec<_> = if wanted.len() <= self.parts.len() + WORD * self.wholes.len() + latest.len()
+        {
+            wanted
+                .filter(|it| latest.contains(it) || self.parts.contains_key(it) || self.has_whole(*it))
+                .collect()
         } else {
-            self.pages.keys().copied().chain(latest).filter(|it| wanted.contains(it)).collect()
+            self.pages().chain(latest).filter(|it| wanted.contains(it)).collect()
         };
         found.sort_unstable();
         found.dedup();
@@ -79,7 +107,7 @@ impl ByteSet {
     /// The maximal runs of members that lie `within` a range, in order.
     pub fn runs(&self, within: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let parts = self.candidates(within).flat_map(move |part| {
-            let is_whole = matches!(self.pages.get(&(part.start / PAGE)), Some(None))
+            let is_whole = self.has_whole(part.start / PAGE)
                 || self.latest.start <= part.start && part.end <= self.latest.end;
             let words = pieces(if is_whole { 0..0 } else { part.clone() }, WORD);
             let runs =
@@ -106,15 +134,15 @@ impl ByteSet {
 
     /// From the first member to the last.
     pub fn hull(&self) -> Range<usize> {
-        let page = |number: &usize| self.runs(number * PAGE..(number + 1) * PAGE);
-        let first = self.pages.keys().min().and_then(|it| page(it).next()).unwrap_or(self.latest.clone());
-        let last = self.pages.keys().max().and_then(|it| page(it).last()).unwrap_or(self.latest.clone());
+        let page = |number: usize| self.runs(number * PAGE..(number + 1) * PAGE);
+        let first = self.pages().min().and_then(|it| page(it).next()).unwrap_or(self.latest.clone());
+        let last = self.pages().max().and_then(|it| page(it).last()).unwrap_or(self.latest.clone());
         first.start.min(self.latest.start)..last.end.max(self.latest.end)
     }
 
     /// Its members, if it is known at once that they are one run.
     pub(crate) fn as_run(&self) -> Option<Range<usize>> {
-        self.pages.is_empty().then(|| self.latest.clone())
+        (self.parts.is_empty() && self.wholes.is_empty()).then(|| self.latest.clone())
     }
 }
 

@@ -7,7 +7,7 @@ use super::stamp::{
 };
 use crate::footprint::Footprint;
 use crate::lanes::{LANES, Mask, each, first, has, widely};
-use crate::program::{Access, Op, Program, Scope};
+use crate::program::{Access, Op, Program, Scope, Users};
 
 /// A lane, the address, and the earlier access that it races with.
 pub struct Conflict(pub usize, pub u64, pub Stamp);
@@ -134,7 +134,15 @@ impl Judge<'_> {
         {
             return verdict;
         }
-        horizon.covers(old, new) || self.sees(old, new, self.is_coherent)
+        horizon.covers(old, new) || self.sees(old, new, self.is_coherent) || self.is_spent(old, new)
+    }
+
+    /// Whether `old` loaded only for a shuffle whose result its warp now stores, as Triton's spare lanes do.
+    #[cold]
+    fn is_spent(&self, old: Stamp, new: Stamp) -> bool {
+        (old ^ new) & self.layout.identity() < LANES as u64
+            && (old & WRITES, new & WRITES) == (0, WRITES)
+            && self.access(old).is_some_and(|it| it.users == Users::GuardedWarps)
     }
 
     #[inline(always)]

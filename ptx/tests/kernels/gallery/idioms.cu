@@ -38,21 +38,6 @@ SOUND(shared_spin_lock, 1, 96) {
     out[TID] = total;
 }
 
-// Every thread fences, and one takes the ticket for its block.
-SOUND(last_block_reduces, 12, 64) {
-    __shared__ bool is_last;
-    state[1 + GID] = in[GID] * 2;
-    __threadfence();
-    __syncthreads();
-    if (TID == 0) is_last = atomicInc((unsigned*)state, gridDim.x) == gridDim.x - 1;
-    __syncthreads();
-    if (!is_last) return;
-    int sum = 0;
-    for (int block = 0; block < gridDim.x; block++) sum += state[1 + block * 64 + 63 - TID];
-    out[TID] = sum;
-    if (TID == 0) state[0] = 0;
-}
-
 SOUND(volatile_flag_in_shared, 1, 64) {
     __shared__ volatile int flag, message;
     if (TID == 0) flag = 0;

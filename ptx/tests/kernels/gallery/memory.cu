@@ -125,7 +125,7 @@ TWINS(unset_index, Uninitialised, 1, 32) {
     state[TID] = in[out[TID ^ 1]];  // FOUND
 }
 
-TWINS(copy_read_before_its_wait, Uninitialised, 1, 64) {
+TWINS(copy_read_before_its_wait, Race, 1, 64) {
     __shared__ int stage[2][64];
     for (int i = 0; i < 2; i++) {
         __pipeline_memcpy_async(&stage[i][TID], &in[i * 64 + TID], 4);

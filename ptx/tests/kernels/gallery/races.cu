@@ -135,6 +135,22 @@ TWINS(ticket_without_fence, Race, 8, 32) {
     out[0] = sum;
 }
 
+// Every thread fences, and one takes the ticket for its block.
+TWINS(last_block_reduces, Race, 12, 64) {
+    __shared__ bool is_last;
+    state[1 + GID] = in[GID] * 2;
+    __threadfence();
+    __syncthreads();
+    if (TID == 0) is_last = atomicInc((unsigned*)state, gridDim.x) == gridDim.x - 1;
+    __syncthreads();
+    if (!is_last) return;
+    if (!bug) __threadfence();
+    int sum = 0;
+    for (int block = 0; block < gridDim.x; block++) sum += state[1 + block * 64 + 63 - TID];  // FOUND
+    out[TID] = sum;
+    if (TID == 0) state[0] = 0;
+}
+
 TWINS(fence_of_too_small_a_scope, Race, 2, 1) {
     volatile int* flag = state;
     if (blockIdx.x == 0) {
