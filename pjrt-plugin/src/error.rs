@@ -83,12 +83,25 @@ pub(crate) fn unimplemented(message: impl Into<String>) -> Error {
 pub(crate) fn describe(error: &Error) -> String {
     let mut text = String::from(error.message());
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
-        let said = cause.downcast_ref::<Error>().map_or_else(|| cause.to_string(), |it| it.message().into());
+        let said = match (cause.downcast_ref::<Error>(), cause.downcast_ref::<Finding>()) {
+            (Some(error), _) => error.message().into(),
+            (_, Some(finding)) => without_rust(finding).to_string(),
+            _ => cause.to_string(),
+        };
         if !cause.is::<Code>() && !text.contains(&said) {
             _ = write!(text, "\ncaused by: {said}");
         }
     }
     text.lines().filter_map(without_rust_location).collect::<Vec<_>>().join("\n")
+}
+
+/// The finding without the lines of Rust that called the runtime.
+pub(crate) fn without_rust(finding: &Finding) -> Finding {
+    let mut finding = finding.without_lines(|line| line.file.ends_with(".rs"));
+    for site in &mut finding.sites {
+        site.description = without_rust_location(&site.description).unwrap_or_default().into();
+    }
+    finding
 }
 
 /// The runtime puts a location at the end of a line, or on one of its own.

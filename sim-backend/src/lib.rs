@@ -26,7 +26,7 @@ mod transport_rules;
 
 pub use cluster::{Cluster, Node};
 pub use explore::{Bounds, Coverage, Explorer, explore, faults, simulator};
-pub use finding::{BufferInfo, Finding, FindingKind, Level, Levels, Site, SourceLine};
+pub use finding::{BufferInfo, Finding, FindingKind, Level, Levels, PtxLine, Site, SourceLine};
 pub use greenroom_ptx::Checks;
 pub use options::SimOptions;
 pub use profile::GpuProfile;

@@ -1,13 +1,16 @@
 //! How a simulator is set up.
 
+use std::panic::RefUnwindSafe;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use greenroom_model::backend::Fabric;
 use greenroom_model::backend::host::Progress;
 use greenroom_model::{Error, Result};
 
-use crate::{Checks, GpuProfile, Levels, Pace};
+use crate::finding::Reporter;
+use crate::{Checks, Finding, GpuProfile, Levels, Pace};
 
 const MOST_DEVICES: usize = 1024;
 
@@ -31,8 +34,6 @@ pub struct SimOptions {
     pub checks: Checks,
     /// The findings that are allowed, and the warnings that are errors. By default there are none.
     pub levels: Levels,
-    /// Whether each warning is [reported](crate::Finding::report) when it is found, as it is by default.
-    pub print_warnings: bool,
     /// What a download gives for each byte that nothing wrote. By default the seed picks a value that is
     /// not zero, so that a result which depends on one is wrong, as on a GPU.
     pub unwritten_byte: Option<u8>,
@@ -52,6 +53,7 @@ pub struct SimOptions {
     /// A timed wait that no device can end sleeps in real time, since another thread may end it.
     /// With a limit set, virtual time jumps to the deadline after that much sleep.
     pub longest_sleep: Option<Duration>,
+    pub(crate) reporter: Option<Reporter>,
 }
 
 impl Default for SimOptions {
@@ -65,7 +67,6 @@ impl Default for SimOptions {
             conditional_nodes: true,
             checks: Checks::ALL,
             levels: Levels::default(),
-            print_warnings: true,
             unwritten_byte: None,
             instruction_budget: greenroom_ptx::Launch::DEFAULT_BUDGET,
             loop_budget: 2_000_000,
@@ -73,6 +74,7 @@ impl Default for SimOptions {
             pace: None,
             progress: Progress::Inline,
             longest_sleep: None,
+            reporter: None,
         }
     }
 }
@@ -81,6 +83,13 @@ impl SimOptions {
     /// The defaults, with this seed.
     pub fn seeded(seed: u64) -> Self {
         Self { seed, ..Self::default() }
+    }
+
+    /// Gives `report` a simulator's first warning at each site, in place of [`Finding::report`].
+    ///
+    /// It runs inside the simulator, so it must not call that or a client, and must not panic.
+    pub fn on_warning(&mut self, report: impl Fn(&Finding) + Send + Sync + RefUnwindSafe + 'static) {
+        self.reporter = Some(Reporter(Arc::new(report)));
     }
 
     /// What hides the bytes that nothing wrote, if they are tracked. The seed's makes a huge number.

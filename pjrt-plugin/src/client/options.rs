@@ -19,6 +19,7 @@ pub(super) fn config(options: &[NamedValue]) -> Result<Config> {
         };
         applied.map_err(|error| error.context(format_args!("the option {name:?}")))?;
     }
+    config.simulator.on_warning(|warning| crate::error::without_rust(warning).report());
     if is_quiet {
         // Only a fallback to the simulator warns.
         config.platform = Some(config.chosen_platform());

@@ -116,7 +116,7 @@ impl<'a> Stage<'a> {
         let seed = self.seed.unwrap_or(0);
         let chooser = Chooser::from_stream(seed, 3 + state.machines.len() as u64);
         let machine = SharedMachine::new(Machine::new(
-            self.cluster.simulator.clone(),
+            self.environment.for_a_node(&self.cluster.simulator),
             chooser,
             self.threads.time.clone(),
         ));
@@ -236,13 +236,14 @@ impl<'a> Stage<'a> {
         } else {
             FindingKind::CollectiveMismatch
         };
-        let site = |(text, source): (&str, Option<(&str, u32)>)| Site {
-            description: text.into(),
-            source: source.map(|(file, line)| {
+        let site = |(text, source): (&str, Option<(&str, u32)>)| {
+            let mut site = Site::new(text.into(), None);
+            site.source = source.map(|(file, line)| {
                 let mut source = SourceLine::from(Location::caller());
                 (source.file, source.line, source.column) = (file.into(), line, 0);
                 source
-            }),
+            });
+            site
         };
         Finding::new(kind, error.message()).at(roll_call.lines().map(site)).replayed_by(self.seed).into()
     }

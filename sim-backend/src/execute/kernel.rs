@@ -1,17 +1,16 @@
 //! Kernel launches, and the interpreter's faults as findings.
 
 use std::io::Write;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use greenroom_model::backend::{Access, Launch, Operand};
-use greenroom_ptx::{self as ptx, Fault, FaultKind, Memory, Window};
+use greenroom_ptx::{self as ptx, Fault, Window};
 use smallvec::SmallVec;
 
 use crate::check::Unfinished;
 use crate::finding::Checked;
 use crate::machine::{AddressSpace, Code};
-use crate::{Finding, FindingKind, SimOptions, Site};
+use crate::{Finding, FindingKind, SimOptions};
 
 /// What a launch needs of the machine.
 pub(crate) struct Kernels<'a> {
@@ -75,52 +74,11 @@ impl Kernels<'_> {
     }
 
     fn explain(&self, fault: &Fault, operands: &[Operand]) -> Box<Finding> {
-        let message = format!("in the kernel {:?}: {}", fault.kernel, fault.message);
-        let mut finding = Finding::new(kind(fault.kind), message).at(sites(fault));
-        if let Some(place) = &fault.place {
-            let is_named =
-                |operand: &&Operand| place.region == ptx::Region::Argument(operand.argument as usize);
-            let operand = operands.iter().find(is_named);
-            let buffer = operand.and_then(|operand| self.memory.running_buffer(operand.region.address));
-            finding = finding.about(buffer).note(format!("the access is at {place}"));
-        }
-        finding.notes.extend(origin(fault));
-        if fault.kind == FaultKind::Endless {
-            finding = finding.note("if the kernel does end, raise `SimOptions::instruction_budget`");
-        }
-        finding
+        let region = fault.place.as_ref().map(|place| &place.region);
+        let is_named = |operand: &&Operand| region == Some(&ptx::Region::Argument(operand.argument as usize));
+        let operand = operands.iter().find(is_named);
+        Finding::of_fault(fault).about(operand.and_then(|it| self.memory.running_buffer(it.region.address)))
     }
-}
-
-/// Refuses to hand the host bytes that a kernel filled with a copy of an uninitialised value.
-pub(crate) fn check_result(memory: &Memory, range: Range<usize>) -> Checked {
-    let Some((bytes, copy)) = memory.uninitialised_copy(range) else { return Ok(()) };
-    let message = format!(
-        "bytes {bytes:?} of a result reach the host uninitialised; in the kernel {:?}: {}",
-        copy.kernel, copy.message
-    );
-    let mut finding = Finding::new(FindingKind::Uninitialised, message).at(sites(&copy));
-    finding.notes.extend(copy.place.iter().map(|place| format!("it was loaded from {place}")));
-    finding.notes.extend(origin(&copy));
-    Err(finding)
-}
-
-/// The threads that a fault names, then the one that first read its uninitialised bytes.
-fn sites(fault: &Fault) -> impl Iterator<Item = Site> {
-    let other_role = if fault.kind == FaultKind::Uninitialised { "loaded by" } else { "and" };
-    let first_load = fault.origin.as_ref().and_then(|copy| copy.other.as_ref());
-    let sites =
-        [("by", fault.site.as_ref()), (other_role, fault.other.as_ref()), ("first read by", first_load)];
-    sites.into_iter().filter_map(|(role, thread)| Some(site(role, thread?)))
-}
-
-fn origin(fault: &Fault) -> Option<String> {
-    let copy = fault.origin.as_ref()?;
-    Some(format!(
-        "those bytes are a copy, which the kernel {:?} made, of {}",
-        copy.kernel,
-        copy.place.as_ref()?
-    ))
 }
 
 fn window(operand: &Operand) -> Window {
@@ -137,36 +95,5 @@ fn print(output: &str) {
     if !output.is_empty() {
         // As on a GPU, a closed standard output is no fault of the kernel's.
         let _ = std::io::stdout().write_all(output.as_bytes());
-    }
-}
-
-fn site(role: &str, site: &ptx::Site) -> Site {
-    let ([x, y, z], [bx, by, bz]) = (site.thread, site.block);
-    let ptx::Site { instruction, ptx_line, .. } = site;
-    let callers = site.user_callers().map(|line| format!(", called from {line}"));
-    let callers: String = callers.chain(site.after.iter().map(|line| format!(", after {line}"))).collect();
-    Site {
-        description: format!(
-            "{role} thread ({x},{y},{z}) of block ({bx},{by},{bz}), in `{instruction}` at PTX line {ptx_line}{callers}"
-        ),
-        source: site.user_line().cloned(),
-    }
-}
-
-fn kind(fault: FaultKind) -> FindingKind {
-    match fault {
-        FaultKind::OutOfBounds => FindingKind::OutOfBounds,
-        FaultKind::Misaligned => FindingKind::Misaligned,
-        FaultKind::ReadOnly => FindingKind::ReadOnly,
-        FaultKind::Uninitialised => FindingKind::Uninitialised,
-        FaultKind::Race => FindingKind::Race,
-        FaultKind::BarrierDivergence => FindingKind::BarrierDivergence,
-        FaultKind::WarpMask => FindingKind::WarpMask,
-        FaultKind::Deadlock => FindingKind::Deadlock,
-        FaultKind::Endless => FindingKind::Endless,
-        FaultKind::Trap => FindingKind::Trap,
-        FaultKind::Assertion => FindingKind::Assertion,
-        FaultKind::Limit => FindingKind::Limit,
-        _ => FindingKind::InvalidOperation,
     }
 }

@@ -6,7 +6,7 @@ mod matmul;
 mod operands;
 
 pub(crate) use collective::{Contributions, write_share};
-pub(crate) use kernel::{Kernels, check_result};
+pub(crate) use kernel::Kernels;
 pub(crate) use matmul::{multiply, operand_bytes as matmul_operand_bytes};
 pub(crate) use operands::{Operands, stand_in};
 

@@ -1,4 +1,4 @@
-//! What `GREENROOM_TRACE`, `GREENROOM_FAULTS` and `GREENROOM_MEMORY_LIMIT` ask of one run.
+//! What the `GREENROOM_` variables for traces, faults, memory and levels ask of one run.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use greenroom_model::trace::Recording;
 use greenroom_model::{ClientOptions, Result};
 
 use super::report::test_name;
-use crate::Simulator;
+use crate::finding::Reporter;
+use crate::{Levels, SimOptions, Simulator};
 
 /// A file's name has at most 255 bytes.
 const LONGEST_TEST_NAME: usize = 100;
@@ -19,6 +20,9 @@ const LONGEST_TEST_NAME: usize = 100;
 #[derive(Clone)]
 pub(crate) struct Environment {
     memory_limit: Option<usize>,
+    /// The exploration's own rules, then the variables'.
+    pub(super) levels: Levels,
+    reporter: Option<Reporter>,
     pub(super) trace: Option<Trace>,
     /// The devices of the run's largest machine.
     most_devices: Arc<AtomicUsize>,
@@ -34,14 +38,24 @@ pub(super) struct Trace {
 }
 
 impl Environment {
-    pub(super) fn read(seed: u64) -> Result<Self> {
+    pub(super) fn read(options: &SimOptions) -> Result<Self> {
+        let (seed, mut levels) = (options.seed, options.levels.clone());
+        levels.add_from_env()?;
         env::faults(seed)?;
         let trace = |path| Trace { recording: Recording::default(), path, test: test_name(), seed };
         Ok(Self {
             memory_limit: env::memory_limit()?,
+            levels,
+            reporter: options.reporter.clone(),
             trace: env::trace().map(trace),
             most_devices: Arc::default(),
         })
+    }
+
+    /// A node's own options, with the exploration's way to treat findings where they do not say.
+    pub fn for_a_node(&self, own: &SimOptions) -> SimOptions {
+        let reporter = own.reporter.clone().or_else(|| self.reporter.clone());
+        SimOptions { levels: self.levels.then(&own.levels), reporter, ..own.clone() }
     }
 
     /// The backend and the fault injector of one of the run's machines, which may be a cluster's node.

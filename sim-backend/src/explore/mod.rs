@@ -25,8 +25,9 @@ use crate::{Chooser, SimOptions};
 /// The seed schedules the devices, the runtime's own threads, and those from [`spawn`](crate::spawn),
 /// [`scope`](crate::scope) and [`spawn_task`](crate::spawn_task). Every run must return the same
 /// value. After each, the client is shut down and checked for leaks. With `GREENROOM_SEED` set, only
-/// that seed runs. `GREENROOM_FAULTS` and `GREENROOM_MEMORY_LIMIT` apply to each run, and `GREENROOM_TRACE`
-/// gets the run that failed, or else the last. [`Explorer`] takes options, and gives a failure instead of panicking.
+/// that seed runs. `GREENROOM_FAULTS`, `GREENROOM_MEMORY_LIMIT`, `GREENROOM_ALLOW` and `GREENROOM_DENY` apply to
+/// each run, and `GREENROOM_TRACE` gets the run that failed, or else the last. A warning is printed once, and
+/// fails no run. [`Explorer`] takes options, and gives a failure instead of panicking.
 ///
 /// ```
 /// greenroom_sim::explore(20, |client| {

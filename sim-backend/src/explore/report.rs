@@ -60,7 +60,7 @@ fn conclude(failure: Failure, text: &str, seed: u64, schedule: Option<&Schedule>
 /// The error with its causes, less what the finding would repeat.
 pub(super) fn for_a_panic(error: &Error) -> String {
     let Some(finding) = error.find_cause::<Finding>() else { return format!("{error:#}") };
-    let summary = format!("{}: {}", finding.kind.code(), finding.message);
+    let summary = finding.summary();
     let message = error.message();
     let mut text = message.strip_suffix(&format!("\nfailure: {summary}")).unwrap_or(message).to_owned();
     let causes = std::iter::successors(error.source(), |&cause| cause.source());

@@ -11,7 +11,7 @@ use super::{Explorer, diagnose};
 use crate::host::{VirtualTime, lock};
 use crate::machine::{Machine, SharedMachine};
 use crate::threads::{Kept, Member, Plan, Record, Schedule, ScheduledHost, Settings, Snapshot, Threads};
-use crate::{Chooser, SimOptions, Simulator};
+use crate::{Chooser, Finding, FindingKind, Level, Levels, SimOptions, Simulator};
 
 /// The runs under way, for their threads to find.
 static STAGES: Mutex<Vec<Stage>> = Mutex::new(Vec::new());
@@ -120,13 +120,13 @@ impl Explorer {
             let events = lock(&witness).as_ref().and_then(|client| client.pending_events().ok());
             diagnose::deadlock(snapshot, &events.unwrap_or_default()).replayed_by(seed).into()
         };
-        let mut value = None;
+        let (mut value, mut has_leaked) = (None, false);
         let main = |me: &Member| {
             value = me.attempt(|| test(&client));
             while me.catch(|| me.outlive_others()).is_err() {}
             stage.faults.clear();
             if !stage.threads.has_failed() {
-                me.attempt(|| shut_down(&client, seed));
+                has_leaked = me.attempt(|| shut_down(&client, seed, &stage.environment.levels)) == Some(true);
             }
             let witness = lock(&witness).take();
             drop((witness, client));
@@ -140,6 +140,11 @@ impl Explorer {
         let failure =
             stage.simulator.findings().into_iter().next().map(Error::from).or(record.failure.take());
         let outcome = failure.map_or_else(|| stage.simulator.finish(), Err);
+        // A buffer whose leak is allowed keeps its memory and its device's queues alive.
+        let is_leak =
+            |error: &Error| error.find_cause::<Finding>().is_some_and(|it| it.kind == FindingKind::Leak);
+        let outcome =
+            outcome.or_else(|error| if has_leaked && is_leak(&error) { Ok(()) } else { Err(error) });
         let outcome = outcome.and_then(|()| stage.environment.check_faults());
         let outcome = outcome.map(|()| value.expect("a test that did not fail gave a value"));
         Run { outcome, record, trace: stage.environment.trace }
@@ -157,12 +162,13 @@ impl Explorer {
             Purpose::Enumerate => Kept::All,
             Purpose::Shrink => Kept::Departures,
         };
-        let environment = Environment::read(trial.seed)?;
+        let mut options = SimOptions { seed: trial.seed, ..self.simulator.clone() };
+        let environment = Environment::read(&options)?;
+        options.levels = environment.levels.clone();
         let trace = environment.trace.clone();
         let before_exit = Box::new(move || trace.as_ref().map(Trace::keep_failure).unwrap_or_default());
         let settings = Settings { patience, poll_budget: self.poll_budget, kept, is_quiet, before_exit };
         let time = VirtualTime::default();
-        let options = SimOptions { seed: trial.seed, ..self.simulator.clone() };
         let machine = SharedMachine::new(Machine::new(options, trial.devices, time.clone()));
         let threads = Threads::new(machine.clone(), time, trial.plan, settings);
         let simulator = Simulator::on(machine, Arc::new(ScheduledHost(threads.clone(), 0)), &self.simulator);
@@ -174,15 +180,18 @@ impl Explorer {
     }
 }
 
-fn shut_down(client: &Client, seed: Option<u64>) -> Result<()> {
+/// Says whether any buffers are left, as they may be if their leak is allowed.
+fn shut_down(client: &Client, seed: Option<u64>, levels: &Levels) -> Result<bool> {
     let result = client.clone().shutdown();
     let spaces = client.devices().into_iter().flat_map(|device| device.memory_spaces());
-    let live: Vec<_> = spaces.flat_map(|space| space.live_buffers()).collect();
+    let is_allowed = |buffer: &_| levels.of(&diagnose::leak(std::slice::from_ref(buffer))) == Level::Allow;
+    let (allowed, live): (Vec<_>, Vec<_>) =
+        spaces.flat_map(|space| space.live_buffers()).partition(is_allowed);
     match result {
         _ if !live.is_empty() => Err(diagnose::leak(&live).replayed_by(seed).into()),
         // Only the test itself can have lost a simulated device.
-        Err(error) if error.kind() == ErrorKind::Unavailable => Ok(()),
-        result => result,
+        Err(error) if error.kind() == ErrorKind::Unavailable => Ok(!allowed.is_empty()),
+        result => result.map(|()| !allowed.is_empty()),
     }
 }
 

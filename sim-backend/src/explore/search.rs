@@ -9,7 +9,7 @@ use super::environment::Trace;
 use super::run::{Purpose, Run, Trial};
 use super::{Bounds, Coverage, Explorer, diagnose, report};
 use crate::threads::{Decision, Occasion, Record, Schedule};
-use crate::{Finding, FindingKind};
+use crate::{Finding, FindingKind, Level};
 
 const LONGEST_SHRINK: Duration = Duration::from_secs(10);
 
@@ -121,7 +121,10 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
         if texts[0] == texts[1] {
             return Ok(());
         }
-        Err(diagnose::difference([*first_seed, seed], &texts).replayed_by(Some(seed)).into())
+        let difference = diagnose::difference([*first_seed, seed], &texts).replayed_by(Some(seed));
+        let mut levels = self.explorer.simulator.levels.clone();
+        levels.add_from_env()?;
+        if levels.of(&difference) == Level::Allow { Ok(()) } else { Err(difference.into()) }
     }
 
     fn fails_again(&mut self, trial: Trial, like: &Error) -> Option<Failure> {

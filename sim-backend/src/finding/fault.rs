@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use greenroom_ptx::{self as ptx, Fault, FaultKind, Memory};
 
-use super::{Checked, Finding, FindingKind, Level, Levels, Site};
+use super::{Checked, Finding, FindingKind, Level, Levels, PtxLine, Site, demangled};
 
 impl Finding {
     /// All that the interpreter knows. The machine adds the buffer and the launch.
     pub(crate) fn of_fault(fault: &Fault) -> Box<Self> {
         let message = format!("in the kernel {:?}: {}", fault.kernel, fault.message);
         let mut finding = Self::new(kind(fault.kind), message).at(sites(fault));
-        finding.notes.extend(fault.place.iter().map(|place| format!("the access is at {place}")));
-        finding.notes.extend(origin(fault));
+        finding.notes.extend(fault.place.iter().map(|place| demangled(format!("the access is at {place}"))));
+        finding.notes.extend(origin(fault).map(demangled));
         if fault.kind == FaultKind::Endless {
             finding = finding.note("if the kernel does end, raise `SimOptions::instruction_budget`");
         }
@@ -36,8 +36,8 @@ impl Finding {
             copy.kernel, copy.message
         );
         let mut finding = Finding::new(FindingKind::Uninitialised, message).at(sites(&copy));
-        finding.notes.extend(copy.place.iter().map(|place| format!("it was loaded from {place}")));
-        finding.notes.extend(origin(&copy));
+        finding.notes.extend(copy.place.iter().map(|place| demangled(format!("it was loaded from {place}"))));
+        finding.notes.extend(origin(&copy).map(demangled));
         Err(finding)
     }
 }
@@ -52,10 +52,13 @@ impl Levels {
 /// The threads that a fault names, then the one that first read its uninitialised bytes.
 fn sites(fault: &Fault) -> impl Iterator<Item = Site> {
     let other_role = if fault.kind == FaultKind::Uninitialised { "loaded by" } else { "and" };
-    let first_load = fault.origin.as_ref().and_then(|copy| copy.other.as_ref());
-    let sites =
-        [("by", fault.site.as_ref()), (other_role, fault.other.as_ref()), ("first read by", first_load)];
-    sites.into_iter().filter_map(|(role, thread)| Some(site(role, thread?)))
+    let first_load =
+        fault.origin.as_ref().and_then(|copy| Some(site("first read by", copy, copy.other.as_ref()?)));
+    let threads = [("by", &fault.site), (other_role, &fault.other)];
+    threads
+        .into_iter()
+        .filter_map(|(role, thread)| Some(site(role, fault, thread.as_ref()?)))
+        .chain(first_load)
 }
 
 fn origin(fault: &Fault) -> Option<String> {
@@ -67,16 +70,18 @@ fn origin(fault: &Fault) -> Option<String> {
     ))
 }
 
-fn site(role: &str, site: &ptx::Site) -> Site {
+fn site(role: &str, fault: &Fault, site: &ptx::Site) -> Site {
     let ([x, y, z], [bx, by, bz]) = (site.thread, site.block);
     let ptx::Site { instruction, ptx_line, .. } = site;
     let callers = site.user_callers().map(|line| format!(", called from {line}"));
     let callers: String = callers.chain(site.after.iter().map(|line| format!(", after {line}"))).collect();
     Site {
-        description: format!(
+        description: demangled(format!(
             "{role} thread ({x},{y},{z}) of block ({bx},{by},{bz}), in `{instruction}` at PTX line {ptx_line}{callers}"
-        ),
+        )),
         source: site.user_line().cloned(),
+        ptx: Some(PtxLine { kernel: fault.kernel.clone(), line: *ptx_line, text: instruction.clone() }),
+        stack: site.source.iter().chain(&site.after).cloned().collect(),
     }
 }
 

@@ -85,6 +85,11 @@ impl Levels {
         Ok(())
     }
 
+    /// These rules, then those of `later`.
+    pub(crate) fn then(&self, later: &Self) -> Self {
+        Self { rules: Arc::new([&self.rules[..], &later.rules[..]].concat()) }
+    }
+
     /// Whether every finding keeps its own level.
     pub fn is_empty(&self) -> bool {
         self.rules.is_empty()
@@ -136,7 +141,7 @@ impl Rule {
     }
 
     fn covers(&self, finding: &Finding) -> bool {
-        let mut lines = finding.sites.iter().filter_map(|site| site.source.as_ref());
+        let mut lines = finding.sites.iter().flat_map(|site| site.source.iter().chain(&site.stack));
         self.kind == finding.kind && (self.file.is_none() || lines.any(|line| self.is_at(line)))
     }
 

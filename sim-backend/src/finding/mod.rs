@@ -2,9 +2,12 @@
 
 #[allow(dead_code)]
 mod fault;
+mod json;
 mod kind;
 mod levels;
+mod names;
 mod render;
+mod source;
 mod warnings;
 
 use std::panic::Location;
@@ -14,7 +17,8 @@ pub use greenroom_ptx::SourceLine;
 
 pub use self::kind::FindingKind;
 pub use self::levels::{Level, Levels};
-pub(crate) use self::warnings::Warnings;
+use self::names::demangled;
+pub(crate) use self::warnings::{Reporter, Warnings};
 
 /// The result of a check.
 pub(crate) type Checked<T = ()> = Result<T, Box<Finding>>;
@@ -53,6 +57,22 @@ pub struct Site {
     pub description: String,
     /// Where it is written, in Rust or in a kernel's source.
     pub source: Option<SourceLine>,
+    /// The instruction, if it is in a kernel.
+    pub ptx: Option<PtxLine>,
+    /// The other lines that it is at: those of its callers, and of the headers that it called.
+    stack: Vec<SourceLine>,
+}
+
+/// An instruction of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PtxLine {
+    /// The kernel's name in the PTX, which may be mangled.
+    pub kernel: String,
+    /// The line in the PTX, from 1.
+    pub line: u32,
+    /// The text of that line.
+    pub text: String,
 }
 
 /// The buffer that a [`Finding`] is about.
@@ -72,9 +92,24 @@ pub struct BufferInfo {
 }
 
 impl Finding {
+    /// A finding from a check of the caller's own, with its kind's level and advice.
+    pub fn custom(kind: FindingKind, message: impl Into<String>) -> Self {
+        *Self::new(kind, message)
+    }
+
+    /// The finding less the source lines that `is_hidden` picks, such as those of a tool's own code.
+    pub fn without_lines(&self, is_hidden: impl Fn(&SourceLine) -> bool) -> Self {
+        let mut finding = self.clone();
+        let creation = finding.buffer.iter_mut().flat_map(|buffer| &mut buffer.created);
+        for site in finding.sites.iter_mut().chain(creation) {
+            site.source.take_if(|line| is_hidden(line));
+        }
+        finding
+    }
+
     #[cold]
     pub(crate) fn new(kind: FindingKind, message: impl Into<String>) -> Box<Self> {
-        let (level, message, help) = (kind.level(), message.into(), kind.help().map(Into::into));
+        let (level, message, help) = (kind.level(), demangled(message.into()), kind.help().map(Into::into));
         let (sites, buffer, notes, device, seed) = Default::default();
         Box::new(Self { kind, level, message, sites, buffer, notes, help, device, seed })
     }
@@ -82,7 +117,7 @@ impl Finding {
     /// Replaces its kind's advice.
     #[allow(dead_code)]
     pub(crate) fn help(mut self: Box<Self>, help: impl Into<String>) -> Box<Self> {
-        self.help = Some(help.into());
+        self.help = Some(demangled(help.into()));
         self
     }
 
@@ -96,12 +131,17 @@ impl Finding {
         self
     }
 
+    /// The message of the error that it causes.
+    pub(crate) fn summary(&self) -> String {
+        format!("{}: {}", self.kind.code(), render::printable_lines(&self.message))
+    }
+
     pub(crate) fn replayed_by(self: Box<Self>, seed: Option<u64>) -> Self {
         Self { seed, ..*self }
     }
 
     pub(crate) fn note(mut self: Box<Self>, note: impl Into<String>) -> Box<Self> {
-        self.notes.push(note.into());
+        self.notes.push(demangled(note.into()));
         self
     }
 }
@@ -115,7 +155,7 @@ impl From<Finding> for Error {
             }
             _ => ErrorKind::Finding,
         };
-        Self::new(kind, format!("{}: {}", finding.kind.code(), finding.message)).caused_by(finding)
+        Self::new(kind, finding.summary()).caused_by(finding)
     }
 }
 
@@ -123,6 +163,7 @@ impl std::error::Error for Finding {}
 
 impl Site {
     pub(crate) fn new(description: String, location: Option<&Location<'_>>) -> Self {
-        Self { description, source: location.map(SourceLine::from) }
+        let source = location.map(SourceLine::from);
+        Self { description: demangled(description), source, ptx: None, stack: Vec::new() }
     }
 }

@@ -1,10 +1,14 @@
 //! Deciding whether a finding stops a run, and keeping those that do not.
 
 use std::collections::BTreeSet;
-use std::io::Write;
-use std::sync::Mutex;
+use std::fmt;
+use std::io::{self, IsTerminal, Write};
+use std::panic::RefUnwindSafe;
+use std::sync::{Arc, Mutex};
 
-use super::{Checked, Finding, FindingKind, Level};
+use annotate_snippets::Renderer;
+
+use super::{Checked, Finding, FindingKind, Level, Site};
 use crate::SimOptions;
 use crate::host::lock;
 
@@ -13,6 +17,16 @@ const MOST_WARNINGS: usize = 256;
 
 /// The warnings that this process has printed. One set serves every seed, client and node.
 static PRINTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// What is told of each warning, in place of stderr.
+#[derive(Clone)]
+pub(crate) struct Reporter(pub Arc<dyn Fn(&Finding) + Send + Sync + RefUnwindSafe>);
+
+impl fmt::Debug for Reporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Reporter").finish_non_exhaustive()
+    }
+}
 
 /// The first warning at each site.
 #[derive(Default)]
@@ -28,8 +42,9 @@ impl Warnings {
         match finding.level {
             Level::Deny => return Err(finding),
             Level::Warn if self.kept.len() < MOST_WARNINGS && self.sites.insert(finding.identity()) => {
-                if options.print_warnings {
-                    finding.report();
+                match &options.reporter {
+                    Some(Reporter(report)) => report(&finding),
+                    None => finding.report(),
                 }
                 self.kept.push(*finding);
             }
@@ -44,7 +59,8 @@ impl Warnings {
 }
 
 impl Finding {
-    /// Prints it to stderr. A process prints a warning only once for each site, and at most 256 in all.
+    /// Prints it to stderr, in colour if that is a terminal. A process prints a warning only once for
+    /// each site, and at most 256 in all.
     pub fn report(&self) {
         let mut is_last = false;
         if self.level != Level::Deny {
@@ -55,16 +71,29 @@ impl Finding {
             is_last = printed.len() == MOST_WARNINGS;
         }
         let last = if is_last { "greenroom: no more warnings will be printed\n" } else { "" };
+        let text = self.render(if wants_colour() { Renderer::styled() } else { Renderer::plain() });
         // Not `eprintln`, which a test harness hides when the test passes.
-        _ = std::io::stderr().write_all(format!("{self}\n{last}").as_bytes());
+        _ = io::stderr().write_all(format!("{text}\n{last}").as_bytes());
     }
 
     /// What two findings share if they are one mistake, whichever threads, bytes and seeds they name.
     fn identity(&self) -> String {
-        let mut places: Vec<_> = self.sites.iter().filter_map(|site| site.source.as_ref()).collect();
-        places.sort_by_key(|place| (&place.file, place.line, place.column));
+        let place = |site: &Site| match (&site.source, &site.ptx) {
+            (Some(line), _) => line.to_string(),
+            (None, Some(ptx)) => format!("{} {}", ptx.kernel, ptx.line),
+            (None, None) => String::new(),
+        };
+        // A mistake in a kernel is the same wherever that is launched.
+        let is_in_kernel = self.sites.iter().any(|site| site.ptx.is_some());
+        let sites = self.sites.iter().filter(|site| site.ptx.is_some() == is_in_kernel);
+        let places = BTreeSet::from_iter(sites.map(place));
         // One line may download many results.
         let result = self.buffer.as_ref().filter(|_| self.kind == FindingKind::Unwritten);
         format!("{:?}", (self.kind, places, result.map(|buffer| &buffer.name)))
     }
+}
+
+fn wants_colour() -> bool {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    io::stderr().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
 }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::access::{Call, Use};
 use super::pinned::Pinned;
 use crate::check::History;
-use crate::execute::{check_result, out_of_memory};
+use crate::execute::out_of_memory;
 use crate::finding::Checked;
 use crate::{BufferInfo, Finding, FindingKind, Site};
 
@@ -244,7 +244,7 @@ impl AddressSpace {
             (Storage::Device(source), Storage::Pinned(target)) => {
                 let target = target.bytes_mut(to);
                 source.read(from.start, target);
-                verdict = check_result(source, from.clone());
+                verdict = Finding::check_result(source, from.clone());
                 if let Some(filler) = filler {
                     for gap in source.uninitialised(from.clone()) {
                         target[gap.start - from.start..gap.end - from.start].fill(filler);
@@ -290,7 +290,7 @@ impl AddressSpace {
                 Storage::Pinned(pinned) => {
                     for (_, operand) in group.iter().filter(|(_, operand)| operand.access.writes()) {
                         let range = offsets(base, operand.region);
-                        verdict = verdict.and_then(|()| check_result(&memory, range.clone()));
+                        verdict = verdict.and_then(|()| Finding::check_result(&memory, range.clone()));
                         memory.read(range.start, pinned.bytes_mut(range));
                     }
                 }

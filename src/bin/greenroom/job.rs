@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use greenroom::backend::DeviceDescription;
 use greenroom::io::npy::{self, HostArray};
+use greenroom::sim::{Finding, FindingKind, Level};
 use greenroom::{
     Arg, Buffer, Client, Config, Error, ErrorKind, Platform, Program, Result, Scalar, Shape, io, trace,
 };
@@ -68,6 +69,7 @@ impl Job {
         let simulated = config.chosen_platform() == Platform::Sim;
         let progress = Progress::start(seeds);
         let mut first: Option<Vec<HostArray>> = None;
+        let mut all_agree = true;
         for run in 0..seeds {
             let seed = first_seed.wrapping_add(run);
             config.simulator.seed = seed;
@@ -75,41 +77,42 @@ impl Job {
             config.trace.iter().try_for_each(trace::clear)?;
             let results =
                 self.run_once(config.build()?).map_err(|error| failure(error, simulated.then_some(seed)))?;
-            match &first {
-                None => first = Some(results),
-                Some(first) if simulated => {
-                    self.compare(first, &results, format!("seeds {first_seed} and {seed}"))?
+            let runs = match simulated {
+                true => format!("seeds {first_seed} and {seed}"),
+                false => format!("runs 1 and {}", run + 1),
+            };
+            if let Some(finding) = first.as_ref().and_then(|first| self.compare(first, &results, &runs)) {
+                if config.simulator.levels.of(&finding) != Level::Allow {
+                    return Err(Error::from(finding).into());
                 }
-                Some(first) => self.compare(first, &results, format!("runs 1 and {}", run + 1))?,
+                all_agree = false;
             }
+            first.get_or_insert(results);
             progress.count_run();
         }
         drop(progress);
 
         npy::write_all(first.iter().flatten().zip(self.outputs.iter().map(PathBuf::as_path)))?;
-        if seeds > 1 {
+        if seeds > 1 && all_agree {
             say(&format!("all {seeds} runs gave the same results"));
         }
         Ok(())
     }
 
-    /// Results that differ between two runs, which `runs` names, are a finding.
-    fn compare(&self, first: &[HostArray], later: &[HostArray], runs: String) -> Result<()> {
-        let lines = self.outputs.iter().zip(first.iter().zip(later)).filter_map(|(path, (first, later))| {
-            let (count, index) = difference(first, later)?;
-            let path = path.display();
-            Some(format!("{path} differs between {runs}, in {count} of its elements, from index {index}\n"))
-        });
-        let lines: String = lines.collect();
-        if lines.is_empty() {
-            return Ok(());
-        }
+    /// The finding, if results differ between two runs, which `runs` names.
+    fn compare(&self, first: &[HostArray], later: &[HostArray], runs: &str) -> Option<Finding> {
+        let message = "the result depends on the order in which threads run";
+        let mut finding = Finding::custom(FindingKind::ScheduleDependent, message);
+        finding.notes.extend(self.outputs.iter().zip(first.iter().zip(later)).filter_map(
+            |(path, (first, later))| {
+                let ((count, index), path) = (difference(first, later)?, path.display());
+                Some(format!("{path} differs between {runs}, in {count} of its elements, from index {index}"))
+            },
+        ));
         let advice = "Atomics are the usual cause: a floating-point atomicAdd rounds differently in each order.\n\
                       Nothing was saved. To save the result of one order, leave out --seeds";
-        Err(Error::new(
-            ErrorKind::Finding,
-            format!("the result depends on the order in which threads run\n{lines}{advice}"),
-        ))
+        finding.help = Some(advice.into());
+        Some(finding).filter(|finding| !finding.notes.is_empty())
     }
 
     fn run_once(&self, client: Client) -> Result<Vec<HostArray>> {

@@ -27,7 +27,7 @@ Example:
 #[derive(clap::Args)]
 pub struct Launch {
     /// PTX, CUDA C (a .cu file, which needs NVRTC) or a cubin
-    file: PathBuf,
+    pub file: PathBuf,
     /// The kernel's name, as in the source or mangled
     kernel: String,
     /// The number of blocks

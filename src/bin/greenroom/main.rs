@@ -3,6 +3,7 @@
 mod argument;
 mod compile;
 mod devices;
+mod findings;
 mod inspect;
 mod job;
 mod launch;
@@ -21,10 +22,12 @@ use clap::{Parser, Subcommand};
 use greenroom::sim::Finding;
 use greenroom::{Config, Error, ErrorKind, Platform, Result};
 
+use crate::findings::Reporter;
+
 const EXIT_CODES: &str = "\
 Exit status:
-  0  all went well
-  1  the simulator made a finding, results differ between seeds, or the device failed
+  0  all went well, or there were only warnings
+  1  the simulator found an error, results differ between seeds, or the device failed
   2  the input is bad, or the backend is not available";
 
 /// Runs GPU kernels and stored programs, on CUDA or on a simulator that checks them.
@@ -68,6 +71,12 @@ struct Options {
     /// Write a trace of the last run, which opens in Perfetto [default: GREENROOM_TRACE]
     #[arg(long, global = true, value_name = "FILE.json")]
     trace: Option<PathBuf>,
+    /// Go on past the findings with this code, or those in a file or at a line [adds to GREENROOM_ALLOW]
+    #[arg(long, global = true, value_name = "CODE[@FILE[:LINE]]")]
+    allow: Vec<String>,
+    /// Make errors of the warnings with this code, such as `unwritten` [adds to GREENROOM_DENY]
+    #[arg(long, global = true, value_name = "CODE[@FILE[:LINE]]")]
+    deny: Vec<String>,
 }
 
 /// An error, with the exit status that it deserves.
@@ -86,9 +95,17 @@ impl From<Error> for Failure {
 }
 
 fn main() -> ExitCode {
-    let Err(Failure { error, status, seed }) = dispatch(Cli::parse()) else { return ExitCode::SUCCESS };
+    let cli = Cli::parse();
+    let reporter = Reporter::new(match &cli.command {
+        Command::Launch(launch) => Some(&launch.file),
+        Command::Run(run) => Some(&run.program),
+        _ => None,
+    });
+    let Err(Failure { error, status, seed }) = dispatch(cli, reporter.clone()) else {
+        return ExitCode::SUCCESS;
+    };
     if let Some(finding) = error.find_cause::<Finding>() {
-        say(for_the_user(finding.clone()).to_string().trim_end());
+        reporter.report(finding);
     } else {
         // Not `Display`, which adds the line of this program that made the call.
         say(&format!("error: {}", error.message().trim_end()));
@@ -102,29 +119,32 @@ fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-/// Leaves out the lines of this command's own source, and the way to replay a library's run.
-fn for_the_user(mut finding: Finding) -> Finding {
-    let own_folder = Path::new(file!()).parent();
-    let creation = finding.buffer.iter_mut().flat_map(|buffer| &mut buffer.created);
-    for site in finding.sites.iter_mut().chain(creation) {
-        site.source.take_if(|source| Path::new(&source.file).parent() == own_folder);
-    }
-    finding.seed = None;
-    finding
-}
-
-fn dispatch(Cli { command, options }: Cli) -> Result<(), Failure> {
+fn dispatch(Cli { command, options }: Cli, reporter: Reporter) -> Result<(), Failure> {
     let runs = matches!(command, Command::Launch(_) | Command::Run(_));
     if !runs && (options.trace.is_some() || options.seeds.get() > 1) {
         return Err(Error::invalid("--seeds and --trace are for `launch` and `run`").into());
     }
+    let has_rules = !(options.allow.is_empty() && options.deny.is_empty());
+    if !runs && has_rules {
+        return Err(Error::invalid("--allow and --deny are for `launch` and `run`").into());
+    }
     let mut config = Config::from_env()?;
+    for rule in &options.allow {
+        config.simulator.levels.allow(rule).map_err(|error| error.context("--allow"))?;
+    }
+    for rule in &options.deny {
+        config.simulator.levels.deny(rule).map_err(|error| error.context("--deny"))?;
+    }
+    config.simulator.on_warning(move |warning| reporter.report(warning));
     // Elements that a kernel leaves alone must not differ between seeds.
     config.simulator.unwritten_byte = Some(0);
     config.platform = options.backend.or(config.platform);
     config.simulator.seed = options.seed.unwrap_or(config.simulator.seed);
     // The other commands run nothing, and must leave an earlier trace alone.
     config.trace = options.trace.or(config.trace).filter(|_| runs);
+    if has_rules && config.chosen_platform() != Platform::Sim {
+        say("warning: only the simulator makes findings for --allow and --deny; pass --backend sim");
+    }
     match command {
         Command::Compile(compile) => Ok(compile.run()?),
         Command::Devices(devices) => Ok(print(&devices.describe(&config)?)?),
@@ -146,6 +166,8 @@ fn print(text: &str) -> Result<()> {
 
 /// Writes a line of diagnostics. There is nowhere to report a failure to do so.
 fn say(text: &str) {
+    // It may quote a file, which must not steer the terminal.
+    let text = text.replace(|it: char| it.is_control() && !"\t\n".contains(it), "\u{fffd}");
     _ = writeln!(io::stderr(), "{text}");
 }
 

@@ -22,7 +22,7 @@ Example:
 #[derive(clap::Args)]
 pub struct Run {
     /// A stored program, or StableHLO bytecode
-    program: PathBuf,
+    pub program: PathBuf,
     /// The program's arguments and outputs
     #[arg(value_name = "ARG")]
     args: Vec<Argument>,
