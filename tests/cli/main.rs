@@ -1,5 +1,6 @@
 //! The `greenroom` command, run as a user runs it, on the simulator.
 
+mod findings;
 mod launch;
 mod npy;
 mod overwriting;
@@ -60,11 +61,13 @@ impl Folder {
     fn run(&self, status: i32, line: &str) -> String {
         let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
         let mut words = line.split(' ').peekable();
-        let trace = words.next_if(|word| word.starts_with("GREENROOM_TRACE="));
-        command.env_remove("GREENROOM_TRACE").envs(trace.and_then(|word| word.split_once('=')));
+        for name in ["TRACE", "SEED", "SIM_DEVICES", "ALLOW", "DENY"] {
+            command.env_remove(format!("GREENROOM_{name}"));
+        }
+        command
+            .envs(words.next_if(|word| word.starts_with("GREENROOM_")).and_then(|word| word.split_once('=')));
         command.current_dir(self.0.path()).args(words).env("GREENROOM_BACKEND", "sim");
-        let output =
-            command.env_remove("GREENROOM_SEED").env_remove("GREENROOM_SIM_DEVICES").output().unwrap();
+        let output = command.output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert_eq!(output.status.code(), Some(status), "greenroom {line}\n{text}");
         text

@@ -4,6 +4,7 @@ mod callbacks;
 mod environment;
 mod findings;
 mod hangs;
+mod levels;
 mod search;
 mod threads;
 
