@@ -96,6 +96,7 @@ impl Config {
     /// |---|---|
     /// | `GREENROOM_BACKEND` | `cuda` or `sim` |
     /// | `GREENROOM_SEED`, `GREENROOM_SIM_DEVICES` | Numbers |
+    /// | `GREENROOM_ALLOW`, `GREENROOM_DENY` | [Rules for findings](crate::sim::Levels), between commas |
     /// | `GREENROOM_TRACE` | A file |
     /// | `GREENROOM_MEMORY_LIMIT` | Bytes for each device, such as `4096`, `512MiB` or `1.5GB` |
     /// | `GREENROOM_FAULTS` | A list for [`Faults::inject_listed`] |

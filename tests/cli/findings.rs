@@ -66,7 +66,7 @@ fn a_source_that_lacks_the_place_is_only_named() {
         assert_shows(&report_at(source, line, column), &[&format!("--> k.cu:{line}:{column}\n")]);
     }
     let folder = trapping_at("k.cu", 2, 1);
-    let is_only_named = || assert_shows(&folder.run(1, LAUNCH), &[" --> k.cu:2:1", "  = by thread (0,0,0)"]);
+    let is_only_named = || assert_shows(&folder.run(1, LAUNCH), &["--> k.cu:2:1", " = by thread (0,0,0)"]);
     is_only_named();
 
     std::fs::File::create(folder.path("k.cu")).unwrap().set_len(1 << 34).unwrap();

@@ -191,6 +191,10 @@ fn shut_down(client: &Client, seed: Option<u64>, levels: &Levels) -> Result<bool
         _ if !live.is_empty() => Err(diagnose::leak(&live).replayed_by(seed).into()),
         // Only the test itself can have lost a simulated device.
         Err(error) if error.kind() == ErrorKind::Unavailable => Ok(!allowed.is_empty()),
+        // It reports the allowed buffers, in place of any error in writing the trace.
+        Err(error) if error.kind() == ErrorKind::FailedPrecondition && !allowed.is_empty() => {
+            client.flush_trace().map(|()| true)
+        }
         result => result.map(|()| !allowed.is_empty()),
     }
 }

@@ -11,6 +11,8 @@ impl Finding {
     pub(crate) fn of_fault(fault: &Fault) -> Box<Self> {
         let message = format!("in the kernel {:?}: {}", fault.kernel, fault.message);
         let mut finding = Self::new(kind(fault.kind), message).at(sites(fault));
+        finding.level = if fault.level == ptx::Level::Deny { Level::Deny } else { Level::Warn };
+        finding.help = fault.help.map(Into::into).or(finding.help);
         finding.notes.extend(fault.place.iter().map(|place| demangled(format!("the access is at {place}"))));
         finding.notes.extend(origin(fault).map(demangled));
         if fault.kind == FaultKind::Endless {
