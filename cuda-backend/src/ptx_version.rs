@@ -7,7 +7,6 @@
 use std::borrow::Cow;
 
 use greenroom_model::Error;
-use greenroom_model::internal::ptx_version;
 
 use crate::driver::Version;
 
@@ -21,8 +20,9 @@ pub(crate) struct Fitted<'a> {
 
 impl<'a> Fitted<'a> {
     pub fn new(text: &'a str, driver: Version) -> Self {
-        match (ptx_version(text), newest_isa(driver)) {
+        match (greenroom_ptx_syntax::version(text), newest_isa(driver)) {
             (Some(((major, minor), place)), Some(known)) if Version(major, minor) > known => {
+                let place = place.range();
                 let text = format!("{}{known}{}", &text[..place.start], &text[place.end..]).into();
                 Self { text, driver, lowered: Some((Version(major, minor), known)) }
             }

@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         assert_eq!(Module::from_ptx(text).as_ref(), Ok(&module));
     }
     let mut device = DeviceDescription::default();
-    device.capabilities.cubins = true;
+    (device.capabilities.cubins, device.capabilities.variables) = (true, true);
 
     let signatures = module.kernel_names().flat_map(|name| (0..4).map(move |pointers| (name, pointers)));
     for kernel in

@@ -31,7 +31,7 @@ pub use buffer::{Buffer, ForeignMemory, RawBuffer};
 pub use client::{Client, ClientOptions, MemorySpace, Queue};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Promise};
-pub use execute::{Arg, Args, Call, Executable, Execution, LoadOptions};
+pub use execute::{Arg, Args, Call, Executable, Execution, LoadOptions, Variable};
 pub use half::{bf16, f16};
 pub use program::{Array, Builder, Grid, Kernel, Module, Param, Program, Struct};
 pub use runtime::{Device, GraphStats};
@@ -43,7 +43,6 @@ pub use transfer::{Transfer, TransferManager, Upload};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::program::kernel::cubin::check_cubin;
-    pub use crate::program::kernel::ptx::ptx_version;
     pub use crate::rare::RARE_PATHS;
     pub use crate::role::observe_panics;
     pub use crate::sealed::Sealed;

@@ -2,17 +2,7 @@
 
 use std::fmt;
 
-/// Malformed PTX, or PTX past a stated limit.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ParseError {
-    /// The line, from 1.
-    pub line: u32,
-    /// The column in bytes, from 1.
-    pub column: u32,
-    /// What is wrong there.
-    pub message: String,
-}
+pub use crate::syntax::ParseError;
 
 /// Why a module cannot give a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,12 +26,6 @@ pub enum KernelError {
     },
     /// An instruction has wrong operands, or the kernel is past a stated limit.
     Invalid(ParseError),
-}
-
-impl fmt::Display for ParseError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PTX line {}, column {}: {}", self.line, self.column, self.message)
-    }
 }
 
 impl fmt::Display for KernelError {
@@ -70,5 +54,4 @@ impl From<ParseError> for KernelError {
     }
 }
 
-impl std::error::Error for ParseError {}
 impl std::error::Error for KernelError {}

@@ -50,7 +50,8 @@ mod numeric;
 mod program;
 mod space;
 mod standalone;
-mod syntax;
+
+use greenroom_ptx_syntax as syntax;
 
 pub use address::RESERVED_ADDRESSES;
 pub use error::{KernelError, ParseError};

@@ -1,13 +1,7 @@
 //! What the parser and the interpreter accept. Past a limit, they refuse and name it.
 
-/// Bytes of PTX text in a module.
-pub const TEXT_BYTES: usize = 256 << 20;
-/// Nesting of braces and parentheses.
-pub const NESTING: usize = 128;
-/// Bytes of one variable, and of all of a module's global and constant variables.
-pub const VARIABLE_BYTES: u64 = 2 << 30;
-/// Global and constant variables in a module.
-pub const MODULE_VARIABLES: usize = 12_000;
+pub use crate::syntax::limits::{MODULE_VARIABLES, NESTING, TEXT_BYTES, VARIABLE_BYTES};
+
 /// Decoded instructions in a kernel and the functions that it calls.
 pub const INSTRUCTIONS: usize = 1 << 21;
 /// 32-bit registers that a kernel and its functions name, counting those that pass arguments.

@@ -430,7 +430,8 @@ impl Program {
         let (inst, call) = (&self.code[pc as usize], |index: u32| &self.inlined_calls[index as usize]);
         let calls = std::iter::successors(inst.within.map(call), move |it| it.within.map(call));
         let locations = [inst.location].into_iter().chain(calls.map(|it| it.location));
-        locations.flat_map(|location| self.ast.source_lines(location))
+        let lines = locations.flat_map(|location| self.ast.source_lines(location));
+        lines.map(|(file, line, column)| SourceLine { file: file.into(), line, column })
     }
 
     /// Whether some path within one function leads from `from` to `to`.

@@ -39,5 +39,5 @@ pub fn all() -> Vec<Case> {
 /// The position of a name's family, and its number.
 fn rule_of(name: &str) -> (Option<usize>, u32) {
     let (family, rest) = name.split_at(1);
-    ("btexcsdu".find(family), rest.split('_').next().and_then(|number| number.parse().ok()).unwrap_or(0))
+    ("btexcsvdu".find(family), rest.split('_').next().and_then(|number| number.parse().ok()).unwrap_or(0))
 }

@@ -213,14 +213,20 @@ impl<'a> Call<'a> {
             slots[plan.arena_slot] =
                 Slot::Fresh { len: plan.arena_bytes, name: Some(&program.arena_name), is_output: false };
         }
-        let Some(signature) = &plan.signature else { return Ok((slots, self.lane)) };
-        let seat = self.seat(device, signature)?;
-        slots
-            .iter_mut()
-            .rev()
-            .zip(seat.slots.iter().rev())
-            .for_each(|(slot, &value)| *slot = Slot::Value(value));
-        Ok((slots, seat.lane))
+        let mut lane = self.lane;
+        if let Some(signature) = &plan.signature {
+            let seat = self.seat(device, signature)?;
+            slots
+                .iter_mut()
+                .rev()
+                .zip(seat.slots.iter().rev())
+                .for_each(|(slot, &value)| *slot = Slot::Value(value));
+            lane = seat.lane;
+        }
+        if !program.variables.is_empty() {
+            slots.extend_from_slice(&program.variables);
+        }
+        Ok((slots, lane))
     }
 
     fn buffer_slot(

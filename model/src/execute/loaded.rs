@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use crate::backend::{Action, KernelId, Matmul, MatmulId, ModuleId, Node};
+use crate::backend::{Action, KernelId, Matmul, MatmulId, ModuleId, Node, Operand};
 use crate::error::Caller;
 use crate::event::OpRef;
-use crate::plan::{Plan, Stage, Target};
+use crate::plan::{ModuleUse, Plan, Stage, Target, VariableUse};
 use crate::program::Program;
-use crate::runtime::Modules;
-use crate::{Buffer, Device, Event, ForeignMemory, Result};
+use crate::program::kernel::rebase;
+use crate::state::Slot;
+use crate::{Buffer, Device, Event, ForeignMemory, Module, Result};
 
 pub(crate) struct Loaded {
     pub plan: Plan,
     /// Its name in the device's graph cache.
     pub key: usize,
     pub constants: Option<Buffer>,
+    /// What every execution adds to its slots.
+    pub variables: Box<[Slot<'static>]>,
     pub arena_name: Arc<str>,
     /// Whether the host reads device values between its launches.
     pub is_host_driven: bool,
@@ -56,8 +59,9 @@ impl Loaded {
             key: None,
         };
         for code in &plan.modules {
-            held.modules.push(Modules::acquire(&state.modules, &*state.backend, code)?);
+            held.modules.push(device.acquire_module(&ready(device, code, at)?, at)?);
         }
+        let (variables, operands) = load_variables(&plan, &mut held)?;
         let kernels = plan.kernels.iter().map(|kernel| {
             let loaded = state.backend.load_kernel(held.modules[kernel.module], &kernel.name, &kernel.launch);
             loaded.map_err(|error| error.context(format_args!("in the kernel {}", kernel.name)))
@@ -71,13 +75,13 @@ impl Loaded {
 
         let mut sections = Vec::from_iter(plan.sections.iter_mut().map(|it| std::mem::take(&mut it.nodes)));
         for node in sections.iter_mut().flatten() {
-            link(node, &kernels, &held.matmuls, description.capabilities.stand_ins)?;
+            link(node, (&kernels, &operands), &held.matmuls, description.capabilities.stand_ins)?;
         }
         let constants = upload_constants(device, &mut plan)?;
         let key = *held.key.insert(state.graphs.lock().add_program(sections));
         let is_host_driven = !plan.stages.iter().all(|stage| matches!(stage, Stage::Section(_)));
         let arena_name = format!("temporaries of {}", plan.name).into();
-        Ok(Arc::new(Self { plan, key, constants, arena_name, is_host_driven, _resources: held }))
+        Ok(Arc::new(Self { plan, key, constants, variables, arena_name, is_host_driven, _resources: held }))
     }
 
     /// The sections of a program that is not host-driven, in order.
@@ -89,10 +93,52 @@ impl Loaded {
     }
 }
 
+fn ready(device: &Device, code: &ModuleUse, at: Caller) -> Result<Module> {
+    match code {
+        ModuleUse::Ready(module) => Ok(module.clone()),
+        ModuleUse::Excerpt { text, of } => {
+            let address_of = |variable| Ok(device.load_variable(of, variable, at)?.region?.address);
+            Module::from_ptx(rebase(text, of.variables(), address_of)?)
+        }
+    }
+}
+
+/// The variables that a kernel reaches in another module than its own.
+type Shared = Vec<Operand>;
+
+/// The slots that order a run on the plan's variables, and what each kernel shares.
+fn load_variables(plan: &Plan, held: &mut Resources) -> Result<(Box<[Slot<'static>]>, Vec<Shared>)> {
+    let (mut slots, mut regions) = (Vec::new(), Vec::new());
+    for VariableUse { module, index, is_written } in &plan.variables {
+        held.modules.push(held.device.acquire_module(module, held.location)?);
+        let loaded = held.device.load_variable(module, *index, held.location)?;
+        if !module.variables().all[*index].is_fixed {
+            slots.push(Slot::Variable { buffer: loaded.buffer, is_written: *is_written });
+        }
+        regions.push(loaded.region.ok());
+    }
+    let shared = plan.kernels.iter().map(|kernel| {
+        let uses = kernel.variables.iter().filter(|_| kernel.is_rewritten);
+        uses.filter_map(|&(variable, access)| {
+            Some(Operand::new(regions[variable]?, access, Operand::VARIABLE))
+        })
+        .collect()
+    });
+    Ok((slots.into(), shared.collect()))
+}
+
 /// Replaces the plan's numbers for kernels and matrix products with the backend's ids.
-fn link(node: &mut Node, kernels: &[KernelId], matmuls: &[MatmulId], stand_ins: bool) -> Result<()> {
+fn link(
+    node: &mut Node,
+    (kernels, shared): (&[KernelId], &[Shared]),
+    matmuls: &[MatmulId],
+    stand_ins: bool,
+) -> Result<()> {
     match &mut node.command.action {
-        Action::Launch(launch) => launch.kernel = kernels[launch.kernel.0 as usize],
+        Action::Launch(launch) => {
+            node.command.operands.extend_from_slice(&shared[launch.kernel.0 as usize]);
+            launch.kernel = kernels[launch.kernel.0 as usize];
+        }
         Action::Matmul(matmul) => *matmul = matmuls[matmul.0 as usize],
         Action::Custom { call, .. } => call.check_runs_on(stand_ins)?,
         _ => {}
@@ -125,10 +171,7 @@ impl Drop for Resources {
                 let removed = key.map(|key| state.graphs.lock().remove_program(state, key));
                 drop(removed);
                 matmuls.into_iter().for_each(|matmul| state.backend.release_matmul(matmul));
-                for module in modules {
-                    let unused = state.modules.lock().release(module);
-                    unused.into_iter().for_each(|module| state.backend.unload_module(module));
-                }
+                modules.into_iter().for_each(|module| device.release_module(module));
             }
         });
     }

@@ -6,6 +6,7 @@ mod call;
 mod host_driven;
 mod loaded;
 mod replicas;
+mod variable;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -13,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 pub use args::{Arg, Args};
 pub use call::{Call, Execution};
 pub(crate) use loaded::Loaded;
+pub use variable::Variable;
 
 use crate::error::{Caller, at_caller, ensure};
 use crate::program::{Lowering, Program};

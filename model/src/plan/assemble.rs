@@ -9,7 +9,7 @@ use super::early::Overlaps;
 use super::number::{Base, Number, Use};
 use super::order::{self, Order, Span};
 use super::tape::{Item, Work};
-use super::{Place, Section, Stage};
+use super::{KernelUse, Place, Section, Stage, VariableUse};
 use crate::backend::{Action, Command, Node, Operand, Region};
 
 /// An eighth of the default `graph_budget`.
@@ -20,6 +20,8 @@ pub(super) struct Assembler<'a> {
     pub arena_slot: usize,
     /// Whether any step writes each slot. Reading the others orders nothing.
     pub written: &'a [bool],
+    pub kernels: &'a [KernelUse],
+    pub variables: &'a [VariableUse],
     pub graphs: bool,
     pub sections: Vec<Section>,
 }
@@ -152,10 +154,22 @@ impl Assembler<'_> {
                 draft.patches.push(self.patch(node, Field::Operand(position), used.at.start));
             }
         }
-        if let Action::Custom { .. } = command.action {
-            // A library may keep state that no argument shows. So all calls write one byte that is in no slot.
-            let nowhere = self.written.len();
-            spans.push(Span { writes: true, start: (nowhere, 0), end: (nowhere, 1) });
+        // State that no argument shows is ordered as bytes past the last slot.
+        let state = |byte, writes| Span {
+            writes,
+            start: (self.written.len(), byte),
+            end: (self.written.len(), byte + 1),
+        };
+        match &command.action {
+            // Any library may keep some, so all calls write the same byte.
+            Action::Custom { .. } => spans.push(state(0, true)),
+            Action::Launch(launch) => {
+                let uses = self.kernels[launch.kernel.0 as usize].variables.iter();
+                let changing = uses.filter(|&&(variable, _)| self.variables[variable].is_written);
+                // The gaps keep neighbours from merging into one span of many pieces.
+                spans.extend(changing.map(|&(variable, access)| state(2 + 2 * variable, access.writes())));
+            }
+            _ => {}
         }
         draft.patches.extend(fields.into_iter().map(|(field, number)| self.patch(node, field, number)));
         let (label, location) = (item.label, item.location);

@@ -31,9 +31,9 @@ use lower::Lowerer;
 pub(crate) use number::Ramp;
 pub(crate) use signature::Signature;
 
-use crate::backend::{DeviceDescription, Launch, Matmul, Node};
+use crate::backend::{Access, DeviceDescription, Launch, Matmul, Node};
 use crate::program::{Definition, Lowering, Program};
-use crate::{CustomCall, Result, Shape};
+use crate::{CustomCall, Module, Result, Shape};
 
 /// What a program is lowered for.
 pub(crate) struct Target<'a> {
@@ -59,7 +59,8 @@ pub(crate) struct Plan {
     pub slot_count: usize,
     /// Present if the program runs in a group.
     pub signature: Option<Arc<Signature>>,
-    pub modules: Vec<crate::Module>,
+    pub modules: Vec<ModuleUse>,
+    pub variables: Vec<VariableUse>,
     /// In the templates, a `KernelId` is an index into this.
     pub kernels: Vec<KernelUse>,
     /// In the templates, a `MatmulId` is an index into this.
@@ -95,11 +96,31 @@ pub(crate) struct Output {
     pub slot: usize,
 }
 
+pub(crate) enum ModuleUse {
+    Ready(Module),
+    /// Rewritten kernels, which can be loaded once the addresses of their module's variables are known.
+    Excerpt {
+        text: String,
+        of: Module,
+    },
+}
+
+/// A variable that some kernel may touch.
+pub(crate) struct VariableUse {
+    pub module: Module,
+    /// In the module's table.
+    pub index: usize,
+    pub is_written: bool,
+}
+
 pub(crate) struct KernelUse {
     pub module: usize,
     pub name: Arc<str>,
     /// The configuration to check at load, with the largest grid that a run may ask for.
     pub launch: Launch,
+    /// By index in [`Plan::variables`].
+    pub variables: Vec<(usize, Access)>,
+    pub is_rewritten: bool,
 }
 
 /// Commands that go to a queue together, with no decision by the host between them.
@@ -158,12 +179,19 @@ impl Plan {
         let decisions = lowerer.run()?;
         let Lowerer { mut tape, code, matmuls, .. } = lowerer;
 
-        let (modules, kernels) = code.finish()?;
+        let (modules, kernels, variables) = code.finish()?;
         let items = tape.close();
         let (placements, arena_bytes) = arena::pack(&tape.temporaries)?;
         let (written, graphs) = (&interface.written, target.graphs);
-        let mut assembler =
-            Assembler { placements: &placements, arena_slot, written, graphs, sections: Vec::new() };
+        let mut assembler = Assembler {
+            placements: &placements,
+            arena_slot,
+            written,
+            kernels: &kernels,
+            variables: &variables,
+            graphs,
+            sections: Vec::new(),
+        };
         let stages = assembler.stages(items, false);
         let sections = assembler.sections;
 
@@ -187,6 +215,7 @@ impl Plan {
             slot_count: written.len(),
             signature,
             modules,
+            variables,
             kernels,
             matmuls,
             sections,

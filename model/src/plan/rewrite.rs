@@ -7,11 +7,11 @@
 
 use std::fmt::Write;
 
+use greenroom_ptx_syntax::{Operand, Operation, Statement, Ty, statements, words};
+
 use super::number::DeviceTerm;
 use crate::ElementType;
-use crate::program::kernel::ptx::element_type;
-use crate::program::kernel::tokens::{Token, integer, tokens};
-use crate::program::kernel::{Declared, Entry, Kind};
+use crate::program::kernel::{Declared, Entry};
 use crate::program::values_of;
 
 /// The size of a term's parameter: the address of its value, then the words of [`term_words`].
@@ -54,43 +54,48 @@ pub(super) fn shifted_entry(
     gated: bool,
 ) -> Option<String> {
     let source = entry.source.as_ref()?;
-    let mut copy = format!("\n.visible .entry {name}{}", &text[source.list.clone()]);
+    let mut copy = format!("\n.visible .entry {name}{}", source.list.of(text));
     for term in 0..shifts.len() {
         write!(copy, ", .param .align 8 .b8 __shift_term{term}[{TERM_BYTES}]").ok()?;
     }
     if gated {
-        copy += match (source.list.is_empty(), entry.parameters.is_empty()) {
+        copy += match (source.list.range().is_empty(), entry.parameters.is_empty()) {
             (true, _) => "(.param .u64 __gate)",
             (false, true) => ".param .u64 __gate",
             (false, false) => ", .param .u64 __gate",
         };
     }
-    copy += &text[source.list.end..source.body.start];
+    copy += &text[source.list.end as usize..source.body.start as usize];
     if gated {
         copy += GATE;
     }
     write_prologue(&mut copy, shifts).ok()?;
 
-    let body = &text[source.body.clone()];
-    let words: Vec<_> = tokens(body).collect();
     let holds = |parameter: &&Declared| {
         shifts.iter().any(|shift| (parameter.offset..parameter.end()).contains(&shift.offset))
     };
     let shifted: Vec<_> = entry.parameters.iter().filter(holds).collect();
-    let mut copied = 0;
-    for (at, word) in words.iter().enumerate() {
-        // A variable that is declared inside the entry would not be shared with the original.
-        if matches!(word.text, ".global" | ".const") && (at == 0 || words[at - 1].end() != word.start) {
-            return None;
-        }
-        if let Some(parameter) = shifted.iter().find(|parameter| *parameter.name == *word.text) {
-            let load = Load::around(&words, at)?;
-            copy += body.get(copied..load.end)?;
-            copied = load.end;
-            load.write_additions(&mut copy, parameter.offset, shifts)?;
+    let named = |name: &str| shifted.iter().find(|parameter| *parameter.name == *name);
+    let mut copied = source.body.start as usize;
+    for statement in statements(text, source.body) {
+        match statement {
+            Statement::Operation(operation) => {
+                let Some(parameter) = words(operation.rest).find_map(|(word, _)| named(word)) else {
+                    continue;
+                };
+                copy += &text[copied..operation.span.end as usize];
+                copied = operation.span.end as usize;
+                Load::of(&operation, parameter)?.write_additions(&mut copy, shifts)?;
+            }
+            Statement::Variables(own)
+                if own.declarators.iter().any(|it| named(it.name.of(text)).is_some()) =>
+            {
+                return None;
+            }
+            _ => {}
         }
     }
-    Some(copy + &body[copied..] + "\n")
+    Some(copy + &text[copied..source.body.end as usize] + "\n")
 }
 
 /// Leaves the sum of the terms for the parameter bytes at `N` in `%__shift_by_N`.
@@ -126,59 +131,48 @@ fn write_prologue(out: &mut String, shifts: &[Shift]) -> std::fmt::Result {
 
 /// An unconditional `ld.param` with a constant offset.
 struct Load<'a> {
-    /// The type of each lane, such as `.u64`.
-    type_name: &'a str,
+    /// The type of each lane.
+    ty: Ty,
     registers: Vec<&'a str>,
+    /// Among all the parameters' bytes.
     offset: u32,
-    /// Where the statement ends in the text.
-    end: usize,
 }
 
 impl<'a> Load<'a> {
-    /// The load whose address is the name at `words[at]`.
-    fn around(words: &[Token<'a>], at: usize) -> Option<Self> {
-        const LONGEST: usize = 24;
-        let after: Vec<_> = words[at + 1..].iter().take(4).map(|word| word.text).collect();
-        let (offset, last) = match after[..] {
-            ["]", ";", ..] => (0, at + 2),
-            ["+", offset, "]", ";"] => (integer(offset)?, at + 4),
-            _ => return None,
-        };
-        let first =
-            (at.saturating_sub(LONGEST)..at).rfind(|&index| matches!(words[index].text, "ld" | ";"))?;
-        let mut before = words[..first].iter().rev().take(3).take_while(|word| word.text != ";");
-        if before.any(|word| word.text == "@") {
-            return None;
-        }
-
-        let statement: Vec<_> = words[first..at].iter().map(|word| word.text).collect();
-        let (["ld", ".param", ":", ":", "entry", rest @ .., ",", "["]
-        | ["ld", ".param", rest @ .., ",", "["]) = &statement[..]
+    fn of(operation: &Operation<'a>, parameter: &Declared) -> Option<Self> {
+        let (text, parts) = (operation.rest, Vec::from_iter(operation.parts()));
+        let (["ld", "param" | "param::entry", ty] | ["ld", "param" | "param::entry", "v2" | "v4", ty]) =
+            parts[..]
         else {
             return None;
         };
-        let (type_name, registers) = match *rest {
-            [type_name, register] => (type_name, vec![register]),
-            [".v2", type_name, "{", x, ",", y, "}"] => (type_name, vec![x, y]),
-            [".v4", type_name, "{", x, ",", y, ",", z, ",", w, "}"] => (type_name, vec![x, y, z, w]),
-            _ => return None,
-        };
-        Some(Self { type_name, registers, offset, end: words[last].end() })
+        let operands = operation.operands().filter(|_| !operation.is_guarded)?;
+        let [destination, Operand::Address(Some(base), offset)] = &operands[..] else { return None };
+        let lanes =
+            if let Operand::Vector(lanes) = destination { lanes } else { std::slice::from_ref(destination) };
+        let register =
+            |lane: &Operand| if let Operand::Name(name, 0) = lane { Some(name.of(text)) } else { None };
+        let offset = u32::try_from(*offset).ok().filter(|_| *base.of(text) == *parameter.name)?;
+        Some(Self {
+            ty: Ty::parse(ty)?,
+            registers: lanes.iter().map(register).collect::<Option<_>>()?,
+            offset: parameter.offset.checked_add(offset)?,
+        })
     }
 
-    fn write_additions(&self, out: &mut String, parameter_offset: u32, shifts: &[Shift]) -> Option<()> {
-        let (kind, width) = element_type(self.type_name)?;
-        for (lane, register) in (0..).zip(&self.registers) {
-            let start = parameter_offset.checked_add(self.offset)?.checked_add(lane * width)?;
+    fn write_additions(&self, out: &mut String, shifts: &[Shift]) -> Option<()> {
+        let width = self.ty.bytes();
+        for (lane, register) in (0u32..).zip(&self.registers) {
+            let start = self.offset.checked_add(lane.checked_mul(width)?)?;
             let touches = |shift: &&Shift| {
                 shift.offset < start.saturating_add(width) && start < shift.offset + u32::from(shift.width)
             };
             let Some(shift) = shifts.iter().find(touches).filter(|_| *register != "_") else { continue };
-            if shift.offset != start || width > shift.width.into() || kind == Kind::Float {
+            if shift.offset != start || width > shift.width.into() || !self.ty.is_integer() {
                 return None;
             }
             let sum = format!("%__shift_by_{start}");
-            let narrow = if self.type_name == ".s32" { "s32" } else { "u32" };
+            let narrow = if self.ty == Ty::S32 { "s32" } else { "u32" };
             match width {
                 8 => write!(out, " add.u64 {register}, {register}, {sum};").ok()?,
                 // `cvt` takes a register of either size, as the load did.

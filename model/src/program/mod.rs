@@ -134,6 +134,17 @@ impl Program {
         self.0.body.walk()
     }
 
+    /// The modules that its kernels come from, in order of first use. Equal modules are listed once,
+    /// unless each has variables of its own.
+    pub fn modules(&self) -> Vec<&Module> {
+        let launched = self.steps().filter_map(|step| match &step.op {
+            Op::Launch(launch) => Some(launch.kernel.module()),
+            _ => None,
+        });
+        let mut seen = std::collections::HashSet::new();
+        launched.filter(|&module| seen.insert((module, module.identity()))).collect()
+    }
+
     /// Whether it has a collective or reads its replica's number, and so runs only in a
     /// [`Group`](crate::cluster::Group).
     pub fn needs_group(&self) -> bool {

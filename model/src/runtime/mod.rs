@@ -27,7 +27,7 @@ pub use device::Device;
 pub(crate) use device::DeviceState;
 pub use graphs::GraphStats;
 pub(crate) use issuer::Job;
-pub(crate) use modules::Modules;
+pub(crate) use modules::Residence;
 use pool::Pool;
 pub(crate) use staging::{CHUNK_BYTES, Chunk, Direction, Staging};
 pub(crate) use wait::Unpark;

@@ -1,64 +1,205 @@
-//! The modules that a device has loaded. Programs with the same code share one.
+//! The modules that a device has loaded, and their variables.
+//!
+//! Programs with the same code share a module, unless it has state. One that has is loaded once for its
+//! [`Module`], which counts as a user until it is dropped.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::{Arc, Weak};
 
-use crate::backend::{BackendDevice, ModuleId};
-use crate::sync::Mutex;
-use crate::{Module, Result};
+use super::{Device, Runtime};
+use crate::backend::{ModuleId, Region};
+use crate::error::Caller;
+use crate::event::OpRef;
+use crate::program::kernel::variables::Scope;
+use crate::state::{Backing, BufferId, NewBuffer};
+use crate::{Error, ErrorKind, Event, MemoryKind, Module, Result};
 
 /// Loading compiles, so a few modules stay after their last program for the next one to find.
 const MOST_UNUSED: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Modules {
-    ids: HashMap<Module, ModuleId>,
+    ids: HashMap<Key, ModuleId>,
     /// By id, so that they are unloaded in an order that a seed replays.
     entries: BTreeMap<u64, Entry>,
     /// Those that no program uses, least recently released first.
     unused: VecDeque<ModuleId>,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Code(Module),
+    /// It must not keep the `Module` alive.
+    Identity(u64),
+}
+
 struct Entry {
-    code: Module,
-    programs: usize,
+    key: Key,
+    users: usize,
+    /// Those that have been asked for, by index in the module's table.
+    variables: BTreeMap<usize, LoadedVariable>,
+}
+
+#[derive(Clone)]
+pub(crate) struct LoadedVariable {
+    /// Orders its uses. It is live for as long as the `Module`.
+    pub buffer: BufferId,
+    /// Kernels of its own module need no address, so the lack of one is an error only for others.
+    pub region: Result<Region>,
+}
+
+/// A `Module`'s hold on its state on one device.
+pub(crate) struct Residence {
+    runtime: Weak<Runtime>,
+    device: usize,
+    id: ModuleId,
+    location: Caller,
 }
 
 impl Modules {
-    /// The module with this code, loaded if need be. Each call is undone by one `release`.
-    pub fn acquire(modules: &Mutex<Self>, backend: &dyn BackendDevice, code: &Module) -> Result<ModuleId> {
-        if let Some(id) = modules.lock().share(code) {
-            return Ok(id);
-        }
-        let loaded = backend.load_module(code.image())?;
-        let mut modules = modules.lock();
-        let Some(raced) = modules.share(code) else {
-            modules.ids.insert(code.clone(), loaded);
-            modules.entries.insert(loaded.0, Entry { code: code.clone(), programs: 1 });
-            return Ok(loaded);
-        };
-        drop(modules);
-        // SAFETY: nothing has used this copy.
-        unsafe { backend.unload_module(loaded) };
-        Ok(raced)
-    }
-
-    /// Ends one program's use of a module, and gives a module that should now be unloaded.
-    pub fn release(&mut self, id: ModuleId) -> Option<ModuleId> {
-        let entry = self.entries.get_mut(&id.0)?;
-        entry.programs -= 1;
-        self.unused.extend((entry.programs == 0).then_some(id));
-        let oldest = (self.unused.len() > MOST_UNUSED).then(|| self.unused.pop_front())??;
-        self.ids.remove(&self.entries.remove(&oldest.0)?.code)
-    }
-
     pub fn take_all(&mut self) -> Vec<ModuleId> {
         std::mem::take(self).entries.into_keys().map(ModuleId).collect()
     }
 
-    fn share(&mut self, code: &Module) -> Option<ModuleId> {
-        let id = *self.ids.get(code)?;
-        self.entries.get_mut(&id.0)?.programs += 1;
+    fn share(&mut self, key: &Key) -> Option<ModuleId> {
+        let id = *self.ids.get(key)?;
+        self.entries.get_mut(&id.0)?.users += 1;
         self.unused.retain(|&unused| unused != id);
         Some(id)
+    }
+
+    /// Ends one use of a module, and gives a module that should now be unloaded.
+    fn release(&mut self, id: ModuleId) -> Option<ModuleId> {
+        let entry = self.entries.get_mut(&id.0)?;
+        entry.users -= 1;
+        let ended = match entry.key {
+            _ if entry.users > 0 => return None,
+            Key::Identity(_) => id,
+            Key::Code(_) => {
+                self.unused.push_back(id);
+                (self.unused.len() > MOST_UNUSED).then(|| self.unused.pop_front())??
+            }
+        };
+        self.ids.remove(&self.entries.remove(&ended.0)?.key)
+    }
+
+    fn variables(&mut self, module: ModuleId) -> &mut BTreeMap<usize, LoadedVariable> {
+        &mut self.entries.get_mut(&module.0).expect("the caller is one of its users").variables
+    }
+}
+
+impl Device {
+    /// Loads a module if need be. Each call is undone by one `release_module`.
+    pub(crate) fn acquire_module(&self, module: &Module, location: Caller) -> Result<ModuleId> {
+        let state = self.state();
+        let key = module.identity().map_or_else(|| Key::Code(module.clone()), Key::Identity);
+        if let Some(id) = state.modules.lock().share(&key) {
+            return Ok(id);
+        }
+        let id = state.backend.load_module(module.image())?;
+        let mut modules = state.modules.lock();
+        if let Some(raced) = modules.share(&key) {
+            drop(modules);
+            // SAFETY: nothing has used this copy.
+            unsafe { state.backend.unload_module(id) };
+            return Ok(raced);
+        }
+        let has_state = module.identity().is_some();
+        modules.ids.insert(key.clone(), id);
+        modules
+            .entries
+            .insert(id.0, Entry { key, users: 1 + usize::from(has_state), variables: BTreeMap::new() });
+        drop(modules);
+        if has_state {
+            module.keep(Residence {
+                runtime: Arc::downgrade(&self.runtime),
+                device: self.index,
+                id,
+                location,
+            });
+        }
+        Ok(id)
+    }
+
+    /// # Safety
+    /// All work that relied on the caller's use has ended, and no graph is left of it. There is none
+    /// such where the module has state and its `Module` is still alive.
+    pub(crate) unsafe fn release_module(&self, id: ModuleId) {
+        let unused = self.state().modules.lock().release(id);
+        // SAFETY: every user has made the same promise.
+        unused.into_iter().for_each(|id| unsafe { self.state().backend.unload_module(id) });
+    }
+
+    /// A variable of a module with state, which is loaded if need be.
+    pub(crate) fn load_variable(&self, module: &Module, index: usize, at: Caller) -> Result<LoadedVariable> {
+        debug_assert!(module.identity().is_some());
+        let id = self.acquire_module(module, at)?;
+        // SAFETY: `module` is alive, and keeps it loaded.
+        unsafe { self.release_module(id) };
+        let state = self.state();
+        if let Some(known) = state.modules.lock().variables(id).get(&index) {
+            return Ok(known.clone());
+        }
+        let info = &module.variables().all[index];
+        let region = match state.backend.description().capabilities.variables && info.scope == Scope::Module {
+            true => state.backend.find_variable(id, &info.name),
+            false => {
+                Err(Error::new(ErrorKind::Unimplemented, "this backend cannot give a variable's address"))
+            }
+        };
+        // A failure that may pass, such as a lack of memory, must not be remembered.
+        let Region { address, len } = match &region {
+            Ok(region) => *region,
+            Err(error) if matches!(error.kind(), ErrorKind::Unimplemented | ErrorKind::InvalidArgument) => {
+                Region::default()
+            }
+            Err(error) => return Err(error.clone()),
+        };
+        let new = NewBuffer { kind: MemoryKind::Device, len, name: None, location: at };
+        let buffer = self.with(|core| core.new_buffer(new, Backing::Variable, address, false))?;
+        let kept = state
+            .modules
+            .lock()
+            .variables(id)
+            .entry(index)
+            .or_insert(LoadedVariable { buffer, region })
+            .clone();
+        if kept.buffer != buffer {
+            self.with(|core| core.release_buffer(buffer))?;
+        }
+        Ok(kept)
+    }
+}
+
+impl Residence {
+    /// Whether its client still exists.
+    pub fn is_live(&self) -> bool {
+        self.runtime.strong_count() > 0
+    }
+}
+
+impl Drop for Residence {
+    fn drop(&mut self) {
+        let Some(runtime) = self.runtime.upgrade().filter(|runtime| runtime.process.is_current()) else {
+            return;
+        };
+        let (device, id) = (Device::new(runtime.clone(), self.device), self.id);
+        let variables = std::mem::take(device.state().modules.lock().variables(id));
+        let last_uses = variables.into_values().filter_map(|LoadedVariable { buffer, .. }| {
+            let idle = device.with(|core| {
+                let idle = core.idle(buffer, self.location);
+                core.release_buffer(buffer);
+                idle
+            });
+            Some(Event::from(OpRef::adopt(&device, idle.flatten().ok()?)))
+        });
+        let last_uses = Vec::from_iter(last_uses);
+        runtime.spawn(async move {
+            for ended in last_uses {
+                _ = ended.await;
+            }
+            // SAFETY: the host's transfers have ended, and each program is a user of its own.
+            unsafe { device.release_module(id) };
+        });
     }
 }

@@ -26,6 +26,8 @@ pub(crate) enum Backing {
     Allocated(usize),
     /// The user's, until this value is dropped.
     Foreign(Box<dyn Send>),
+    /// A loaded module's. It outlives any one write, so one that fails does not poison it.
+    Variable,
 }
 
 pub(super) struct Block {
@@ -86,8 +88,10 @@ pub(super) struct Use {
 impl<J: Send + 'static> Core<J> {
     /// Orders `op` after the uses of a block that conflict with `mode`.
     pub(super) fn order_on_block(&mut self, op: OpId, block: BlockId, mode: Mode) {
-        if let Some(definition) = self.blocks[block.index()].definition {
-            self.need(op, &Dependency::Op(definition));
+        match self.blocks[block.index()] {
+            Block { definition: Some(write), backing: Backing::Variable, .. } => self.order_after(op, write),
+            Block { definition: Some(definition), .. } => self.need(op, &Dependency::Op(definition)),
+            _ => {}
         }
         if mode != Mode::Read {
             self.order_after_reads(op, block);

@@ -36,6 +36,11 @@ pub(crate) enum Slot<'a> {
         name: Option<&'a Arc<str>>,
         is_output: bool,
     },
+    /// A module's variable, which only orders the execution. These come last, and give no value.
+    Variable {
+        buffer: BufferId,
+        is_written: bool,
+    },
 }
 
 impl Slot<'_> {
@@ -211,7 +216,7 @@ impl<J: Send + 'static> Core<J> {
                     }
                     (len, None)
                 }
-                Slot::Value(_) | Slot::Buffer { .. } => continue,
+                Slot::Value(_) | Slot::Buffer { .. } | Slot::Variable { .. } => continue,
             };
             let new = NewBuffer { kind: MemoryKind::Device, len, name, location: execution.location };
             owned[index] = self.reuse(new, Some(execution.lane));
@@ -247,6 +252,13 @@ impl<J: Send + 'static> Core<J> {
             let (claim, mode) = match (*slot, owned[index]) {
                 (Slot::Value(value), _) => {
                     self.ops[op.index()].values.push(value);
+                    continue;
+                }
+                (Slot::Variable { buffer, is_written }, _) => {
+                    let (block, mode) =
+                        (self.block_of(buffer), if is_written { Mode::Write } else { Mode::Read });
+                    self.order_on_block(first, block, mode);
+                    self.add_use(op, block, mode, index);
                     continue;
                 }
                 (Slot::Buffer { buffer, len, donated, .. }, Some(copy)) => {

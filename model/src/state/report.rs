@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::Location;
 
 use super::op::Stage;
-use super::{Core, Holder, MemoryKind};
+use super::{Backing, Core, Holder, MemoryKind};
 
 /// Memory that a buffer, an external reference or a program's constants hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,6 +83,7 @@ impl<J: Send + 'static> Core<J> {
         let owned =
             self.blocks.iter().map(|(_, block)| block).filter(|block| block.kind == kind && block.owners > 0);
         let mut buffers: Vec<_> = owned
+            .filter(|block| !matches!(block.backing, Backing::Variable))
             .map(|block| LiveBuffer {
                 name: block.name.as_deref().map(Into::into),
                 bytes: block.len,

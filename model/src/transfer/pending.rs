@@ -26,7 +26,7 @@ impl<V: Send + 'static> Transfer<V> {
         Self { done, collect: Some(Box::new(collect)) }
     }
 
-    pub(super) fn refused(device: &Device, error: Error, destination: Option<V>) -> Self {
+    pub(crate) fn refused(device: &Device, error: Error, destination: Option<V>) -> Self {
         Self::new(device.resolved(Err(error)), |_| destination)
     }
 }

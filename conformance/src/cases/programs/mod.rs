@@ -1,4 +1,4 @@
-//! Rules C and S, and the scenarios about graphs.
+//! Rules C, S and V, and the scenarios about graphs.
 
 mod cache;
 mod control;
@@ -9,6 +9,7 @@ mod scenarios;
 mod slices;
 mod steps;
 mod tools;
+mod variables;
 
 use crate::Case;
 
@@ -22,6 +23,7 @@ pub(super) fn all() -> Vec<Case> {
         inspection::CASES,
         random::CASES,
         scenarios::CASES,
+        variables::CASES,
     ]
     .concat()
 }

@@ -82,7 +82,9 @@ fn s1_a_sliced_kernel_shares_its_module_s_variables(rig: &Rig) -> Result<()> {
         p.sliced(numbers.row(at), |p, second| p.single("number_launch", [Out], [Some(second)]));
         Ok(())
     })?;
-    assert!(step.lowering(&rig.device)?.decisions.iter().any(|it| it.strategy == Strategy::OffsetInKernel));
+    let strategy =
+        if rig.capabilities().variables { Strategy::OffsetInKernel } else { Strategy::ThroughScratch };
+    assert!(step.lowering(&rig.device)?.decisions.iter().any(|it| it.strategy == strategy));
     assert_eq!(run(&rig.device, &step, &[array(&[1])])?, [1, 2]);
     Ok(())
 }

@@ -1,12 +1,11 @@
 //! Rules C7, C8 and C14: each kind of step, their order, and their temporaries.
 
-use cudarc::driver::{CudaContext, DriverError, sys};
 use greenroom::Param::{In, InOut, Out, Scalar};
 use greenroom::faults::BackendCall;
 use greenroom::program::MatmulOptions;
 use greenroom::{Element, ElementType, Grid, Module, Result, Shape, bf16, f16};
 
-use super::tools::{Modes, PTX, Tools, Way, array, build, kernel, number, register_calls, run, start};
+use super::tools::{Modes, PTX, Tools, Way, array, build, cubin, kernel, number, register_calls, run, start};
 use crate::harness::Rig;
 use crate::kernels::{Steps, read, vector};
 
@@ -193,33 +192,6 @@ fn c8_products_of_nothing_give_the_bias(rig: &Rig) -> Result<()> {
     })
 }
 
-/// Has the driver compile the cases' kernels for its first device.
-fn cubin() -> Result<Vec<u8>, DriverError> {
-    let _context = CudaContext::new(0)?;
-    let mut text = [PTX.as_bytes(), b"\0"].concat();
-    let (mut link, mut image, mut size) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
-    let (kind, no_options, no_values) =
-        (sys::CUjitInputType::CU_JIT_INPUT_PTX, std::ptr::null_mut(), std::ptr::null_mut());
-    // SAFETY: a context is current, the text ends with a NUL, and the image is copied before its owner goes.
-    unsafe {
-        sys::cuLinkCreate_v2(0, no_options, no_values, &raw mut link).result()?;
-        sys::cuLinkAddData_v2(
-            link,
-            kind,
-            text.as_mut_ptr().cast(),
-            text.len(),
-            c"cases".as_ptr(),
-            0,
-            no_options,
-            no_values,
-        )
-        .result()?;
-        sys::cuLinkComplete(link, &raw mut image, &raw mut size).result()?;
-        let cubin = std::slice::from_raw_parts(image.cast::<u8>(), size).to_vec();
-        sys::cuLinkDestroy(link).result().map(|()| cubin)
-    }
-}
-
 fn c8_cubins_agree(rig: &Rig) -> Result<()> {
     if !rig.capabilities().cubins {
         return rig.skip("cubins");
@@ -228,7 +200,7 @@ fn c8_cubins_agree(rig: &Rig) -> Result<()> {
         return rig.skip("CUDA driver to link a cubin");
     }
     let add =
-        Module::from_cubin(cubin().expect("the driver links PTX"))?.kernel("add_optional", [InOut, In])?;
+        Module::from_cubin(cubin(PTX).expect("the driver links PTX"))?.kernel("add_optional", [InOut, In])?;
     let program = build(|p| {
         let (x, at) = (p.input(vector(3)), p.input("i32[]"));
         // SAFETY: it touches one element of each.

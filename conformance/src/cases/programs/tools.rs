@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cudarc::driver::sys;
+use cudarc::driver::{CudaContext, DriverError, sys};
 use greenroom::Param::{ByValue, In, InOut, Out, Scalar};
 use greenroom::backend::Access;
 use greenroom::program::{Parameter, Value};
@@ -19,6 +19,33 @@ pub const PTX: &str = include_str!("kernels.ptx");
 pub fn kernel<const N: usize>(name: &str, params: [Param; N]) -> Result<Kernel> {
     static MODULE: LazyLock<Result<Module>> = LazyLock::new(|| Module::from_ptx(PTX));
     MODULE.clone()?.kernel(name, params)
+}
+
+/// Has the driver compile PTX for its first device.
+pub fn cubin(ptx: &str) -> Result<Vec<u8>, DriverError> {
+    let _context = CudaContext::new(0)?;
+    let mut text = [ptx.as_bytes(), b"\0"].concat();
+    let (mut link, mut image, mut size) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
+    let (kind, no_options, no_values) =
+        (sys::CUjitInputType::CU_JIT_INPUT_PTX, std::ptr::null_mut(), std::ptr::null_mut());
+    // SAFETY: a context is current, the text ends with a NUL, and the image is copied before its owner goes.
+    unsafe {
+        sys::cuLinkCreate_v2(0, no_options, no_values, &raw mut link).result()?;
+        sys::cuLinkAddData_v2(
+            link,
+            kind,
+            text.as_mut_ptr().cast(),
+            text.len(),
+            c"cases".as_ptr(),
+            0,
+            no_options,
+            no_values,
+        )
+        .result()?;
+        sys::cuLinkComplete(link, &raw mut image, &raw mut size).result()?;
+        let cubin = std::slice::from_raw_parts(image.cast::<u8>(), size).to_vec();
+        sys::cuLinkDestroy(link).result().map(|()| cubin)
+    }
 }
 
 #[track_caller]

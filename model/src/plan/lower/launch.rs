@@ -181,12 +181,13 @@ impl Lowerer<'_> {
         let gated = self
             .gate
             .as_ref()
-            .and_then(|_| self.code.variant(layout.kernel, shifts.clone(), true, most_bytes));
+            .and_then(|_| self.code.variant(layout.kernel, shifts.clone(), true, self.target.device));
         self.gate.take_if(|_| gated.is_none());
         // A gated copy may return without waiting, and so end before the kernels that it follows.
         let starts_early =
             layout.grid.starts_early && self.target.device.capabilities.early_starts && gated.is_none();
-        let Some(variant) = gated.or_else(|| self.code.variant(layout.kernel, shifts, false, most_bytes))
+        let Some(variant) =
+            gated.or_else(|| self.code.variant(layout.kernel, shifts, false, self.target.device))
         else {
             return Ok(false);
         };

@@ -1,9 +1,10 @@
-//! Finds the kernels of a cubin and their parameters, in its `.nv.info.NAME` sections.
+//! Finds the kernels of a cubin and their parameters, in its `.nv.info.NAME` sections, and its variables.
 
 use object::LittleEndian as LE;
-use object::elf::{EM_CUDA, FileHeader64, SHT_LOPROC};
-use object::read::elf::{FileHeader, SectionHeader, SectionTable};
+use object::elf::{EM_CUDA, FileHeader64, SHT_LOPROC, SHT_SYMTAB, STT_SECTION};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
 
+use super::variables::{Scope, VariableInfo, VariableTable, is_compiler_made};
 use super::{Declared, Entry, Kind};
 use crate::{Error, Result};
 
@@ -34,6 +35,32 @@ pub(super) fn scan(image: &[u8]) -> Result<Vec<Entry>> {
         }
     }
     Ok(entries)
+}
+
+pub(super) fn variables(image: &[u8]) -> Result<VariableTable> {
+    let (sections, mut table) = (sections(image)?, VariableTable::default());
+    let symbols = sections.symbols(LE, image, SHT_SYMTAB).map_err(corrupt)?;
+    for (index, symbol) in symbols.enumerate().filter(|(_, symbol)| symbol.st_type() != STT_SECTION) {
+        let section = symbols.symbol_section(LE, symbol, index).ok().flatten();
+        let Some(section) = section.and_then(|index| sections.section(index).ok()) else { continue };
+        let (is_constant, is_initialised) = match sections.section_name(LE, section).map_err(corrupt)? {
+            b".nv.global" => (false, false),
+            b".nv.global.init" => (false, true),
+            // The other banks hold parameters and the assembler's own data.
+            b".nv.constant3" => (true, true),
+            _ => continue,
+        };
+        let name = String::from_utf8_lossy(symbols.symbol_name(LE, symbol).map_err(corrupt)?);
+        let is_fixed = is_compiler_made(&name, is_initialised, Some(symbol.st_size(LE)));
+        table.add(VariableInfo {
+            name: name.into(),
+            is_constant,
+            is_fixed,
+            scope: Scope::Module,
+            initialiser: None,
+        });
+    }
+    Ok(table)
 }
 
 fn sections(image: &[u8]) -> Result<Sections<'_>> {

@@ -1,24 +1,39 @@
 //! Modules of device code, and their kernels with what each parameter is for.
 
 pub(crate) mod cubin;
-mod outline;
-pub(crate) mod ptx;
-pub(crate) mod tokens;
+mod excerpt;
+mod flow;
+mod ptx;
+mod rebase;
+mod usage;
+pub(crate) mod variables;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
-use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use self::outline::{Excerpt, Outline};
+use greenroom_ptx_syntax::{Item, Span};
+
+use self::excerpt::{Declarations, Excerpt};
+pub(crate) use self::rebase::rebase;
+pub(crate) use self::usage::KernelUsage;
+use self::usage::{Ptx, Usage};
+use self::variables::{Scope, VariableTable};
 use crate::backend::{Access, Image};
 use crate::error::ensure;
+use crate::runtime::Residence;
+use crate::sync::lock;
 use crate::{Error, Result};
 
 /// Device code. Cheap to clone.
 ///
 /// Only the kernels' signatures are read here. The backend checks the rest when a program loads.
+///
+/// A module and its clones have one set of `__device__` and `__constant__` variables on each device,
+/// for as long as they, or a kernel or a program of theirs, live. Another module that is made from
+/// the same code is equal, but has a set of its own. See [`Variable`](crate::Variable).
 ///
 /// ```
 /// # use greenroom_model::{Module, Param};
@@ -41,7 +56,13 @@ struct Contents {
     oldest_device: Option<(u32, u32)>,
     entries: Vec<Entry>,
     by_name: HashMap<Arc<str>, usize>,
-    outline: OnceLock<Outline>,
+    /// Empty for a cubin.
+    items: Vec<Item>,
+    variables: VariableTable,
+    identity: Option<u64>,
+    declarations: OnceLock<Declarations>,
+    usage: OnceLock<Usage>,
+    residences: Mutex<Vec<Residence>>,
 }
 
 #[derive(PartialEq, Hash)]
@@ -58,10 +79,11 @@ pub(crate) struct Entry {
 }
 
 pub(crate) struct Source {
+    item: usize,
     /// From the end of the name up to the closing parenthesis. Empty if there is no list.
-    pub list: Range<usize>,
+    pub list: Span,
     /// From after the opening brace, through the closing one.
-    pub body: Range<usize>,
+    pub body: Span,
 }
 
 /// A parameter as the code declares it.
@@ -93,13 +115,16 @@ impl Module {
     /// Reads PTX text. Any line endings, a byte-order mark and a trailing NUL are fine.
     pub fn from_ptx(text: impl AsRef<[u8]>) -> Result<Self> {
         let text = ptx::decode(Self::within_limit(text.as_ref())?)?;
-        Ok(Self::new(ptx::scan(&text)?, Code::Ptx(text)))
+        let mut items = ptx::outline(&text)?;
+        let (entries, variables) =
+            (ptx::take_entries(&text, &mut items)?, VariableTable::of_ptx(&text, &items));
+        Ok(Self::new(Code::Ptx(text), entries, variables, items))
     }
 
     /// Reads a cubin. Only CUDA can run one.
     pub fn from_cubin(image: impl AsRef<[u8]>) -> Result<Self> {
         let image = Self::within_limit(image.as_ref())?;
-        Ok(Self::new(cubin::scan(image)?, Code::Cubin(image.to_vec())))
+        Ok(Self::new(Code::Cubin(image.to_vec()), cubin::scan(image)?, cubin::variables(image)?, Vec::new()))
     }
 
     fn within_limit(code: &[u8]) -> Result<&[u8]> {
@@ -109,11 +134,27 @@ impl Module {
         crate::host_memory::check_room(code.len()).map(|()| code)
     }
 
-    fn new(entries: Vec<Entry>, code: Code) -> Self {
+    fn new(code: Code, entries: Vec<Entry>, variables: VariableTable, items: Vec<Item>) -> Self {
+        static NEXT_IDENTITY: AtomicU64 = AtomicU64::new(0);
         let by_name = entries.iter().enumerate().map(|(index, entry)| (entry.name.clone(), index)).collect();
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&code);
-        let oldest_device = if let Code::Ptx(text) = &code { ptx::target(text) } else { None };
-        Self(Arc::new(Contents { code, hash, oldest_device, entries, by_name, outline: OnceLock::new() }))
+        let oldest_device =
+            if let Code::Ptx(text) = &code { greenroom_ptx_syntax::target(text) } else { None };
+        let identity = variables.has_state().then(|| NEXT_IDENTITY.fetch_add(1, Ordering::Relaxed));
+        let (declarations, usage, residences) = Default::default();
+        Self(Arc::new(Contents {
+            code,
+            hash,
+            oldest_device,
+            entries,
+            by_name,
+            items,
+            variables,
+            identity,
+            declarations,
+            usage,
+            residences,
+        }))
     }
 
     /// The code, as a backend is given it.
@@ -129,6 +170,37 @@ impl Module {
         self.entries().iter().map(|entry| &*entry.name)
     }
 
+    /// The names of the global and constant variables, in the order of the code. A compiler's own
+    /// data, such as the text of a `printf`, is left out.
+    pub fn variable_names(&self) -> impl Iterator<Item = &str> {
+        let named = self.variables().all.iter().filter(|it| it.scope == Scope::Module && !it.is_fixed);
+        named.map(|variable| &*variable.name)
+    }
+
+    pub(crate) fn variables(&self) -> &VariableTable {
+        &self.0.variables
+    }
+
+    pub(crate) fn variable_index(&self, name: &str) -> Result<usize> {
+        let found = self.variables().find(name).filter(|&index| !self.variables().all[index].is_fixed);
+        found.ok_or_else(|| not_found("variable", name, self.variable_names()))
+    }
+
+    /// What tells it from equal modules, if it has state.
+    pub(crate) fn identity(&self) -> Option<u64> {
+        self.0.identity
+    }
+
+    /// Keeps its state on a device until it is dropped.
+    pub(crate) fn keep(&self, residence: Residence) {
+        let mut residences = lock(&self.0.residences);
+        // A static module may outlive any number of clients.
+        if residences.len() == residences.capacity() {
+            residences.retain(Residence::is_live);
+        }
+        residences.push(residence);
+    }
+
     /// The least compute capability that its PTX runs on.
     pub(crate) fn oldest_device(&self) -> Option<(u32, u32)> {
         self.0.oldest_device
@@ -136,13 +208,19 @@ impl Module {
 
     /// The start of a module that has only part of this one's PTX.
     pub(crate) fn excerpt(&self) -> Option<Excerpt<'_>> {
-        let Code::Ptx(text) = &self.0.code else { return None };
-        Some(self.0.outline.get_or_init(|| Outline::of(text)).excerpt(text))
+        Some(Excerpt::new(self.ptx()?, self.identity().is_some()))
     }
 
-    /// A hash of the code.
-    pub(crate) fn fingerprint(&self) -> u64 {
-        self.0.hash
+    fn ptx(&self) -> Option<Ptx<'_>> {
+        let Contents { code: Code::Ptx(text), items, variables, declarations, .. } = &*self.0 else {
+            return None;
+        };
+        Some(Ptx {
+            text,
+            items,
+            variables,
+            declarations: declarations.get_or_init(|| Declarations::of(text, items)),
+        })
     }
 
     pub(crate) fn entries(&self) -> &[Entry] {
@@ -151,7 +229,8 @@ impl Module {
 
     /// The kernel called `name`, with what it does with each of its parameters.
     pub fn kernel(&self, name: &str, params: impl IntoIterator<Item = Param>) -> Result<Kernel> {
-        let entry = *self.0.by_name.get(name).ok_or_else(|| self.no_such_kernel(name))?;
+        let entry =
+            *self.0.by_name.get(name).ok_or_else(|| not_found("kernel", name, self.kernel_names()))?;
         let declared = &self.0.entries[entry].parameters;
         let params: Box<[Param]> = params.into_iter().collect();
         ensure!(
@@ -171,19 +250,19 @@ impl Module {
         ensure!(size <= most, "the parameters of {name} take {size} bytes, and the limit is {most}");
         Ok(Kernel(Arc::new(Signature { module: self.clone(), entry, params })))
     }
+}
 
-    fn no_such_kernel(&self, name: &str) -> Error {
-        const SHOWN: usize = 12;
-        // A C++ kernel's name is mangled around the one that the user knows.
-        let mut names: Vec<_> = self.kernel_names().collect();
-        names.sort_by_key(|known| !known.contains(name));
-        let known = match names.len() {
-            0 => "none at all".to_owned(),
-            1..=SHOWN => names.join(", "),
-            count => format!("{} and {} more", names[..SHOWN].join(", "), count - SHOWN),
-        };
-        Error::invalid(format!("the module has no kernel {name:?}; it has {known}"))
-    }
+fn not_found<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+    const SHOWN: usize = 12;
+    // A C++ name is mangled around the one that the user knows.
+    let mut names: Vec<_> = known.collect();
+    names.sort_by_key(|known| !known.contains(name));
+    let known = match names.len() {
+        0 => "none at all".to_owned(),
+        1..=SHOWN => names.join(", "),
+        count => format!("{} and {} more", names[..SHOWN].join(", "), count - SHOWN),
+    };
+    Error::invalid(format!("the module has no {kind} {name:?}; it has {known}"))
 }
 
 impl fmt::Display for Declared {
@@ -196,7 +275,7 @@ impl fmt::Display for Declared {
     }
 }
 
-/// Modules are equal when their code is.
+/// Modules are equal when their code is, though each has its own variables.
 impl PartialEq for Module {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0) || (self.0.hash == other.0.hash && self.0.code == other.0.code)
@@ -278,6 +357,20 @@ impl Kernel {
 
     pub(crate) fn entry(&self) -> &Entry {
         &self.0.module.0.entries[self.0.entry]
+    }
+
+    /// What it may do with its module's variables. Where the module has no state, that is nothing.
+    pub(crate) fn usage(&self) -> KernelUsage {
+        let module = self.module();
+        if module.identity().is_none() {
+            return KernelUsage::default();
+        }
+        match module.ptx().zip(self.entry().source.as_ref()) {
+            Some((ptx, source)) => {
+                module.0.usage.get_or_init(|| Usage::of(ptx)).of_kernel(ptx.variables, source.item)
+            }
+            None => KernelUsage::of_everything(module.variables()),
+        }
     }
 }
 

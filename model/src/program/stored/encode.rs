@@ -53,14 +53,16 @@ fn module(module: &Module) -> Result<proto::Module> {
 struct Code<'a> {
     modules: Vec<&'a Module>,
     kernels: Vec<proto::Kernel>,
-    module_indices: HashMap<&'a Module, u32>,
-    kernel_indices: HashMap<&'a Kernel, u32>,
+    /// With their identities, so that equal modules keep their variables apart.
+    module_indices: HashMap<(&'a Module, Option<u64>), u32>,
+    kernel_indices: HashMap<(&'a Kernel, Option<u64>), u32>,
 }
 
 impl<'a> Code<'a> {
     fn kernel(&mut self, kernel: &'a Kernel) -> u32 {
-        *self.kernel_indices.entry(kernel).or_insert_with(|| {
-            let module = *self.module_indices.entry(kernel.module()).or_insert_with(|| {
+        let identity = kernel.module().identity();
+        *self.kernel_indices.entry((kernel, identity)).or_insert_with(|| {
+            let module = *self.module_indices.entry((kernel.module(), identity)).or_insert_with(|| {
                 self.modules.push(kernel.module());
                 self.modules.len() as u32 - 1
             });

@@ -28,6 +28,7 @@ impl Ty {
         })
     }
 
+    #[inline]
     pub fn bits(self) -> u32 {
         use Ty::*;
         match self {
@@ -41,29 +42,35 @@ impl Ty {
         }
     }
 
+    #[inline]
     pub fn bytes(self) -> u32 {
         self.bits().div_ceil(8)
     }
 
+    #[inline]
     pub fn is_signed(self) -> bool {
         matches!(self, Self::S4 | Self::S8 | Self::S16 | Self::S32 | Self::S64 | Self::S16x2)
     }
 
+    #[inline]
     pub fn is_float(self) -> bool {
         use Ty::*;
         matches!(self.element(), F16 | Bf16 | Tf32 | F32 | F64 | E4m3 | E5m2)
     }
 
     /// Whether this is one integer of 8 to 64 bits.
+    #[inline]
     pub fn is_integer(self) -> bool {
         !self.is_float() && !self.is_pair() && (8..=64).contains(&self.bits())
     }
 
+    #[inline]
     pub fn is_pair(self) -> bool {
         self.element() != self
     }
 
     /// The type of each half of a pair, or else the type itself.
+    #[inline]
     pub fn element(self) -> Self {
         match self {
             Self::U16x2 => Self::U16,
@@ -77,11 +84,13 @@ impl Ty {
     }
 
     /// Ones in the bits of the type, up to 64 of them.
+    #[inline]
     pub fn mask(self) -> u64 {
         !0 >> 64u32.saturating_sub(self.bits())
     }
 
     /// The integer that the low bits of `raw` stand for.
+    #[inline]
     pub fn value(self, raw: u64) -> i128 {
         let unused = 64u32.saturating_sub(self.bits());
         if self.is_signed() {
@@ -92,6 +101,7 @@ impl Ty {
     }
 
     /// The nearest integer to `value` that the type holds.
+    #[inline]
     pub fn saturate(self, value: i128) -> i128 {
         let max = i128::from(self.mask() >> u32::from(self.is_signed()));
         value.clamp(if self.is_signed() { -max - 1 } else { 0 }, max)
@@ -136,6 +146,7 @@ impl Space {
     }
 
     /// Whether addresses in this space have 32 bits, and so differ from generic ones.
+    #[inline]
     pub fn is_windowed(self) -> bool {
         matches!(self, Self::Shared | Self::Local | Self::Param)
     }

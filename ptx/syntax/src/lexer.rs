@@ -1,7 +1,6 @@
 //! Text to tokens, one at a time.
 
 use super::{Number, Span};
-use crate::ParseError;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token {
@@ -12,9 +11,43 @@ pub enum Token {
     Number(Number),
     String,
     Punct(u8),
+    Malformed(Flaw),
     End,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    Character,
+    /// A whole line for the preprocessor.
+    Hash,
+    Comment,
+    String,
+    Number,
+}
+
+impl Flaw {
+    pub fn describe(self, token: &str) -> String {
+        match self {
+            Self::Character | Self::Hash => {
+                format!("unexpected character {:?}", token.chars().next().unwrap_or_default())
+            }
+            Self::Comment => "this comment never ends".into(),
+            Self::String => "this string never ends".into(),
+            Self::Number => "malformed or oversized number".into(),
+        }
+    }
+}
+
+/// The names, opcodes and directives of any text, each with its place.
+pub fn words(text: &str) -> impl Iterator<Item = (&str, Span)> {
+    let mut lexer = Lexer::new(text, 0);
+    let tokens = std::iter::repeat_with(move || lexer.next()).take_while(|&(token, _)| token != Token::End);
+    tokens
+        .filter(|(token, _)| matches!(token, Token::Word | Token::Directive))
+        .map(|(_, at)| (at.of(text), at))
+}
+
+#[derive(Clone)]
 pub struct Lexer<'a> {
     text: &'a str,
     at: usize,
@@ -25,8 +58,8 @@ fn is_word_byte(byte: u8) -> bool {
 }
 
 impl<'a> Lexer<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0 }
+    pub fn new(text: &'a str, at: usize) -> Self {
+        Self { text, at }
     }
 
     fn peek(&self, ahead: usize) -> u8 {
@@ -37,22 +70,26 @@ impl<'a> Lexer<'a> {
         self.at += self.text.as_bytes()[self.at..].iter().take_while(|&&b| wanted(b)).count();
     }
 
-    fn error(&self, start: usize, message: impl Into<String>) -> ParseError {
-        Span { start: start as u32, end: start as u32 }.error(self.text, message)
-    }
-
-    pub fn next(&mut self) -> Result<(Token, Span), ParseError> {
-        self.skip_blanks()?;
+    pub fn next(&mut self) -> (Token, Span) {
+        self.skip_blanks();
         let start = self.at;
         let token = match self.peek(0) {
             _ if start == self.text.len() => Token::End,
-            b'0'..=b'9' => self.number()?,
-            b'.' if self.peek(1).is_ascii_digit() => self.number()?,
+            b'0'..=b'9' => self.number(),
+            b'.' if self.peek(1).is_ascii_digit() => self.number(),
             b'.' if is_word_byte(self.peek(1)) => {
                 self.modifier();
                 Token::Directive
             }
-            b'"' => self.string()?,
+            b'"' => self.string(),
+            b'#' => {
+                self.skip_while(|byte| byte != b'\n');
+                Token::Malformed(Flaw::Hash)
+            }
+            b'/' if self.peek(1) == b'*' => {
+                self.at = self.text.len();
+                Token::Malformed(Flaw::Comment)
+            }
             byte if is_word_byte(byte) || byte == b'%' && is_word_byte(self.peek(1)) => {
                 self.at += 1;
                 self.skip_while(is_word_byte);
@@ -66,23 +103,23 @@ impl<'a> Lexer<'a> {
                 Token::Punct(byte)
             }
             _ => {
-                let found = self.text[start..].chars().next().unwrap_or_default();
-                return Err(self.error(start, format!("unexpected character {found:?}")));
+                self.at = self.text.ceil_char_boundary(start + 1);
+                Token::Malformed(Flaw::Character)
             }
         };
-        Ok((token, Span { start: start as u32, end: self.at as u32 }))
+        (token, Span { start: start as u32, end: self.at as u32 })
     }
 
-    fn skip_blanks(&mut self) -> Result<(), ParseError> {
+    fn skip_blanks(&mut self) {
         loop {
             self.skip_while(|byte| byte.is_ascii_whitespace());
             match (self.peek(0), self.peek(1)) {
                 (b'/', b'/') => self.skip_while(|byte| byte != b'\n'),
                 (b'/', b'*') => match self.text[self.at + 2..].find("*/") {
                     Some(len) => self.at += len + 4,
-                    None => return Err(self.error(self.at, "this comment never ends")),
+                    None => return,
                 },
-                _ => return Ok(()),
+                _ => return,
             }
         }
     }
@@ -97,22 +134,21 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn string(&mut self) -> Result<Token, ParseError> {
-        let start = self.at;
+    fn string(&mut self) -> Token {
         self.at += 1;
         loop {
             match self.peek(0) {
                 b'"' => break,
-                b'\n' | 0 => return Err(self.error(start, "this string never ends")),
+                b'\n' | 0 => return Token::Malformed(Flaw::String),
                 b'\\' if matches!(self.peek(1), b'"' | b'\\') => self.at += 2,
                 _ => self.at += 1,
             }
         }
         self.at += 1;
-        Ok(Token::String)
+        Token::String
     }
 
-    fn number(&mut self) -> Result<Token, ParseError> {
+    fn number(&mut self) -> Token {
         let start = self.at;
         let is_prefixed = self.peek(0) == b'0' && b"xXbBfFdD".contains(&self.peek(1));
         let in_number = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'.' && !is_prefixed;
@@ -123,7 +159,7 @@ impl<'a> Lexer<'a> {
             self.skip_while(in_number);
         }
         let number = parse_number(&self.text[start..self.at]);
-        number.map(Token::Number).ok_or_else(|| self.error(start, "malformed or oversized number"))
+        number.map_or(Token::Malformed(Flaw::Number), Token::Number)
     }
 }
 

@@ -34,13 +34,15 @@ impl Parser<'_> {
         if !self.at(b'(') {
             return Ok(Vec::new());
         }
-        self.bracketed(b')', |parser| {
-            if !matches!(parser.space(), Some(Space::Param | Space::Reg)) {
-                return Err(parser.expected("`.param`"));
-            }
-            let attributes = parser.attributes(false)?;
-            parser.declarator(&attributes)
-        })
+        self.bracketed(b')', Self::parameter)
+    }
+
+    pub(super) fn parameter(&mut self) -> Result<Variable> {
+        if !matches!(self.space(), Some(Space::Param | Space::Reg)) {
+            return Err(self.expected("`.param`"));
+        }
+        let attributes = self.attributes(false)?;
+        self.declarator(&attributes)
     }
 
     /// The directives between a signature and its body.

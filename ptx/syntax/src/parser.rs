@@ -1,6 +1,6 @@
 //! The parser's cursor, and the top level of a module.
 
-use super::lexer::{Lexer, Token};
+use super::lexer::{Flaw, Lexer, Token};
 use super::{Ast, Location, Number, Space, Span, Symbol, Variable};
 use crate::{ParseError, limits};
 use std::collections::HashMap;
@@ -11,6 +11,10 @@ pub(super) struct Parser<'a> {
     pub text: &'a str,
     pub token: Token,
     pub span: Span,
+    /// The token before.
+    pub passed: Span,
+    /// Whether it passes over what it does not know, where that leaves the rest clear.
+    pub is_tolerant: bool,
     pub ast: Ast,
     lexer: Lexer<'a>,
     depth: usize,
@@ -26,20 +30,82 @@ pub fn parse(text: &str) -> Result<Ast> {
         let message = format!("the text is over the limit of {} bytes", limits::TEXT_BYTES);
         return Err(Span::default().error(text, message));
     }
-    let mut lexer = Lexer::new(text);
-    let (token, span) = lexer.next()?;
-    let (ast, latest_location) = Default::default();
-    let mut parser = Parser { text, token, span, ast, lexer, depth: 0, global_bytes: 0, latest_location };
+    let mut parser = Parser::new(text, 0, false);
+    parser.advance()?;
     parser.module()?;
     Ok(Ast { text: text.to_owned(), ..parser.ast })
 }
 
 impl<'a> Parser<'a> {
+    /// It stands before the first token.
+    fn new(text: &'a str, start: usize, is_tolerant: bool) -> Self {
+        let (span, passed, ast, depth, global_bytes, latest_location) = Default::default();
+        let (token, lexer) = (Token::End, Lexer::new(text, start));
+        Self { text, token, span, passed, is_tolerant, ast, lexer, depth, global_bytes, latest_location }
+    }
+
+    pub fn tolerant(text: &'a str, start: usize) -> Self {
+        let mut parser = Self::new(text, start, true);
+        parser.skip();
+        parser
+    }
+
     /// Moves on, and gives the span of the token passed.
     pub fn advance(&mut self) -> Result<Span> {
-        let passed = self.span;
-        (self.token, self.span) = self.lexer.next()?;
-        Ok(passed)
+        let passed = self.skip();
+        match self.token {
+            Token::Malformed(flaw) if !self.is_tolerant => Err(self.error(flaw.describe(self.current()))),
+            _ => Ok(passed),
+        }
+    }
+
+    /// As `advance`, even if the next token is malformed.
+    pub fn skip(&mut self) -> Span {
+        self.passed = self.span;
+        loop {
+            (self.token, self.span) = self.lexer.next();
+            if !(self.token == Token::Malformed(Flaw::Hash) && self.is_tolerant) {
+                return self.passed;
+            }
+        }
+    }
+
+    pub fn skip_if(&mut self, wanted: impl FnOnce(Token) -> bool) -> bool {
+        wanted(self.token).then(|| self.skip()).is_some()
+    }
+
+    pub fn skip_word(&mut self, word: &str) -> bool {
+        (self.current() == word).then(|| self.skip()).is_some()
+    }
+
+    /// Passes over one token, or over brackets of any kind with all that is in them.
+    pub fn skip_tree(&mut self) {
+        let mut depth = 0usize;
+        loop {
+            match self.token {
+                Token::Punct(b'(' | b'[' | b'{') => depth += 1,
+                Token::Punct(b')' | b']' | b'}') => depth = depth.saturating_sub(1),
+                Token::End => return,
+                _ => {}
+            }
+            self.skip();
+            if depth == 0 {
+                return;
+            }
+        }
+    }
+
+    /// Passes over the next semicolon, unless the block ends first.
+    pub fn skip_statement(&mut self) {
+        while !matches!(self.token, Token::End | Token::Punct(b';' | b'}')) {
+            self.skip_tree();
+        }
+        self.skip_word(";");
+    }
+
+    /// The text of the token after the current one.
+    pub fn peek(&self) -> &'a str {
+        self.lexer.clone().next().1.of(self.text)
     }
 
     pub fn current(&self) -> &'a str {
@@ -233,10 +299,14 @@ impl<'a> Parser<'a> {
         index
     }
 
+    pub fn at_linkage(&self) -> bool {
+        matches!(self.current(), ".extern" | ".visible" | ".weak" | ".common")
+    }
+
     /// Passes over linkage directives, and says whether one was `.extern`.
     pub fn linkage(&mut self) -> Result<bool> {
         let mut is_extern = false;
-        while matches!(self.current(), ".extern" | ".visible" | ".weak" | ".common") {
+        while self.at_linkage() {
             is_extern |= self.advance()?.of(self.text) == ".extern";
         }
         Ok(is_extern)

@@ -1,17 +1,6 @@
-//! PTX text to a syntax tree. Instructions get their meaning later, in `decode`, so that one
-//! which is unsupported spoils only the kernels that use it.
+//! The syntax tree of a whole module.
 
-mod function;
-mod lexer;
-mod operand;
-mod parser;
-mod types;
-mod variable;
-
-pub use parser::parse;
-pub use types::{Space, Ty};
-
-use crate::{ParseError, SourceLine, limits};
+use crate::{ParseError, Space, Ty, limits};
 use rustc_hash::FxHashMap;
 use std::{collections::HashMap, sync::OnceLock};
 
@@ -23,8 +12,14 @@ pub struct Span {
 }
 
 impl Span {
+    #[inline]
     pub fn of(self, text: &str) -> &str {
-        &text[self.start as usize..self.end as usize]
+        &text[self.range()]
+    }
+
+    #[inline]
+    pub fn range(self) -> std::ops::Range<usize> {
+        self.start as usize..self.end as usize
     }
 
     /// The line and column of the start, from 1.
@@ -85,6 +80,7 @@ pub struct Variable {
     pub family: Option<u32>,
     pub align: u64,
     pub size: u64,
+    pub is_array: bool,
     pub is_extern: bool,
     /// Runs of initial bytes, by offset. The rest are zero.
     pub data: Vec<(u64, Vec<u8>)>,
@@ -208,15 +204,13 @@ impl Ast {
         self.symbols.get(self.str(name)).copied()
     }
 
-    /// The source line of a location, then those of the calls that it was inlined into.
-    pub fn source_lines(&self, location: Option<u32>) -> Vec<SourceLine> {
+    /// The file, line and column of a location, then those of the calls that it was inlined into.
+    pub fn source_lines(&self, location: Option<u32>) -> impl Iterator<Item = (&str, u32, u32)> {
         std::iter::successors(location, |&at| self.locations[at as usize].inlined_at)
             .take(limits::NESTING)
             .filter_map(|at| {
                 let [file, line, column] = self.locations[at as usize].position;
-                let file = self.files.get(&file).filter(|_| line != 0)?.clone();
-                Some(SourceLine { file, line, column })
+                Some((self.files.get(&file).filter(|_| line != 0)?.as_str(), line, column))
             })
-            .collect()
     }
 }

@@ -24,7 +24,7 @@ impl Parser<'_> {
             match &at.of(self.text)[1..] {
                 "align" => {
                     let given = self.small_integer()?;
-                    if !given.is_power_of_two() || given > 1 << 16 {
+                    if !given.is_power_of_two() || given > 1 << 16 && !is_pointer {
                         let message = "an alignment is a power of two, up to 65536";
                         return Err(at.error(self.text, message));
                     }
@@ -37,6 +37,7 @@ impl Parser<'_> {
                 "attribute" => self.skip_group(b'(', b')')?,
                 "texref" | "samplerref" | "surfref" => is_opaque = true,
                 name if is_pointer && Space::parse(name).is_some() => {}
+                name if self.is_tolerant => ty = ty.or(Ty::parse(name)),
                 name => {
                     let unknown = || at.error(self.text, format!("`.{name}` is not a type"));
                     ty = Some(Ty::parse(name).ok_or_else(unknown)?);
@@ -48,8 +49,8 @@ impl Parser<'_> {
         }
         let size = u64::from(ty.map_or(8, Ty::bytes) * vector);
         let align = size.max(align.into());
-        let (name, family, data, pointers) = Default::default();
-        Ok(Variable { name, space, ty, vector, family, align, size, is_extern, data, pointers })
+        let (name, family, is_array, data, pointers) = Default::default();
+        Ok(Variable { name, space, ty, vector, family, align, size, is_array, is_extern, data, pointers })
     }
 
     /// A name with its dimensions and its initialiser.
@@ -64,6 +65,7 @@ impl Parser<'_> {
             dimensions.push(if self.at(b']') { 0 } else { self.integer()? as u64 });
             self.expect(b']')?;
         }
+        variable.is_array = !dimensions.is_empty();
         let is_unsized = dimensions.first() == Some(&0);
         dimensions.extend((variable.vector > 1).then_some(u64::from(variable.vector)));
 

@@ -1,0 +1,32 @@
+//! The PTX parser that greenroom's runtime and interpreter share. It is no part of greenroom's
+//! interface, and may change.
+//!
+//! One lexer and one grammar of parameters and operands have two entry points:
+//!
+//! - [`parse`] reads everything into an [`Ast`], and refuses what it does not know. Instructions get
+//!   their meaning later, so that one which is unsupported spoils only the kernels that use it.
+//! - [`outline`] finds the declarations and the kernels' signatures, and passes over the rest. It takes
+//!   whatever a driver may, present or future. A body's [`statements`] are read on demand.
+
+// The tree's fields are named as in the PTX manual.
+#![allow(missing_docs, missing_debug_implementations)]
+
+mod ast;
+mod error;
+mod function;
+mod lexer;
+pub mod limits;
+mod operand;
+mod outline;
+mod parser;
+mod statement;
+mod types;
+mod variable;
+
+pub use ast::*;
+pub use error::ParseError;
+pub use lexer::words;
+pub use outline::{Declarator, Item, ItemKind, Signature, Variables, outline, target, version};
+pub use parser::parse;
+pub use statement::{Operation, Statement, statements};
+pub use types::{Space, Ty};
