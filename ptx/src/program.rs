@@ -31,6 +31,8 @@ pub struct Program {
     pub arena: Arena,
     /// Whether one thread alone can race: with its own copies, or its own non-coherent loads.
     pub races_with_itself: bool,
+    /// Whether it has strong accesses that could be both sides of a handshake.
+    pub may_handshake: bool,
     pub inlined_calls: Vec<InlinedCall>,
 }
 
@@ -180,6 +182,8 @@ pub enum Op {
     AsyncCommit,
     /// Completes all but this many of the latest groups, or else every copy.
     AsyncWait(Option<u32>),
+    /// Leaves the copies so far to whoever waits on the `mbarrier` at address `s`.
+    AsyncHandOver(Access),
     Fence(Scope, Order),
     /// `s[0]` = the lanes that take part.
     Collective(Box<Collective>),
@@ -252,9 +256,23 @@ pub struct Access {
     pub is_reduction: bool,
     /// The shared variable that the address is computed from, if that is known.
     pub variable: Option<u16>,
+    pub roles: Roles,
     pub users: Users,
     /// Numbers the kernel's accesses densely.
     pub site: u32,
+}
+
+/// What a strong access to global memory may be in a handshake between blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Roles {
+    /// Whether no loaded value goes into its address.
+    pub has_fixed_address: bool,
+    /// Whether it is a load, or an atomic with an operand of zero that stands for one.
+    pub only_fetches: bool,
+    /// Whether it fetches a value that is taken as final.
+    pub fetches_data: bool,
+    /// Whether it stores a fixed value at a fixed address.
+    pub raises_flag: bool,
 }
 
 /// Which lanes use what they load.
@@ -278,15 +296,17 @@ pub enum Order {
     Acquire,
     Release,
     AcquireRelease,
+    /// Of a fence: all such are in one order.
+    Sequential,
 }
 
 impl Order {
     pub fn acquires(self) -> bool {
-        matches!(self, Self::Acquire | Self::AcquireRelease)
+        matches!(self, Self::Acquire | Self::AcquireRelease | Self::Sequential)
     }
 
     pub fn releases(self) -> bool {
-        matches!(self, Self::Release | Self::AcquireRelease)
+        matches!(self, Self::Release | Self::AcquireRelease | Self::Sequential)
     }
 }
 

@@ -80,6 +80,21 @@ impl Dataflow {
         Self { steps, places, writers }
     }
 
+    /// `rows`, and every row that is copied or computed from them.
+    pub fn derived(&self, rows: impl Iterator<Item = Reg>) -> FxHashSet<Reg> {
+        let mut readers = FxHashMap::<Reg, Vec<&Step>>::default();
+        for step in self.steps.iter().filter(|step| step.kind != Kind::Other) {
+            step.src.iter().for_each(|&row| readers.entry(row).or_default().push(step));
+        }
+        let (mut pending, mut found) = (Vec::from_iter(rows), FxHashSet::default());
+        while let Some(row) = pending.pop() {
+            if found.insert(row) {
+                pending.extend(readers.get(&row).into_iter().flatten().flat_map(|step| &step.dst));
+            }
+        }
+        found
+    }
+
     /// `rows`, and every row that they come from by steps that `pass`.
     pub fn sources(&self, rows: impl Iterator<Item = Reg>, pass: impl Fn(Kind) -> bool) -> FxHashSet<Reg> {
         let (mut pending, mut found) = (Vec::from_iter(rows), FxHashSet::default());

@@ -2,7 +2,7 @@
 
 use super::dataflow::{Dataflow, Kind, Step};
 use crate::lanes::Reg;
-use crate::program::{Collective, Inst, Op, Order, Preload, ShuffleMode, UpdateKind};
+use crate::program::{Collective, Inst, Op, Order, Preload, Roles, ShuffleMode, UpdateKind};
 use crate::syntax::Ty;
 use rustc_hash::FxHashSet;
 
@@ -15,7 +15,14 @@ pub fn recognise(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
         let flow = Dataflow::new(code, text, preloads);
         mark_reductions(code, &flow, text);
         if synchronises {
-            mark_flags(code, flow, text, preloads);
+            let primers = mark_flags(code, &flow, text, preloads);
+            super::handshake::mark(code, &flow, preloads);
+            for pc in primers {
+                if let Some(access) = code[pc].op.access_mut().filter(|it| !it.order.acquires()) {
+                    (access.order, access.is_non_coherent) = (Order::Relaxed, false);
+                    access.roles = Roles::default();
+                }
+            }
         }
     }
 }
@@ -45,17 +52,19 @@ fn mark_reductions(code: &mut [Inst], flow: &Dataflow, text: &str) {
     }
 }
 
-fn mark_flags(code: &mut [Inst], flow: Dataflow, text: &str, preloads: &[Option<Preload>]) {
+/// Gives the loads that prime an atomic.
+fn mark_flags(code: &mut [Inst], flow: &Dataflow, text: &str, preloads: &[Option<Preload>]) -> Vec<usize> {
+    let mut primers = Vec::new();
     // What a function returns may steer its caller.
     let branches = code.iter().filter(|inst| !inst.op.targets().is_empty() || matches!(inst.op, Op::Return));
     let steering = flow.sources(branches.flat_map(Inst::reads), |_| true);
     let swaps = code.iter().filter(|inst| update_kind(inst) == Some(UpdateKind::CompareAndSwap));
     let expected = flow.sources(swaps.map(|inst| inst.operands.src[2]), |_| true);
-    let data = used_as_data(code, &flow, text, preloads);
+    let data = used_as_data(code, flow, text, preloads);
     let feeds = |inst: &Inst, rows: &FxHashSet<Reg>| inst.operands.dst.iter().any(|row| rows.contains(row));
 
     let spun_on: FxHashSet<_> = (code.iter().enumerate())
-        .filter(|&(pc, inst)| is_strong(inst) && feeds(inst, &steering) && is_in_spin_loop(code, &flow, pc))
+        .filter(|&(pc, inst)| is_strong(inst) && feeds(inst, &steering) && is_in_spin_loop(code, flow, pc))
         .filter_map(|(pc, _)| flow.places[pc])
         .collect();
     for pc in 0..code.len() {
@@ -66,20 +75,19 @@ fn mark_flags(code: &mut [Inst], flow: Dataflow, text: &str, preloads: &[Option<
         // `old = *p; do { atomicCAS(p, old, ...) }` and `if (*p < x) atomicMax(p, x)` read `*p`
         // with a plain load, and are right whichever value they get.
         let primes_atomic = matches!(inst.op, Op::Load(_))
-            && (feeds(inst, &expected) || steers && precedes_retry(code, &flow, pc));
+            && (feeds(inst, &expected) || steers && precedes_retry(code, flow, pc));
         let reads_strongly = is_strong(inst);
         if let Some(access) = code[pc].op.access_mut() {
             (access.polls, access.is_flag) = (reads_strongly && steers, is_flag);
-            if primes_atomic && !access.order.acquires() {
-                (access.order, access.is_non_coherent) = (Order::Relaxed, false);
-            }
         }
+        primers.extend(primes_atomic.then_some(pc));
     }
     for store in 0..code.len() {
-        for pc in updated_load(code, &flow, store).into_iter().flat_map(|load| [load, store]) {
+        for pc in updated_load(code, flow, store).into_iter().flat_map(|load| [load, store]) {
             code[pc].op.access_mut().into_iter().for_each(|access| access.is_update = true);
         }
     }
+    primers
 }
 
 /// For a volatile store, the volatile load of the same place that its value is computed from.

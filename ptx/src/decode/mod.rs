@@ -6,6 +6,7 @@
 mod allocate;
 mod arena;
 mod dataflow;
+mod handshake;
 mod idioms;
 mod late_use;
 mod layout;
@@ -184,11 +185,14 @@ impl Linker<'_> {
         }
         let Self { kernel, params, slots, inlined_calls, .. } = self;
         let entry = functions.remove(&kernel).map_or(0, |function| function.entry);
-        let races_with_itself =
-            code.iter().filter_map(|inst| inst.op.access()).any(|it| it.is_async || it.is_non_coherent);
+        let accesses = || code.iter().filter_map(|inst| inst.op.access());
+        let races_with_itself = accesses().any(|it| it.is_async || it.is_non_coherent);
+        let may_handshake = accesses().any(|it| it.roles.only_fetches)
+            && accesses().any(|it| it.roles.has_fixed_address && !it.roles.only_fetches);
         Ok(Program {
             arena: arena::lay_out(&slots.shared),
             races_with_itself,
+            may_handshake,
             ast,
             kernel,
             code,

@@ -1,12 +1,12 @@
 //! `cp.async`.
 //!
-//! The bytes move at once, but both ends stay in flight for the race checker until the thread waits. With
-//! that checker off, the destination is uninitialised until then.
+//! The bytes move at once, but both ends stay in flight for the race checker until the thread waits, or
+//! someone waits on the `mbarrier` that it has handed them to. With that checker off, the destination is uninitialised until then.
 
 use super::Result;
 use super::warp::Turn;
 use crate::check::registers::Registers;
-use crate::lanes::{Mask, Reg, Row, each, lanes_where};
+use crate::lanes::{Mask, Reg, Row, each, first, lanes_where};
 use crate::program::{Access, Pc};
 
 /// An address and 16 bytes. A warp has as many rows beyond its program's.
@@ -74,8 +74,29 @@ impl Turn<'_> {
         Ok(())
     }
 
+    pub fn hand_over_copies(&mut self, barrier: &Access, src: &[Reg], lanes: Mask) -> Result<()> {
+        if !self.grid.checks_races {
+            return self.finish_copies(None, lanes);
+        }
+        let Copies { in_flight, unused, .. } = &mut self.warp.copies;
+        in_flight.iter_mut().for_each(|copy| copy.lanes &= !lanes);
+        unused.extend(in_flight.extract_if(.., |copy| copy.lanes == 0).map(|copy| copy.operands));
+        for (_, lanes) in self.warp.registers[src[0]].groups(lanes) {
+            let address = self.address(barrier, src, first(lanes));
+            self.block.races.hand_over_copies(self.warp.index, lanes, address);
+        }
+        Ok(())
+    }
+
+    pub fn wait_for_copies(&mut self, pending: Option<u32>, lanes: Mask) -> Result<()> {
+        if self.grid.checks_races {
+            self.block.races.order.wait_for_copies(self.warp.index, lanes);
+        }
+        self.finish_copies(pending, lanes)
+    }
+
     /// Completes the copies of `lanes` but for their latest `pending` groups, or else all.
-    pub fn finish_copies(&mut self, pending: Option<u32>, lanes: Mask) -> Result<()> {
+    fn finish_copies(&mut self, pending: Option<u32>, lanes: Mask) -> Result<()> {
         let (mut in_flight, committed, pc) =
             (std::mem::take(&mut self.warp.copies.in_flight), self.warp.copies.committed, self.pc);
         for copy in &mut in_flight {

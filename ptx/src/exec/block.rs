@@ -6,7 +6,7 @@ use super::signal::Signals;
 use super::undefined::Spills;
 use super::warp::Warp;
 use super::{Result, coordinates, volume};
-use crate::check::race::BlockRaces;
+use crate::check::race::{BlockRaces, Problem};
 use crate::check::registers::Registers;
 use crate::lanes::{ALL, LANES, Row, widely};
 use crate::program::{Pc, Preload, Program};
@@ -118,8 +118,18 @@ impl Block {
                     super::barrier::settle(cx, common, warps, index)?;
                 }
             }
-            if common.barriers.all_exited() || has_yielded {
-                return Ok(!has_yielded);
+            if has_yielded {
+                return Ok(false);
+            }
+            if common.barriers.all_exited() {
+                if cx.program.may_handshake
+                    && cx.grid.checks_races
+                    && let Err(race) = common.races.finish(&mut cx.grid.races, cx.program)
+                {
+                    cx.turn(common, &mut warps[race.thread / LANES], race.pc)
+                        .race(Problem::Race(race), ALL)?;
+                }
+                return Ok(true);
             }
             if !has_run {
                 return Err(super::barrier::deadlock(cx, common, warps));

@@ -152,8 +152,9 @@ impl Turn<'_> {
 
     fn describe_race(
         &mut self,
-        &Race { lane, address, other: (serial, thread, pc), cause }: &Race,
+        &Race { thread: own_thread, address, other: (serial, thread, pc), cause, .. }: &Race,
     ) -> Box<Fault> {
+        let lane = own_thread % crate::lanes::LANES;
         let block = coordinates(self.grid.order.index(serial), self.grid.launch.grid);
         let is_own_warp = block == self.block.index && thread / crate::lanes::LANES == self.warp.index;
         let whose = match is_own_warp {
@@ -187,6 +188,21 @@ impl Turn<'_> {
                 ),
                 Some(
                     "read what the same launch writes without `__ldg`, and through a pointer that is not `const __restrict__`",
+                ),
+            ),
+            Cause::NoRelease => (
+                format!(
+                    "{unordered}: that block then set a flag which this one has read, but a GPU may show the flag first"
+                ),
+                Some(
+                    "put `__threadfence()` between writing the data and setting the flag, or set the flag with a release of the device's scope",
+                ),
+            ),
+            Cause::StoreBuffering => (
+                "two blocks each set a flag and then read the other's, and on a GPU both may miss it"
+                    .to_owned(),
+                Some(
+                    "put `__threadfence()`, or another `fence.sc` of the device's scope, between the write and the read in both; a release and an acquire are not enough",
                 ),
             ),
             Cause::InFlight => (

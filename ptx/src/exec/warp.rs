@@ -15,7 +15,7 @@ use super::rounding::Terms;
 use super::undefined::Spills;
 use crate::check::registers::Registers;
 use crate::lanes::{LANES, Mask, Row, first, widely};
-use crate::program::{Access, Inst, Op, Pc, Program, Scope};
+use crate::program::{Access, Inst, Op, Order, Pc, Program, Scope};
 use crate::{AddressSpace, Fault, FaultKind};
 
 /// Backward branches after which lanes give way even though they seem to wait for nothing.
@@ -203,7 +203,8 @@ impl Turn<'_> {
             Op::Atomic(access, update) => self.atomic(access, update, &inst.operands, lanes)?,
             Op::AsyncStore(access) => self.start_copy(access, src, lanes)?,
             Op::AsyncCommit => self.warp.copies.commit(lanes),
-            Op::AsyncWait(pending) => self.finish_copies(*pending, lanes)?,
+            Op::AsyncWait(pending) => self.wait_for_copies(*pending, lanes)?,
+            Op::AsyncHandOver(barrier) => self.hand_over_copies(barrier, src, lanes)?,
             &Op::Fence(scope, order) => {
                 if self.grid.checks_races {
                     self.block.races.order.fence(
@@ -213,6 +214,9 @@ impl Turn<'_> {
                         scope,
                         order,
                     );
+                }
+                if (scope, order) == (Scope::Device, Order::Sequential) {
+                    self.block.races.handshakes.fence();
                 }
                 if scope == Scope::Device {
                     self.fence_device(order.acquires(), order.releases());

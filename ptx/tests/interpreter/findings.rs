@@ -1,9 +1,9 @@
 //! What the checks find, and what they leave alone.
 
 use crate::support::gallery::{all_exhibits, exhibits};
-use greenroom_ptx::Checks;
+use greenroom_ptx::{Checks, FaultKind};
 
-const SEEDS: u64 = 12;
+const SEEDS: u64 = 20;
 
 #[test]
 fn every_bug_is_found_at_its_line_under_every_seed() {
@@ -39,6 +39,14 @@ fn no_sound_kernel_is_flagged() {
     let flagged: Vec<_> =
         sound.filter_map(|it| (0..SEEDS).find_map(|seed| it.fault(seed))).map(|it| it.to_string()).collect();
     assert!(flagged.is_empty(), "{}", flagged.join("\n"));
+}
+
+#[test]
+fn only_a_kernel_that_breaks_a_rule_draws_a_warning() {
+    let sound = all_exhibits().into_iter().filter(|it| it.bug.is_none());
+    let warnings: Vec<_> =
+        sound.flat_map(|it| it.call(0).run().warnings).map(|it| (it.kernel, it.kind)).collect();
+    assert_eq!(warnings, [("barrier_in_each_arm_ok".to_owned(), FaultKind::BarrierDivergence)]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use greenroom_ptx::{Fault, Module};
 
 /// The length of each of the three buffers.
 pub const LEN: usize = 4096;
+const MULTIPROCESSORS: usize = 132;
 pub const DYNAMIC_SHARED_BYTES: u32 = 1024;
 
 macro_rules! files {
@@ -31,12 +32,12 @@ pub struct Exhibit {
 
 /// The gallery, whose sound kernels have a GPU's answers on record.
 pub fn exhibits() -> Vec<Exhibit> {
-    declared_in(&files!("gallery/": "memory", "races", "meetings", "idioms", "language"))
+    declared_in(&files!("gallery/": "memory", "races", "meetings", "ordering", "idioms", "language"))
 }
 
 /// The gallery, and kernels in its style that only the checks are tried on.
 pub fn all_exhibits() -> Vec<Exhibit> {
-    [exhibits(), declared_in(&files!("": "copies", "volatile", "wrapped"))].concat()
+    [exhibits(), declared_in(&files!("": "copies", "residency", "volatile", "wrapped"))].concat()
 }
 
 fn declared_in(files: &[(&'static str, &'static str, &'static str)]) -> Vec<Exhibit> {
@@ -82,6 +83,7 @@ impl Exhibit {
         let mut call = Call::new(&self.module, &self.kernel, self.blocks, self.threads, args);
         (call.config.seed, call.config.cooperative) = (seed, true);
         (call.config.dynamic_shared_bytes, call.config.instruction_budget) = (DYNAMIC_SHARED_BYTES, 1 << 21);
+        call.config.resident_blocks = MULTIPROCESSORS * (2048 / self.threads as usize).min(32);
         call
     }
 

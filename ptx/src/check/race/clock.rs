@@ -11,6 +11,9 @@ pub enum Who {
     Thread(usize),
     Warp(usize),
     Block,
+    /// The asynchronous copies of a thread, and of a warp.
+    ThreadCopies(usize),
+    WarpCopies(usize),
 }
 
 /// For some threads, warps and blocks: the time before which their accesses have happened.
@@ -28,9 +31,11 @@ fn key(block: u64, who: Who) -> u64 {
         Who::Thread(thread) => thread,
         Who::Warp(warp) => 1024 + warp,
         Who::Block => 2047,
+        Who::ThreadCopies(thread) => 2048 + thread,
+        Who::WarpCopies(warp) => 3072 + warp,
     };
     // An odd multiplier keeps keys distinct and spreads them, so that the trie is shallow.
-    (block << 11 | member as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    (block << 12 | member as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 fn side(key: u64, depth: u32) -> usize {

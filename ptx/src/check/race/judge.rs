@@ -161,7 +161,9 @@ impl Judge<'_> {
         let (layout, is_own) = (self.layout, (old ^ new) & horizon.identity == 0);
         if is_in_flight(old) {
             let is_of_earlier_block = self.is_shared && layout.block_of(old) != self.order.serial;
-            Some(is_of_earlier_block || is_own && self.is_late && layout.site_of(old ^ new) == 0)
+            let ends_it = is_own && self.is_late && layout.site_of(old ^ new) == 0;
+            let start = (layout.block_of(old), thread_of(old), layout.time_of(old));
+            Some(is_of_earlier_block || ends_it || self.order.sees_copy(thread_of(new), start))
         } else if is_non_coherent(old) {
             Some(is_own)
         } else {

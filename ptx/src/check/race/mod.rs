@@ -2,6 +2,7 @@
 
 mod clock;
 mod compact;
+mod handshake;
 mod judge;
 mod order;
 mod shadow;
@@ -13,6 +14,7 @@ use crate::footprint::Footprint;
 use crate::lanes::{LANES, Mask, Row, each};
 use crate::program::{Access, Order, Pc, Program, Scope, Users};
 use clock::Clock;
+use handshake::{BlockHandshakes, Handshakes, Party};
 use judge::{Conflict, Judge};
 use rustc_hash::FxHashMap;
 use shadow::Shadow;
@@ -34,12 +36,14 @@ struct Tracked {
 pub struct DeviceRaces {
     layout: Layout,
     memory: Tracked,
+    handshakes: Handshakes,
 }
 
 /// The state for one block.
 #[derive(Default)]
 pub struct BlockRaces {
     pub order: BlockOrder,
+    pub handshakes: BlockHandshakes,
     memory: Tracked,
     /// For each warp and site, the lanes that have stored there.
     stored: Vec<Mask>,
@@ -84,7 +88,8 @@ pub enum Problem {
 }
 
 pub struct Race {
-    pub lane: usize,
+    pub thread: usize,
+    pub pc: Pc,
     pub address: u64,
     /// The other access: its block's serial number, thread and instruction.
     pub other: (u64, usize, Pc),
@@ -100,6 +105,10 @@ pub enum Cause {
     NonCoherent,
     /// The other is a copy that has not been waited for.
     InFlight,
+    /// Both are strong, and the other was followed by a flag that this block has read, with no release.
+    NoRelease,
+    /// Both read a flag that the other's block raised before, and both may miss it.
+    StoreBuffering,
 }
 
 impl DeviceRaces {
@@ -110,6 +119,7 @@ impl DeviceRaces {
     pub fn finish(&mut self) {
         self.memory.shadow.clear();
         self.memory.published = FxHashMap::default();
+        self.handshakes = Handshakes::default();
     }
 }
 
@@ -122,6 +132,7 @@ impl BlockRaces {
     pub fn start(&mut self, serial: u64, warps: usize, sites: usize) {
         self.order.start(serial, warps);
         self.memory.published.clear();
+        self.handshakes.clear();
         self.stored.clear();
         self.stored.resize(warps * sites, 0);
         self.copied_variables = 0;
@@ -131,6 +142,18 @@ impl BlockRaces {
     pub fn sync_block(&mut self) {
         self.order.sync_block();
         self.start_phase();
+    }
+
+    pub fn finish(&mut self, device: &mut DeviceRaces, program: &Program) -> Result<(), Race> {
+        let (layout, order, block, all) =
+            (device.layout, &self.order, &mut self.handshakes, &mut device.handshakes);
+        Party { program, layout, order, block, all }.finish()
+    }
+
+    /// Makes the copies of `lanes` so far end, for whoever acquires from the barrier at `address`.
+    pub fn hand_over_copies(&mut self, warp: usize, lanes: Mask, address: u64) {
+        let copies = self.order.hand_over_copies(warp, lanes);
+        self.memory.published.entry(address).or_default().join(&copies);
     }
 
     fn start_phase(&mut self) {
@@ -197,6 +220,12 @@ impl BlockRaces {
         }
 
         let (layout, order, stored) = (device.layout, &self.order, &self.stored[sites]);
+        let mut handshake = Ok(());
+        if program.may_handshake && is_strong && !is_shared {
+            let (block, all) = (&mut self.handshakes, &mut device.handshakes);
+            handshake =
+                Party { program, layout, order, block, all }.touch(&mut device.memory.shadow, touch, stamp);
+        }
         let observes = is_strong && reads && stamp & BENIGN != 0 && (access.polls || !access.is_update);
         let is_late = completes || access.users == Users::Later;
         // A GPU does not store on speculation, and serves a strong read from where writes meet.
@@ -228,7 +257,7 @@ impl BlockRaces {
         if publishes {
             self.publish(&mut device.memory, touch);
         }
-        verdict
+        verdict.and(handshake)
     }
 
     /// A strong read takes what its flag has published: at once if it acquires, and else at a later fence.
@@ -279,5 +308,5 @@ fn explain(judge: &Judge<'_>, Conflict(lane, address, old): Conflict) -> Race {
         Cause::Unordered
     };
     let other = (layout.block_of(old), thread_of(old), judge.program.sites[layout.site_of(old)]);
-    Race { lane, address, other, cause }
+    Race { thread: thread_of(new), pc: judge.program.sites[layout.site_of(new)], address, other, cause }
 }

@@ -50,6 +50,8 @@ struct WarpOrder {
     lanes: Vec<Knowledge>,
     /// Whether a lane may have read a flag since the whole warp last heard from it.
     has_news: bool,
+    /// The copies that it has handed to barriers.
+    handed_over: Clock,
 }
 
 impl WarpOrder {
@@ -198,6 +200,35 @@ impl BlockOrder {
     pub fn observe(&mut self, warp: usize, lane: usize, scope: Scope, clock: &Clock) {
         self.warps[warp].has_news = true;
         self.warps[warp].lane(lane).observed[scope as usize].join(clock);
+    }
+
+    /// The copies that `lanes` have started so far, which now end at a barrier.
+    pub fn hand_over_copies(&mut self, warp: usize, lanes: Mask) -> Clock {
+        let (now, mut copies) = (self.tick(), Clock::default());
+        if lanes == !0 {
+            copies.advance(self.serial, Who::WarpCopies(warp), now);
+        } else {
+            each(lanes)
+                .for_each(|lane| copies.advance(self.serial, Who::ThreadCopies(warp * LANES + lane), now));
+        }
+        self.warps[warp].handed_over.join(&copies);
+        copies
+    }
+
+    /// A thread's own wait also ends the copies that it has handed over.
+    pub fn wait_for_copies(&mut self, warp: usize, lanes: Mask) {
+        let warp = &mut self.warps[warp];
+        if !warp.handed_over.is_empty() {
+            let copies = warp.handed_over.clone();
+            each(lanes).for_each(|lane| warp.lane(lane).acquired.join(&copies));
+        }
+    }
+
+    /// Whether a copy that `other` of block `serial` started at `time` has ended, as `thread` knows from a barrier.
+    pub fn sees_copy(&self, thread: usize, (serial, other, time): (u64, usize, u64)) -> bool {
+        let owners = [Who::WarpCopies(other / LANES), Who::ThreadCopies(other)];
+        let mut known = self.knowledge(thread / LANES, thread % LANES);
+        known.any(|it| owners.into_iter().any(|who| time < it.acquired.time_of(serial, who)))
     }
 
     fn knowledge(&self, warp: usize, lane: usize) -> impl Iterator<Item = &Knowledge> {

@@ -128,7 +128,7 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn fence(&mut self) -> Result<()> {
+    pub(super) fn fence(&mut self, default: Order) -> Result<()> {
         self.exactly::<0>()?;
         let op = if self.modifiers.take("proxy") {
             // There is only one view of memory here.
@@ -136,13 +136,13 @@ impl Lowering<'_, '_> {
             Op::Nop
         } else {
             let order = self.modifiers.choose(&[
-                ("sc", Order::AcquireRelease),
+                ("sc", Order::Sequential),
                 ("acq_rel", Order::AcquireRelease),
                 ("release", Order::Release),
                 ("acquire", Order::Acquire),
             ]);
             let scope = self.modifiers.scope().ok_or_else(|| self.unsupported())?;
-            Op::Fence(scope, order.unwrap_or(Order::AcquireRelease))
+            Op::Fence(scope, order.unwrap_or(default))
         };
         self.emit(op, &[], &[]);
         Ok(())
@@ -179,6 +179,7 @@ impl Lowering<'_, '_> {
             (action @ ("arrive" | "arrive_drop"), [state, object, count @ ..]) if count.len() < 2 => {
                 self.modifiers.take("noComplete");
                 let state = self.write(state, Ty::B64)?;
+                let object = self.barrier_object(object, Order::Release)?;
                 self.arrive(object, &state, count.first(), action == "arrive_drop")?;
             }
             ("test_wait" | "try_wait", [done, object, token, ..]) => self.test_phase(done, object, token)?,
@@ -194,12 +195,11 @@ impl Lowering<'_, '_> {
 
     fn arrive(
         &mut self,
-        object: &Operand,
+        (access, base): (Access, [Reg; 2]),
         state: &[Reg],
         count: Option<&Operand>,
         drops: bool,
     ) -> Result<()> {
-        let (access, base) = self.barrier_object(object, Order::Release)?;
         let count = self.read(count.unwrap_or(&Operand::Number(Number::Int(1))), Ty::U32)?;
         let arrive = update(UpdateKind::Other, move |old, count, _, _| {
             MemoryBarrier::from_bits(old as u64).arrive(count as u32, drops).to_bits()
@@ -222,12 +222,13 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    /// `cp.async.mbarrier.arrive`, which here completes the copies at once.
+    /// `cp.async.mbarrier.arrive`, which here arrives at once.
     pub(super) fn arrive_after_copies(&mut self) -> Result<()> {
         self.one_of(&[("arrive", ())])?;
         let count = Operand::Number(Number::Int(self.modifiers.take("noinc").into()));
         let [object] = self.exactly()?;
-        self.emit(Op::AsyncWait(None), &[], &[]);
-        self.arrive(object, &Rows::new(), Some(&count), false)
+        let (access, base) = self.barrier_object(object, Order::Release)?;
+        self.emit(Op::AsyncHandOver(access), &[], &base);
+        self.arrive((access, base), &Rows::new(), Some(&count), false)
     }
 }

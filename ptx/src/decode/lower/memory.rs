@@ -23,6 +23,7 @@ pub(super) fn plain(space: Space, width: u32, offset: i64) -> Access {
         is_async: false,
         is_reduction: false,
         variable: None,
+        roles: Default::default(),
         users: Users::All,
         site: 0,
     }

@@ -19,7 +19,7 @@ pub(super) use inline::{CallTree, MOST_INLINED};
 
 use super::{Linker, Result};
 use crate::lanes::{LaneFn, Operands, Reg, map1, map2, spread};
-use crate::program::{Flow, Guard, Inst, Op, Pc, Preload};
+use crate::program::{Flow, Guard, Inst, Op, Order, Pc, Preload};
 use crate::syntax::{Function, Operand, Span, Ty};
 use crate::{KernelError, limits};
 use inline::Caller;
@@ -179,7 +179,8 @@ impl<'a> Lowering<'a, '_> {
             "isspacep" => self.test_space(),
             "cp" => self.async_copy(),
             "atom" | "red" => self.atomic(opcode == "atom"),
-            "membar" | "fence" => self.fence(),
+            "membar" => self.fence(Order::Sequential),
+            "fence" => self.fence(Order::AcquireRelease),
             "mbarrier" => self.memory_barrier(),
             "bar" | "barrier" => self.barrier(opcode == "bar"),
             "shfl" => self.shuffle(),

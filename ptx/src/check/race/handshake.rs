@@ -1,0 +1,205 @@
+//! Finds handshakes between blocks that count on an order which no fence gives.
+//!
+//! Strong accesses never race, but a GPU may reorder those of one thread to different addresses. The
+//! interpreter does not, so it looks for the two shapes in which that gives a wrong value:
+//!
+//! - *message passing*: a block writes data and then a flag, and another reads the flag and then the data;
+//! - *store buffering*: two blocks each raise a flag, and then act on whether the other's is raised.
+
+use super::order::BlockOrder;
+use super::shadow::{PAGE_BYTES, Shadow};
+use super::stamp::{Layout, STRONG, Stamp, WRITES, thread_of};
+use super::{Cause, Race, Touch};
+use crate::lanes::{each, first};
+use crate::program::{Pc, Program};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+/// The entries of each table. A launch with more flags is checked on its first ones.
+const MOST_FLAGS: usize = 1 << 14;
+/// The flags that a block remembers having read.
+const MOST_HEARD: usize = 4;
+
+/// The state for one launch.
+#[derive(Default)]
+pub struct Handshakes {
+    /// Counts the writes of flags.
+    sequence: u64,
+    /// By address and block: the latest write of a flag, and its place in the sequence.
+    written: FxHashMap<(u64, u64), (Stamp, u64)>,
+    /// By address: the latest write that raised a flag.
+    raised: FxHashMap<u64, Stamp>,
+    /// By the address that a block raised and the one that it then read.
+    glances: FxHashMap<(u64, u64), Glance>,
+    reaches: FxHashMap<(Pc, Pc), bool>,
+}
+
+/// A block's latest read of another's flag.
+#[derive(Clone, Copy)]
+struct Glance {
+    read: Stamp,
+    /// Whether it came before that flag was raised, and whether it is ordered after that.
+    missed: bool,
+    is_ordered: bool,
+    /// Whether a sequentially consistent fence stands between its own flag and this read.
+    is_fenced: bool,
+    /// Whether the block has ended, and so will not look again.
+    is_final: bool,
+}
+
+/// The state for one block.
+#[derive(Default)]
+pub struct BlockHandshakes {
+    /// The flags that it read last, each with the sequence at that time.
+    heard: SmallVec<[(u64, u64); MOST_HEARD]>,
+    /// The flag that it raised last, and whether it has fenced since.
+    raised: Option<(u64, bool)>,
+    glances: Vec<(u64, u64)>,
+}
+
+impl BlockHandshakes {
+    pub fn clear(&mut self) {
+        self.heard.clear();
+        self.glances.clear();
+        self.raised = None;
+    }
+
+    /// At a sequentially consistent fence of the device's scope.
+    pub fn fence(&mut self) {
+        self.raised.iter_mut().for_each(|(_, is_fenced)| *is_fenced = true);
+    }
+}
+
+/// One block's view.
+pub struct Party<'a> {
+    pub program: &'a Program,
+    pub layout: Layout,
+    pub order: &'a BlockOrder,
+    pub block: &'a mut BlockHandshakes,
+    pub all: &'a mut Handshakes,
+}
+
+impl Party<'_> {
+    /// Before a strong access to global memory is recorded. `stamp` is that of lane 0.
+    #[inline(never)]
+    pub fn touch(&mut self, shadow: &mut Shadow, touch: &Touch<'_>, stamp: Stamp) -> Result<(), Race> {
+        let (roles, lead) = (touch.access.roles, first(touch.footprint.lanes));
+        let (address, own) = (touch.footprint.address_of(lead), stamp + lead as u64);
+        let mut verdict = Ok(());
+        if roles.fetches_data && !self.block.heard.is_empty() {
+            verdict = self.check_data(shadow, touch, stamp);
+        }
+        if !roles.has_fixed_address {
+            return verdict;
+        }
+        if touch.reads {
+            self.block.heard.retain(|it| it.0 != address);
+            self.block.heard.truncate(MOST_HEARD - 1);
+            self.block.heard.insert(0, (address, self.all.sequence));
+        }
+        if roles.only_fetches {
+            for lane in each(touch.footprint.lanes) {
+                verdict = verdict.and(self.glance(touch.footprint.address_of(lane), stamp + lane as u64));
+            }
+        } else if self.all.written.len() < MOST_FLAGS {
+            self.all.sequence += 1;
+            self.all.written.insert((address, self.order.serial), (own, self.all.sequence));
+            if roles.raises_flag {
+                self.all.raised.insert(address, own);
+                self.block.raised = Some((address, false));
+            }
+        }
+        verdict
+    }
+
+    fn sees(&self, old: Stamp, new: Stamp) -> bool {
+        let earlier = (self.layout.block_of(old), thread_of(old), self.layout.time_of(old));
+        self.order.sees(thread_of(new), earlier, true)
+    }
+
+    fn pc(&self, stamp: Stamp) -> Pc {
+        self.program.sites[self.layout.site_of(stamp)]
+    }
+
+    fn race(&self, ours: Stamp, address: u64, theirs: Stamp, cause: Cause) -> Race {
+        let other = (self.layout.block_of(theirs), thread_of(theirs), self.pc(theirs));
+        Race { thread: thread_of(ours), pc: self.pc(ours), address, other, cause }
+    }
+
+    fn check_data(&mut self, shadow: &mut Shadow, touch: &Touch<'_>, stamp: Stamp) -> Result<(), Race> {
+        for lane in each(touch.footprint.lanes) {
+            let (address, new) = (touch.footprint.address_of(lane), stamp + lane as u64);
+            let page = shadow.page(address, touch.footprint.width.trailing_zeros());
+            for plane in &page.others {
+                let old = plane.get((address % PAGE_BYTES) as usize >> page.shift);
+                if old & (WRITES | STRONG) == WRITES | STRONG
+                    && self.layout.block_of(old) != self.order.serial
+                    && !self.sees(old, new)
+                    && self.precedes_heard_flag(old, address)
+                {
+                    return Err(self.race(new, address, old, Cause::NoRelease));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the writer of some data went on to write a flag that this block has since read.
+    fn precedes_heard_flag(&mut self, data: Stamp, address: u64) -> bool {
+        let (layout, program) = (self.layout, self.program);
+        if program.access_at(layout.site_of(data)).is_none_or(|it| it.roles.only_fetches) {
+            return false;
+        }
+        self.block.heard.iter().filter(|it| it.0 != address).any(|&(flag, heard)| {
+            self.all.written.get(&(flag, layout.block_of(data))).is_some_and(|&(write, sequence)| {
+                let [from, to] = [data, write].map(|it| program.sites[layout.site_of(it)]);
+                let is_own = thread_of(data) == thread_of(write);
+                sequence <= heard
+                    && layout.time_of(data) < layout.time_of(write) + u64::from(is_own)
+                    && from != to
+                    && *self.all.reaches.entry((from, to)).or_insert_with(|| program.reaches(from, to))
+            })
+        })
+    }
+
+    fn glance(&mut self, theirs: u64, read: Stamp) -> Result<(), Race> {
+        let Some((ours, is_fenced)) = self.block.raised.filter(|it| it.0 != theirs) else { return Ok(()) };
+        let raise = self.all.raised.get(&theirs);
+        let is_ordered =
+            raise.is_some_and(|&it| self.layout.block_of(it) == self.order.serial || self.sees(it, read));
+        let glance = Glance { read, missed: raise.is_none(), is_ordered, is_fenced, is_final: false };
+        if let Some(earlier) = self.all.glances.get_mut(&(ours, theirs)) {
+            *earlier = glance;
+        } else if self.all.glances.len() < MOST_FLAGS {
+            self.all.glances.insert((ours, theirs), glance);
+            self.block.glances.push((ours, theirs));
+        }
+        self.check_glances((ours, theirs), glance)
+    }
+
+    /// When the block ends, and so has acted on what it saw.
+    pub fn finish(&mut self) -> Result<(), Race> {
+        while let Some(key) = self.block.glances.pop() {
+            let is_own = |it: &&mut Glance| self.layout.block_of(it.read) == self.order.serial;
+            if let Some(glance) = self.all.glances.get_mut(&key).filter(is_own) {
+                glance.is_final = true;
+                let glance = *glance;
+                self.check_glances(key, glance)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One block went on without seeing the other's flag. Without both fences, so may the other have.
+    fn check_glances(&self, (raised, read): (u64, u64), ours: Glance) -> Result<(), Race> {
+        let Some(&theirs) = self.all.glances.get(&(read, raised)) else { return Ok(()) };
+        let may_both_miss = |one: Glance, other: Glance| one.missed && one.is_final && !other.is_ordered;
+        if self.layout.block_of(theirs.read) == self.order.serial
+            || ours.is_fenced && theirs.is_fenced
+            || !may_both_miss(ours, theirs) && !may_both_miss(theirs, ours)
+        {
+            return Ok(());
+        }
+        Err(self.race(ours.read, read, theirs.read, Cause::StoreBuffering))
+    }
+}
