@@ -33,6 +33,8 @@ pub struct Program {
     pub races_with_itself: bool,
     /// Whether it has strong accesses that could be both sides of a handshake.
     pub may_handshake: bool,
+    /// Whether any of its accesses [polls](Access::polls).
+    pub polls: bool,
     pub inlined_calls: Vec<InlinedCall>,
 }
 
@@ -254,6 +256,8 @@ pub struct Access {
     pub is_async: bool,
     /// Whether this store's value is computed in floating point from a butterfly of shuffles.
     pub is_reduction: bool,
+    /// Whether this load's value goes into a vote, a shuffle or a matrix instruction.
+    pub feeds_warp: bool,
     /// The shared variable that the address is computed from, if that is known.
     pub variable: Option<u16>,
     pub roles: Roles,
@@ -436,8 +440,12 @@ impl Program {
         self.params.last().map_or(0, |last| last.offset + last.size)
     }
 
+    pub fn op_at(&self, site: usize) -> &Op {
+        &self.code[self.sites[site] as usize].op
+    }
+
     pub fn access_at(&self, site: usize) -> Option<&Access> {
-        self.code[self.sites[site] as usize].op.access()
+        self.op_at(site).access()
     }
 
     /// Whether two instructions are one in the PTX, though inlining may have copied it.

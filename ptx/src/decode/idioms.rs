@@ -10,9 +10,10 @@ use rustc_hash::FxHashSet;
 const REACH: usize = 256;
 
 pub fn recognise(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
-    let (synchronises, reduces) = (code.iter().any(is_strong), code.iter().any(is_butterfly));
-    if synchronises || reduces {
+    let (synchronises, exchanges) = (code.iter().any(is_strong), code.iter().any(is_collective));
+    if synchronises || exchanges {
         let flow = Dataflow::new(code, text, preloads);
+        mark_exchanged_loads(code, &flow);
         mark_reductions(code, &flow, text);
         if synchronises {
             let primers = mark_flags(code, &flow, text, preloads);
@@ -31,8 +32,23 @@ fn is_strong(inst: &Inst) -> bool {
     inst.op.access().is_some_and(|it| it.order != Order::Plain)
 }
 
+fn is_collective(inst: &Inst) -> bool {
+    matches!(inst.op, Op::Collective(_))
+}
+
 fn is_butterfly(inst: &Inst) -> bool {
     matches!(&inst.op, Op::Collective(it) if matches!(**it, Collective::Shuffle(ShuffleMode::Butterfly)))
+}
+
+fn mark_exchanged_loads(code: &mut [Inst], flow: &Dataflow) {
+    let collectives = code.iter().filter(|inst| is_collective(inst));
+    let exchanged =
+        flow.sources(collectives.flat_map(|inst| inst.operands.src[1..].iter().copied()), |_| true);
+    for inst in code {
+        if let Op::Load(access) = &mut inst.op {
+            access.feeds_warp = inst.operands.dst.iter().any(|row| exchanged.contains(row));
+        }
+    }
 }
 
 fn mark_reductions(code: &mut [Inst], flow: &Dataflow, text: &str) {

@@ -190,6 +190,7 @@ impl Linker<'_> {
         let may_handshake = accesses().any(|it| it.roles.only_fetches)
             && accesses().any(|it| it.roles.has_fixed_address && !it.roles.only_fetches);
         Ok(Program {
+            polls: accesses().any(|it| it.polls),
             arena: arena::lay_out(&slots.shared),
             races_with_itself,
             may_handshake,

@@ -14,6 +14,7 @@ mod mapping;
 mod padding;
 mod paths;
 mod printf;
+mod race;
 mod regions;
 mod report;
 mod rounding;

@@ -2,8 +2,6 @@
 
 use super::warp::Turn;
 use super::{Result, coordinates};
-use crate::check::race::{Cause, Problem, Race};
-use crate::lanes::{Mask, first};
 use crate::program::{Access, Op, Order, Pc, Program};
 use crate::{Fault, FaultKind, Level, Region, Site};
 
@@ -34,7 +32,7 @@ pub fn bare(program: &Program, kind: FaultKind, message: String) -> Box<Fault> {
     })
 }
 
-fn describe(op: &Op) -> &'static str {
+pub fn describe(op: &Op) -> &'static str {
     match (op, op.access().is_some_and(|access| access.order == Order::Volatile)) {
         (Op::Load(access), _) if access.is_async => "asynchronous copy's read",
         (Op::AsyncStore(_), _) => "asynchronous copy's write",
@@ -136,90 +134,5 @@ impl Turn<'_> {
             )
         };
         self.fault_at(kind, lane, address, format!("{action} {problem}"))
-    }
-
-    #[cold]
-    pub fn race(&mut self, problem: Problem, lanes: Mask) -> Result<()> {
-        let message = match problem {
-            Problem::Race(race) => {
-                return self.tolerate(FaultKind::Race, race.other.2, |turn| turn.describe_race(&race));
-            }
-            Problem::OutOfMemory => "the host has no memory for the race checker to follow more accesses",
-            Problem::OutOfTime => "the race checker cannot count this many blocks and synchronisations",
-        };
-        Err(self.fault(FaultKind::Limit, first(lanes), message))
-    }
-
-    fn describe_race(
-        &mut self,
-        &Race { thread: own_thread, address, other: (serial, thread, pc), cause, .. }: &Race,
-    ) -> Box<Fault> {
-        let lane = own_thread % crate::lanes::LANES;
-        let block = coordinates(self.grid.order.index(serial), self.grid.launch.grid);
-        let is_own_warp = block == self.block.index && thread / crate::lanes::LANES == self.warp.index;
-        let whose = match is_own_warp {
-            true if thread == self.warp.thread(lane) => "the same thread",
-            true => "another lane of the same warp",
-            false if block == self.block.index => "another warp",
-            false => "another block",
-        };
-        let program = self.program;
-        let [ours, theirs] = [self.pc, pc].map(|pc| describe(&program.code[pc as usize].op));
-        let unordered = format!("nothing orders this {ours} after the {theirs} by {whose}");
-        let (message, help) = match cause {
-            Cause::Unordered if is_own_warp => (
-                unordered,
-                Some(
-                    "put `__syncwarp()` between them: lanes need not move in step, and votes, shuffles and matrix instructions order no memory",
-                ),
-            ),
-            Cause::Unordered => (unordered, None),
-            Cause::NoAcquire => (
-                format!(
-                    "{unordered}: the flag that publishes it was read with no acquire, so this may see a stale value"
-                ),
-                Some(
-                    "put a fence, such as `__threadfence()`, between reading the flag and this read, or read the flag with an acquire",
-                ),
-            ),
-            Cause::NonCoherent => (
-                format!(
-                    "this {ours} meets the {theirs} by {whose}, and the read is non-coherent (`ld.global.nc`), which no barrier or fence orders"
-                ),
-                Some(
-                    "read what the same launch writes without `__ldg`, and through a pointer that is not `const __restrict__`",
-                ),
-            ),
-            Cause::NoRelease => (
-                format!(
-                    "{unordered}: that block then set a flag which this one has read, but a GPU may show the flag first"
-                ),
-                Some(
-                    "put `__threadfence()` between writing the data and setting the flag, or set the flag with a release of the device's scope",
-                ),
-            ),
-            Cause::StoreBuffering => (
-                "two blocks each set a flag and then read the other's, and on a GPU both may miss it"
-                    .to_owned(),
-                Some(
-                    "put `__threadfence()`, or another `fence.sc` of the device's scope, between the write and the read in both; a release and an acquire are not enough",
-                ),
-            ),
-            Cause::InFlight => (
-                format!(
-                    "this {ours} comes while the {theirs} by {whose} is in flight: that thread has not waited for it"
-                ),
-                Some(
-                    "commit the copy and then wait for it, with `cp.async.wait_group` or on its `mbarrier`; other threads also need a barrier after that wait",
-                ),
-            ),
-        };
-        let mut fault = self.fault_at(FaultKind::Race, lane, address, message);
-        (fault.other, fault.help) = (Some(Site { block, ..self.site(thread, pc) }), help);
-        let skips_cache = program.code[self.pc as usize].op.access().is_some_and(|it| it.skips_nearest_cache);
-        if cause == Cause::NoAcquire && skips_cache {
-            fault.level = Level::Warn;
-        }
-        fault
     }
 }

@@ -6,7 +6,7 @@
 //! - *message passing*: a block writes data and then a flag, and another reads the flag and then the data;
 //! - *store buffering*: two blocks each raise a flag, and then act on whether the other's is raised.
 
-use super::order::BlockOrder;
+use super::order::{BlockOrder, Evidence};
 use super::shadow::{PAGE_BYTES, Shadow};
 use super::stamp::{Layout, STRONG, Stamp, WRITES, thread_of};
 use super::{Cause, Race, Touch};
@@ -114,7 +114,7 @@ impl Party<'_> {
 
     fn sees(&self, old: Stamp, new: Stamp) -> bool {
         let earlier = (self.layout.block_of(old), thread_of(old), self.layout.time_of(old));
-        self.order.sees(thread_of(new), earlier, true)
+        self.order.sees(thread_of(new), earlier, Evidence::Observed)
     }
 
     fn pc(&self, stamp: Stamp) -> Pc {

@@ -1,13 +1,16 @@
 //! Decides whether one warp's access races with those that memory remembers, and records it.
 
-use super::order::BlockOrder;
+use super::clock::Who;
+use super::order::{BlockOrder, Evidence};
 use super::shadow::{PAGE_BYTES, Page, Shadow};
 use super::stamp::{
-    BENIGN, DETACHED, FLAGS, Layout, STRONG, Stamp, WRITES, is_in_flight, is_non_coherent, thread_of,
+    BENIGN, DETACHED, DISPUTED, FLAGS, Layout, STRONG, Stamp, WRITES, is_in_flight, is_non_coherent,
+    thread_of,
 };
 use crate::footprint::Footprint;
 use crate::lanes::{LANES, Mask, each, first, has, widely};
-use crate::program::{Access, Op, Program, Scope, Users};
+use crate::program::{Access, Op, Order, Program, Scope};
+use std::cell::Cell;
 
 /// A lane, the address, and the earlier access that it races with.
 pub struct Conflict(pub usize, pub u64, pub Stamp);
@@ -29,8 +32,9 @@ pub struct Judge<'a> {
     pub inexact: Mask,
     /// Whether the access ends its thread's copy, or is checked later than it ran.
     pub is_late: bool,
-    /// Whether no stale cache can serve it, so that it comes after all that a flag has published, acquired or not.
-    pub is_coherent: bool,
+    pub enough: Evidence,
+    /// Set when a write is marked as disputed.
+    pub has_disputed: &'a Cell<bool>,
 }
 
 /// The quick tests for an access being ordered before a thread's next.
@@ -91,7 +95,7 @@ impl Judge<'_> {
         let (mut is_clear, mut buffer) = (true, None);
         for plane in &[&page.write, &page.others[0], &page.others[1]][..2 + usize::from(is_write)] {
             for (nth, &old) in plane.run(run.clone(), &mut buffer).iter().enumerate() {
-                is_clear &= horizon.covers(old, lead_stamp + nth as u64) & (old & BENIGN == 0);
+                is_clear &= horizon.covers(old, lead_stamp + nth as u64) & (old & (BENIGN | DISPUTED) == 0);
             }
         }
         if is_non_coherent(self.stamp) {
@@ -134,25 +138,32 @@ impl Judge<'_> {
         {
             return verdict;
         }
-        horizon.covers(old, new) || self.sees(old, new, self.is_coherent) || self.is_spent(old, new)
+        horizon.covers(old, new) || self.sees(old, new, self.enough) || self.is_spent(old, new)
     }
 
-    /// Whether `old` loaded only for a shuffle whose result its warp now stores, as Triton's spare lanes do.
+    /// Whether `old` is a load whose value was handed on, by a shuffle or a flag, before the write `new`.
+    ///
+    /// PTX gives no such order, but a load that has its value is over. Triton, CUB and cooperative groups
+    /// all count on that.
     #[cold]
     fn is_spent(&self, old: Stamp, new: Stamp) -> bool {
-        (old ^ new) & self.layout.identity() < LANES as u64
-            && (old & WRITES, new & WRITES) == (0, WRITES)
-            && self.access(old).is_some_and(|it| it.users == Users::GuardedWarps)
+        let (serial, time) = (self.layout.block_of(old), self.layout.time_of(old));
+        let Some(load) =
+            self.access(old).filter(|_| new & WRITES != 0 && matches!(self.op(old), Op::Load(_)))
+        else {
+            return false;
+        };
+        if serial != self.order.serial {
+            return time < self.order.loads_over.time_of(serial, Who::Block);
+        }
+        let threads = [old, new].map(thread_of);
+        load.feeds_warp && threads[0] / LANES == threads[1] / LANES && self.order.have_met(threads, time)
     }
 
     #[inline(always)]
-    pub fn sees(&self, old: Stamp, new: Stamp, trusts_flags: bool) -> bool {
+    pub fn sees(&self, old: Stamp, new: Stamp, enough: Evidence) -> bool {
         let layout = self.layout;
-        self.order.sees(
-            thread_of(new),
-            (layout.block_of(old), thread_of(old), layout.time_of(old)),
-            trusts_flags,
-        )
+        self.order.sees(thread_of(new), (layout.block_of(old), thread_of(old), layout.time_of(old)), enough)
     }
 
     /// The verdict where synchronisation has no say in it.
@@ -175,12 +186,27 @@ impl Judge<'_> {
         self.program.access_at(self.layout.site_of(stamp))
     }
 
+    fn op(&self, stamp: Stamp) -> &Op {
+        self.program.op_at(self.layout.site_of(stamp))
+    }
+
+    pub fn is_plain_store(&self, stamp: Stamp) -> bool {
+        matches!(self.op(stamp), Op::Store(access) if access.order == Order::Plain)
+    }
+
+    /// Whether a page's last write is one of this block's, and disputed.
+    #[inline(always)]
+    pub fn is_disputed(&self, write: Stamp) -> bool {
+        write & DISPUTED != 0 && self.layout.block_of(write) == self.order.serial
+    }
+
     #[inline(always)]
     fn write(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
         let old = page.write.get(granule);
         let is_concurrent = !self.is_ordered(horizon, old, new);
         if (is_concurrent || old & BENIGN != 0)
             && has(self.silent, lane_of(new))
+            && !self.is_disputed(old)
             && (!is_concurrent || !is_in_flight(old) || self.access(new).is_some_and(|it| it.is_async))
         {
             if has(self.inexact, lane_of(new)) {
@@ -194,35 +220,56 @@ impl Judge<'_> {
             return Ok(());
         }
         if is_concurrent {
-            return Err(old);
+            return self.dispute(horizon, page, granule, old, new);
         }
-        for plane in &mut page.others {
-            if !self.is_ordered(horizon, plane.get(granule), new) {
-                return Err(plane.get(granule));
+        for plane in 0..page.others.len() {
+            let other = page.others[plane].get(granule);
+            if !self.is_ordered(horizon, other, new) {
+                return self.dispute(horizon, page, granule, other, new);
             }
-            plane.clear(page.shift, granule);
+            page.others[plane].clear(page.shift, granule);
         }
         page.write.set(page.shift, granule, new);
         Ok(())
     }
 
-    /// For a write that changes the last bits of what others have stored: those who only store may go on.
+    /// Threads dump what they do not need in a shared slot that nobody reads. So a race between two plain
+    /// stores there waits for a reader.
+    #[cold]
+    fn dispute(
+        &self,
+        horizon: Horizon,
+        page: &mut Page,
+        granule: usize,
+        old: Stamp,
+        new: Stamp,
+    ) -> Result<(), Stamp> {
+        if !self.is_shared || !self.is_plain_store(old) || !self.is_plain_store(new) {
+            return Err(old);
+        }
+        self.check_readers(horizon, page, granule, new)?;
+        self.keep(horizon, page, granule, old & !FLAGS);
+        page.write.set(page.shift, granule, new | DISPUTED);
+        self.has_disputed.set(true);
+        Ok(())
+    }
+
+    /// For a write that changes what others have stored: those who only store may go on.
     #[cold]
     fn check_readers(&self, horizon: Horizon, page: &Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
-        let is_store = |old| {
-            matches!(
-                self.program.code[self.program.sites[self.layout.site_of(old)] as usize].op,
-                Op::Store(_)
-            )
-        };
         let mut others = page.others.iter().map(|plane| plane.get(granule));
-        others.find(|&old| !self.is_ordered(horizon, old, new) && !is_store(old)).map_or(Ok(()), Err)
+        others
+            .find(|&old| !self.is_ordered(horizon, old, new) && !self.is_plain_store(old))
+            .map_or(Ok(()), Err)
     }
 
     /// A read or a strong access, of which many can go on at once.
     #[inline(always)]
     fn share(&self, horizon: Horizon, page: &mut Page, granule: usize, new: Stamp) -> Result<(), Stamp> {
         let old = page.write.get(granule);
+        if self.is_disputed(old) {
+            return Err(old);
+        }
         if !self.is_ordered(horizon, old, new) {
             let stored_it_too = old & BENIGN != 0 && has(self.stored[self.layout.site_of(old)], lane_of(new));
             if !stored_it_too || new & (WRITES | DETACHED) != 0 || old & DETACHED != 0 {

@@ -8,17 +8,19 @@ mod order;
 mod shadow;
 mod stamp;
 
-pub use order::{BlockOrder, Knowledge};
+pub use order::Knowledge;
 
 use crate::footprint::Footprint;
 use crate::lanes::{LANES, Mask, Row, each};
-use crate::program::{Access, Order, Pc, Program, Scope, Users};
-use clock::Clock;
+use crate::program::{Access, Op, Order, Pc, Program, Scope, Users};
+use clock::{Clock, Who};
 use handshake::{BlockHandshakes, Handshakes, Party};
 use judge::{Conflict, Judge};
+use order::{BlockOrder, Evidence};
 use rustc_hash::FxHashMap;
-use shadow::Shadow;
+use shadow::{PAGE_BYTES, Shadow};
 use stamp::{BENIGN, DETACHED, Layout, STRONG, Stamp, WRITES, is_in_flight, thread_of};
+use std::cell::Cell;
 
 /// Reads of shared memory that may wait to be recorded.
 const DEFERRED_READS: usize = 4096;
@@ -37,6 +39,8 @@ pub struct DeviceRaces {
     layout: Layout,
     memory: Tracked,
     handshakes: Handshakes,
+    /// By the address of a flag: the loads that were over when it was stored.
+    loads_over: FxHashMap<u64, Clock>,
 }
 
 /// The state for one block.
@@ -55,8 +59,8 @@ pub struct BlockRaces {
     /// Sets of shared variables, modulo 64: those in `deferred`, and those written since the barrier.
     deferred_variables: u64,
     written_variables: u64,
-    /// Those that asynchronous copies go to. A barrier does not end such a write.
-    copied_variables: u64,
+    /// Those with a write that a barrier does not settle: an asynchronous copy, or a disputed one.
+    unsettled_variables: u64,
 }
 
 /// One warp's access to one window or variable.
@@ -105,6 +109,8 @@ pub enum Cause {
     NonCoherent,
     /// The other is a copy that has not been waited for.
     InFlight,
+    /// Both are stores, and the thread at hand reads what they left.
+    Disputed,
     /// Both are strong, and the other was followed by a flag that this block has read, with no release.
     NoRelease,
     /// Both read a flag that the other's block raised before, and both may miss it.
@@ -119,7 +125,7 @@ impl DeviceRaces {
     pub fn finish(&mut self) {
         self.memory.shadow.clear();
         self.memory.published = FxHashMap::default();
-        self.handshakes = Handshakes::default();
+        (self.handshakes, self.loads_over) = Default::default();
     }
 }
 
@@ -135,7 +141,7 @@ impl BlockRaces {
         self.handshakes.clear();
         self.stored.clear();
         self.stored.resize(warps * sites, 0);
-        self.copied_variables = 0;
+        self.unsettled_variables = 0;
         self.start_phase();
     }
 
@@ -159,7 +165,7 @@ impl BlockRaces {
     fn start_phase(&mut self) {
         self.deferred.clear();
         self.deferred_offsets.clear();
-        (self.deferred_variables, self.written_variables) = (0, self.copied_variables);
+        (self.deferred_variables, self.written_variables) = (0, self.unsettled_variables);
     }
 
     /// Checks and records an access.
@@ -177,7 +183,7 @@ impl BlockRaces {
             let variable = 1 << (variable % 64);
             if touch.writes {
                 self.written_variables |= variable;
-                self.copied_variables |= if access.is_async { variable } else { 0 };
+                self.unsettled_variables |= if access.is_async { variable } else { 0 };
             } else if access.order == Order::Plain
                 && self.written_variables & variable == 0
                 && self.deferred.len() < DEFERRED_READS
@@ -208,6 +214,9 @@ impl BlockRaces {
             if reads {
                 self.observe(&device.memory, touch);
             }
+            if program.polls && !is_shared && access.scope == Scope::Device {
+                self.pass_on_loads(device, touch);
+            }
         } else if access.is_async && !completes {
             stamp |= if writes { DETACHED } else { DETACHED | BENIGN };
         } else if access.is_non_coherent && !is_shared {
@@ -230,6 +239,12 @@ impl BlockRaces {
         let is_late = completes || access.users == Users::Later;
         // A GPU does not store on speculation, and serves a strong read from where writes meet.
         let is_coherent = writes || is_strong && (is_shared || access.scope == Scope::Device);
+        let enough = match (is_coherent, is_shared) {
+            (true, _) => Evidence::Observed,
+            (false, true) => Evidence::Relayed,
+            (false, false) => Evidence::Acquired,
+        };
+        let has_disputed = Cell::new(false);
         let judge = Judge {
             program,
             layout,
@@ -241,7 +256,8 @@ impl BlockRaces {
             silent,
             inexact,
             is_late,
-            is_coherent,
+            enough,
+            has_disputed: &has_disputed,
         };
         let shadow = if is_shared { &mut self.memory.shadow } else { &mut device.memory.shadow };
         if self.deferred_variables & self.written_variables != 0 {
@@ -253,9 +269,16 @@ impl BlockRaces {
             self.deferred_offsets.clear();
             self.deferred_variables = 0;
         }
-        let verdict = judge.record(shadow, &footprint).map_err(|conflict| explain(&judge, conflict));
+        let verdict = judge.record(shadow, &footprint).map_err(|conflict| explain(&judge, shadow, conflict));
+        if let Some(variable) = shared.filter(|_| has_disputed.get()) {
+            self.unsettled_variables |= 1 << (variable % 64);
+        }
         if publishes {
             self.publish(&mut device.memory, touch);
+            // The lanes of one atomic take turns, and the later ones read what the earlier ones wrote.
+            if reads && !footprint.is_dense() {
+                self.observe(&device.memory, touch);
+            }
         }
         verdict.and(handshake)
     }
@@ -278,6 +301,22 @@ impl BlockRaces {
         }
     }
 
+    /// A flag that is stored after a barrier tells whoever polls it that the loads before are over.
+    fn pass_on_loads(&mut self, device: &mut DeviceRaces, touch: &Touch<'_>) {
+        let flags = each(touch.footprint.lanes).map(|lane| touch.footprint.address_of(lane));
+        if touch.access.polls {
+            flags
+                .filter_map(|flag| device.loads_over.get(&flag))
+                .for_each(|it| self.order.loads_over.join(it));
+        } else if matches!(touch.program.op_at(touch.access.site as usize), Op::Store(_)) {
+            let mut loads = self.order.loads_over.clone();
+            loads.advance(self.order.serial, Who::Block, self.order.floor);
+            if !loads.is_empty() {
+                device.loads_over.extend(flags.take(1).map(|flag| (flag, loads.clone())));
+            }
+        }
+    }
+
     fn publish(&mut self, device: &mut Tracked, touch: &Touch<'_>) {
         let Touch { access, footprint, warp, .. } = *touch;
         let own = access.order.releases().then(|| self.order.snapshot(warp, footprint.lanes, false));
@@ -296,13 +335,18 @@ impl BlockRaces {
 }
 
 #[cold]
-fn explain(judge: &Judge<'_>, Conflict(lane, address, old): Conflict) -> Race {
-    let (layout, new) = (judge.layout, judge.stamp + lane as u64);
-    let cause = if is_in_flight(old) {
+fn explain(judge: &Judge<'_>, shadow: &mut Shadow, Conflict(lane, address, mut old): Conflict) -> Race {
+    let (layout, mut new) = (judge.layout, judge.stamp + lane as u64);
+    let page = shadow.page(address, PAGE_BYTES.ilog2());
+    let granule = (address % PAGE_BYTES) as usize >> page.shift;
+    let cause = if judge.is_disputed(old) && old == page.write.get(granule) && !judge.is_plain_store(new) {
+        (new, old) = (old, page.others[0].get(granule));
+        Cause::Disputed
+    } else if is_in_flight(old) {
         Cause::InFlight
     } else if stamp::is_non_coherent(old) || stamp::is_non_coherent(new) {
         Cause::NonCoherent
-    } else if judge.sees(old, new, true) {
+    } else if judge.sees(old, new, Evidence::Observed) {
         Cause::NoAcquire
     } else {
         Cause::Unordered

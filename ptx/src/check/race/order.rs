@@ -15,6 +15,8 @@ pub struct Knowledge {
     acquired: Clock,
     /// What the flags that it has read publish, which a fence of each scope would acquire.
     observed: [Clock; 2],
+    /// What other lanes had acquired when they met it at a vote or a shuffle.
+    relayed: Clock,
     /// What its next strong write will publish to its own block, and to all.
     released: [Clock; 2],
 }
@@ -22,12 +24,15 @@ pub struct Knowledge {
 impl Knowledge {
     pub fn join(&mut self, other: &Self) {
         self.acquired.join(&other.acquired);
+        self.relayed.join(&other.relayed);
         self.observed.iter_mut().zip(&other.observed).for_each(|(mine, theirs)| mine.join(theirs));
         self.released.iter_mut().zip(&other.released).for_each(|(mine, theirs)| mine.join(theirs));
     }
 
     /// Acquires what it has observed itself, and what `others` have on its behalf.
     fn acquire(&mut self, others: &[&Self], scope: Scope) {
+        self.acquired.join(&std::mem::take(&mut self.relayed));
+        others.iter().for_each(|it| self.acquired.join(&it.relayed));
         for scope in 0..=scope as usize {
             self.acquired.join(&std::mem::take(&mut self.observed[scope]));
             others.iter().for_each(|it| self.acquired.join(&it.observed[scope]));
@@ -37,6 +42,16 @@ impl Knowledge {
     fn release(&mut self, clock: &Clock, scope: Scope) {
         self.released[..=scope as usize].iter_mut().for_each(|released| released.join(clock));
     }
+}
+
+/// What is enough to order an access.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Evidence {
+    Acquired,
+    /// Another lane's acquire will do, since no cache stands before shared memory.
+    Relayed,
+    /// To have read the flag will do.
+    Observed,
 }
 
 #[derive(Default)]
@@ -50,6 +65,9 @@ struct WarpOrder {
     lanes: Vec<Knowledge>,
     /// Whether a lane may have read a flag since the whole warp last heard from it.
     has_news: bool,
+    /// When all of it last met at a vote, a shuffle or a matrix instruction, and when a part did.
+    met: u64,
+    part_met: (u64, Mask),
     /// The copies that it has handed to barriers.
     handed_over: Clock,
 }
@@ -74,6 +92,8 @@ pub struct BlockOrder {
     pub now: u64,
     /// The block's accesses before this time are ordered before all its threads.
     pub floor: u64,
+    /// For blocks whose flags it has read, fenced or not: the time before which their loads are over.
+    pub loads_over: Clock,
     common: Knowledge,
     warps: Vec<WarpOrder>,
 }
@@ -81,6 +101,7 @@ pub struct BlockOrder {
 impl BlockOrder {
     pub fn start(&mut self, serial: u64, warps: usize) {
         (self.serial, self.now, self.floor, self.common) = (serial, 0, 0, Knowledge::default());
+        self.loads_over = Clock::default();
         self.warps.clear();
         self.warps.resize_with(warps, WarpOrder::default);
     }
@@ -122,14 +143,21 @@ impl BlockOrder {
     /// At a vote or a shuffle. That orders nothing, but it can tell a lane what another has seen.
     #[inline(always)]
     pub fn exchange(&mut self, warp: usize, lanes: Mask) {
+        let now = self.tick();
         let warp = &mut self.warps[warp];
+        if lanes == !0 {
+            warp.met = now
+        } else {
+            warp.part_met = (now, lanes)
+        }
         if !warp.has_news {
             return;
         }
         let mut news = Knowledge::default();
         for known in each(lanes).filter_map(|lane| warp.lanes.get(lane)) {
-            news.join(&Knowledge { observed: known.observed.clone(), ..Knowledge::default() });
-            news.observed[Scope::Device as usize].join(&known.acquired);
+            let Knowledge { observed, relayed, .. } = known.clone();
+            news.join(&Knowledge { observed, relayed, ..Knowledge::default() });
+            news.relayed.join(&known.acquired);
         }
         if lanes == !0 {
             warp.common.join(&news);
@@ -137,6 +165,12 @@ impl BlockOrder {
         } else {
             each(lanes).for_each(|lane| warp.lane(lane).join(&news));
         }
+    }
+
+    /// Whether two threads of one warp have been at such an instruction together since `time`.
+    pub fn have_met(&self, threads: [usize; 2], time: u64) -> bool {
+        let WarpOrder { met, part_met: (when, lanes), .. } = self.warps[threads[0] / LANES];
+        time < met || time < when && threads.iter().all(|thread| has(lanes, thread % LANES))
     }
 
     /// What a warp brings to a barrier that only a part of the block joins.
@@ -250,8 +284,8 @@ impl BlockOrder {
     }
 
     /// Whether what `other` of block `serial` did at `time` happens before what `thread` does
-    /// now, by more than the block's floor. If it `trusts_flags`, to have observed is enough.
-    pub fn sees(&self, thread: usize, (serial, other, time): (u64, usize, u64), trusts_flags: bool) -> bool {
+    /// now, by more than the block's floor.
+    pub fn sees(&self, thread: usize, (serial, other, time): (u64, usize, u64), enough: Evidence) -> bool {
         let (index, lane) = (thread / LANES, thread % LANES);
         let warp = &self.warps[index];
         let seen = || warp.seen.get(lane).map_or(0, |seen| seen[other % LANES]);
@@ -262,7 +296,10 @@ impl BlockOrder {
             let owners = [Who::Block, Who::Warp(other / LANES), Who::Thread(other)];
             !clock.is_empty() && owners.into_iter().any(|who| time < clock.time_of(serial, who))
         };
-        self.knowledge(index, lane)
-            .any(|it| covers(&it.acquired) || trusts_flags && it.observed.iter().any(covers))
+        self.knowledge(index, lane).any(|it| {
+            covers(&it.acquired)
+                || enough >= Evidence::Relayed && covers(&it.relayed)
+                || enough == Evidence::Observed && it.observed.iter().any(covers)
+        })
     }
 }

@@ -11,6 +11,8 @@ pub const THREAD: Stamp = limits::BLOCK_THREADS - 1;
 pub const WRITES: Stamp = THREAD + 1;
 /// It is volatile or atomic.
 pub const STRONG: Stamp = WRITES << 1;
+/// In place of that, on a plain write to shared memory: it raced with another, so its value is unknown.
+pub const DISPUTED: Stamp = STRONG;
 /// A strong access is meant to synchronise; a plain write stored what a concurrent one did.
 pub const BENIGN: Stamp = WRITES << 2;
 /// No barrier or fence orders it. Alone it marks a non-coherent load, and with another flag a copy in

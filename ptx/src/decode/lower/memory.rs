@@ -22,6 +22,7 @@ pub(super) fn plain(space: Space, width: u32, offset: i64) -> Access {
         skips_nearest_cache: false,
         is_async: false,
         is_reduction: false,
+        feeds_warp: false,
         variable: None,
         roles: Default::default(),
         users: Users::All,

@@ -230,3 +230,48 @@ TWINS(clamped_load, Race, 1, 32) {
     for (int part = 0; part < 4; part++)
         if (TID + part * 32 < count + bug) state[TID + part * 32] = 1000 / (values[part] + 3);  // FOUND
 }
+
+// A load whose value has gone into a shuffle is over. One whose value has not may still be under way.
+TWINS(overwritten_after_a_shuffle, Race, 1, 32) {
+    __shared__ int tile[32];
+    tile[TID] = in[TID];
+    __syncwarp();
+    int next = tile[(TID + 1) % 32];
+    int other = __shfl_xor_sync(FULL, bug ? TID : next, 1);
+    tile[TID] = other;  // FOUND
+    __syncwarp();
+    out[TID] = next + tile[31 - TID];
+}
+
+TWINS(spare_slot_is_read, Race, 1, 64) {
+    __shared__ int kept[65];
+    if (TID % 3 != 0) kept[TID] = 0;
+    kept[TID % 3 == 0 ? TID : 64] = in[TID];  // FOUND
+    __syncthreads();
+    __syncthreads();
+    out[TID] = kept[TID + bug];
+}
+
+// The lanes of one atomic take their tickets in turn.
+SOUND(last_thread_reduces, 2, 32) {
+    state[1 + GID] = in[GID];
+    __threadfence();
+    if (atomicAdd(state, 1) != 63) return;
+    __threadfence();
+    int sum = 0;
+    for (int i = 0; i < 64; i++) sum += state[1 + i];
+    out[0] = sum;
+}
+
+// As in a selection in place: a flag with no fence says that the loads before the barrier are over.
+TWINS(input_overwritten_after_a_flag, Race, 2, 32) {
+    volatile int* flag = state + 64;
+    if (blockIdx.x == 0) {
+        int count = bug ? 0 : __syncthreads_count(state[TID] == 0);
+        if (TID == 0) *flag = 1 + count;
+        if (bug) out[TID] = state[TID];
+    } else {
+        while (*flag == 0) {}
+        state[TID] = in[TID];  // FOUND
+    }
+}
