@@ -89,6 +89,8 @@ pub struct Site {
     pub instruction: String,
     /// Its line in the PTX, from 1.
     pub ptx_line: u32,
+    /// The instruction with its operands, as far as they are on that line.
+    pub ptx_text: String,
     /// Its source line, then those of the calls that it is in. Empty without line information.
     pub source: Vec<SourceLine>,
     /// If those are all in headers, as they are where a compiler does not record what it inlined:

@@ -48,6 +48,7 @@ mod memory;
 mod module;
 mod numeric;
 mod program;
+mod room;
 mod space;
 mod standalone;
 

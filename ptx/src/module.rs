@@ -1,8 +1,9 @@
 //! Modules, their kernels, and their variables on a device.
 
 use crate::program::Program;
-use crate::syntax::{self, Ast, Space, Symbol};
-use crate::{KernelError, Memory, ParseError, address, decode};
+use crate::room::system_would_give;
+use crate::syntax::{self, Ast, Instruction, Operand, Space, Span, Symbol};
+use crate::{KernelError, Memory, ParseError, address, decode, limits};
 use rustc_hash::FxHashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -56,6 +57,7 @@ pub struct Param {
 impl Module {
     /// Parses PTX text. CRLF line ends and trailing NULs are fine.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
+        check_room(text)?;
         let ast = Arc::new(syntax::parse(text)?);
         Ok(Self { kernels: ast.functions.iter().map(|_| OnceLock::new()).collect(), ast })
     }
@@ -127,6 +129,21 @@ impl Module {
         }
         Some(memory)
     }
+}
+
+/// Refuses a long text whose syntax tree the host has no memory for.
+fn check_room(text: &str) -> Result<(), ParseError> {
+    const SHORT_TEXT: usize = 64 << 10;
+    // A list may have twice the room that it needs.
+    const STATEMENT_BYTES: usize = 2 * size_of::<Instruction>() + 4 * size_of::<Operand>();
+    let statements = || text.bytes().filter(|&byte| byte == b';').count();
+    // The parser refuses what is too long. The tree keeps the text, and the values of initialisers.
+    if !(SHORT_TEXT..=limits::TEXT_BYTES).contains(&text.len())
+        || system_would_give(3 * text.len() + statements() * STATEMENT_BYTES)
+    {
+        return Ok(());
+    }
+    Err(Span::default().error(text, format!("the host has no memory to parse {} bytes of PTX", text.len())))
 }
 
 impl Placement {

@@ -104,7 +104,7 @@ fn without_line_information_the_ptx_is_shown_and_names_are_demangled() {
     folder.write("bad.ptx", ptx);
     let report = folder.run(1, "launch bad.ptx fill --grid 1 --block 1");
     assert_shows(&report, &["error[out-of-bounds]: in the kernel \"ops::fill<4>\""]);
-    assert_shows(&report, &["4 | st.shared.u32"]);
+    assert_shows(&report, &["4 | st.shared.u32 [ops::fill<4>()::tile+16], 1;"]);
     assert!(report.contains("tile`") && !report.contains("_Z"), "{report}");
 }
 

@@ -2,6 +2,7 @@
 
 mod findings;
 mod launch;
+mod limits;
 mod npy;
 mod overwriting;
 mod stablehlo;
@@ -56,9 +57,8 @@ impl Folder {
         std::fs::read_dir(self.0.path()).unwrap().count()
     }
 
-    /// Runs the command, checks its exit status, and gives its output and then its diagnostics.
-    #[track_caller]
-    fn run(&self, status: i32, line: &str) -> String {
+    /// The command for `line`, which may start by setting one variable.
+    fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
         let mut words = line.split(' ').peekable();
         for name in ["TRACE", "SEED", "SIM_DEVICES", "ALLOW", "DENY"] {
@@ -67,7 +67,13 @@ impl Folder {
         command
             .envs(words.next_if(|word| word.starts_with("GREENROOM_")).and_then(|word| word.split_once('=')));
         command.current_dir(self.0.path()).args(words).env("GREENROOM_BACKEND", "sim");
-        let output = command.output().unwrap();
+        command
+    }
+
+    /// Runs the command, checks its exit status, and gives its output and then its diagnostics.
+    #[track_caller]
+    fn run(&self, status: i32, line: &str) -> String {
+        let output = self.command(line).output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert_eq!(output.status.code(), Some(status), "greenroom {line}\n{text}");
         text

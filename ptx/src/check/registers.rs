@@ -15,6 +15,9 @@ pub struct Undefined {
     pub origin: Origin,
 }
 
+/// What a row takes of the host's memory once it has undefined bits.
+pub const UNDEFINED_ROW_BYTES: usize = size_of::<[Undefined; LANES]>() + 64;
+
 /// Where undefined bits came from.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Origin {

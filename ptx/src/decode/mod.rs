@@ -17,6 +17,7 @@ mod spare_lanes;
 
 use crate::lanes::Reg;
 use crate::program::{Function, InlinedCall, Inst, Pc, Preload, Program, Slots};
+use crate::room::system_would_give;
 use crate::syntax::{self, Ast, Operand, Space, Span, Symbol, Variable};
 use crate::{KernelError, Param, limits};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -83,6 +84,7 @@ pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
 
     let mut bodies = Vec::new();
     while let Some(&function) = linker.functions.get(bodies.len()) {
+        linker.check_room(function)?;
         let mut code = lower::function(&mut linker, function, None)?;
         linker.instructions += code.len();
         code = layout::lay_out(code);
@@ -116,6 +118,19 @@ impl Linker<'_> {
             return Ok(());
         }
         Err(self.invalid(at, format!("the kernel is over the limit of {limit} {what}")))
+    }
+
+    /// Refuses a long function that the host has no memory to decode.
+    fn check_room(&self, function: usize) -> Result<()> {
+        const FEW_INSTRUCTIONS: usize = 1024;
+        let syntax::Function { name, body, .. } = &self.ast.functions[function];
+        let count = self.instructions + body.len();
+        self.limit(*name, count as u64, limits::INSTRUCTIONS as u64, "instructions")?;
+        // The passes hold a few copies of the code, and linking joins it to that of the others.
+        if count < FEW_INSTRUCTIONS || system_would_give((count + 3 * body.len()) * size_of::<Inst>()) {
+            return Ok(());
+        }
+        Err(self.invalid(*name, format!("the host has no memory to decode {count} instructions")))
     }
 
     fn lay_out_params(&mut self) -> Result<()> {

@@ -38,7 +38,9 @@ impl Turn<'_> {
             }
             let is_atomic = access.order != Order::Plain && access.scope == Scope::Device;
             let kind = TouchKind::ALL[2 * usize::from(is_atomic) + usize::from(writes)];
-            self.grid.mappings.touch(index, kind, &footprint);
+            if let grown @ 1.. = self.grid.mappings.touch(index, kind, &footprint) {
+                self.take_room(grown, footprint.lanes, "the race checker to follow more accesses")?;
+            }
             if is_atomic {
                 self.signal(access, &footprint, reads, writes);
             }
@@ -50,7 +52,7 @@ impl Turn<'_> {
         let shared = if let Storage::Shared(index) = group.storage { Some(index) } else { None };
         let touch =
             Touch { program, access, footprint, warp, shared, reads, writes, silent, inexact, completes };
-        match self.block.races.touch(&mut self.grid.races, &touch) {
+        match self.block.races.touch(&mut self.grid.races, &mut self.grid.room, &touch) {
             Ok(()) => Ok(()),
             Err(problem) => self.race(problem, footprint.lanes),
         }

@@ -58,6 +58,10 @@ impl Turn<'_> {
         if self.warp.copies.in_flight.len() == MOST_IN_FLIGHT {
             self.finish_copies(None, !0)?;
         }
+        if self.warp.copies.unused.is_empty() {
+            let bytes = 2 * size_of::<Copy>() + SPARE_ROWS * size_of::<Row>();
+            self.take_room(bytes, lanes, "more copies in flight")?;
+        }
         let copies = &mut self.warp.copies;
         let mut operands = copies.unused.pop().unwrap_or_default();
         operands.rows.resize(src.len(), Row::ZERO);

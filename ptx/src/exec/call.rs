@@ -4,11 +4,13 @@
 
 use super::Result;
 use super::warp::Turn;
-use crate::check::registers::Registers;
+use crate::check::registers::{Registers, UNDEFINED_ROW_BYTES};
 use crate::lanes::{LANES, Mask, Reg, Row, each, first, join};
 use crate::program::{Function, Pc};
 use crate::syntax::Space;
 use crate::{FaultKind, address, limits};
+
+const STACKS: &str = "the threads' stacks";
 
 #[derive(Default)]
 pub struct Calls {
@@ -91,6 +93,10 @@ impl Turn<'_> {
 
     /// Gives each lane's depth of recursion.
     fn push_frames(&mut self, index: usize, function: &Function, lanes: Mask) -> Result<Row> {
+        if self.warp.registers.any_undefined() {
+            self.take_room(function.rows.len() * UNDEFINED_ROW_BYTES, lanes, STACKS)?;
+        }
+        self.take_room(2 * LANES * size_of::<Frame>(), lanes, STACKS)?;
         let (calls, size) = (&mut self.warp.calls, function.rows.len() as Reg);
         calls.frames.resize(LANES, Vec::new());
         let mut depths = Row::ZERO;
@@ -115,12 +121,10 @@ impl Turn<'_> {
             }
         }
         for (top, lanes) in calls.tops.groups(lanes & !depths.lanes_equal(0)) {
-            if calls.saved.try_reserve((top + size) as usize).is_none() {
-                return Err(self.fault(
-                    FaultKind::Limit,
-                    first(lanes),
-                    "the host has no memory for the stack",
-                ));
+            let rows = (top + size) as usize;
+            let grown = if rows > calls.saved.rows.capacity() { 2 * rows * size_of::<Row>() } else { 0 };
+            if self.grid.room.take(grown).and_then(|()| calls.saved.try_reserve(rows)).is_none() {
+                return Err(self.no_room(lanes, STACKS));
             }
             for (to, from) in (top..).zip(function.rows.clone()) {
                 calls.saved.copy_from(to, &self.warp.registers, from, lanes);

@@ -6,6 +6,7 @@ use super::schedule::{BlockOrder, Rng};
 use super::warp::{Turn, Warp};
 use crate::check::race::DeviceRaces;
 use crate::program::{Pc, Program};
+use crate::room::Room;
 use crate::{AddressSpace, Checks, Fault, FaultKind, Launch, Memory, Placement, Policy, Stats, Window};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -49,6 +50,7 @@ pub struct Grid {
     pub workspace: Option<Box<Memory>>,
     pub checks_races: bool,
     pub races: DeviceRaces,
+    pub room: Room,
     pub order: BlockOrder,
     pub rng: Rng,
     pub stats: Stats,
@@ -86,7 +88,7 @@ impl Grid {
         self.order = BlockOrder::new(blocks, config.resident_blocks, launch.seed);
         (self.rng, self.clock) = (Rng::new(launch.seed), launch.clock);
         (self.executed, self.deadline) = (0, launch.instruction_budget);
-        (self.is_starved, self.printed_bytes) = (false, 0);
+        (self.is_starved, self.printed_bytes, self.room) = Default::default();
     }
 
     /// Lets go of what the launch made or was given.

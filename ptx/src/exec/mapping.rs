@@ -146,17 +146,20 @@ impl Mappings {
         self.reached[index].allocation.key
     }
 
+    /// Gives about how many bytes of the host's memory that took.
     #[inline(always)]
-    pub fn touch(&mut self, index: usize, kind: TouchKind, footprint: &Footprint<'_>) {
+    pub fn touch(&mut self, index: usize, kind: TouchKind, footprint: &Footprint<'_>) -> usize {
         let reached = &mut self.reached[index];
         if !std::mem::replace(&mut reached.is_unreported, true) {
             self.unreported.push(index);
         }
         let set = &mut reached.touched[kind as usize];
+        let before = set.host_bytes();
         footprint.for_each_run(
             #[inline(always)]
             |bytes| set.insert(bytes),
         );
+        set.host_bytes().saturating_sub(before)
     }
 
     /// Tells the space what has been touched since it was last told.

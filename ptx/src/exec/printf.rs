@@ -83,6 +83,10 @@ impl Turn<'_> {
                 let text = format::printf(&template, &mut arguments, room)?;
                 result = arguments.count;
                 self.grid.printed_bytes += text.len();
+                let output = &self.grid.stats.output;
+                let is_full = output.capacity() - output.len() < text.len();
+                let grown = if is_full { 2 * (output.len() + text.len()) } else { 0 };
+                self.take_room(grown, lanes, "what the kernel prints")?;
                 self.grid.stats.output += &text;
             }
             dst.iter().for_each(|&reg| self.warp.registers[reg][lane] = result);

@@ -14,7 +14,9 @@ impl Turn<'_> {
             Problem::Race(race) => {
                 return self.tolerate(FaultKind::Race, race.other.2, |turn| turn.describe_race(&race));
             }
-            Problem::OutOfMemory => "the host has no memory for the race checker to follow more accesses",
+            Problem::OutOfMemory => {
+                return Err(self.no_room(lanes, "the race checker to follow more accesses"));
+            }
             Problem::OutOfTime => "the race checker cannot count this many blocks and synchronisations",
         };
         Err(self.fault(FaultKind::Limit, first(lanes), message))

@@ -7,7 +7,6 @@ use crate::lanes::{LANES, join};
 use crate::syntax::Space;
 use crate::{AddressSpace, Memory, Place, Region, limits};
 use rustc_hash::FxHashMap;
-use std::collections::hash_map::Entry;
 
 /// Which [`Memory`] holds some bytes.
 #[derive(Clone, Copy, PartialEq)]
@@ -87,8 +86,8 @@ impl Turn<'_> {
     pub fn provide(&mut self, extent: &Extent) -> Option<()> {
         match extent.storage {
             Storage::Local(copy) => {
-                if let Entry::Vacant(entry) = self.warp.locals.entry(copy) {
-                    entry.insert(Memory::try_new(LANES * extent.len as usize)?);
+                if !self.warp.locals.contains_key(&copy) {
+                    self.make_local(copy, LANES * extent.len as usize)?;
                 }
             }
             Storage::Params => _ = self.grid.params.get_or_insert_with(|| holding(&self.grid.launch.params)),
@@ -97,6 +96,15 @@ impl Turn<'_> {
             }
             Storage::Global(_) | Storage::Shared(_) => {}
         }
+        Some(())
+    }
+
+    #[cold]
+    fn make_local(&mut self, copy: usize, bytes: usize) -> Option<()> {
+        // A bit for each byte says whether it is initialised.
+        self.grid.room.take(bytes + bytes / 4)?;
+        self.grid.room.reserve(&mut self.warp.locals, 1)?;
+        self.warp.locals.insert(copy, Memory::try_new(bytes)?);
         Some(())
     }
 

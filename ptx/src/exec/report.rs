@@ -2,6 +2,7 @@
 
 use super::warp::Turn;
 use super::{Result, coordinates};
+use crate::lanes::{Mask, first};
 use crate::program::{Access, Op, Order, Pc, Program};
 use crate::{Fault, FaultKind, Level, Region, Site};
 
@@ -13,6 +14,25 @@ const LINES_SEARCHED: usize = 256;
 
 /// Warnings that one launch keeps.
 const MOST_WARNINGS: usize = 256;
+
+/// The most bytes of PTX that are shown on each side of an instruction's start.
+const LONGEST_STATEMENT: usize = 200;
+
+/// The fault for running out of the host's memory.
+pub fn no_room(program: &Program, purpose: &str) -> Box<Fault> {
+    let mut fault = bare(program, FaultKind::Limit, format!("the host has no memory for {purpose}"));
+    fault.help = Some("launch fewer threads or use less data, or give the process more memory");
+    fault
+}
+
+/// What the line of PTX has of the statement that is around `at`.
+fn statement(text: &str, at: usize) -> &str {
+    let first = text.ceil_char_boundary(at.saturating_sub(LONGEST_STATEMENT));
+    let last = text.floor_char_boundary(at + LONGEST_STATEMENT);
+    let start = text[first..at].rfind(['\n', ';', '{', '}']).map_or(at, |end| first + end + 1);
+    let end = text[at..last].find(['\n', ';']).map_or(last, |end| at + end + 1);
+    text[start..end].trim()
+}
 
 /// A fault of no particular thread.
 pub fn bare(program: &Program, kind: FaultKind, message: String) -> Box<Fault> {
@@ -58,6 +78,7 @@ impl Turn<'_> {
             thread: coordinates(thread as u64, self.grid.launch.block),
             instruction: ast.str(inst.name).to_owned(),
             ptx_line: ast.line_of(inst.name),
+            ptx_text: statement(&ast.text, inst.name.start as usize).to_owned(),
             source,
         }
     }
@@ -69,6 +90,19 @@ impl Turn<'_> {
         let callers = self.warp.calls.callers(lane).take(CALLERS_SHOWN);
         site.source.extend(callers.flat_map(|call| self.program.source_lines(call)));
         fault.site = Some(site);
+        fault
+    }
+
+    /// Counts bytes that the instruction may allocate, and stops the launch if the host is short of them.
+    #[inline(always)]
+    pub fn take_room(&mut self, bytes: usize, lanes: Mask, purpose: &str) -> Result<()> {
+        self.grid.room.take(bytes).ok_or_else(|| self.no_room(lanes, purpose))
+    }
+
+    #[cold]
+    pub fn no_room(&self, lanes: Mask, purpose: &str) -> Box<Fault> {
+        let mut fault = no_room(self.program, purpose);
+        fault.site = self.fault(FaultKind::Limit, first(lanes), "").site;
         fault
     }
 
@@ -112,9 +146,10 @@ impl Turn<'_> {
         let (width, place) = (access.width, self.place(address));
         let action = format!("a {width}-byte {}", describe(&self.program.code[self.pc as usize].op));
         let variable = self.variable_around(address).filter(|it| it.allows(address, width, false));
-        let (kind, problem) = if variable.is_some_and(|it| self.provide(&it).is_none()) {
-            (FaultKind::Limit, "is to local memory, for which the host has no room".to_owned())
-        } else if self.extent(address, width, false).is_none() {
+        if variable.is_some_and(|it| self.provide(&it).is_none()) {
+            return self.no_room(1 << lane, "the threads' local memory");
+        }
+        let (kind, problem) = if self.extent(address, width, false).is_none() {
             let is_within = place.offset >= 0 && place.offset as u64 + u64::from(width) <= place.len;
             let problem = match place.region {
                 Region::Unmapped => "is outside all memory that the kernel was given",

@@ -1,8 +1,10 @@
 //! A launch as a value: started, stepped and finished.
 
-use super::block::Block;
+use super::block::{Block, Common};
 use super::grid::{Context, Grid, Round};
+use super::warp::Warp;
 use super::{Result, report, validate, volume};
+use crate::lanes::{LANES, Mask, Row};
 use crate::syntax::Space;
 use crate::{AddressSpace, Fault, FaultKind, Kernel, Launch, Placement, Stats, limits};
 use std::fmt;
@@ -68,6 +70,14 @@ impl Run {
         let Scratch(mut state) = scratch;
         validate::launch(kernel, placement.ast(), launch)
             .map_err(|message| report::bare(&kernel.0, FaultKind::InvalidLaunch, message))?;
+        if volume(launch.grid) > limits::GRID_BLOCKS {
+            let message = format!(
+                "the grid {:?} is over the simulator's limit of {} blocks",
+                launch.grid,
+                limits::GRID_BLOCKS
+            );
+            return Err(report::bare(&kernel.0, FaultKind::Limit, message));
+        }
         state.grid.start(&kernel.0, placement, launch);
         state.progress = Progress::default();
         Ok(Self { kernel: kernel.clone(), state })
@@ -146,9 +156,9 @@ impl Progress {
                 if self.prepared == blocks.len() {
                     blocks.push(Block::default());
                 }
-                blocks[self.prepared].prepare(cx.program, cx.grid).ok_or_else(|| {
-                    let message = "the host has no memory for the registers and shared memory of a block";
-                    report::bare(cx.program, FaultKind::Limit, message.to_owned())
+                let room = cx.grid.room.take(bytes_of_block(cx));
+                room.and_then(|()| blocks[self.prepared].prepare(cx.program, cx.grid)).ok_or_else(|| {
+                    report::no_room(cx.program, "the registers and shared memory of a block")
                 })?;
                 self.prepared += 1;
             }
@@ -208,11 +218,17 @@ impl Progress {
     }
 }
 
-fn blocks_that_fit_the_host(Context { program, grid, .. }: &Context<'_>) -> usize {
-    let thread = 4 * program.rows as u64 + program.slots.bytes(Space::Local);
-    let shared = u64::from(program.arena.bytes(grid.launch.dynamic_shared_bytes));
-    let block = volume(grid.launch.block).next_multiple_of(32) * thread + shared;
-    limits::RESIDENT_BLOCKS.min((limits::RESIDENT_BYTES / block.max(1)) as usize)
+/// What a block takes of the host's memory as soon as it starts.
+fn bytes_of_block(Context { program, grid, .. }: &Context<'_>) -> usize {
+    let warp = size_of::<Warp>() + program.rows * size_of::<Row>() + program.sites.len() * size_of::<Mask>();
+    let shared = program.arena.bytes(grid.launch.dynamic_shared_bytes) as usize;
+    size_of::<Common>() + (volume(grid.launch.block) as usize).div_ceil(LANES) * warp + shared + shared / 8
+}
+
+fn blocks_that_fit_the_host(cx: &Context<'_>) -> usize {
+    let threads = volume(cx.grid.launch.block).next_multiple_of(LANES as u64);
+    let block = bytes_of_block(cx) as u64 + threads * cx.program.slots.bytes(Space::Local);
+    limits::RESIDENT_BLOCKS.min((limits::RESIDENT_BYTES / block) as usize)
 }
 
 impl fmt::Debug for Run {

@@ -4,7 +4,7 @@ use super::Result;
 use super::group::Group;
 use super::regions::Storage;
 use super::warp::Turn;
-use crate::check::registers::{Origin, Undefined};
+use crate::check::registers::{Origin, UNDEFINED_ROW_BYTES, Undefined};
 use crate::lanes::{Mask, Operands, Reg, each, first};
 use crate::program::{Access, Inst, Op};
 use crate::{Fault, FaultKind};
@@ -17,6 +17,8 @@ pub type Spills = FxHashMap<(usize, usize), Undefined>;
 
 /// Past this many bytes, a spill counts as a plain copy of uninitialised memory.
 const MOST_SPILLS: usize = 1 << 16;
+
+const FOLLOWING: &str = "following more uninitialised values";
 
 /// What describing a copy costs the budget, in instructions.
 const NOTE_COST: u64 = 256;
@@ -32,6 +34,7 @@ impl Turn<'_> {
             self.require_defined(&[guard.predicate], group, "decides a branch")?;
         }
         let Operands { dst, src } = &inst.operands;
+        self.take_room(dst.len() * UNDEFINED_ROW_BYTES, group, FOLLOWING)?;
         let (steering, role) = match &inst.op {
             Op::Compute(f, flow) => {
                 self.warp.registers.propagate(f, *flow, &inst.operands, lanes);
@@ -156,6 +159,7 @@ impl Turn<'_> {
     #[cold]
     pub fn store_undefined(&mut self, words: &[Reg], group: &Group<'_>) -> Result<()> {
         let (footprint, mut holes, mut partial) = (&group.footprint, 0, 0u32);
+        self.reserve_spills(group).ok_or_else(|| self.no_room(footprint.lanes, FOLLOWING))?;
         for lane in each(self.warp.registers.undefined_in(words) & footprint.lanes) {
             // Padding follows a field, so what starts undefined holds no field.
             match self.store_undefined_lane(words, group, lane)? {
@@ -176,6 +180,17 @@ impl Turn<'_> {
         }
         each(holes).for_each(|lane| self.note_copy(words, group, lane));
         Ok(())
+    }
+
+    fn reserve_spills(&mut self, group: &Group<'_>) -> Option<()> {
+        let spills = match group.storage {
+            Storage::Local(_) => &mut self.warp.spilled,
+            Storage::Shared(_) => &mut self.block.spilled,
+            _ => return Some(()),
+        };
+        let bytes = (group.footprint.lanes.count_ones() * group.footprint.width) as usize;
+        self.grid.room.take(bytes * size_of::<Undefined>())?;
+        self.grid.room.reserve(spills, bytes)
     }
 
     /// Gives the set of the lane's bytes that it leaves uninitialised.

@@ -40,6 +40,12 @@ impl ByteSet {
         self.latest.is_empty()
     }
 
+    /// At most what it takes of the host's memory.
+    #[inline(always)]
+    pub(crate) fn host_bytes(&self) -> usize {
+        (self.parts.len() + self.wholes.len()) * (size_of::<Page>() + 128)
+    }
+
     /// Adds `bytes`, which is not empty.
     #[inline(always)]
     pub fn insert(&mut self, bytes: Range<usize>) {

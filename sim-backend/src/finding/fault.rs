@@ -82,7 +82,7 @@ fn site(role: &str, fault: &Fault, site: &ptx::Site) -> Site {
             "{role} thread ({x},{y},{z}) of block ({bx},{by},{bz}), in `{instruction}` at PTX line {ptx_line}{callers}"
         )),
         source: site.user_line().cloned(),
-        ptx: Some(PtxLine { kernel: fault.kernel.clone(), line: *ptx_line, text: instruction.clone() }),
+        ptx: Some(PtxLine { kernel: fault.kernel.clone(), line: *ptx_line, text: site.ptx_text.clone() }),
         stack: site.source.iter().chain(&site.after).cloned().collect(),
     }
 }

@@ -71,7 +71,7 @@ pub struct PtxLine {
     pub kernel: String,
     /// The line in the PTX, from 1.
     pub line: u32,
-    /// The text of that line.
+    /// The instruction with its operands, as far as they are on that line.
     pub text: String,
 }
 

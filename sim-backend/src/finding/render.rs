@@ -6,7 +6,7 @@ use std::ops::Range;
 use annotate_snippets::{self as snippets, AnnotationKind, Element, Group, Origin, Renderer, Snippet};
 
 use super::source::Sources;
-use super::{BufferInfo, Finding, Level, Site};
+use super::{BufferInfo, Finding, Level, Site, demangled};
 
 /// The most characters that are shown of a line.
 const LONGEST_LINE: usize = 200;
@@ -27,7 +27,7 @@ impl Excerpt {
     fn of(site: &Site, sources: &Sources) -> Option<Self> {
         match (&site.source, &site.ptx) {
             (Some(at), _) => Self::new(&at.file, at.line, at.column, &sources.line(at)?),
-            (None, Some(ptx)) => Self::new("<PTX>", ptx.line, 0, &ptx.text),
+            (None, Some(ptx)) => Self::new("<PTX>", ptx.line, 0, &demangled(ptx.text.clone())),
             (None, None) => None,
         }
     }

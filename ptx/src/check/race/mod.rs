@@ -2,6 +2,7 @@
 
 mod clock;
 mod compact;
+mod growth;
 mod handshake;
 mod judge;
 mod order;
@@ -13,6 +14,7 @@ pub use order::Knowledge;
 use crate::footprint::Footprint;
 use crate::lanes::{LANES, Mask, Row, each};
 use crate::program::{Access, Op, Order, Pc, Program, Scope, Users};
+use crate::room::Room;
 use clock::{Clock, Who};
 use handshake::{BlockHandshakes, Handshakes, Party};
 use judge::{Conflict, Judge};
@@ -170,13 +172,15 @@ impl BlockRaces {
 
     /// Checks and records an access.
     #[inline(always)]
-    pub fn touch(&mut self, device: &mut DeviceRaces, touch: &Touch<'_>) -> Result<(), Problem> {
+    pub fn touch(
+        &mut self,
+        device: &mut DeviceRaces,
+        room: &mut Room,
+        touch: &Touch<'_>,
+    ) -> Result<(), Problem> {
         let (layout, Touch { access, footprint, warp, .. }) = (device.layout, *touch);
         if !layout.holds(self.order.serial, self.order.now) {
             return Err(Problem::OutOfTime);
-        }
-        if device.memory.shadow.is_exhausted {
-            return Err(Problem::OutOfMemory);
         }
         let stamp = layout.stamp(self.order.serial, self.order.now, warp * LANES, access.site);
         if let Some(variable) = touch.shared {
@@ -188,13 +192,16 @@ impl BlockRaces {
                 && self.written_variables & variable == 0
                 && self.deferred.len() < DEFERRED_READS
             {
+                self.count_deferred(room).ok_or(Problem::OutOfMemory)?;
                 self.deferred_variables |= variable;
                 self.deferred.push((stamp, footprint.with_offsets(&Row::ZERO)));
                 self.deferred_offsets.extend_from_slice(std::slice::from_ref(footprint.offsets));
                 return Ok(());
             }
         }
-        self.touch_now(device, touch, stamp).map_err(Problem::Race)
+        let verdict = self.touch_now(device, touch, stamp);
+        self.count_growth(device, room, touch).ok_or(Problem::OutOfMemory)?;
+        verdict.map_err(Problem::Race)
     }
 
     fn touch_now(

@@ -3,6 +3,7 @@
 use super::compact::Compact;
 use super::stamp::Stamp;
 use crate::lanes::LANES;
+use crate::room::Room;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -10,9 +11,6 @@ pub const PAGE_BYTES: u64 = 1024;
 /// Pages whose storage is kept from one launch to the next.
 const KEPT_PAGES: usize = 2048;
 
-/// Pages grow in pieces too small to ask for fallibly. So after this many are looked up, a large shadow
-/// checks that the host has room for as many more.
-const PAGES_BETWEEN_CHECKS: usize = 512;
 /// Three planes with a whole stamp for each byte.
 const LARGEST_PAGE: usize = 3 * PAGE_BYTES as usize * size_of::<Stamp>();
 
@@ -116,8 +114,6 @@ pub struct Shadow {
     /// Page numbers and their indices. No address lies in page 0.
     recent: [(u64, usize); 16],
     lookups: usize,
-    /// The host is about to run out of memory, so the launch must stop.
-    pub is_exhausted: bool,
 }
 
 impl Shadow {
@@ -129,7 +125,6 @@ impl Shadow {
                 self.index.shrink_to(KEPT_PAGES);
             }
             self.recent = Default::default();
-            self.is_exhausted = false;
         }
     }
 
@@ -148,21 +143,29 @@ impl Shadow {
         page
     }
 
-    #[cold]
-    fn has_room(&mut self) -> bool {
-        // The access in progress still gets its pages, of which each lane may have one.
-        let ahead = PAGES_BETWEEN_CHECKS + LANES;
-        self.pages.try_reserve(2 * ahead).is_ok()
-            && self.index.try_reserve(2 * ahead).is_ok()
-            && system_would_give(ahead * LARGEST_PAGE)
+    /// Counts each page that was looked up since the last call as having grown all that it can.
+    #[inline(always)]
+    pub fn count_growth(&mut self, room: &mut Room) -> Option<()> {
+        if self.lookups == 0 { Some(()) } else { self.count_lookups(room) }
+    }
+
+    #[inline(never)]
+    fn count_lookups(&mut self, room: &mut Room) -> Option<()> {
+        room.take(std::mem::take(&mut self.lookups) * LARGEST_PAGE)?;
+        if self.pages.len() < KEPT_PAGES {
+            return Some(());
+        }
+        // Each lane of the next access may need a page.
+        if self.pages.capacity() - self.pages.len() < LANES {
+            room.take(self.pages.capacity() * size_of::<Page>())?;
+            self.pages.try_reserve(LANES).ok()?;
+        }
+        room.reserve(&mut self.index, LANES)
     }
 
     fn find(&mut self, number: u64, shift: u32) -> usize {
         let next = self.index.len();
         self.lookups += 1;
-        if next >= PAGES_BETWEEN_CHECKS && self.lookups.is_multiple_of(PAGES_BETWEEN_CHECKS) {
-            self.is_exhausted |= !self.has_room();
-        }
         *self.index.entry(number).or_insert_with(|| {
             if next == self.pages.len() {
                 self.pages.push(Page::default());
@@ -175,18 +178,5 @@ impl Shadow {
             (page.shift, page.has_strong) = (shift, false);
             next
         })
-    }
-}
-
-/// Asks for addresses and gives them back untouched. It passes over the program's own allocator, which may
-/// clear or count what it gives.
-fn system_would_give(bytes: usize) -> bool {
-    use std::alloc::{GlobalAlloc, Layout, System};
-    let Ok(layout) = Layout::array::<u8>(bytes.max(1)) else { return false };
-    // SAFETY: the size is not zero, and the block is freed with its own layout.
-    unsafe {
-        // The optimiser would remove an allocation that nothing uses.
-        let block = std::hint::black_box(System.alloc(layout));
-        (!block.is_null()).then(|| System.dealloc(block, layout)).is_some()
     }
 }

@@ -30,12 +30,11 @@ pub struct Layout {
 
 impl Layout {
     const SITE: u32 = (THREAD | FLAGS).count_ones();
-    const MOST_BLOCK_BITS: u32 = 26;
 
     pub fn new(sites: usize, blocks: u64) -> Self {
         let bits = |greatest: u64| u64::BITS - greatest.leading_zeros();
-        let block = u64::BITS - bits(blocks).min(Self::MOST_BLOCK_BITS);
-        Self { time: Self::SITE + bits(sites as u64), block }
+        let time = Self::SITE + bits(sites as u64);
+        Self { time, block: (u64::BITS - bits(blocks)).max(time + 1) }
     }
 
     /// Whether a stamp has room for these, and for a floor just above the time.
