@@ -12,3 +12,7 @@ extern "C" __global__ void accumulate(float* sum, const float* row, float* sum_s
   unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
   sum_so_far[i] = sum[i] += row[i];
 }
+
+extern "C" __global__ void add(const unsigned* x, const unsigned* y, unsigned* sum) {
+  sum[threadIdx.x] = x[threadIdx.x] + y[threadIdx.x];
+}

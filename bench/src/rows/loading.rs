@@ -14,11 +14,11 @@ use crate::measure::{Measurement, compare, timed};
 /// Builds about that many steps. It also gives what the last output holds, for an input of zeros.
 type Pattern = fn(usize) -> Result<(Program, usize)>;
 
-/// It first runs the pattern's program of `checked_steps`, to see that it computes what it should.
-pub fn scaling(pattern: Pattern, checked_steps: usize) -> Result<Measurement> {
+/// It first runs the larger program, to see that it computes what it should.
+pub fn scaling(pattern: Pattern) -> Result<Measurement> {
     let client = simulated()?;
     let (zeros, (program, expected)) =
-        (client.device(0)?.upload(&[0u32; THREADS], [THREADS])?, pattern(checked_steps)?);
+        (client.device(0)?.upload(&[0u32; THREADS], [THREADS])?, pattern(100_000)?);
     let last = client.load(program)?.call((&zeros,)).run()?.outputs.pop().context("there is no output")?;
     check_count(&last.to_vec().wait()?, expected)?;
 
@@ -47,7 +47,7 @@ impl Draft {
 }
 
 /// `to = from + 1`, over the first [`THREADS`] elements.
-fn advance(p: &mut Builder, successor: &Kernel, from: Array, to: Array) {
+pub fn advance(p: &mut Builder, successor: &Kernel, from: Array, to: Array) {
     // SAFETY: each thread reads and writes its own element, and no array here is shorter.
     unsafe { p.launch(successor, Grid::new(1, THREADS), (from, to)) };
 }

@@ -1,5 +1,6 @@
 //! The rows, and the figures that they must reach.
 
+mod checks;
 mod collectives;
 mod cpu;
 mod endurance;
@@ -109,17 +110,20 @@ pub const ROWS: &[Row] = &[
     row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
     row("sim_kernel", "million", Both(500.0, 0.001), Cpu(|| interpreter::sim_kernel(Checks::NO_RACES))),
     row("sim_kernel_races", "million", PerSecond(200.0), Cpu(|| interpreter::sim_kernel(Checks::ALL))),
+    row("sim_allocations", "launch", Ratio(1.5), Cpu(checks::allocations)),
+    row("sim_decode_calls", "run", Ratio(12.0), Cpu(|| growth::tenfold(1000, checks::decode_calls))),
+    row("sim_decode_program", "run", Ratio(12.0), Cpu(|| growth::tenfold(1000, checks::decode_program))),
+    row("sim_backward", "run", Ratio(12.0), Cpu(|| growth::tenfold(1000, checks::backward))),
     row("explore_tasks", "run", Ratio(12.0), Cpu(|| exploring::tasks(exploring::round_trip))),
     row("explore_tasks_gated", "run", Ratio(12.0), Cpu(|| exploring::tasks(exploring::gated))),
     row("explore_deadlock", "report", Ratio(12.0), Cpu(exploring::deadlock)),
     row("promise_chain", "chain", Ratio(12.0), Cpu(exploring::promise_chain)),
-    row("load_100k", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::chain, 100_000))),
-    row("load_in_place", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::in_place, 100_000))),
-    row("load_outputs", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::outputs, 100_000))),
-    row("load_live", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::live, 100_000))),
-    // To check each read of the whole against each row's write takes the simulator quadratic time.
-    row("load_slices", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::slices, 1000))),
-    row("load_offsets", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::offsets, 100_000))),
+    row("load_100k", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::chain))),
+    row("load_in_place", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::in_place))),
+    row("load_outputs", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::outputs))),
+    row("load_live", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::live))),
+    row("load_slices", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::slices))),
+    row("load_offsets", "program", Ratio(12.0), Cpu(|| loading::scaling(loading::offsets))),
     row("grow_devices", "run", Ratio(12.0), Cpu(|| growth::tenfold(50, |count| growth::devices(count, 1)))),
     row(
         "grow_busy_devices",
