@@ -66,11 +66,15 @@ unsafe impl BackendDevice for SimDevice {
             return Err(Error::invalid("the simulator runs PTX, and cannot load a cubin"));
         };
         let module = Module::parse(text).map_err(|error| Error::invalid(error.to_string()))?;
-        self.call(|machine, device| Ok(machine.load_module(device, module)))
+        self.call(|machine, device| Ok(machine.load_module(device, module)?))
     }
 
     fn load_kernel(&self, module: ModuleId, name: &str, launch: &Launch) -> Result<KernelId> {
         self.call(|machine, device| machine.load_kernel(device, module, name, launch))
+    }
+
+    fn find_variable(&self, module: ModuleId, name: &str) -> Result<Region> {
+        self.call(|machine, device| machine.find_variable(device, module, name))
     }
 
     unsafe fn unload_module(&self, module: ModuleId) {

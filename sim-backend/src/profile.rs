@@ -52,13 +52,18 @@ impl GpuProfile {
         }
     }
 
+    /// How many blocks of a launch that it accepts this GPU holds at once, register use aside.
+    pub(crate) fn resident_blocks(self, kernel: &Kernel, launch: &Launch) -> usize {
+        self.hardware().resident_blocks(volume(launch.block), shared_bytes(kernel, launch)) as usize
+    }
+
     fn objection(self, kernel: &Kernel, launch: &Launch) -> Option<String> {
         let hardware = self.hardware();
         let limits = DeviceDescription::default().limits;
         let Launch { grid, block, .. } = *launch;
         let exceeds = |size: [u32; 3], most: [u32; 3]| size.iter().zip(most).any(|(&n, most)| n > most);
         let threads = volume(block);
-        let shared = kernel.static_shared_bytes() as u64 + u64::from(launch.shared_bytes);
+        let shared = shared_bytes(kernel, launch);
 
         if exceeds(grid, limits.grid) {
             return Some(format!("the grid {grid:?} exceeds {:?}", limits.grid));
@@ -98,6 +103,10 @@ impl Hardware {
     }
 }
 
+fn shared_bytes(kernel: &Kernel, launch: &Launch) -> u64 {
+    kernel.static_shared_bytes() as u64 + u64::from(launch.shared_bytes)
+}
+
 fn volume(size: [u32; 3]) -> u64 {
     size.into_iter().fold(1, |product, n| product.saturating_mul(n.into()))
 }
@@ -117,6 +126,7 @@ pub(crate) fn describe(options: &SimOptions, ordinal: usize) -> DeviceDescriptio
     description.capabilities.early_starts = hardware.compute_capability >= (9, 0);
     description.capabilities.stand_ins = true;
     description.capabilities.checks = true;
+    description.capabilities.variables = true;
     description.capabilities.matmul_workspace_bytes = MATMUL_WORKSPACE_BYTES;
     description
 }

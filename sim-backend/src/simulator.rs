@@ -10,7 +10,7 @@ use greenroom_model::{Error, Result};
 use crate::device::SimDevice;
 use crate::host::{SimHost, VirtualTime};
 use crate::machine::{Machine, SharedMachine};
-use crate::{Chooser, Finding, SimOptions, profile};
+use crate::{Chooser, Finding, SimOptions, Site, profile};
 
 /// Simulated devices, as a [`Backend`]. Clones share them.
 #[derive(Clone)]
@@ -47,6 +47,11 @@ impl Simulator {
         self.machine.lock().seed()
     }
 
+    /// The first `activemask` that left out lanes which took the same branch.
+    pub(crate) fn split_active_mask(&self) -> Option<Site> {
+        self.machine.lock().split_active_mask.clone()
+    }
+
     /// The errors that have been found so far, in order. Each has stopped its device.
     pub fn findings(&self) -> Vec<Finding> {
         let machine = self.machine.lock();
@@ -67,7 +72,7 @@ impl Simulator {
 
     /// Runs all submitted work, then gives the first error that was found, or else any leak that is not allowed.
     pub fn finish(&self) -> Result<()> {
-        self.machine.lock().run(usize::MAX);
+        self.machine.lock().run_to_end();
         if let Some(first) = self.findings().into_iter().next() {
             return Err(first.into());
         }

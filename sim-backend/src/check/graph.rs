@@ -1,9 +1,11 @@
-//! Races between the nodes of one graph.
+//! Races between the declared accesses of one graph's nodes.
+//!
+//! Every conflicting pair is ordered if each access follows the last write of its bytes, and each read
+//! precedes the next. So the accesses are swept once in each direction, and only writes are remembered.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::{History, Stamp};
+use super::Paths;
 use crate::machine::Graph;
 
 /// One operand of one node.
@@ -13,18 +15,12 @@ pub(crate) struct OperandId {
     pub operand: usize,
 }
 
-#[derive(Clone)]
 struct NodeAccess {
     id: OperandId,
     /// The node of the body being checked that makes the access, itself or through its own bodies.
     through: usize,
-    chain: usize,
-}
-
-impl Stamp for NodeAccess {
-    fn lane(&self) -> usize {
-        self.chain
-    }
+    bytes: Range<u64>,
+    writes: bool,
 }
 
 /// Two conflicting operands with no path of edges between them, and the addresses that they share.
@@ -32,61 +28,148 @@ impl Stamp for NodeAccess {
 /// Edges join only nodes of one body, so each body is checked alone, with a loop or a branch
 /// standing for everything inside it. The operands must lie within allocations.
 pub(crate) fn find_graph_race(graph: &Graph) -> Option<([OperandId; 2], Range<u64>)> {
-    let mut paths = Paths { graph, reached_at: HashMap::new() };
-    let mut inside = Vec::new();
-    for body in graph.layout.bodies.iter().filter(|body| body.nodes.len() > 1) {
-        let mut history = History::<NodeAccess>::default();
-        for &through in &body.nodes {
-            inside.push(through);
-            while let Some(node) = inside.pop() {
-                inside.extend(graph.layout.inner[node].clone().flat_map(|b| &graph.layout.bodies[b].nodes));
-                for (index, operand) in graph.nodes[node].command.operands.iter().enumerate() {
-                    if operand.region.len == 0 {
-                        continue;
-                    }
-                    let id = OperandId { node, operand: index };
-                    let bytes = operand.region.address..operand.region.address + operand.region.len as u64;
-                    let writes = operand.access.writes();
-                    let ordered = |earlier: &NodeAccess| paths.exists(earlier.through, through);
-                    if let Some((earlier, shared)) = history.conflict(bytes.clone(), writes, ordered) {
-                        return Some(([earlier.id, id], shared));
-                    }
-                    history.record(
-                        bytes,
-                        writes,
-                        NodeAccess { id, through, chain: graph.layout.chain[through] },
-                    );
+    let mut paths = Paths::default();
+    graph.layout.bodies.iter().filter(|body| body.nodes.len() > 1).find_map(|body| {
+        let accesses = accesses(graph, &body.nodes);
+        let mut cuts = Vec::from_iter(accesses.iter().flat_map(|it| [it.bytes.start, it.bytes.end]));
+        cuts.sort_unstable();
+        cuts.dedup();
+        let mut sweep = |is_backward| {
+            let cells = vec![Cell::Unwritten; 2 * cuts.len().next_power_of_two()];
+            Sweep { graph, paths: &mut paths, accesses: &accesses, cuts: &cuts, cells, is_backward }.run()
+        };
+        let [earlier, later] = sweep(false).or_else(|| sweep(true))?.map(|index| &accesses[index]);
+        let shared = earlier.bytes.start.max(later.bytes.start)..earlier.bytes.end.min(later.bytes.end);
+        Some(([earlier.id, later.id], shared))
+    })
+}
+
+fn accesses(graph: &Graph, body: &[usize]) -> Vec<NodeAccess> {
+    let (mut all, mut inside) = (Vec::new(), Vec::new());
+    for &through in body {
+        inside.push(through);
+        while let Some(node) = inside.pop() {
+            inside.extend(graph.layout.inner[node].clone().flat_map(|b| &graph.layout.bodies[b].nodes));
+            let operands = graph.nodes[node].command.operands.iter().enumerate();
+            all.extend(operands.filter(|(_, it)| it.region.len > 0).map(|(operand, it)| NodeAccess {
+                id: OperandId { node, operand },
+                through,
+                bytes: it.region.address..it.region.address + it.region.len as u64,
+                writes: it.access.writes(),
+            }));
+        }
+    }
+    all
+}
+
+/// What a segment tree knows about the nearest writes of a run of bytes.
+#[derive(Clone, Copy)]
+enum Cell {
+    Unwritten,
+    /// This access wrote them all.
+    Written(usize),
+    /// The two halves say. The first and the last node that were found to be ordered against all those
+    /// writes are kept, so that a later read of a thousand rows need not visit each.
+    Mixed(Option<[usize; 2]>),
+}
+
+/// A cell, and the positions in [`Sweep::cuts`] between which it lies.
+#[derive(Clone, Copy)]
+struct Segment {
+    cell: usize,
+    start: usize,
+    end: usize,
+}
+
+impl Segment {
+    fn halves(self) -> [Self; 2] {
+        let middle = self.start.midpoint(self.end);
+        [
+            Self { cell: 2 * self.cell, end: middle, ..self },
+            Self { cell: 2 * self.cell + 1, start: middle, ..self },
+        ]
+    }
+}
+
+struct Sweep<'a> {
+    graph: &'a Graph,
+    paths: &'a mut Paths,
+    accesses: &'a [NodeAccess],
+    /// Every address at which an access starts or ends, in order.
+    cuts: &'a [u64],
+    cells: Vec<Cell>,
+    is_backward: bool,
+}
+
+impl Sweep<'_> {
+    /// Two accesses that race, the earlier first.
+    fn run(mut self) -> Option<[usize; 2]> {
+        let root = Segment { cell: 1, start: 0, end: self.cuts.len().checked_sub(1)? };
+        for step in 0..self.accesses.len() {
+            let index = if self.is_backward { self.accesses.len() - 1 - step } else { step };
+            let access = &self.accesses[index];
+            // The forward sweep has compared the writes with each other.
+            if !(self.is_backward && access.writes)
+                && let Some(write) = self.find_unordered(root, access)
+            {
+                return Some(self.in_order(write, index));
+            }
+            if access.writes {
+                self.write(root, index);
+            }
+        }
+        None
+    }
+
+    /// What the sweep has passed and what it is at, in the graph's order.
+    fn in_order(&self, passed: usize, current: usize) -> [usize; 2] {
+        if self.is_backward { [current, passed] } else { [passed, current] }
+    }
+
+    /// Whether an access covers all of a segment, unless it covers none.
+    fn covers(&self, access: &NodeAccess, segment: Segment) -> Option<bool> {
+        let (start, end, bytes) = (self.cuts[segment.start], self.cuts[segment.end], &access.bytes);
+        (bytes.start < end && start < bytes.end).then_some(bytes.start <= start && end <= bytes.end)
+    }
+
+    fn find_unordered(&mut self, segment: Segment, access: &NodeAccess) -> Option<usize> {
+        let (covers_all, node) = (self.covers(access, segment)?, access.through);
+        match self.cells[segment.cell] {
+            Cell::Unwritten => None,
+            Cell::Written(write) => {
+                let [from, to] = self.in_order(self.accesses[write].through, node);
+                (!self.paths.leads(self.graph, from, to)).then_some(write)
+            }
+            Cell::Mixed(witnesses) => {
+                let vouches = |&witness: &usize| {
+                    let [from, to] = self.in_order(witness, node);
+                    self.graph.layout.chains.surely_leads(from, to)
+                };
+                if witnesses.iter().flatten().any(vouches) {
+                    return None;
                 }
+                let found = segment.halves().into_iter().find_map(|half| self.find_unordered(half, access));
+                if covers_all {
+                    self.cells[segment.cell] = Cell::Mixed(Some([witnesses.map_or(node, |it| it[0]), node]));
+                }
+                found
             }
         }
     }
-    None
-}
 
-/// Reachability on demand. A vector clock for each node would be quadratic in a wide graph.
-struct Paths<'a> {
-    graph: &'a Graph,
-    /// For a node and a chain, the earliest node of the chain that is known to follow it.
-    reached_at: HashMap<(usize, usize), usize>,
-}
-
-impl Paths<'_> {
-    fn exists(&mut self, from: usize, to: usize) -> bool {
-        let layout = &self.graph.layout;
-        if layout.chain[from] == layout.chain[to] || layout.successors[from].binary_search(&to).is_ok() {
-            return true;
-        }
-        let (mut open, mut seen) = (vec![to], HashSet::new());
-        while let Some(node) = open.pop() {
-            let chain = layout.chain[node];
-            let known = self.reached_at.get(&(from, chain)).is_some_and(|&first| first <= node);
-            if known || chain == layout.chain[from] {
-                self.reached_at.entry((from, layout.chain[to])).or_insert(to);
-                return true;
+    fn write(&mut self, segment: Segment, index: usize) {
+        match self.covers(&self.accesses[index], segment) {
+            None => {}
+            Some(true) => self.cells[segment.cell] = Cell::Written(index),
+            Some(false) => {
+                let old = std::mem::replace(&mut self.cells[segment.cell], Cell::Mixed(None));
+                for half in segment.halves() {
+                    if !matches!(old, Cell::Mixed(_)) {
+                        self.cells[half.cell] = old;
+                    }
+                    self.write(half, index);
+                }
             }
-            let before = self.graph.nodes[node].after.iter().map(|&before| before as usize);
-            open.extend(before.filter(|&before| before >= from && seen.insert(before)));
         }
-        false
     }
 }

@@ -1,106 +1,142 @@
-//! The accesses to a range of bytes that a later access could still race with.
+//! The accesses to an allocation that a later access could still race with.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use smallvec::SmallVec;
+use super::{RangeMap, Rank};
 
-/// A recorded access.
-pub(crate) trait Stamp: Clone {
-    /// The sequence that it belongs to. Accesses of one lane are ordered among themselves.
-    fn lane(&self) -> usize;
+/// A track that has had this many accesses sets them aside, to drop them together once they are settled.
+const GENERATION: usize = 64;
+
+/// What an access does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Mode {
+    pub writes: bool,
+    /// Two accesses that both have this never conflict: they are atomic, or another check judges them.
+    pub is_shared: bool,
 }
 
-/// For each byte, its last write and each lane's last read since.
-pub(crate) struct History<T> {
-    /// Disjoint spans, by their first byte.
-    spans: BTreeMap<u64, Box<Span<T>>>,
-    /// Spans visited since the last sweep, which pays for the next.
-    visits: usize,
+impl Mode {
+    pub const WRITE: Self = Self { writes: true, is_shared: false };
+    pub const SHARED_WRITE: Self = Self { writes: true, is_shared: true };
+    const READ: Self = Self { writes: false, is_shared: false };
+    const SHARED_READ: Self = Self { writes: false, is_shared: true };
+
+    /// The modes that it conflicts with.
+    pub fn rivals(self) -> &'static [Self] {
+        match self {
+            Self::READ => &[Self::WRITE, Self::SHARED_WRITE],
+            Self::SHARED_READ => &[Self::WRITE],
+            Self::WRITE => &[Self::WRITE, Self::SHARED_WRITE, Self::READ, Self::SHARED_READ],
+            Self::SHARED_WRITE => &[Self::WRITE, Self::READ],
+        }
+    }
 }
 
-#[derive(Clone)]
-struct Span<T> {
-    end: u64,
-    write: Option<T>,
-    /// Sorted by lane.
-    reads: SmallVec<[T; 1]>,
+/// An access's place in a sequence whose accesses are ordered among themselves, such as a queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp<P> {
+    pub lane: usize,
+    /// It never falls within a lane.
+    pub position: P,
 }
 
-impl<T> Default for History<T> {
+/// For each byte, the last access of each mode by each lane.
+///
+/// An access costs a logarithm for each lane, however many earlier accesses it overlaps.
+pub(crate) struct History<T, P = u64> {
+    /// Sorted by mode and then lane.
+    tracks: Vec<Track<T, P>>,
+}
+
+struct Track<T, P> {
+    mode: Mode,
+    lane: usize,
+    recent: RangeMap<T, P>,
+    /// How many accesses have gone into `recent`.
+    count: usize,
+    older: RangeMap<T, P>,
+}
+
+impl<T, P> Default for History<T, P> {
     fn default() -> Self {
-        Self { spans: BTreeMap::new(), visits: 0 }
+        Self { tracks: Vec::new() }
     }
 }
 
-impl<T: Stamp> Span<T> {
-    fn empty(end: u64) -> Box<Self> {
-        Box::new(Self { end, write: None, reads: SmallVec::new() })
+impl<T: Clone, P: Rank> History<T, P> {
+    /// The first that `pick` takes of the accesses to `bytes`, in one of `modes`, that are beyond their
+    /// lane's `known` position. It is given the bytes that they share.
+    pub fn find<'a, R>(
+        &'a self,
+        bytes: &Range<u64>,
+        modes: &[Mode],
+        mut known: impl FnMut(usize) -> P,
+        mut pick: impl FnMut(&'a T, Mode, Range<u64>) -> Option<R>,
+    ) -> Option<R> {
+        for &mode in modes {
+            let first = self.tracks.partition_point(|track| track.mode < mode);
+            for track in self.tracks[first..].iter().take_while(|track| track.mode == mode) {
+                let known = known(track.lane);
+                for ranges in [&track.recent, &track.older].into_iter().filter(|it| it.latest() > known) {
+                    let mut unordered = ranges.all_after(bytes.clone(), known);
+                    if let Some(found) = unordered.find_map(|(value, shared)| pick(value, mode, shared)) {
+                        return Some(found);
+                    }
+                }
+            }
+        }
+        None
     }
 
-    fn record(&mut self, writes: bool, stamp: T) {
-        if writes {
-            self.write = Some(stamp);
-            self.reads.clear();
-            return;
-        }
-        match self.reads.binary_search_by_key(&stamp.lane(), T::lane) {
-            Ok(at) => self.reads[at] = stamp,
-            Err(at) => self.reads.insert(at, stamp),
-        }
-    }
-}
-
-impl<T: Stamp> History<T> {
-    /// An earlier access that conflicts with this one and is not `ordered` before it, with some of
-    /// the bytes that they share.
+    /// An earlier access that conflicts with this one and is not ordered before it, with some of the
+    /// bytes that they share.
     pub fn conflict(
         &self,
-        bytes: Range<u64>,
-        writes: bool,
-        mut ordered: impl FnMut(&T) -> bool,
+        bytes: &Range<u64>,
+        mode: Mode,
+        known: impl FnMut(usize) -> P,
     ) -> Option<(&T, Range<u64>)> {
-        let before_end = self.spans.range(..bytes.end).rev();
-        before_end.take_while(|(_, span)| span.end > bytes.start).find_map(|(&start, span)| {
-            let reads = if writes { &span.reads[..] } else { &[] };
-            let earlier = reads.iter().chain(&span.write).find(|stamp| !ordered(stamp))?;
-            Some((earlier, start.max(bytes.start)..span.end.min(bytes.end)))
-        })
+        self.find(bytes, mode.rivals(), known, |value, _, shared| Some((value, shared)))
     }
 
-    /// Records an access to `bytes`, which is not empty and has no conflict.
-    pub fn record(&mut self, bytes: Range<u64>, writes: bool, stamp: T) {
-        if let Some(span) = self.spans.get_mut(&bytes.start).filter(|span| span.end == bytes.end) {
-            return span.record(writes, stamp);
+    /// Records an access to `bytes`, which is not empty.
+    pub fn record(&mut self, bytes: Range<u64>, mode: Mode, Stamp { lane, position }: Stamp<P>, value: T) {
+        let at = self.tracks.binary_search_by_key(&(mode, lane), |track| (track.mode, track.lane));
+        let at = at.unwrap_or_else(|at| {
+            // Most allocations never have more than two.
+            if self.tracks.capacity() == 0 {
+                self.tracks.reserve_exact(2);
+            }
+            let (recent, count, older) = Default::default();
+            self.tracks.insert(at, Track { mode, lane, recent, count, older });
+            at
+        });
+        let track = &mut self.tracks[at];
+        debug_assert!(track.recent.latest() <= position);
+        if track.count >= GENERATION && track.older.is_empty() {
+            (track.older, track.count) = (std::mem::take(&mut track.recent), 0);
         }
-        self.split_at(bytes.start);
-        self.split_at(bytes.end);
-        if writes {
-            self.spans.extract_if(bytes.clone(), |_, _| true).for_each(drop);
-        }
-        let mut at = bytes.start;
-        while at < bytes.end {
-            let next = self.spans.range(at..bytes.end).next().map_or(bytes.end, |(&start, _)| start);
-            let span = self.spans.entry(at).or_insert_with(|| Span::empty(next));
-            span.record(writes, stamp.clone());
-            at = span.end;
-            self.visits += 1;
-        }
+        track.count += 1;
+        track.recent.insert(bytes, position, value);
     }
 
-    /// Now and then drops the spans whose accesses are all `settled`: ordered before all to come.
-    pub fn tidy(&mut self, settled: impl Fn(&T) -> bool) {
-        if self.visits > self.spans.len() / 2 + 8 {
-            self.spans.retain(|_, span| !span.reads.iter().chain(&span.write).all(&settled));
-            self.visits = 0;
-        }
+    /// Forgets accesses up to each lane's `settled` position, which is before all that are to come.
+    pub fn tidy(&mut self, settled: impl Fn(usize) -> P) {
+        self.tracks.retain_mut(|track| {
+            let settled = settled(track.lane);
+            if track.older.latest() <= settled {
+                track.older = RangeMap::default();
+            }
+            track.recent.latest().max(track.older.latest()) > settled
+        });
     }
 
-    fn split_at(&mut self, at: u64) {
-        if let Some((_, span)) = self.spans.range_mut(..at).next_back().filter(|(_, span)| span.end > at) {
-            let tail = span.clone();
-            span.end = at;
-            self.spans.insert(at, tail);
-        }
+    /// Forgets the accesses to some bytes, for a write that follows them all.
+    pub fn forget(&mut self, bytes: &Range<u64>) {
+        self.tracks.retain_mut(|track| {
+            track.recent.remove(bytes.clone());
+            track.older.remove(bytes.clone());
+            !track.recent.is_empty() || !track.older.is_empty()
+        });
     }
 }

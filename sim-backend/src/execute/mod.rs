@@ -1,12 +1,10 @@
-//! Commands that compute: kernels, matrix products and the stand-ins of custom calls.
+//! Commands that the host's own code computes: matrix products, collectives and the stand-ins of custom calls.
 
 mod collective;
-mod kernel;
 mod matmul;
 mod operands;
 
 pub(crate) use collective::{Contributions, write_share};
-pub(crate) use kernel::Kernels;
 pub(crate) use matmul::{multiply, operand_bytes as matmul_operand_bytes};
 pub(crate) use operands::{Operands, stand_in};
 

@@ -1,68 +1,45 @@
 //! Checked access to a command's operands, for work that the host's own code does.
 
-use std::ops::Range;
-
 use greenroom_model::backend::{Operand, Region, StandInMemory};
 use greenroom_model::{CustomCall, Error, Result, Shape};
-use greenroom_ptx::Memory;
 
 use crate::finding::Checked;
-use crate::machine::{AddressSpace, Borrowed};
-use crate::{Checks, Finding, FindingKind};
+use crate::machine::AddressSpace;
+use crate::{Finding, FindingKind};
 
 pub(crate) struct Operands<'a> {
-    memory: &'a mut Borrowed,
+    memory: &'a mut AddressSpace,
     operands: &'a [Operand],
-    checks: Checks,
-    /// The address of the first operand that was misused.
-    misused: Option<u64>,
+    /// The first read of bytes that nothing wrote. The work goes on, since that may be allowed.
+    pub uninitialised: Option<Box<Finding>>,
 }
 
-impl Operands<'_> {
-    /// Runs `body` on the operands, and names the buffer in what it finds.
-    pub fn lend(
-        space: &mut AddressSpace,
-        operands: &[Operand],
-        checks: Checks,
-        body: impl FnOnce(&mut Operands<'_>) -> Checked,
-    ) -> Checked {
-        let (outcome, misused) = space.take(operands, |memory| {
-            let mut operands = Operands { memory, operands, checks, misused: None };
-            (body(&mut operands), operands.misused)
-        })?;
-        outcome.map_err(|finding| finding.about(misused.and_then(|address| space.running_buffer(address))))
+impl<'a> Operands<'a> {
+    pub fn new(memory: &'a mut AddressSpace, operands: &'a [Operand]) -> Self {
+        Self { memory, operands, uninitialised: None }
     }
 
     pub fn read(&mut self, index: usize, offset: usize, into: &mut [u8]) -> Checked {
-        let checked = self.checks.uninitialised;
-        let Some((memory, range)) = self.locate(index, offset, into.len())? else { return Ok(()) };
-        memory.read(range.start, into);
-        match checked.then(|| memory.first_uninitialised(range.clone())).flatten() {
-            None => Ok(()),
-            Some(first) => {
-                let what =
-                    format!("is read at byte {}, which nothing has written", first - range.start + offset);
-                Err(self.misuse(index, FindingKind::Uninitialised, &what))
-            }
+        let Some(region) = self.locate(index, offset, into.len())? else { return Ok(()) };
+        if let (Some(first), None) = (self.memory.read(region, into)?, &self.uninitialised) {
+            let what = format!("is read at byte {}, which nothing has written", offset + first);
+            self.uninitialised = Some(self.misuse(index, FindingKind::Uninitialised, &what));
         }
+        Ok(())
     }
 
     pub fn write(&mut self, index: usize, offset: usize, from: &[u8]) -> Checked {
         if self.operands.get(index).is_some_and(|operand| !operand.access.writes()) {
             return Err(self.misuse(index, FindingKind::ReadOnly, "is written, but was declared as read"));
         }
-        if let Some((memory, range)) = self.locate(index, offset, from.len())? {
-            memory.write(range.start, from);
+        if let Some(region) = self.locate(index, offset, from.len())? {
+            self.memory.overwrite(region)?.copy_from_slice(from);
         }
         Ok(())
     }
 
-    fn locate(
-        &mut self,
-        index: usize,
-        offset: usize,
-        len: usize,
-    ) -> Checked<Option<(&mut Memory, Range<usize>)>> {
+    /// A part of an operand, unless it is empty.
+    fn locate(&self, index: usize, offset: usize, len: usize) -> Checked<Option<Region>> {
         let Some(Operand { region, .. }) = self.operands.get(index) else {
             return Err(Finding::new(FindingKind::OutOfBounds, format!("there is no argument {index}")));
         };
@@ -71,13 +48,13 @@ impl Operands<'_> {
             let what = format!("has {} bytes, and bytes {offset}..{end} are accessed", region.len);
             return Err(self.misuse(index, FindingKind::OutOfBounds, &what));
         }
-        Ok((len > 0).then(|| self.memory.at(Region { address: region.address + offset as u64, len })))
+        Ok((len > 0).then(|| Region { address: region.address + offset as u64, len }))
     }
 
-    fn misuse(&mut self, index: usize, kind: FindingKind, what: &str) -> Box<Finding> {
+    fn misuse(&self, index: usize, kind: FindingKind, what: &str) -> Box<Finding> {
         let Operand { region, argument, .. } = self.operands[index];
-        self.misused.get_or_insert(region.address);
         Finding::new(kind, format!("argument {argument} {what}"))
+            .about(self.memory.running_buffer(region.address))
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Explorer, diagnose};
 use crate::host::{VirtualTime, lock};
 use crate::machine::{Machine, SharedMachine};
 use crate::threads::{Kept, Member, Plan, Record, Schedule, ScheduledHost, Settings, Snapshot, Threads};
-use crate::{Chooser, Finding, FindingKind, Level, Levels, SimOptions, Simulator};
+use crate::{Chooser, Finding, FindingKind, Level, Levels, SimOptions, Simulator, Site};
 
 /// The runs under way, for their threads to find.
 static STAGES: Mutex<Vec<Stage>> = Mutex::new(Vec::new());
@@ -100,6 +100,8 @@ pub(super) struct Run<T> {
     pub outcome: Result<T>,
     pub record: Record,
     pub trace: Option<Trace>,
+    /// The first `activemask` that the seed split.
+    pub split_mask: Option<Site>,
 }
 
 impl Explorer {
@@ -112,7 +114,9 @@ impl Explorer {
         let seed = trial.devices.seed();
         let (stage, client) = match self.set_up(trial, purpose) {
             Ok(both) => both,
-            Err(error) => return Run { outcome: Err(error), record: Record::default(), trace: None },
+            Err(error) => {
+                return Run { outcome: Err(error), record: Record::default(), trace: None, split_mask: None };
+            }
         };
         // A deadlock is looked into through this, for as long as there is a client.
         let witness = Mutex::new(Some(client.clone()));
@@ -147,7 +151,12 @@ impl Explorer {
             outcome.or_else(|error| if has_leaked && is_leak(&error) { Ok(()) } else { Err(error) });
         let outcome = outcome.and_then(|()| stage.environment.check_faults());
         let outcome = outcome.map(|()| value.expect("a test that did not fail gave a value"));
-        Run { outcome, record, trace: stage.environment.trace }
+        let split_mask = stage.simulator.split_active_mask();
+        let outcome = outcome.map_err(|error| match &split_mask {
+            Some(site) if error.find_cause::<Finding>().is_none() => error.context(site.as_a_cause()),
+            _ => error,
+        });
+        Run { outcome, record, trace: stage.environment.trace, split_mask }
     }
 
     fn set_up(&self, trial: Trial, purpose: Purpose) -> Result<(Stage, Client)> {

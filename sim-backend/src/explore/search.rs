@@ -9,7 +9,7 @@ use super::environment::Trace;
 use super::run::{Purpose, Run, Trial};
 use super::{Bounds, Coverage, Explorer, diagnose, report};
 use crate::threads::{Decision, Occasion, Record, Schedule};
-use crate::{Finding, FindingKind, Level};
+use crate::{Finding, FindingKind, Level, Site};
 
 const LONGEST_SHRINK: Duration = Duration::from_secs(10);
 
@@ -17,7 +17,7 @@ pub(super) struct Search<'a, T, F> {
     explorer: &'a Explorer,
     test: F,
     /// The first run's seed and value.
-    expected: Option<(u64, T)>,
+    expected: Option<(u64, T, Option<Site>)>,
     /// Of the last run that passed.
     trace: Option<Trace>,
 }
@@ -83,7 +83,7 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
 
     fn check_for(&mut self, trial: Trial, purpose: Purpose) -> Result<Record> {
         let started = Instant::now();
-        let Run { outcome, record, trace } = self.run(trial.clone(), purpose);
+        let Run { outcome, record, trace, .. } = self.run(trial.clone(), purpose);
         let Err(error) = outcome else {
             self.trace = trace;
             return Ok(record);
@@ -104,13 +104,19 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
 
     fn run(&mut self, trial: Trial, purpose: Purpose) -> Run<()> {
         let seed = trial.seed;
-        let Run { outcome, record, trace } = self.explorer.run_once(trial, purpose, &mut self.test);
-        Run { outcome: outcome.and_then(|value| self.compare(seed, value)), record, trace }
+        let Run { outcome, record, trace, split_mask } =
+            self.explorer.run_once(trial, purpose, &mut self.test);
+        Run {
+            outcome: outcome.and_then(|value| self.compare(seed, value, split_mask.clone())),
+            record,
+            trace,
+            split_mask,
+        }
     }
 
-    fn compare(&mut self, seed: u64, value: T) -> Result<()> {
-        let Some((first_seed, first)) = &self.expected else {
-            self.expected = Some((seed, value));
+    fn compare(&mut self, seed: u64, value: T, split_mask: Option<Site>) -> Result<()> {
+        let Some((first_seed, first, first_split_mask)) = &self.expected else {
+            self.expected = Some((seed, value, split_mask));
             return Ok(());
         };
         if *first == value {
@@ -121,14 +127,20 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
         if texts[0] == texts[1] {
             return Ok(());
         }
-        let difference = diagnose::difference([*first_seed, seed], &texts).replayed_by(Some(seed));
+        let mut difference = diagnose::difference([*first_seed, seed], &texts);
+        if let Some(site) = split_mask.or_else(|| first_split_mask.clone()) {
+            let help =
+                "if the result follows from that mask, take one from `__ballot_sync` before the branch";
+            difference = difference.at([site]).help(help);
+        }
+        let difference = difference.replayed_by(Some(seed));
         let mut levels = self.explorer.simulator.levels.clone();
         levels.add_from_env()?;
         if levels.of(&difference) == Level::Allow { Ok(()) } else { Err(difference.into()) }
     }
 
     fn fails_again(&mut self, trial: Trial, like: &Error) -> Option<Failure> {
-        let Run { outcome, record, trace } = self.run(trial, Purpose::Shrink);
+        let Run { outcome, record, trace, .. } = self.run(trial, Purpose::Shrink);
         let is_alike = |error: &Error| kind_of(error) == kind_of(like) && record.escape.is_none();
         outcome.err().filter(is_alike).map(|error| Failure { error, record, trace })
     }

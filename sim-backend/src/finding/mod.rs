@@ -1,6 +1,5 @@
 //! Findings, as data.
 
-#[allow(dead_code)]
 mod fault;
 mod json;
 mod kind;
@@ -81,7 +80,7 @@ pub struct PtxLine {
 pub struct BufferInfo {
     /// What the user calls it.
     pub name: Option<String>,
-    /// Its allocation's number, counted from 1 in the order of allocation.
+    /// Its allocation's number, counted from 1 in the order of allocation. A module's variable has 0.
     pub allocation: u64,
     /// Its size.
     pub bytes: usize,
@@ -115,7 +114,6 @@ impl Finding {
     }
 
     /// Replaces its kind's advice.
-    #[allow(dead_code)]
     pub(crate) fn help(mut self: Box<Self>, help: impl Into<String>) -> Box<Self> {
         self.help = Some(demangled(help.into()));
         self

@@ -9,7 +9,7 @@ use greenroom_model::backend::{Access, Action, Node, Origin};
 
 use super::queue::Queue;
 use crate::Site;
-use crate::check::{Clock, Stamp};
+use crate::check::Clock;
 
 const LABELS_KEPT: usize = 16;
 
@@ -131,11 +131,5 @@ impl Use {
 
     pub fn site(&self, queues: &[Queue]) -> Site {
         self.step.site(Some(&queues[self.lane].name), self.deed)
-    }
-}
-
-impl Stamp for Use {
-    fn lane(&self) -> usize {
-        self.lane
     }
 }

@@ -1,13 +1,14 @@
-//! Loaded modules, their kernels, and prepared matrix products.
+//! Loaded modules, their kernels and variables, and prepared matrix products.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use greenroom_model::backend::{KernelId, Launch, Matmul, MatmulId, ModuleId};
+use greenroom_model::backend::{KernelId, Launch, Matmul, MatmulId, ModuleId, Region};
 use greenroom_model::{Error, ErrorKind, Result};
-use greenroom_ptx::{Instance, Kernel, KernelError, Module};
+use greenroom_ptx::{Kernel, KernelError, Module, Placement};
 
 use super::objects::Objects;
+use super::submit::check_unused;
 use super::{Failure, Machine};
 use crate::finding::Checked;
 use crate::{Finding, FindingKind, execute};
@@ -15,18 +16,18 @@ use crate::{Finding, FindingKind, execute};
 /// A kernel's id is its module's, then its position there in this many bits.
 const KERNEL_BITS: u32 = 24;
 
-pub(crate) struct Code {
+pub(super) struct Code {
     pub(super) modules: Objects<LoadedModule>,
 }
 
 pub(super) struct LoadedModule {
     module: Module,
-    instance: Instance,
+    placement: Placement,
     kernels: Vec<LoadedKernel>,
     positions: BTreeMap<Arc<str>, u64>,
 }
 
-pub(crate) struct LoadedKernel {
+pub(super) struct LoadedKernel {
     pub name: Arc<str>,
     pub kernel: Kernel,
 }
@@ -42,20 +43,29 @@ pub(super) fn module_of(kernel: KernelId) -> u64 {
 }
 
 impl Code {
-    /// A kernel, and its module's variables.
-    pub fn kernel(&mut self, device: usize, id: KernelId) -> Checked<(&LoadedKernel, &mut Instance)> {
-        let module = &mut self.modules.get(device, module_of(id))?.value;
+    /// A kernel, and where its module's variables are.
+    pub fn kernel(&mut self, device: usize, id: KernelId) -> Checked<(&LoadedKernel, &Placement)> {
+        let module = &self.modules.get(device, module_of(id))?.value;
         let kernel = module.kernels.get((id.0 % (1 << KERNEL_BITS)) as usize);
         let unknown =
             || Finding::new(FindingKind::InvalidOperation, "a kernel is used that was never loaded");
-        Ok((kernel.ok_or_else(unknown)?, &mut module.instance))
+        Ok((kernel.ok_or_else(unknown)?, &module.placement))
     }
 }
 
 impl Machine {
-    pub fn load_module(&mut self, device: usize, module: Module) -> ModuleId {
-        let (instance, kernels, positions) = (module.instantiate(), Vec::new(), BTreeMap::new());
-        ModuleId(self.code.modules.insert(device, LoadedModule { module, instance, kernels, positions }))
+    pub fn load_module(&mut self, device: usize, module: Module) -> Result<ModuleId> {
+        let placement = self.memory.place_variables(device, &module)?;
+        let (kernels, positions) = Default::default();
+        Ok(ModuleId(self.code.modules.insert(device, LoadedModule { module, placement, kernels, positions })))
+    }
+
+    pub fn find_variable(&mut self, device: usize, module: ModuleId, name: &str) -> Result<Region, Failure> {
+        let LoadedModule { module, placement, .. } = &self.code.modules.get(device, module.0)?.value;
+        let index = module.variable_index(name);
+        let index = index.ok_or_else(|| Error::invalid(format!("the module has no variable {name:?}")))?;
+        let address = placement.address(index);
+        Ok(Region { address, len: self.memory.at(address).map_or(0, |variable| variable.len) })
     }
 
     pub fn load_kernel(
@@ -79,7 +89,13 @@ impl Machine {
     }
 
     pub fn unload_module(&mut self, device: usize, module: ModuleId) -> Checked {
-        self.code.modules.release(device, module.0, &self.host_clock, &self.queues)?.1
+        let (loaded, mut verdict) =
+            self.code.modules.release(device, module.0, &self.host_clock, &self.queues)?;
+        for index in 0..loaded.module.variables().len() {
+            let inspect = |variable: &_| check_unused(variable, &self.host_clock, &self.queues);
+            verdict = verdict.and(self.memory.free_variable(loaded.placement.address(index), inspect));
+        }
+        verdict
     }
 
     pub fn prepare_matmul(&mut self, device: usize, matmul: &Matmul) -> Result<MatmulId> {

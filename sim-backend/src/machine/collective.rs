@@ -7,7 +7,7 @@ use greenroom_model::backend::{Action, Collective, Command, CommunicatorId, Exch
 use greenroom_model::{Error, ErrorKind, Result};
 
 use super::access::Use;
-use super::{Failure, Machine};
+use super::{Failure, Machine, Step};
 use crate::execute::Operands;
 use crate::finding::Checked;
 use crate::network::RoundId;
@@ -155,9 +155,9 @@ impl Machine {
         self.meets_at(id).is_some_and(|time| time <= self.time.now())
     }
 
-    /// When the next result that is on its way here arrives.
+    /// When the next result that is on its way here arrives, or waiting kernels are due to spin.
     pub fn next_arrival(&self) -> Option<u64> {
-        self.queues.iter().filter_map(|queue| self.meets_at(queue.meeting?)).min()
+        self.queues.iter().filter_map(|queue| self.meets_at(queue.meeting?)).chain(self.next_spin()).min()
     }
 
     fn meets_at(&self, id: CommunicatorId) -> Option<u64> {
@@ -170,7 +170,7 @@ impl Machine {
     /// The first call contributes and leaves the queue waiting, and the second collects.
     pub(super) fn exchange(
         &mut self,
-        lane: usize,
+        (lane, step): (usize, &Step),
         id: CommunicatorId,
         collective: &Collective,
         operands: &[Operand],
@@ -179,23 +179,25 @@ impl Machine {
         let it = &mut self.communicators.get(queue.device, id.0)?.value;
         let (clique, round) = (it.clique.filter(|_| !it.is_aborted), RoundId::Data(it.exchanges));
         let [from, to] = [0, 1].map(|index| operands[index].region.len);
-        let mut checks = self.options.checks;
+        let (rank, size) = (it.rank, it.size);
         if let (None, Some(clique)) = (queue.meeting.take(), clique) {
-            // Like a copy, one that only moves bytes may move some that nothing wrote.
-            checks.uninitialised &= collective.exchange.reduction().is_some();
             let mut input =
                 greenroom_model::host_memory::zeroed(from).map_err(crate::execute::out_of_memory)?;
-            Operands::lend(&mut self.memory, operands, checks, |operands| operands.read(0, 0, &mut input))?;
-            self.port.contribute(clique, round, (it.rank, it.size), input);
-            queue.meeting = Some(id);
+            if collective.exchange.reduction().is_some() {
+                self.with_operands(lane, step, operands, |operands| operands.read(0, 0, &mut input))?;
+            } else {
+                // Like a copy, one that only moves bytes may move some that nothing wrote.
+                Operands::new(&mut self.memory, operands).read(0, 0, &mut input)?;
+            }
+            self.port.contribute(clique, round, (rank, size), input);
+            self.queues[lane].meeting = Some(id);
             return Ok(());
         }
         it.exchanges += 1;
         let mut deliver = |all: Option<&mut crate::execute::Contributions>| {
-            Operands::lend(&mut self.memory, operands, checks, |operands| {
-                let write = |offset, bytes: &[u8]| operands.write(1, offset, bytes);
-                crate::execute::write_share(all, collective, (it.rank, to), write)
-            })
+            let mut operands = Operands::new(&mut self.memory, operands);
+            let write = |offset, bytes: &[u8]| operands.write(1, offset, bytes);
+            crate::execute::write_share(all, collective, (rank, to), write)
         };
         let delivered = clique.and_then(|clique| self.port.collect(clique, round, |all| deliver(Some(all))));
         delivered.unwrap_or_else(|| deliver(None))

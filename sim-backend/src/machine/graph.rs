@@ -1,6 +1,6 @@
-//! Graphs: their shape, their updates, and the progress of one launch.
+//! Graphs: their shape, their updates, and the checks of a launch.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::mem::discriminant;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,13 +11,12 @@ use smallvec::SmallVec;
 
 use super::access::Deed;
 use super::code::module_of;
+use super::graph_run::GraphRun;
 use super::queue::Operation;
 use super::submit::race;
 use super::{Call, Failure, Machine, Step};
-use crate::check::{OperandId, find_graph_race};
+use crate::check::{Chains, OperandId, find_graph_race};
 use crate::finding::Checked;
-use crate::schedule::Scheduler;
-use crate::{Finding, FindingKind};
 
 const MOST_BODIES: usize = 1 << 22;
 
@@ -38,14 +37,13 @@ pub(crate) struct Layout {
     pub inner: Vec<Range<usize>>,
     /// For each node, those that wait for it, in order.
     pub successors: Vec<SmallVec<[usize; 2]>>,
-    /// For each node, the first node of a path that it lies on. The paths share no node.
-    pub chain: Vec<usize>,
+    pub chains: Chains,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Body {
     pub nodes: Vec<usize>,
-    owner: Option<usize>,
+    pub owner: Option<usize>,
 }
 
 pub(super) struct GraphEntry {
@@ -57,8 +55,7 @@ pub(super) struct GraphEntry {
 impl Layout {
     fn new(nodes: &[Node]) -> Result<Self> {
         let (bodies, successors) = (vec![Body::default()], vec![SmallVec::new(); nodes.len()]);
-        let mut layout = Self { bodies, inner: Vec::new(), successors, chain: Vec::new() };
-        let mut ends_chain = vec![true; nodes.len()];
+        let mut layout = Self { bodies, inner: Vec::new(), successors, chains: Chains::default() };
         for (index, node) in nodes.iter().enumerate() {
             let refuse = |why| Err(Error::invalid(format!("node {index} of the graph {why}")));
             match layout.bodies.get_mut(node.body as usize) {
@@ -70,11 +67,6 @@ impl Layout {
                 return refuse("waits for a node that is not earlier in the same body");
             }
             after().for_each(|before| layout.successors[before].push(index));
-            let continued = after().filter(|&before| ends_chain[before]).max();
-            layout.chain.push(continued.map_or(index, |before| {
-                ends_chain[before] = false;
-                layout.chain[before]
-            }));
 
             if node.body != 0 && matches!(node.command.action, Action::Collective { .. }) {
                 return refuse("is a collective inside a loop or a branch");
@@ -102,6 +94,7 @@ impl Layout {
         {
             return Err(Error::invalid("a graph, and each loop in it, needs at least one node"));
         }
+        layout.chains = Chains::new(nodes, &layout.successors);
         Ok(layout)
     }
 }
@@ -194,13 +187,13 @@ impl Machine {
             self.admit(lane, &node.command, &Step::of_node(step.call.clone(), node), capture)?;
         }
         if !checked {
-            self.check_nodes(&graph, &step.call)?;
+            self.check_nodes(lane, &graph, &step.call)?;
         }
         self.push(lane, Operation::Graph(Box::new(GraphRun::new(graph, step.call))));
         Ok(())
     }
 
-    fn check_nodes(&mut self, graph: &Graph, call: &Call) -> Checked {
+    fn check_nodes(&mut self, lane: usize, graph: &Graph, call: &Call) -> Checked {
         let Some(([earlier, later], shared)) = find_graph_race(graph) else { return Ok(()) };
         let operand = |id: OperandId| graph.nodes[id.node].command.operands[id.operand];
         let allocation = self.memory.find(operand(later).region)?;
@@ -210,7 +203,9 @@ impl Machine {
             Step::of_node(call.clone(), &graph.nodes[id.node]).site(None, deed)
         };
         let shared = shared.start - allocation.base..shared.end - allocation.base;
-        Err(race("two nodes of a graph", shared).at([later, earlier].map(site)).about(allocation.buffer()))
+        let finding =
+            race("two nodes of a graph", shared).at([later, earlier].map(site)).about(allocation.buffer());
+        self.judge(Some(self.queues[lane].device), finding)
     }
 
     pub fn destroy_graph(&mut self, device: usize, id: GraphId) -> Checked {
@@ -231,88 +226,4 @@ fn is_same_operation(old: &Command, new: &Command) -> bool {
             (Action::Branch { arms: old }, Action::Branch { arms: new }) => old == new,
             (old, new) => discriminant(old) == discriminant(new),
         }
-}
-
-/// One launch of a graph, part way through.
-pub(super) struct GraphRun {
-    pub graph: Arc<Graph>,
-    pub call: Call,
-    ready: VecDeque<usize>,
-    /// For each node of an entered body, how many nodes it still waits for.
-    waiting: Vec<usize>,
-    /// For each entered body, how many of its nodes have yet to end.
-    left: Vec<usize>,
-    iterations: u64,
-    /// A collective that has begun, and so runs next.
-    pub begun: Option<usize>,
-}
-
-impl GraphRun {
-    fn new(graph: Arc<Graph>, call: Call) -> Self {
-        let (waiting, left) = (vec![0; graph.nodes.len()], vec![0; graph.layout.bodies.len()]);
-        let mut run = Self { graph, call, ready: VecDeque::new(), waiting, left, iterations: 0, begun: None };
-        run.enter(0);
-        run
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.ready.is_empty() && self.begun.is_none()
-    }
-
-    /// Takes one of the nodes that may run now.
-    pub fn pick(&mut self, scheduler: &mut Scheduler) -> Option<usize> {
-        let position = scheduler.pick_node(self.ready.len());
-        self.ready.swap_remove_front(position)
-    }
-
-    /// Moves on from a node that has run. `condition` is what a loop or a branch read.
-    pub fn advance(&mut self, node: usize, condition: u32, loop_budget: u64) -> Checked {
-        let inner = self.graph.layout.inner[node].clone();
-        match self.graph.nodes[node].command.action {
-            Action::While { .. } if condition != 0 => {
-                self.iterations += 1;
-                if self.iterations > loop_budget {
-                    let message = format!("a graph's loops are still running after {loop_budget} iterations");
-                    let note = "if they do end, raise `SimOptions::loop_budget`";
-                    return Err(Finding::new(FindingKind::Endless, message).note(note));
-                }
-                self.enter(inner.start);
-            }
-            Action::Branch { .. } => {
-                let arm = inner.start + (condition as usize).min(inner.len() - 1);
-                if self.graph.layout.bodies[arm].nodes.is_empty() { self.end(node) } else { self.enter(arm) }
-            }
-            _ => self.end(node),
-        }
-        Ok(())
-    }
-
-    fn enter(&mut self, body: usize) {
-        let nodes = &self.graph.layout.bodies[body].nodes;
-        self.left[body] = nodes.len();
-        for &node in nodes {
-            self.waiting[node] = self.graph.nodes[node].after.len();
-            if self.waiting[node] == 0 {
-                self.ready.push_back(node);
-            }
-        }
-    }
-
-    fn end(&mut self, mut node: usize) {
-        loop {
-            for &next in &self.graph.layout.successors[node] {
-                self.waiting[next] -= 1;
-                if self.waiting[next] == 0 {
-                    self.ready.push_back(next);
-                }
-            }
-            let body = self.graph.nodes[node].body as usize;
-            self.left[body] -= 1;
-            let (0, Some(owner)) = (self.left[body], self.graph.layout.bodies[body].owner) else { return };
-            if matches!(self.graph.nodes[owner].command.action, Action::While { .. }) {
-                return self.ready.push_back(owner);
-            }
-            node = owner;
-        }
-    }
 }

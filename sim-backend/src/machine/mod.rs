@@ -1,17 +1,26 @@
 //! All simulated devices, as plain data under one lock.
 //!
-//! Work is checked against earlier work when it is submitted, and runs whenever the scheduler says.
+//! What work declares is checked when it is submitted. It runs whenever the scheduler says, and what a kernel
+//! touches is checked then.
 
 mod access;
+mod allocation;
 mod code;
 mod collective;
+mod explain;
 mod graph;
+mod graph_run;
+mod launch;
 mod memory;
 mod objects;
 mod pinned;
 mod queue;
 mod run;
+mod space;
+mod storage;
 mod submit;
+mod unwritten;
+mod waiting;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,22 +28,24 @@ use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use greenroom_model::backend::Matmul;
 use greenroom_model::{Error, Result};
+use greenroom_ptx::Scratch;
 
 use self::access::Labels;
 pub(crate) use self::access::{Call, Step};
-pub(crate) use self::code::Code;
+use self::code::Code;
 use self::collective::Communicator;
 pub(crate) use self::graph::Graph;
 use self::graph::GraphEntry;
-pub(crate) use self::memory::{AddressSpace, Borrowed};
+pub(crate) use self::memory::AddressSpace;
 use self::objects::Objects;
 use self::queue::Queue;
-use crate::check::Clock;
+use self::waiting::Waits;
+use crate::check::{Acquired, Clock};
 use crate::finding::{Checked, Warnings};
 use crate::host::{VirtualTime, lock};
 use crate::network::Port;
 use crate::schedule::Scheduler;
-use crate::{Chooser, Finding, FindingKind, SimOptions};
+use crate::{Chooser, Finding, FindingKind, SimOptions, Site};
 
 /// A stopped device can still be misused without end, so later findings are dropped.
 const MOST_FINDINGS: usize = 64;
@@ -114,6 +125,16 @@ pub(crate) struct Machine {
     vacant: BTreeSet<usize>,
     /// What the host has learnt from polling and synchronizing. Later submissions inherit it.
     host_clock: Clock,
+    acquired: Acquired,
+    /// How many operations have been added to queues.
+    submitted: u64,
+    waits: Waits,
+    /// Storage that finished launches have left for later ones.
+    scratches: Vec<Scratch>,
+    /// For each device, the latest time that a kernel could read.
+    kernel_clocks: Vec<u64>,
+    /// The first `activemask` that left out lanes which took the same branch.
+    pub split_active_mask: Option<Site>,
     code: Code,
     matmuls: Objects<Matmul>,
     graphs: Objects<GraphEntry>,
@@ -131,7 +152,7 @@ pub(crate) struct Machine {
 impl Machine {
     pub fn new(options: SimOptions, chooser: Chooser, time: VirtualTime) -> Self {
         Self {
-            memory: AddressSpace::new(options.devices, options.memory_bytes),
+            memory: AddressSpace::new(&options),
             port: Port::alone(time.clone()),
             scheduler: Scheduler::new(chooser, options.pace),
             time,
@@ -139,6 +160,12 @@ impl Machine {
             busy: Vec::new(),
             vacant: BTreeSet::new(),
             host_clock: Clock::default(),
+            acquired: Acquired::default(),
+            submitted: 0,
+            waits: Waits::default(),
+            scratches: Vec::new(),
+            kernel_clocks: vec![0; options.devices],
+            split_active_mask: None,
             code: Code::default(),
             matmuls: Objects::new("matrix product"),
             graphs: Objects::new("graph"),

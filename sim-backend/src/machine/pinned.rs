@@ -3,6 +3,8 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use greenroom_model::backend::ALIGNMENT;
 
@@ -30,6 +32,10 @@ impl Pinned {
         self.block.as_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT))
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn address(&self) -> u64 {
         self.start().expose_provenance() as u64
     }
@@ -51,6 +57,50 @@ impl Pinned {
         // SAFETY: as in `bytes`.
         unsafe { &mut *self.part(range) }
     }
+
+    /// Reads bytes that a thread of the host may be writing, as it may a flag that a kernel polls.
+    pub fn load(&self, offset: usize, into: &mut [u8]) {
+        for word in words(offset..offset + into.len()) {
+            let at = self.part(word.clone()).cast::<u8>();
+            // SAFETY: the word is in bounds, initialised and aligned to its size.
+            let value = unsafe {
+                match word.len() {
+                    8 => AtomicU64::from_ptr(at.cast()).load(Acquire),
+                    4 => AtomicU32::from_ptr(at.cast()).load(Acquire).into(),
+                    2 => AtomicU16::from_ptr(at.cast()).load(Acquire).into(),
+                    _ => AtomicU8::from_ptr(at).load(Acquire).into(),
+                }
+            };
+            into[word.start - offset..word.end - offset].copy_from_slice(&value.to_le_bytes()[..word.len()]);
+        }
+    }
+
+    /// Writes bytes that a thread of the host may be polling.
+    pub fn store(&mut self, offset: usize, from: &[u8]) {
+        for word in words(offset..offset + from.len()) {
+            let (at, mut bytes) = (self.part(word.clone()).cast::<u8>(), [0; 8]);
+            bytes[..word.len()].copy_from_slice(&from[word.start - offset..word.end - offset]);
+            let value = u64::from_le_bytes(bytes);
+            // SAFETY: as in `load`.
+            unsafe {
+                match word.len() {
+                    8 => AtomicU64::from_ptr(at.cast()).store(value, Release),
+                    4 => AtomicU32::from_ptr(at.cast()).store(value as u32, Release),
+                    2 => AtomicU16::from_ptr(at.cast()).store(value as u16, Release),
+                    _ => AtomicU8::from_ptr(at).store(value as u8, Release),
+                }
+            }
+        }
+    }
+}
+
+/// Cuts a range into the longest aligned words of up to 8 bytes.
+fn words(mut range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let len = 1 << range.len().checked_ilog2()?.min(range.start.trailing_zeros()).min(3);
+        range.start += len;
+        Some(range.start - len..range.start)
+    })
 }
 
 impl Drop for Pinned {

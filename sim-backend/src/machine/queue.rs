@@ -6,9 +6,10 @@ use std::time::Duration;
 use greenroom_model::backend::{Command, CommunicatorId, QueueId, Region, TimestampId};
 use greenroom_model::{Error, ErrorKind, Result};
 
-use super::graph::GraphRun;
+use super::graph_run::GraphRun;
+use super::launch::Running;
 use super::{Machine, Step};
-use crate::check::QueueClock;
+use crate::check::{Present, QueueClock};
 use crate::finding::Checked;
 use crate::{Finding, FindingKind};
 
@@ -25,11 +26,18 @@ pub(super) enum Operation {
     /// Hands a region's allocation to its next tenant.
     NewBuffer(Region),
     Signal,
-    /// Holds the queue until another has done this many operations.
+    /// Holds the queue until another has reached its tick in `clock`.
     Wait {
         lane: usize,
-        tick: u64,
+        clock: QueueClock,
     },
+}
+
+pub(super) struct Pending {
+    pub submitted_at: u64,
+    /// The version of the host's clock then.
+    pub host_version: u64,
+    pub operation: Operation,
 }
 
 /// A lane and the queue in it. A later queue continues the lane's ticks, so clocks stay short.
@@ -39,13 +47,17 @@ pub(super) struct Queue {
     pub device: usize,
     /// What is ordered before the queue's next operation, besides what the host knows.
     pub clock: QueueClock,
-    /// Unfinished operations, each with the time of its submission.
-    pub pending: VecDeque<(u64, Operation)>,
-    /// The communicator whose other ranks the first of those is waiting for.
+    /// Unfinished operations. Only the first can have begun.
+    pub pending: VecDeque<Pending>,
+    /// What is ordered before that one.
+    pub present: Present,
+    /// Its kernels that are under way. Only a graph has more than one.
+    pub launches: Vec<Running>,
+    /// The communicator whose other ranks it is waiting for.
     pub meeting: Option<CommunicatorId>,
     /// The tick of the last finished operation.
     pub done: u64,
-    /// When that operation ended.
+    /// When the last step ended.
     pub time: u64,
     /// Requested timestamps, by the tick that they follow. They are no operations, so that tracing
     /// leaves the schedule as it is.
@@ -73,6 +85,7 @@ impl Queue {
 
     pub fn abandon(&mut self, lane: usize) {
         self.pending.clear();
+        self.launches.clear();
         self.meeting = None;
         self.timestamps.clear();
         self.done = self.clock.get(lane);
@@ -95,7 +108,7 @@ impl Machine {
         if lane == self.queues.len() {
             self.queues.push(Queue::default());
         }
-        self.queues[lane].pending.clear();
+        self.queues[lane].abandon(lane);
         self.note_pending(lane);
         let queue = &mut self.queues[lane];
         let generation = queue.generation + 1;
@@ -139,13 +152,28 @@ impl Machine {
 
     /// Adds the operation that was begun, and lets the scheduler run what it will.
     pub(super) fn push(&mut self, lane: usize, operation: Operation) {
+        self.settle();
         let now = self.time.now();
-        self.queues[lane].pending.push_back((now, operation));
+        self.queues[lane].pending.push_back(Pending {
+            submitted_at: now,
+            host_version: self.host_clock.version(),
+            operation,
+        });
         self.note_pending(lane);
         self.time.advance_to(now.saturating_add(SUBMIT_TIME));
         let steps = self.scheduler.steps_after_submit();
-        self.run(steps);
+        self.run_ahead(steps);
         while self.queues[lane].pending.len() > QUEUE_DEPTH && self.step().is_some() {}
+    }
+
+    /// Tells the host's clock which of its versions are still needed. Among many busy queues it seldom looks.
+    fn settle(&mut self) {
+        self.submitted += 1;
+        if self.submitted.is_multiple_of(self.busy.len().next_power_of_two() as u64) {
+            let oldest = self.busy.iter().filter_map(|&lane| self.queues[lane].pending.front());
+            let oldest = oldest.map(|next| next.host_version).min();
+            self.host_clock.forget_before(oldest.unwrap_or(self.host_clock.version()));
+        }
     }
 
     /// Adds the lane to the busy ones or removes it, after a change to its pending operations.
@@ -186,18 +214,18 @@ impl Machine {
             let note = format!("the last signal of queue {name:?} is {}", source.last_signal());
             return Err(Finding::new(FindingKind::Deadlock, message).note(note));
         };
-        self.follow(lane, other, &clock.clone());
+        self.follow(lane, other, clock.clone());
         Ok(())
     }
 
     pub fn wait_for_end(&mut self, lane: usize, other: usize) {
-        self.follow(lane, other, &self.queues[other].clock.clone());
+        self.follow(lane, other, self.queues[other].clock.clone());
     }
 
-    fn follow(&mut self, lane: usize, other: usize, clock: &QueueClock) {
-        self.queues[lane].clock.join(clock);
+    fn follow(&mut self, lane: usize, other: usize, clock: QueueClock) {
+        self.queues[lane].clock.join(&clock);
         self.begin(lane);
-        self.push(lane, Operation::Wait { lane: other, tick: clock.get(other) });
+        self.push(lane, Operation::Wait { lane: other, clock });
     }
 
     pub fn poll(&mut self, lane: usize) -> Result<u64> {
@@ -208,7 +236,7 @@ impl Machine {
         self.observe(lane)
     }
 
-    /// Says whether the queue has drained, which it cannot while it waits for another rank.
+    /// Says whether the queue has drained, which it cannot while it waits for another rank, or for memory to change.
     pub fn synchronize(&mut self, lane: usize) -> Result<bool> {
         while !self.queues[lane].pending.is_empty() && self.step().is_some() {}
         self.observe(lane)?;

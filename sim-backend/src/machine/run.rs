@@ -1,18 +1,26 @@
-//! Running queued work, one command at a time.
+//! Running queued work, one step of one queue at a time.
+//!
+//! A step is a whole command, but for a kernel, which may take many.
 
-use greenroom_model::backend::{Action, Command};
+use greenroom_model::backend::{Action, Command, Operand};
 use smallvec::SmallVec;
 
-use super::graph::GraphRun;
-use super::queue::{Operation, Queue};
+use super::graph_run::GraphRun;
+use super::launch::{Running, Stride};
+use super::queue::{Operation, Pending, Queue};
+use super::space::Trail;
 use super::{InStandIn, Machine, Step};
-use crate::check::{Unfinished, unfinished};
-use crate::execute::{self, Kernels, Operands};
+use crate::check::{Unfinished, Visit, unfinished};
+use crate::execute::{self, Operands};
 use crate::finding::Checked;
 use crate::schedule::MOST_CANDIDATES;
+use crate::{Finding, Site};
 
 /// The most steps for each signal in one pause of the host, so that it can notice a deadline.
 const PAUSE_STEPS: usize = 256;
+/// How many of a graph's kernels run side by side, and how many may be under way while they wait.
+const RUNNING_NODES: usize = 4;
+const WAITING_NODES: usize = 128;
 
 // Virtual time gives traces a plausible shape. It predicts nothing about a real GPU.
 const COMMAND_NANOS: u64 = 1500;
@@ -25,21 +33,39 @@ pub(super) struct Stepped {
     signalled: bool,
 }
 
+/// What a queue is to do in a step.
+#[derive(Clone, Copy)]
+pub(super) enum Turn {
+    /// Whatever it can. `is_alone` if no other queue can run, or has a kernel under way.
+    Free { is_alone: bool, is_last_resort: bool },
+    /// Step its waiting launch of this index.
+    Spin(usize, Stride),
+}
+
 impl Machine {
-    /// Runs up to `steps` commands, signals and waits.
-    pub fn run(&mut self, steps: usize) {
-        for _ in 0..steps {
-            if self.step().is_none() {
-                break;
-            }
+    /// Runs up to `steps` steps, inside a submission.
+    pub(super) fn run_ahead(&mut self, steps: usize) {
+        _ = (0..steps).find(|_| self.step_any(false).is_none());
+    }
+
+    /// Runs up to `steps` steps, for a host that polls.
+    pub(super) fn run(&mut self, steps: usize) {
+        _ = (0..steps).find(|_| self.step().or_else(|| self.spin()).is_none());
+    }
+
+    /// Runs all that has been submitted, but for collectives that wait for other ranks.
+    pub fn run_to_end(&mut self) {
+        self.run(usize::MAX);
+        while self.has_waiting_kernel() {
+            self.run(usize::MAX);
         }
     }
 
-    /// Runs until the host may have something new to see. Gives the time reached, unless idle.
+    /// Runs until the host may have something new to see. Gives the time reached, unless nothing moves.
     pub fn run_to_signal(&mut self) -> Option<u64> {
         // The host polls every busy queue between pauses, so among many a pause shows it more than one signal.
         let mut signals_left = 1 + self.busy.len() / MOST_CANDIDATES * MOST_CANDIDATES;
-        let (mut last, most_steps) = (self.step()?, PAUSE_STEPS * signals_left);
+        let (mut last, most_steps) = (self.step().or_else(|| self.spin())?, PAUSE_STEPS * signals_left);
         for _ in 1..most_steps {
             signals_left -= usize::from(last.signalled);
             match (signals_left > 0).then(|| self.step()).flatten() {
@@ -51,113 +77,217 @@ impl Machine {
     }
 
     /// Runs one step of some queue. A wait follows the work that it is for, so a machine has none to
-    /// run only if it is idle or waits for other ranks.
+    /// run only if it is idle, or waits for other ranks or for memory to change.
     pub(super) fn step(&mut self) -> Option<Stepped> {
-        let first = self.scheduler.first_candidate(self.busy.len());
-        let can_run = |queue: &Queue| match queue.pending.front() {
-            Some((_, Operation::Wait { lane, tick })) => self.queues[*lane].done >= *tick,
-            next => next.is_some() && queue.meeting.is_none_or(|communicator| self.has_met(communicator)),
-        };
-        let busy = self.busy[first..].iter().chain(&self.busy[..first]).copied();
-        let mut lanes: SmallVec<[usize; 8]> =
-            busy.filter(|&lane| can_run(&self.queues[lane])).take(MOST_CANDIDATES).collect();
-        lanes.sort_unstable();
-        let lane = self.scheduler.pick_queue(&lanes)?;
-        let (submitted_at, mut operation) = self.queues[lane].pending.pop_front()?;
+        self.step_any(false).or_else(|| self.step_any(true))
+    }
 
-        let mut start = self.queues[lane].time.max(submitted_at);
-        let outcome = match &mut operation {
-            Operation::Command(command, step) => self
-                .execute(lane, command, &Unfinished::default())
-                .map_err(|finding| finding.at([self.running_site(lane, step)])),
-            Operation::Graph(run) => self.run_node(lane, run),
-            Operation::NewBuffer(region) => self.change_tenant(*region).map(|()| 0),
-            Operation::Signal => Ok(0),
-            Operation::Wait { lane: other, .. } => {
-                start = start.max(self.queues[*other].time);
-                Ok(0)
-            }
+    fn step_any(&mut self, is_last_resort: bool) -> Option<Stepped> {
+        let first = self.scheduler.first_candidate(self.busy.len());
+        let busy = self.busy[first..].iter().chain(&self.busy[..first]).copied();
+        let runnable = busy.filter(|&lane| self.can_run(&self.queues[lane], is_last_resort));
+        let mut lanes: SmallVec<[usize; 8]> = runnable.take(MOST_CANDIDATES).collect();
+        lanes.sort_unstable();
+        let lane = match is_last_resort {
+            // A ranking could let one spin use up its budget while it keeps another from running.
+            true => *lanes.get(self.scheduler.pick(lanes.len()))?,
+            false => self.scheduler.pick_queue(&lanes)?,
         };
-        let nanos = match outcome {
-            Ok(nanos) => nanos,
-            Err(finding) => {
-                self.stop(self.queues[lane].device, finding);
-                return Some(Stepped { ended_at: start, signalled: true });
+        let is_alone =
+            lanes.len() == 1 && self.busy.iter().all(|&it| it == lane || self.queues[it].launches.is_empty());
+        Some(self.step_queue(lane, Turn::Free { is_alone, is_last_resort }))
+    }
+
+    fn can_run(&self, queue: &Queue, is_last_resort: bool) -> bool {
+        match (queue.pending.front().map(|next| &next.operation), queue.meeting) {
+            (None, _) => false,
+            (Some(Operation::Wait { lane, clock }), _) => self.queues[*lane].done >= clock.get(*lane),
+            (_, Some(communicator)) => self.has_met(communicator),
+            _ if queue.launches.is_empty() => true,
+            (Some(Operation::Graph(run)), _)
+                if run.has_ready_node() && queue.launches.len() < WAITING_NODES =>
+            {
+                true
             }
-        };
-        let stepped = Stepped {
-            ended_at: start.saturating_add(nanos),
-            signalled: matches!(operation, Operation::Signal),
+            _ => queue.launches.iter().any(|it| self.is_ready(it, is_last_resort)),
+        }
+    }
+
+    pub(super) fn step_queue(&mut self, lane: usize, turn: Turn) -> Stepped {
+        let queue = &mut self.queues[lane];
+        let mut next = queue.pending.pop_front().expect("a queue that is picked has work");
+        let Pending { submitted_at, host_version, operation } = &mut next;
+        queue.present.begin(lane, queue.done + 1, *host_version);
+        queue.time = queue.time.max(*submitted_at);
+
+        let outcome = match operation {
+            Operation::Command(command, step) => {
+                let outcome = match queue.launches.pop() {
+                    Some(launch) => self.resume(launch, None, turn),
+                    None => self.execute((lane, step), command, None, turn),
+                };
+                outcome.map_err(|finding| self.place(lane, step, finding))
+            }
+            Operation::Graph(run) => self.step_graph(lane, run, turn),
+            Operation::NewBuffer(region) => self.change_tenant(*region).map(|()| Some(0)),
+            Operation::Signal => Ok(Some(0)),
+            Operation::Wait { lane: other, clock } => {
+                queue.present.wait_for(clock);
+                Ok(Some(self.queues[*other].time.saturating_sub(self.queues[lane].time)))
+            }
         };
         let queue = &mut self.queues[lane];
-        queue.time = stepped.ended_at;
-        if queue.meeting.is_some() || matches!(&operation, Operation::Graph(run) if !run.is_finished()) {
-            queue.pending.push_front((submitted_at, operation));
+        match outcome {
+            Ok(nanos) => queue.time = queue.time.saturating_add(nanos.unwrap_or(0)),
+            Err(finding) => {
+                let (device, ended_at) = (queue.device, queue.time);
+                self.stop(device, finding);
+                return Stepped { ended_at, signalled: true };
+            }
+        }
+        let stepped = Stepped { ended_at: queue.time, signalled: matches!(operation, Operation::Signal) };
+        let has_nodes_left = matches!(operation, Operation::Graph(run) if run.has_ready_node());
+        if queue.meeting.is_some() || !queue.launches.is_empty() || has_nodes_left {
+            queue.pending.push_front(next);
         } else {
             queue.done += 1;
             self.reach_timestamps(lane);
             self.note_pending(lane);
         }
-        Some(stepped)
+        stepped
     }
 
-    fn running_site(&self, lane: usize, step: &Step) -> crate::Site {
+    pub(super) fn running_site(&self, lane: usize, step: &Step) -> Site {
         step.site(Some(&self.queues[lane].name), "was running")
     }
 
-    fn run_node(&mut self, lane: usize, run: &mut GraphRun) -> Checked<u64> {
-        let Some(index) = run.begun.take().or_else(|| run.pick(&mut self.scheduler)) else { return Ok(0) };
-        let node = run.graph.nodes[index].clone();
-        let mut attempt = || {
+    /// Adds the running step to a finding's sites, unless the finding has its device, and so has them all.
+    fn place(&self, lane: usize, step: &Step, finding: Box<Finding>) -> Box<Finding> {
+        let site = finding.device.is_none().then(|| self.running_site(lane, step));
+        finding.at(site)
+    }
+
+    /// Judges what a running step has found, and could go on after.
+    pub(super) fn survive(&mut self, lane: usize, step: &Step, finding: Option<Box<Finding>>) -> Checked {
+        let Some(finding) = finding else { return Ok(()) };
+        self.judge(Some(self.queues[lane].device), self.place(lane, step, finding))
+    }
+
+    /// Goes on with one of a graph's launches, or begins a node.
+    fn step_graph(&mut self, lane: usize, run: &mut GraphRun, mut turn: Turn) -> Checked<Option<u64>> {
+        let launch = self.pick_launch(lane, run, turn).map(|index| self.queues[lane].launches.remove(index));
+        let visit = launch.as_ref().and_then(|it| it.trail.visit).or_else(|| run.pick(&mut self.scheduler));
+        let Some(visit) = visit else { return Ok(Some(0)) };
+        if let Turn::Free { is_alone, .. } = &mut turn {
+            *is_alone &= !run.has_ready_node() && self.queues[lane].launches.is_empty();
+        }
+        let (node, step) = (run.graph.nodes[visit.node].clone(), run.step(visit.node));
+        let attempt = || {
             let mut condition = [0; 4];
             if let Action::While { .. } | Action::Branch { .. } = node.command.action {
                 let len = node.command.operands[0].region.len;
-                self.with_operands(&node.command, |operands| operands.read(0, 0, &mut condition[..len]))?;
+                let read = |operands: &mut Operands<'_>| operands.read(0, 0, &mut condition[..len]);
+                self.with_operands(lane, &step, &node.command.operands, read)?;
             }
-            let nanos = self.execute(lane, &node.command, &unfinished(&run.graph, index))?;
+            let nanos = match launch {
+                Some(launch) => self.resume(launch, Some(run), turn)?,
+                None => self.execute((lane, &step), &node.command, Some((run, visit)), turn)?,
+            };
             if self.queues[lane].meeting.is_some() {
-                run.begun = Some(index);
-                return Ok(nanos);
+                run.begun = Some(visit);
+            } else if nanos.is_some() {
+                run.advance(visit.node, u32::from_le_bytes(condition), self.options.loop_budget)?;
             }
-            run.advance(index, u32::from_le_bytes(condition), self.options.loop_budget).map(|()| nanos)
+            Ok(nanos)
         };
-        attempt()
-            .map_err(|finding| finding.at([self.running_site(lane, &Step::of_node(run.call.clone(), &node))]))
+        attempt().map_err(|finding| self.place(lane, &step, finding))
     }
 
-    /// Runs a command that has passed validation, and gives its virtual duration.
-    fn execute(&mut self, lane: usize, command: &Command, unfinished: &Unfinished<'_>) -> Checked<u64> {
-        let device = self.queues[lane].device;
+    /// The launch of a graph that goes on now, unless a node is to begin.
+    fn pick_launch(&mut self, lane: usize, run: &GraphRun, turn: Turn) -> Option<usize> {
+        let launches = &self.queues[lane].launches;
+        let is_last_resort = match turn {
+            Turn::Spin(index, _) => return Some(index),
+            Turn::Free { .. } if run.begun.is_some() || launches.is_empty() => return None,
+            Turn::Free { is_last_resort, .. } => is_last_resort,
+        };
+        let ready =
+            Vec::from_iter((0..launches.len()).filter(|&at| self.is_ready(&launches[at], is_last_resort)));
+        let may_begin = run.has_ready_node() && ready.len() < RUNNING_NODES && launches.len() < WAITING_NODES;
+        ready.get(self.scheduler.pick(ready.len() + usize::from(may_begin))).copied()
+    }
+
+    /// Gives a launch a step. Gives its virtual duration if it has ended, and otherwise leaves it with its queue.
+    fn resume(&mut self, mut it: Running, graph: Option<&mut GraphRun>, turn: Turn) -> Checked<Option<u64>> {
+        let lane = it.trail.by.lane();
+        if it.pause.is_waiting() {
+            self.queues[lane].time = self.queues[lane].time.max(self.time.now());
+        }
+        // A spin goes through the launches by index, so each has to keep its place.
+        let (index, stride) = match turn {
+            Turn::Free { is_alone, .. } => (self.queues[lane].launches.len(), self.stride(&it, is_alone)),
+            Turn::Spin(index, stride) => (index, stride),
+        };
+        match self.step_launch(&mut it, graph, stride) {
+            Ok(true) => Ok(Some(COMMAND_NANOS + self.finish_launch(it)? / INSTRUCTIONS_PER_NANO)),
+            Ok(false) => {
+                self.queues[lane].launches.insert(index, it);
+                Ok(None)
+            }
+            Err(mut finding) => {
+                self.abandon_launch(it);
+                finding.notes.extend(self.split_active_mask.iter().map(Site::as_a_cause));
+                Err(finding)
+            }
+        }
+    }
+
+    /// Begins a command that has passed validation. Gives its virtual duration, unless it is a launch that
+    /// has more to do.
+    fn execute(
+        &mut self,
+        (lane, step): (usize, &Step),
+        command: &Command,
+        graph: Option<(&mut GraphRun, Visit)>,
+        turn: Turn,
+    ) -> Checked<Option<u64>> {
+        let Action::Launch(launch) = &command.action else {
+            self.touch_variables((lane, step), &command.operands, graph)?;
+            return self.execute_whole(lane, step, command).map(Some);
+        };
+        let earlier =
+            graph.as_ref().map_or_else(Unfinished::default, |(run, it)| unfinished(&run.graph, it.node));
+        let trail = Trail::new(lane, step.clone(), graph.as_ref().map(|&(_, visit)| visit));
+        match self.start_launch(trail, (launch, &command.operands), &earlier, self.queues[lane].time)? {
+            Some(it) => self.resume(it, graph.map(|(run, _)| run), turn),
+            None => Ok(Some(COMMAND_NANOS)),
+        }
+    }
+
+    fn execute_whole(&mut self, lane: usize, step: &Step, command: &Command) -> Checked<u64> {
         let region = |index: usize| command.operands[index].region;
         match &command.action {
-            Action::Launch(launch) => {
-                let seed = self.scheduler.kernel_seed();
-                let mut kernels = Kernels {
-                    code: &mut self.code,
-                    memory: &mut self.memory,
-                    options: &self.options,
-                    unfinished,
-                };
-                let instructions = kernels.launch(device, launch, &command.operands, seed)?;
-                return Ok(COMMAND_NANOS + instructions / INSTRUCTIONS_PER_NANO);
+            Action::Copy => {
+                let finding = self.memory.copy(region(0), region(1), self.options.filler())?;
+                self.survive(lane, step, finding)?;
             }
-            Action::Copy => self.memory.copy(region(0), region(1), self.options.filler())?,
-            Action::Fill { pattern, width } => self.memory.take(&command.operands, |borrowed| {
-                let (memory, range) = borrowed.at(region(0));
-                memory.fill(range, &pattern.to_le_bytes()[..usize::from(*width)]);
-            })?,
+            Action::Fill { pattern, width } => {
+                self.memory.fill(region(0), &pattern.to_le_bytes()[..usize::from(*width)])?;
+            }
             Action::Matmul(id) => {
-                let matmul = self.matmuls.get(device, id.0)?.value;
-                self.with_operands(command, |operands| execute::multiply(&matmul, operands))?;
+                let matmul = self.matmuls.get(self.queues[lane].device, id.0)?.value;
+                self.with_operands(lane, step, &command.operands, |operands| {
+                    execute::multiply(&matmul, operands)
+                })?;
             }
             Action::Custom { call, shapes, attributes } => {
-                let _inside = InStandIn::enter();
-                self.with_operands(command, |operands| {
+                self.with_operands(lane, step, &command.operands, |operands| {
+                    let _inside = InStandIn::enter();
                     execute::stand_in(call, shapes, attributes, operands)
                 })?;
             }
             Action::Collective { communicator, collective } => {
-                self.exchange(lane, *communicator, collective, &command.operands)?
+                self.exchange((lane, step), *communicator, collective, &command.operands)?
             }
             Action::Discard => return self.memory.discard(region(0)).map(|()| 0),
             // The graph steers loops and branches, and anything else has been refused.
@@ -167,11 +297,17 @@ impl Machine {
         Ok(COMMAND_NANOS + bytes as u64 / BYTES_PER_NANO)
     }
 
-    fn with_operands(
+    /// Runs work that the host's own code does.
+    pub(super) fn with_operands(
         &mut self,
-        command: &Command,
+        lane: usize,
+        step: &Step,
+        operands: &[Operand],
         body: impl FnOnce(&mut Operands<'_>) -> Checked,
     ) -> Checked {
-        Operands::lend(&mut self.memory, &command.operands, self.options.checks, body)
+        let mut operands = Operands::new(&mut self.memory, operands);
+        let outcome = body(&mut operands);
+        let uninitialised = operands.uninitialised.filter(|_| self.options.checks.uninitialised);
+        self.survive(lane, step, uninitialised).and(outcome)
     }
 }

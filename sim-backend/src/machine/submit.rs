@@ -6,13 +6,24 @@ use greenroom_model::Error;
 use greenroom_model::backend::{Access, Action, Command, Heap, Operand, Origin, Region};
 
 use super::access::{Deed, Use, verb};
+use super::allocation::{Allocation, Tenant};
 use super::code::module_of;
-use super::memory::Tenant;
-use super::queue::Operation;
+use super::queue::{Operation, Queue};
 use super::{Failure, Machine, Step};
+use crate::check::{Clock, Mode, Stamp};
 use crate::finding::Checked;
 use crate::transport_rules::Form;
 use crate::{Finding, FindingKind, execute};
+
+/// What makes an access, as far as the rules differ.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Accessor {
+    /// It may touch less than it declares, so two of them are judged as they run.
+    Kernel,
+    /// A copy, the host or a new buffer, which may reach any device's memory.
+    Transfer,
+    Library,
+}
 
 impl Machine {
     pub fn submit(&mut self, lane: usize, command: &Command, origin: Origin<'_>) -> Result<(), Failure> {
@@ -119,8 +130,12 @@ impl Machine {
             _ => Ok(()),
         };
         used.map_err(|finding| finding.at([self.new_use(lane, step).site(&self.queues)]))?;
-        let any_device = matches!(command.action, Action::Copy);
-        command.operands.iter().try_for_each(|operand| self.access(Some(lane), *operand, step, any_device))
+        let kind = match command.action {
+            Action::Launch(_) => Accessor::Kernel,
+            Action::Copy => Accessor::Transfer,
+            _ => Accessor::Library,
+        };
+        command.operands.iter().try_for_each(|operand| self.access(Some(lane), *operand, step, kind))
     }
 
     pub(super) fn new_use(&self, lane: usize, step: &Step) -> Use {
@@ -129,49 +144,63 @@ impl Machine {
 
     /// Checks an access by a queue, or else by the host. The host's need no record, since whatever
     /// is submitted later follows them.
-    fn access(&mut self, lane: Option<usize>, operand: Operand, step: &Step, any_device: bool) -> Checked {
+    fn access(&mut self, lane: Option<usize>, operand: Operand, step: &Step, kind: Accessor) -> Checked {
         let Operand { region, access, argument, .. } = operand;
         if region.len == 0 {
             return Ok(());
         }
         let queue = lane.map(|lane| &self.queues[lane]);
         let name = queue.map(|queue| &*queue.name);
-        let allocation = self.memory.find(region).map_err(|finding| {
+        let key = self.memory.locate(region).map_err(|finding| {
             finding.at([
                 step.site(name, format_args!("{} {} bytes as argument {argument}", verb(access), region.len))
             ])
         })?;
+        let allocation = self.memory.get(key);
         let start = region.address - allocation.base;
         let bytes = start..start + region.len as u64;
         let deed = Deed::Touches { access, start, end: bytes.end };
 
         let is_foreign = queue.is_some_and(|queue| queue.device != allocation.device);
-        if is_foreign && !any_device && allocation.heap == Heap::Device {
+        if is_foreign && kind != Accessor::Transfer && allocation.heap == Heap::Device {
             let message =
                 format!("only a copy can reach the memory of device {} from another", allocation.device);
             let finding = Finding::new(FindingKind::InvalidOperation, message);
             return Err(finding.at([step.site(name, deed)]).about(allocation.buffer()));
         }
-        let host = &self.host_clock;
-        let ordered =
-            |earlier: &Use| queue.map_or(earlier.is_before(host), |it| earlier.is_before_next_of(it, host));
-        if let Some((earlier, shared)) = allocation.history.conflict(bytes.clone(), access.writes(), ordered)
-        {
+        let (host, mode) =
+            (&self.host_clock, Mode { writes: access.writes(), is_shared: kind == Accessor::Kernel });
+        let known = |other| host.get(other).max(queue.map_or(0, |queue| queue.clock.get(other)));
+        let finding = allocation.declared.conflict(&bytes, mode, known).map(|(earlier, shared)| {
             let who = if lane.is_some() { "two queues" } else { "the host and a queue" };
-            let sites = [step.site(name, deed), earlier.site(&self.queues)];
-            return Err(race(who, shared).at(sites).about(allocation.buffer()));
-        }
+            race(who, shared)
+                .at([step.site(name, deed), earlier.site(&self.queues)])
+                .about(allocation.buffer())
+        });
         if let Some(lane) = lane {
-            allocation.history.tidy(|earlier| earlier.is_before(&self.host_clock));
             let new = Use { lane, tick: self.queues[lane].clock.get(lane), step: step.clone(), deed };
-            allocation.history.record(bytes, access.writes(), new);
+            allocation.declared.record(bytes, mode, Stamp { lane, position: new.tick }, new);
+            allocation.declared.tidy(|other| host.get(other));
         }
-        Ok(())
+        let device = queue.map_or(allocation.device, |queue| queue.device);
+        finding.map_or(Ok(()), |finding| self.judge(Some(device), finding))
     }
 
     pub fn host_access(&mut self, operand: Operand, origin: Origin<'_>) -> Checked {
         let step = Step::new(self.labels.own(origin), "host code");
-        self.access(None, operand, &step, true)
+        self.access(None, operand, &step, Accessor::Transfer)?;
+        if operand.region.len == 0 {
+            return Ok(());
+        }
+        let allocation = self.memory.find(operand.region)?;
+        let (range, device) = (allocation.offsets(operand.region), allocation.device);
+        if operand.access.writes() {
+            allocation.storage.mark_initialised(range);
+        } else if let Some(unwritten) = allocation.check_outputs(range) {
+            let finding = unwritten.at([step.site(None, "reads it")]).about(allocation.buffer());
+            self.judge(Some(device), finding)?;
+        }
+        Ok(())
     }
 
     /// Gives memory to a new buffer, which counts as a write: the old one's uses must come first.
@@ -183,7 +212,7 @@ impl Machine {
         if let Some(lane) = lane {
             self.begin(lane);
         }
-        self.access(lane, Operand::new(region, Access::Write, 0), &step, true)?;
+        self.access(lane, Operand::new(region, Access::Write, 0), &step, Accessor::Transfer)?;
         let allocation = self.memory.find(region)?;
         allocation.tenants.push_back(Tenant { bytes: region.len, created: Some(step.call), name: None });
         match lane {
@@ -194,20 +223,21 @@ impl Machine {
     }
 
     pub(super) fn change_tenant(&mut self, region: Region) -> Checked {
-        let allocation = self.memory.find(region)?;
-        allocation.tenants.pop_front();
-        allocation.discard(allocation.offsets(region));
-        Ok(())
+        self.memory.find(region)?.change_tenant();
+        self.memory.discard(region)
     }
 
     pub fn free(&mut self, device: usize, heap: Heap, address: u64) -> Checked {
-        let (allocation, history) = self.memory.free(device, heap, address)?;
-        let ended = |earlier: &Use| earlier.is_before(&self.host_clock);
-        let Some((unfinished, _)) = history.conflict(0..u64::MAX, true, ended) else { return Ok(()) };
-        let message = "memory is freed while work that uses it may be running";
-        let finding = Finding::new(FindingKind::FreeWhileInUse, message);
-        Err(finding.at([unfinished.site(&self.queues)]).about(allocation.buffer()))
+        self.memory.free(device, heap, address, |it| check_unused(it, &self.host_clock, &self.queues))
     }
+}
+
+/// Checks that the host knows the end of all work that declared an allocation.
+pub(super) fn check_unused(allocation: &Allocation, host: &Clock, queues: &[Queue]) -> Checked {
+    let unfinished = allocation.declared.conflict(&(0..u64::MAX), Mode::WRITE, |lane| host.get(lane));
+    let Some((unfinished, _)) = unfinished else { return Ok(()) };
+    let message = "memory is freed while work that uses it may be running";
+    Err(Finding::new(FindingKind::FreeWhileInUse, message).at([unfinished.site(queues)]))
 }
 
 pub(super) fn race(who: &str, shared: Range<u64>) -> Box<Finding> {

@@ -105,6 +105,16 @@ impl Scheduler {
         }
     }
 
+    /// Picks one of so many things that could go on.
+    pub fn pick(&mut self, count: usize) -> usize {
+        self.chooser.below(count)
+    }
+
+    /// Whether `activemask` may leave out lanes that took the same branch. It may under odd seeds.
+    pub fn splits_active_masks(&self) -> bool {
+        self.seed().is_some_and(|seed| seed % 2 == 1)
+    }
+
     /// The seed for the order of one kernel's blocks and warps.
     pub fn kernel_seed(&mut self) -> u64 {
         self.chooser.below(1 << 16) as u64

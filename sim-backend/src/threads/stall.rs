@@ -123,7 +123,7 @@ impl Threads {
         let machines = crate::host::lock(&self.machines).clone();
         let mut has_run = false;
         for (place, machine) in machines.iter().enumerate() {
-            if machine.lock().run_to_signal().is_some() {
+            if machine.lock().run_to_signal().is_some() || machine.lock().has_waiting_kernel() {
                 self.notify(place);
                 has_run = true;
             }

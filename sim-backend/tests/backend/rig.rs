@@ -144,6 +144,20 @@ impl Rig {
         Ok(unsafe { std::slice::from_raw_parts(staging.address as *const T, region.len / size_of::<T>()) }
             .to_vec())
     }
+
+    /// The same simulator, through another device and two new queues.
+    pub fn on_device(&self, ordinal: usize) -> Self {
+        let device = self.backend.devices().remove(ordinal);
+        let [a, b] = ["a", "b"].map(|name| device.create_queue(name, 0).unwrap());
+        Self {
+            simulator: self.simulator.clone(),
+            backend: self.backend.clone(),
+            device,
+            a,
+            b,
+            signals: Cell::new(0),
+        }
+    }
 }
 
 /// Runs a script under many seeds, with and without its bug. The correct form must give no finding
@@ -152,6 +166,7 @@ pub fn twins(script: impl Fn(&Rig, bool) -> Result<()>) -> Finding {
     let run = |seed, buggy| {
         let mut options = SimOptions::seeded(seed);
         (options.instruction_budget, options.loop_budget) = (100_000, 1000);
+        options.on_warning(|_| ());
         let rig = Rig::new(options);
         let outcome = script(&rig, buggy).and_then(|()| rig.finish(rig.a)).and_then(|()| rig.finish(rig.b));
         (outcome, rig)

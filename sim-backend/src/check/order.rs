@@ -1,0 +1,140 @@
+//! What is ordered before running work: by queues, by the host, and by flags in memory.
+//!
+//! A release publishes all that its queue has touched so far, and an acquire covers all that its queue
+//! touches later. Where that is more than PTX promises, a race is missed; none is made up.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use smallvec::SmallVec;
+
+use super::{Clock, QueueClock};
+
+/// Past this many flags in one allocation, the rest count as one.
+const MOST_FLAGS: usize = 1024;
+const OTHER_FLAGS: u64 = u64::MAX;
+
+/// A moment in a queue's work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    pub tick: u64,
+    /// How many releases the queue had made.
+    pub releases: u64,
+}
+
+impl Position {
+    pub fn end_of(tick: u64) -> Self {
+        Self { tick, releases: u64::MAX }
+    }
+}
+
+/// All that is before some moment.
+#[derive(Clone, Default)]
+pub(crate) struct Past {
+    /// A version of the host's clock.
+    host: u64,
+    /// Sorted by lane.
+    lanes: SmallVec<[(usize, Position); 2]>,
+}
+
+impl Past {
+    /// A lane's last position in it.
+    pub fn get(&self, lane: usize, host: &Clock) -> Position {
+        let by_queues = self.index(lane).map_or(Position::default(), |at| self.lanes[at].1);
+        by_queues.max(Position::end_of(host.get_at(lane, self.host)))
+    }
+
+    pub fn raise(&mut self, lane: usize, position: Position) {
+        match self.index(lane) {
+            Ok(at) => self.lanes[at].1 = self.lanes[at].1.max(position),
+            Err(at) => self.lanes.insert(at, (lane, position)),
+        }
+    }
+
+    fn join(&mut self, other: &Self) {
+        self.host = self.host.max(other.host);
+        other.lanes.iter().for_each(|&(lane, position)| self.raise(lane, position));
+    }
+
+    fn index(&self, lane: usize) -> Result<usize, usize> {
+        self.lanes.binary_search_by_key(&lane, |&(lane, _)| lane)
+    }
+}
+
+/// A queue's running operation, in the order of all work.
+#[derive(Default)]
+pub(crate) struct Present {
+    pub lane: usize,
+    pub position: Position,
+    pub past: Past,
+}
+
+impl Present {
+    /// Moves on to the operation `tick`, which was submitted at the version `host` of the host's clock.
+    pub fn begin(&mut self, lane: usize, tick: u64, host: u64) {
+        (self.lane, self.position.tick) = (lane, tick);
+        self.past.host = self.past.host.max(host);
+    }
+
+    pub fn wait_for(&mut self, clock: &QueueClock) {
+        clock.ticks().for_each(|(lane, tick)| self.past.raise(lane, Position::end_of(tick)));
+    }
+
+    /// A lane's last position that is before this. The nodes of a graph are left to [`NodeTouches`].
+    ///
+    /// [`NodeTouches`]: super::NodeTouches
+    pub fn knows(&self, lane: usize, host: &Clock) -> Position {
+        if lane == self.lane { Position::end_of(self.position.tick) } else { self.past.get(lane, host) }
+    }
+}
+
+/// What has been published at the flags of one allocation, by their offsets.
+#[derive(Default)]
+pub(crate) struct Flags(BTreeMap<u64, Past>);
+
+impl Flags {
+    pub fn release(&mut self, offset: u64, by: &mut Present) {
+        let has_room = self.0.len() < MOST_FLAGS || self.0.contains_key(&offset);
+        let published = self.0.entry(if has_room { offset } else { OTHER_FLAGS }).or_default();
+        published.join(&by.past);
+        published.raise(by.lane, by.position);
+        by.position.releases += 1;
+    }
+
+    /// What a flag publishes, unless `reader` follows all of it. A queue's own releases are news only to
+    /// the other nodes of a graph.
+    pub fn news(&self, offset: u64, reader: &Present, is_node: bool, host: &Clock) -> Option<&Past> {
+        let published = self.0.get(&offset).or_else(|| self.0.get(&OTHER_FLAGS))?;
+        let is_new = |&(lane, position): &(usize, Position)| {
+            let is_of_this_graph = is_node && position.tick == reader.position.tick;
+            (lane != reader.lane || is_of_this_graph) && position > reader.past.get(lane, host)
+        };
+        published.lanes.iter().any(is_new).then_some(published)
+    }
+}
+
+/// What each queue had acquired by some of its ticks. Work that follows such a tick inherits it, which the
+/// clocks that were fixed at submission cannot say.
+#[derive(Default)]
+pub(crate) struct Acquired(BTreeMap<usize, VecDeque<(u64, Past)>>);
+
+impl Acquired {
+    pub fn acquire(&mut self, reader: &mut Present, published: &Past, host: &Clock) {
+        reader.past.join(published);
+        let (log, tick) = (self.0.entry(reader.lane).or_default(), reader.position.tick);
+        log.pop_back_if(|(last, _)| *last == tick);
+        log.push_back((tick, reader.past.clone()));
+        while log.get(1).is_some_and(|&(second, _)| second <= host.settled(reader.lane)) {
+            log.pop_front();
+        }
+    }
+
+    pub fn hand_down(&self, heir: &mut Present, host: &Clock) {
+        for (&lane, log) in self.0.iter().filter(|&(&lane, _)| lane != heir.lane) {
+            let known = heir.past.get(lane, host);
+            let ended = log.partition_point(|&(tick, _)| Position::end_of(tick) <= known);
+            if let Some(last) = ended.checked_sub(1) {
+                heir.past.join(&log[last].1);
+            }
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Memory as running work sees it, and the check of the bytes that it touches.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use greenroom_model::backend::{Access, Heap, Operand};
+use greenroom_ptx::{self as ptx, Memory, Touch, TouchKind};
+use smallvec::SmallVec;
+
+use super::access::Deed;
+use super::graph_run::GraphRun;
+use super::memory::is_variable;
+use super::submit::race;
+use super::{AddressSpace, Machine, Step};
+use crate::check::{Acquired, Clock, Mode, Overlap, Position, Present, Stamp, Visit};
+use crate::finding::Checked;
+
+/// A command's touches past this many are kept as bits, not as runs.
+const MOST_RUNS: usize = 4096;
+/// The most races that one step reports. Only if some are allowed does a second matter.
+const MOST_RACES: usize = 16;
+
+/// The command that touched some bytes. It equals only its clones.
+#[derive(Clone)]
+pub(super) struct Toucher(Arc<(usize, Step)>);
+
+impl Toucher {
+    pub fn new(lane: usize, step: Step) -> Self {
+        Self(Arc::new((lane, step)))
+    }
+
+    pub fn lane(&self) -> usize {
+        self.0.0
+    }
+
+    pub fn step(&self) -> &Step {
+        &self.0.1
+    }
+}
+
+impl PartialEq for Toucher {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+/// What the check keeps of a running command between its steps.
+pub(super) struct Trail {
+    pub by: Toucher,
+    /// Its place in its graph, if it has one.
+    pub visit: Option<Visit>,
+    /// The keys of the allocations that it may have been waiting on when its last step ended.
+    pub polled: SmallVec<[usize; 2]>,
+    touches: usize,
+}
+
+impl Trail {
+    pub fn new(lane: usize, step: Step, visit: Option<Visit>) -> Self {
+        Self { by: Toucher::new(lane, step), visit, polled: SmallVec::new(), touches: 0 }
+    }
+}
+
+/// What one step met.
+#[derive(Default)]
+pub(super) struct Met {
+    pub races: Vec<Race>,
+    /// A launch, not ordered before this one, that wrote what this one was polling.
+    pub partner: Option<Toucher>,
+    /// The keys of the allocations that it touched atomically, and how.
+    pub atomics: SmallVec<[(usize, TouchKind); 2]>,
+    /// Whether it wrote an allocation that some kernel has waited on.
+    pub has_written_watched: bool,
+}
+
+pub(super) struct Race {
+    key: usize,
+    ours: Mode,
+    theirs: Overlap<Toucher>,
+}
+
+/// The machine's memory, for one step of one command.
+pub(super) struct Space<'a> {
+    memory: &'a mut AddressSpace,
+    host: &'a Clock,
+    acquired: &'a mut Acquired,
+    present: &'a mut Present,
+    graph: Option<&'a mut GraphRun>,
+    trail: &'a mut Trail,
+    pub met: Met,
+}
+
+impl Space<'_> {
+    /// An earlier touch of the same bytes, in one of `modes`, that is not ordered before this one.
+    fn find_unordered(&mut self, touch: &Touch, modes: &[Mode]) -> Option<Overlap<Toucher>> {
+        let (allocation, present, host) = (self.memory.get(touch.key), &*self.present, self.host);
+        allocation.touched.find(touch, modes, |lane| present.knows(lane, host), |_| true).or_else(|| {
+            let graph = self.graph.as_deref().filter(|_| is_variable(allocation.base))?;
+            let acquired = present.past.get(present.lane, host);
+            let Overlap { by, mode, bytes } =
+                graph.find_touch(self.trail.visit?, (allocation.base, touch), modes, acquired)?;
+            Some(Overlap { by: Toucher::new(present.lane, graph.step(by.node)), mode, bytes })
+        })
+    }
+
+    fn check(&mut self, touch: &Touch) {
+        let (key, ours) = (touch.key, Mode::of(touch));
+        if let Some(theirs) = self.find_unordered(touch, ours.rivals()) {
+            let races = &mut self.met.races;
+            if races.len() < MOST_RACES && races.iter().all(|race| race.theirs.by != theirs.by) {
+                races.push(Race { key, ours, theirs });
+            }
+        }
+        if touch.kind.is_atomic() {
+            if self.met.partner.is_none() && self.trail.polled.contains(&key) {
+                self.met.partner = self.find_unordered(touch, &[Mode::SHARED_WRITE]).map(|it| it.by);
+            }
+            if !self.met.atomics.contains(&(key, touch.kind)) {
+                self.met.atomics.push((key, touch.kind));
+            }
+        }
+    }
+
+    fn record(&mut self, touch: &Touch) {
+        let (allocation, Present { lane, position, .. }) = (self.memory.get(touch.key), &*self.present);
+        self.trail.touches += 1;
+        let (stamp, is_one_of_many) =
+            (Stamp { lane: *lane, position: *position }, self.trail.touches > MOST_RUNS);
+        allocation.touched.record(touch, stamp, &self.trail.by, is_one_of_many);
+        allocation.touched.tidy(|lane| Position::end_of(self.host.settled(lane)));
+        self.met.has_written_watched |= allocation.is_watched && touch.kind.writes();
+        if let (true, Some(graph), Some(visit)) =
+            (is_variable(allocation.base), &mut self.graph, self.trail.visit)
+        {
+            graph.record_touch(visit, (allocation.base, touch), *position, is_one_of_many);
+        }
+    }
+}
+
+impl ptx::AddressSpace for Space<'_> {
+    fn resolve(&mut self, address: u64) -> Option<ptx::Allocation> {
+        let key = self.memory.key(address)?;
+        let it = self.memory.get(key);
+        let (is_host, is_constant) = (it.heap == Heap::PinnedHost, it.is_constant);
+        Some(ptx::Allocation { address: it.base, len: it.len as u64, key, is_host, is_constant })
+    }
+
+    #[inline]
+    fn memory(&mut self, key: usize) -> &mut Memory {
+        self.memory
+            .get(key)
+            .storage
+            .existing_memory()
+            .expect("a launch mirrors its pinned operands as it starts")
+    }
+
+    fn fetch(&mut self, key: usize, bytes: Range<usize>) {
+        self.memory.get(key).storage.fetch(bytes);
+    }
+
+    fn flush(&mut self, key: usize, bytes: Range<usize>) {
+        self.memory.get(key).storage.flush(bytes);
+    }
+
+    fn touched(&mut self, touches: &[Touch]) {
+        for touch in touches {
+            self.check(touch);
+            self.record(touch);
+        }
+    }
+
+    fn release(&mut self, address: u64) {
+        if let Some(allocation) = self.memory.at(address) {
+            allocation.flags.release(address - allocation.base, self.present);
+        }
+    }
+
+    fn is_released(&mut self, address: u64) -> bool {
+        let (present, is_node) = (&*self.present, self.graph.is_some());
+        self.memory
+            .at(address)
+            .is_some_and(|it| it.flags.news(address - it.base, present, is_node, self.host).is_some())
+    }
+
+    fn acquire(&mut self, address: u64) {
+        let (allocation, is_node) = (self.memory.at(address), self.graph.is_some());
+        if let Some(news) =
+            allocation.and_then(|it| it.flags.news(address - it.base, self.present, is_node, self.host))
+        {
+            self.acquired.acquire(self.present, news, self.host);
+        }
+    }
+}
+
+impl Machine {
+    pub(super) fn space<'a>(
+        &'a mut self,
+        trail: &'a mut Trail,
+        graph: Option<&'a mut GraphRun>,
+    ) -> Space<'a> {
+        let present = &mut self.queues[trail.by.lane()].present;
+        let (memory, host, acquired) = (&mut self.memory, &self.host_clock, &mut self.acquired);
+        acquired.hand_down(present, host);
+        Space { memory, host, acquired, present, graph, trail, met: Met::default() }
+    }
+
+    pub(super) fn judge_races(&mut self, by: &Toucher, races: Vec<Race>) -> Checked {
+        for Race { key, ours, theirs } in races {
+            let site = |by: &Toucher, mode: Mode| {
+                let access = if mode.writes { Access::Write } else { Access::Read };
+                let deed = Deed::Touches { access, start: theirs.bytes.start, end: theirs.bytes.end };
+                let manner = if mode.is_shared { " atomically" } else { "" };
+                by.step().site(Some(&self.queues[by.lane()].name), format_args!("{deed}{manner}"))
+            };
+            let who = if by.lane() == theirs.by.lane() { "two nodes of a graph" } else { "two queues" };
+            let finding = race(who, theirs.bytes.clone()).at([site(by, ours), site(&theirs.by, theirs.mode)]);
+            let finding = finding.about(self.memory.get(key).running_buffer());
+            self.judge(Some(self.queues[by.lane()].device), finding)?;
+        }
+        Ok(())
+    }
+
+    /// Checks a command that is no launch against the kernels that use its variables undeclared.
+    pub(super) fn touch_variables(
+        &mut self,
+        (lane, step): (usize, &Step),
+        operands: &[Operand],
+        graph: Option<(&mut GraphRun, Visit)>,
+    ) -> Checked {
+        let mut touches = Vec::new();
+        for operand in operands.iter().filter(|it| is_variable(it.region.address) && it.region.len > 0) {
+            let key = self.memory.locate(operand.region)?;
+            let kind = if operand.access.writes() { TouchKind::Write } else { TouchKind::Read };
+            touches.push(Touch {
+                key,
+                kind,
+                bytes: self.memory.get(key).offsets(operand.region),
+                only: None,
+            });
+        }
+        if touches.is_empty() {
+            return Ok(());
+        }
+        let (graph, visit) = graph.unzip();
+        let mut trail = Trail::new(lane, step.clone(), visit);
+        let mut space = self.space(&mut trail, graph);
+        ptx::AddressSpace::touched(&mut space, &touches);
+        let races = space.met.races;
+        self.judge_races(&trail.by, races)
+    }
+}
