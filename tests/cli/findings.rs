@@ -1,4 +1,4 @@
-//! How findings are shown, and their levels.
+//! How findings are shown.
 
 use crate::Folder;
 
@@ -106,35 +106,4 @@ fn without_line_information_the_ptx_is_shown_and_names_are_demangled() {
     assert_shows(&report, &["error[out-of-bounds]: in the kernel \"ops::fill<4>\""]);
     assert_shows(&report, &["4 | st.shared.u32 [ops::fill<4>()::tile+16], 1;"]);
     assert!(report.contains("tile`") && !report.contains("_Z"), "{report}");
-}
-
-#[test]
-fn a_rule_that_cannot_work_is_refused() {
-    let folder = trapping_at("k.cu", 1, 1);
-    for (options, words) in [
-        ("--allow races", "--allow: no finding has the code \"races\"; the codes are assertion, "),
-        ("--deny Race", "read-only, schedule-dependent, trap"),
-        ("--allow trap", "a run cannot go on after it; those that can are barrier-divergence, "),
-        ("--allow out-of-bounds@k.cu:1", "cannot be allowed"),
-        ("--allow race@", "CODE@FILE:LINE"),
-        ("--allow race@:3", "CODE@FILE:LINE"),
-        ("--allow race@k.cu:", "CODE@FILE:LINE"),
-        ("--allow race@k.cu:0", "lines from 1"),
-        ("--allow race@k.cu:3:5", "CODE@FILE:LINE"),
-        ("--allow race@k.cu:99999999999", "CODE@FILE:LINE"),
-    ] {
-        folder.fails(2, &format!("{LAUNCH} {options}"), words);
-    }
-    folder.fails(2, &format!("GREENROOM_DENY=race,oops {LAUNCH}"), "GREENROOM_DENY: no finding has the code");
-    folder.fails(2, "devices --allow race", "for `launch` and `run`");
-}
-
-#[test]
-fn results_that_differ_between_seeds_can_be_allowed() {
-    let folder = Folder::new();
-    folder.save("zero.npy", &[0], &[]);
-    let line = "launch k.ptx tickets --grid 8 --block 1 inout:zero.npy:n.npy out:i32[8]:order.npy --seeds 8";
-    folder.fails(1, line, "error[schedule-dependent]: ");
-    assert_eq!(folder.run(0, &format!("{line} --allow schedule-dependent")), "");
-    folder.assert_holds("n.npy", &[8], &[]);
 }

@@ -2,6 +2,7 @@
 
 mod findings;
 mod launch;
+mod levels;
 mod limits;
 mod npy;
 mod overwriting;

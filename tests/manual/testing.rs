@@ -39,6 +39,14 @@ fn faults_strike() {
 }
 
 #[test]
+fn with_levels() -> Result<()> {
+    let mut explorer = Explorer::default();
+    explorer.simulator.levels.allow("race@vendor/scan.cu:41")?.deny("unwritten")?;
+    explorer.run(20, train)?;
+    Ok(())
+}
+
+#[test]
 fn every_schedule() -> Result<()> {
     let two_donors = |client: &Client| {
         let x = client.device(0)?.memory().allocate(&"i32[1]".parse()?)?;

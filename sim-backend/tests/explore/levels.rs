@@ -1,6 +1,8 @@
 //! Allowing and denying findings in an exploration.
 
-use greenroom_model::{Client, Result};
+use std::sync::{Arc, Mutex};
+
+use greenroom_model::{Client, Grid, Module, Param, Program, Result};
 use greenroom_sim::{Cluster, Explorer, Finding, FindingKind, Level, Levels, SourceLine};
 
 use crate::first_donor_wins;
@@ -44,6 +46,44 @@ fn a_clusters_nodes_follow_the_explorations_rules() {
     let error = Explorer::default().run(1, test).unwrap_err();
     assert_eq!(error.find_cause::<Finding>().unwrap().kind, FindingKind::Leak);
     allowing("leak").run(2, test).unwrap();
+}
+
+/// Downloads two elements, of which a kernel wrote the first.
+fn half_written(client: &Client) -> Result<i32> {
+    let ptx = ".version 7.0 .target sm_70 .address_size 64
+        .entry k(.param .u64 y) { .reg .b64 %y; ld.param.u64 %y, [y]; st.global.u32 [%y], 7; }";
+    let kernel = Module::from_ptx(ptx)?.kernel("k", [Param::Out])?;
+    let mut p = Program::builder("half");
+    let y = p.new_output("i32[2]");
+    // SAFETY: the kernel writes the first element.
+    unsafe { p.launch(&kernel, Grid::new(1, 1), (y,)) };
+    let [y] = client.load(p.build()?)?.execute(())?;
+    Ok(y.to_vec().wait()?[0])
+}
+
+#[test]
+fn a_warning_fails_no_run_unless_it_is_denied() {
+    let (mut explorer, heard) = (Explorer::default(), Arc::new(Mutex::new(Vec::new())));
+    let list = heard.clone();
+    explorer.simulator.on_warning(move |it| list.lock().unwrap().push((it.kind, it.level, it.seed)));
+    let mut heard_after = |change: &dyn Fn(&mut Levels) -> Result<&mut Levels>| {
+        change(&mut explorer.simulator.levels).unwrap();
+        let outcome = explorer.run(2, half_written).map(drop);
+        (outcome, std::mem::take(&mut *heard.lock().unwrap()))
+    };
+    let (outcome, warnings) = heard_after(&|levels| Ok(levels));
+    outcome.unwrap();
+    assert_eq!(warnings, [0, 1].map(|seed| (FindingKind::Unwritten, Level::Warn, Some(seed))));
+
+    let (outcome, warnings) = heard_after(&|levels| levels.deny("unwritten"));
+    assert!(
+        outcome.unwrap_err().find_cause::<Finding>().unwrap().to_string().starts_with("error[unwritten]: ")
+    );
+    assert_eq!(warnings, []);
+
+    let (outcome, warnings) = heard_after(&|levels| levels.allow("unwritten@levels.rs"));
+    outcome.unwrap();
+    assert_eq!(warnings, []);
 }
 
 #[test]
