@@ -1,4 +1,4 @@
-//! The variables for traces, faults and memory. Each test runs itself again with them set.
+//! The variables for traces, faults, memory and levels. Each test runs itself again with them set.
 
 use std::path::Path;
 use std::process::Command;
@@ -55,6 +55,23 @@ fn the_memory_limit_is_heeded() {
     let mut explorer = Explorer::default();
     explorer.client.memory_limit = Some(4096);
     explorer.run(1, upload).unwrap();
+}
+
+#[test]
+fn allowed_findings_are_heeded() {
+    if !is_child() {
+        return drop(again_with("GREENROOM_ALLOW", "race, leak@environment.rs"));
+    }
+    everywhere(|client| client.device(0)?.upload(&[1], [1]).map(std::mem::forget));
+}
+
+#[test]
+fn a_bad_rule_is_refused() {
+    if !is_child() {
+        return drop(again_with("GREENROOM_DENY", "races"));
+    }
+    let error = Explorer::default().run(1, |_| Ok(())).unwrap_err();
+    assert!(error.message().contains("GREENROOM_DENY: no finding has the code"), "{error}");
 }
 
 #[test]
