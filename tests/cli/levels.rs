@@ -33,6 +33,7 @@ FIRST:
     .loc 1 50 3
     st.global.u32 [%a], %v;
 }
+.entry outside() { bar.warp.sync 1; }
 .file 1 "vendor/lib.cu"
 "#;
 
@@ -114,6 +115,12 @@ fn an_error_is_allowed_only_where_the_rule_says() {
     for rules in ["race", "race@lib.cu", "race@./vendor/lib.cu", "race@lib.cu:10 --allow race@lib.cu:20"] {
         assert_eq!(folder.run(0, &format!("{swap} --allow {rules}")), "");
     }
+}
+
+#[test]
+fn an_allowed_error_that_leaves_no_way_on_says_so() {
+    let line = "launch l.ptx outside --grid 1 --block 2 --allow warp-mask";
+    folder().fails(1, line, "a rule allows it, but the run cannot go on");
 }
 
 #[test]

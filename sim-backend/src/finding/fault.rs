@@ -26,8 +26,11 @@ impl Finding {
         let mut gaps = memory.uninitialised(range.clone());
         let first = gaps.next()?;
         let count = first.len() + gaps.map(|gap| gap.len()).sum::<usize>();
-        let message = format!("nothing wrote {count} of the {} bytes that reach the host", range.len());
-        Some(Self::new(FindingKind::Unwritten, message).note(format!("the first are bytes {first:?}")))
+        // A large array is downloaded in several parts, and this is only one of them.
+        let len = range.len();
+        let note =
+            format!("nothing wrote {count} of the {len} bytes in this transfer; the first are {first:?}");
+        Some(Self::new(FindingKind::Unwritten, "an output reaches the host partly unwritten").note(note))
     }
 
     /// Refuses to hand the host bytes that a kernel filled with a copy of an uninitialised value.

@@ -198,6 +198,9 @@ impl Machine {
     pub fn stop(&mut self, device: usize, mut finding: Box<Finding>) -> Error {
         finding.device = Some(device);
         finding.seed = self.scheduler.seed();
+        if self.options.levels.of(&finding) == crate::Level::Allow {
+            finding = finding.note("a rule allows it, but the run cannot go on after this one");
+        }
         for (lane, queue) in self.queues.iter_mut().enumerate().filter(|(_, queue)| queue.device == device) {
             // Abandoned work touches nothing more, so releasing what it used is no further bug.
             queue.abandon(lane);

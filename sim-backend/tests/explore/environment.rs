@@ -60,7 +60,7 @@ fn the_memory_limit_is_heeded() {
 #[test]
 fn allowed_findings_are_heeded() {
     if !is_child() {
-        return drop(again_with("GREENROOM_ALLOW", "race, leak@environment.rs"));
+        return drop(again_with("GREENROOM_ALLOW", "race@scan.cu:41, leak"));
     }
     everywhere(|client| client.device(0)?.upload(&[1], [1]).map(std::mem::forget));
 }
