@@ -180,9 +180,6 @@ pub struct Operands {
     pub src: SmallVec<[Reg; 6]>,
 }
 
-/// An operation within each lane. Each of its sources is two rows, low then high.
-pub type LaneFn = Box<dyn Fn(&mut [Row], &Operands, Mask) + Send + Sync>;
-
 /// A type that a lane's one or two rows can hold.
 pub trait Word: Copy + 'static {
     const ROWS: usize;
@@ -253,66 +250,60 @@ fn narrow<R>(f: impl FnOnce() -> R) -> R {
     f()
 }
 
-/// A vectorised operation. It computes all lanes, so `f` must accept any values.
-pub fn map3<A: Word, B: Word, C: Word, R: Word>(f: impl Fn(A, B, C) -> R + Send + Sync + 'static) -> LaneFn {
-    #[cfg(target_arch = "x86_64")]
-    if *HAS_WIDE_VECTORS {
-        #[target_feature(enable = "avx2,fma")]
-        fn wide<A: Word, B: Word, C: Word, R: Word>(
-            f: impl Fn(A, B, C) -> R + Send + Sync + 'static,
-        ) -> LaneFn {
-            Box::new(move |rows, operands, lanes| apply(&f, rows, operands, lanes))
+/// The lanes that an operation runs in, with its operands. Each source is two rows, low then high.
+pub struct Lanes<'a> {
+    pub rows: &'a mut [Row],
+    pub operands: &'a Operands,
+    pub active: Mask,
+}
+
+impl Lanes<'_> {
+    /// A vectorised operation. It computes all lanes, so `f` must accept any values.
+    #[inline(always)]
+    pub fn map3<A: Word, B: Word, C: Word, R: Word>(self, f: impl Fn(A, B, C) -> R) {
+        let Self { rows, operands, active } = self;
+        let src = &operands.src[..];
+        let row = |used: bool, at: usize| if used { &rows[src[at] as usize] } else { &Row::ZERO };
+        let a = (row(A::ROWS > 0, 0), row(A::ROWS > 1, 1));
+        let b = (row(B::ROWS > 0, 2), row(B::ROWS > 1, 3));
+        let c = (row(C::ROWS > 0, 4), row(C::ROWS > 1, 5));
+        let (mut low, mut high) = (Row::ZERO, Row::ZERO);
+        for i in 0..LANES {
+            let result = f(A::join(a.0[i], a.1[i]), B::join(b.0[i], b.1[i]), C::join(c.0[i], c.1[i]));
+            (low[i], high[i]) = result.split();
         }
-        // SAFETY: the host has these features.
-        return unsafe { wide(f) };
+        rows[operands.dst[0] as usize].blend(&low, active);
+        if R::ROWS > 1 {
+            rows[operands.dst[1] as usize].blend(&high, active);
+        }
     }
-    Box::new(move |rows, operands, lanes| apply(&f, rows, operands, lanes))
-}
 
-pub fn map2<A: Word, B: Word, R: Word>(f: impl Fn(A, B) -> R + Send + Sync + 'static) -> LaneFn {
-    map3(
-        #[inline(always)]
-        move |a, b, ()| f(a, b),
-    )
-}
-
-pub fn map1<A: Word, R: Word>(f: impl Fn(A) -> R + Send + Sync + 'static) -> LaneFn {
-    map3(
-        #[inline(always)]
-        move |a, (), ()| f(a),
-    )
-}
-
-#[inline(always)]
-fn apply<A: Word, B: Word, C: Word, R: Word>(
-    f: &impl Fn(A, B, C) -> R,
-    rows: &mut [Row],
-    operands: &Operands,
-    lanes: Mask,
-) {
-    let src = &operands.src[..];
-    let row = |used: bool, at: usize| if used { &rows[src[at] as usize] } else { &Row::ZERO };
-    let a = (row(A::ROWS > 0, 0), row(A::ROWS > 1, 1));
-    let b = (row(B::ROWS > 0, 2), row(B::ROWS > 1, 3));
-    let c = (row(C::ROWS > 0, 4), row(C::ROWS > 1, 5));
-    let (mut low, mut high) = (Row::ZERO, Row::ZERO);
-    for i in 0..LANES {
-        let result = f(A::join(a.0[i], a.1[i]), B::join(b.0[i], b.1[i]), C::join(c.0[i], c.1[i]));
-        (low[i], high[i]) = result.split();
+    #[inline(always)]
+    pub fn map2<A: Word, B: Word, R: Word>(self, f: impl Fn(A, B) -> R) {
+        self.map3(
+            #[inline(always)]
+            |a, b, ()| f(a, b),
+        );
     }
-    rows[operands.dst[0] as usize].blend(&low, lanes);
-    if R::ROWS > 1 {
-        rows[operands.dst[1] as usize].blend(&high, lanes);
-    }
-}
 
-/// An operation that runs one active lane at a time, on the raw bits of up to four sources.
-/// The words of its result go to the destinations in order.
-pub fn scalar<R: Into<u128>>(f: impl Fn([u64; 4]) -> R + Send + Sync + 'static) -> LaneFn {
+    #[inline(always)]
+    pub fn map1<A: Word, R: Word>(self, f: impl Fn(A) -> R) {
+        self.map3(
+            #[inline(always)]
+            |a, (), ()| f(a),
+        );
+    }
+
+    /// Runs one active lane at a time, on the raw bits of up to four sources. The words of the result go
+    /// to the destinations in order.
+    pub fn scalar<R: Into<u128>>(self, f: impl Fn([u64; 4]) -> R) {
+        self.one_by_one(&|values| f(values).into());
+    }
+
     #[inline(never)]
-    fn run(f: &dyn Fn([u64; 4]) -> u128, rows: &mut [Row], operands: &Operands, lanes: Mask) {
-        let (src, dst) = (&operands.src[..], &operands.dst[..]);
-        for lane in each(lanes) {
+    fn one_by_one(self, f: &dyn Fn([u64; 4]) -> u128) {
+        let Self { rows, operands: Operands { dst, src }, active } = self;
+        for lane in each(active) {
             let mut values = [0; 4];
             for (value, pair) in values.iter_mut().zip(src.chunks_exact(2)) {
                 *value = join(rows[pair[0] as usize][lane], rows[pair[1] as usize][lane]);
@@ -324,5 +315,4 @@ pub fn scalar<R: Into<u128>>(f: impl Fn([u64; 4]) -> R + Send + Sync + 'static) 
             }
         }
     }
-    Box::new(move |rows, operands, lanes| run(&|values| f(values).into(), rows, operands, lanes))
 }

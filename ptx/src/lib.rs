@@ -36,18 +36,19 @@
 
 mod address;
 mod check;
+mod compute;
 mod decode;
 mod error;
 mod exec;
 mod fault;
 mod footprint;
+mod ir;
 mod lanes;
 mod launch;
 pub mod limits;
 mod memory;
 mod module;
 mod numeric;
-mod program;
 mod room;
 mod space;
 mod standalone;

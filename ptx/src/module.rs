@@ -1,9 +1,9 @@
 //! Modules, their kernels, and their variables on a device.
 
-use crate::program::Program;
 use crate::room::system_would_give;
 use crate::syntax::{self, Ast, Instruction, Operand, Space, Span, Symbol};
 use crate::{KernelError, Memory, ParseError, address, decode, limits};
+use crate::ir::Program;
 use rustc_hash::FxHashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -203,6 +203,13 @@ impl Kernel {
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Module").field(&self.kernel_names().collect::<Vec<_>>()).finish()
+    }
+}
+
+/// The decoded instructions, for whoever works on the interpreter. The text may change in any release.
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

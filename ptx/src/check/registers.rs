@@ -3,8 +3,8 @@
 //! Loading uninitialised bytes is no fault: padding gets copied, and compilers load values that
 //! they then drop. So the bits are followed to where they matter.
 
-use crate::lanes::{LANES, LaneFn, Mask, Operands, Reg, Row, each, has};
-use crate::program::{Flow, Pc};
+use crate::ir::{Flow, Operation, Pc};
+use crate::lanes::{LANES, Lanes, Mask, Operands, Reg, Row, each, has};
 
 /// The undefined part of one lane of one row.
 #[derive(Clone, Copy, Debug, Default)]
@@ -136,10 +136,10 @@ impl Registers {
     }
 
     /// Works out the undefined bits of an operation's results, before it runs.
-    pub fn propagate(&mut self, f: &LaneFn, flow: Flow, operands: &Operands, lanes: Mask) {
+    pub fn propagate(&mut self, operation: &Operation, operands: &Operands, lanes: Mask) {
         let affected = self.undefined_in(&operands.src) & lanes;
         if affected != 0 {
-            let results = self.result_bits(f, flow, operands, affected);
+            let (results, flow) = (self.result_bits(operation, operands, affected), operation.flow());
             let moves = match flow {
                 Flow::Moves(data) => &operands.src[..2 * usize::from(data)],
                 Flow::Copy | Flow::And | Flow::Or => &operands.src,
@@ -159,8 +159,8 @@ impl Registers {
         operands.dst.iter().for_each(|&reg| self.define(reg, lanes & !affected));
     }
 
-    fn result_bits(&self, f: &LaneFn, flow: Flow, operands: &Operands, lanes: Mask) -> Vec<Row> {
-        let Operands { dst, src } = operands;
+    fn result_bits(&self, operation: &Operation, operands: &Operands, lanes: Mask) -> Vec<Row> {
+        let (Operands { dst, src }, flow) = (operands, operation.flow());
         let mut bits: Vec<Row> = src.iter().map(|&reg| self.undefined_bits(reg)).collect();
         let half = |bits: u32, mask: u32| if bits != 0 { mask } else { 0 };
         let result = |word: usize, lane: usize| {
@@ -188,7 +188,8 @@ impl Registers {
         steering.for_each(|(row, &reg)| *row = self[reg]);
         let (sources, end) = (src.len() as Reg, (src.len() + dst.len()) as Reg);
         bits.resize(end as usize, Row::ZERO);
-        f(&mut bits, &Operands { dst: (sources..end).collect(), src: (0..sources).collect() }, lanes);
+        let operands = &Operands { dst: (sources..end).collect(), src: (0..sources).collect() };
+        operation.evaluate(Lanes { rows: &mut bits, operands, active: lanes });
         bits.split_off(src.len())
     }
 }

@@ -4,8 +4,8 @@
 //! registers in the host's cache.
 
 use super::simplify::branch_targets;
+use crate::ir::{Inst, Preload};
 use crate::lanes::Reg;
-use crate::program::{Inst, Preload};
 use std::{cmp::Reverse, collections::BinaryHeap, ops::Range};
 
 const UNASSIGNED: Reg = Reg::MAX;

@@ -1,6 +1,6 @@
 //! Lays out a kernel's shared variables in one arena.
 
-use crate::program::{Arena, Slot};
+use crate::ir::{Arena, Slot};
 
 /// As on a GPU, nothing lies at the lowest addresses.
 const START: u32 = 1024;

@@ -2,8 +2,8 @@
 //! the stack, whose words count as rows. It ignores branches, so it serves to recognise idioms only.
 
 use crate::address;
-use crate::lanes::{LaneFn, Operands, Reg, Row};
-use crate::program::{Flow, Inst, Op, Preload};
+use crate::ir::{Inst, Op, Operation, Preload};
+use crate::lanes::{Lanes, Operands, Reg, Row};
 use crate::syntax::Space;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -44,17 +44,18 @@ fn random(seed: impl Hash) -> Sample {
     std::array::from_fn(|lane| rustc_hash::FxBuildHasher.hash_one((lane, seed, lane)) as u32)
 }
 
-fn evaluate(f: &LaneFn, sources: &[Sample], results: usize) -> Vec<Sample> {
+fn evaluate(operation: &Operation, sources: &[Sample], results: usize) -> Vec<Sample> {
     let mut rows = vec![Row::ZERO; sources.len() + results];
     rows.iter_mut().zip(sources).for_each(|(row, sample)| row[..sample.len()].copy_from_slice(sample));
     let (middle, end) = (sources.len() as Reg, rows.len() as Reg);
-    f(&mut rows, &Operands { dst: (middle..end).collect(), src: (0..middle).collect() }, 0xff);
+    let operands = &Operands { dst: (middle..end).collect(), src: (0..middle).collect() };
+    operation.evaluate(Lanes { rows: &mut rows, operands, active: 0xff });
     rows[sources.len()..].iter().map(|row| std::array::from_fn(|lane| row[lane])).collect()
 }
 
 impl Dataflow {
-    pub fn new(code: &[Inst], text: &str, preloads: &[Option<Preload>]) -> Self {
-        let steps: Vec<_> = code.iter().map(|inst| step(inst, text, preloads)).collect();
+    pub fn new(code: &[Inst], preloads: &[Option<Preload>]) -> Self {
+        let steps: Vec<_> = code.iter().map(|inst| step(inst, preloads)).collect();
         let (mut samples, mut writers) =
             (FxHashMap::<Reg, Sample>::default(), FxHashMap::<_, Vec<_>>::default());
         let mut places = Vec::with_capacity(code.len());
@@ -67,7 +68,7 @@ impl Dataflow {
             let access = inst.op.access().filter(|_| step.kind == Kind::Other);
             places.push(access.map(|it| sources[0].map(|base| base.wrapping_add(it.offset as u32))));
             let results = match (&inst.op, step.kind) {
-                (Op::Compute(f, _), _) => evaluate(f, &sources, step.dst.len()),
+                (Op::Compute(operation), _) => evaluate(operation, &sources, step.dst.len()),
                 (_, Kind::Copy) => sources,
                 (Op::Load(_), _) => (0..step.dst.len()).map(|nth| random((places[pc], nth))).collect(),
                 _ => (0..step.dst.len()).map(|nth| random((pc, nth))).collect(),
@@ -108,15 +109,13 @@ impl Dataflow {
     }
 }
 
-fn step(inst: &Inst, text: &str, preloads: &[Option<Preload>]) -> Step {
+fn step(inst: &Inst, preloads: &[Option<Preload>]) -> Step {
     let (dst, src) = (Rows::from_slice(&inst.operands.dst), Rows::from_slice(&inst.operands.src));
     match (&inst.op, stack_words(inst, preloads)) {
         (Op::Load(_), Some(words)) => Step { kind: Kind::Copy, dst, src: words },
         (Op::Store(_), Some(words)) => Step { kind: Kind::Copy, dst: words, src: src[2..].into() },
-        (Op::Compute(_, Flow::Copy), _) => Step { kind: Kind::Copy, dst, src },
-        (Op::Compute(_, Flow::Moves(1)), _) if inst.name.of(text).starts_with("cvt") => {
-            Step { kind: Kind::Copy, dst, src }
-        }
+        (Op::Compute(Operation::Mov | Operation::Mov64), _) => Step { kind: Kind::Copy, dst, src },
+        (Op::Compute(operation), _) if operation.resizes() => Step { kind: Kind::Copy, dst, src },
         (Op::Compute(..) | Op::Collective(_), _) => Step { kind: Kind::Compute, dst, src },
         _ => Step { kind: Kind::Other, dst, src },
     }

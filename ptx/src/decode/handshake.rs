@@ -4,8 +4,8 @@
 //! handshake's flags lie where the launch alone says.
 
 use super::dataflow::{Dataflow, Kind};
+use crate::ir::{Inst, Op, Order, Preload, Roles, Update};
 use crate::lanes::Reg;
-use crate::program::{Inst, Op, Order, Preload, Roles, UpdateKind};
 use crate::syntax::Space;
 
 pub fn mark(code: &mut [Inst], flow: &Dataflow, preloads: &[Option<Preload>]) {
@@ -26,7 +26,7 @@ pub fn mark(code: &mut [Inst], flow: &Dataflow, preloads: &[Option<Preload>]) {
             Op::Load(_) => (true, false),
             Op::Store(_) => (false, true),
             Op::Atomic(..) if !dst.is_empty() && src[2..].iter().all(is_zero) => (true, false),
-            Op::Atomic(_, update) => (false, update.kind == UpdateKind::Exchange),
+            Op::Atomic(_, update) => (false, *update == Update::Exch),
             _ => continue,
         };
         let (has_fixed_address, has_fixed_value) = (is_fixed(&src[..2]), is_fixed(&src[2..]));

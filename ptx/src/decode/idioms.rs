@@ -1,22 +1,21 @@
 //! Recognises loads that synchronise and stores of reductions, from where values go.
 
 use super::dataflow::{Dataflow, Kind, Step};
+use crate::ir::{Collective, Inst, Op, Operation, Order, Preload, Roles, ShuffleMode, Update};
 use crate::lanes::Reg;
-use crate::program::{Collective, Inst, Op, Order, Preload, Roles, ShuffleMode, UpdateKind};
-use crate::syntax::Ty;
 use rustc_hash::FxHashSet;
 
 /// The longest spin loop, and the farthest that a load may stand before the atomic that it primes.
 const REACH: usize = 256;
 
-pub fn recognise(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
+pub fn recognise(code: &mut [Inst], preloads: &[Option<Preload>]) {
     let (synchronises, exchanges) = (code.iter().any(is_strong), code.iter().any(is_collective));
     if synchronises || exchanges {
-        let flow = Dataflow::new(code, text, preloads);
+        let flow = Dataflow::new(code, preloads);
         mark_exchanged_loads(code, &flow);
-        mark_reductions(code, &flow, text);
+        mark_reductions(code, &flow);
         if synchronises {
-            let primers = mark_flags(code, &flow, text, preloads);
+            let primers = mark_flags(code, &flow, preloads);
             super::handshake::mark(code, &flow, preloads);
             for pc in primers {
                 if let Some(access) = code[pc].op.access_mut().filter(|it| !it.order.acquires()) {
@@ -37,7 +36,7 @@ fn is_collective(inst: &Inst) -> bool {
 }
 
 fn is_butterfly(inst: &Inst) -> bool {
-    matches!(&inst.op, Op::Collective(it) if matches!(**it, Collective::Shuffle(ShuffleMode::Butterfly)))
+    matches!(inst.op, Op::Collective(Collective::Shuffle(ShuffleMode::Butterfly)))
 }
 
 fn mark_exchanged_loads(code: &mut [Inst], flow: &Dataflow) {
@@ -51,7 +50,7 @@ fn mark_exchanged_loads(code: &mut [Inst], flow: &Dataflow) {
     }
 }
 
-fn mark_reductions(code: &mut [Inst], flow: &Dataflow, text: &str) {
+fn mark_reductions(code: &mut [Inst], flow: &Dataflow) {
     let (mut shuffled, mut rounded) = <(FxHashSet<Reg>, FxHashSet<Reg>)>::default();
     for (inst, Step { kind, dst, src }) in code.iter_mut().zip(&flow.steps) {
         let (is_shuffled, is_rounded) =
@@ -59,9 +58,10 @@ fn mark_reductions(code: &mut [Inst], flow: &Dataflow, text: &str) {
         if let (Op::Store(access), Kind::Other) = (&mut inst.op, kind) {
             access.is_reduction = src[2..].iter().any(|it| rounded.contains(it));
         } else if *kind != Kind::Other {
-            let mut words = inst.name.of(text).split('.');
-            let rounds = matches!(words.next(), Some("add" | "sub" | "mul" | "fma" | "mad"))
-                && words.filter_map(Ty::parse).any(Ty::is_float);
+            let rounds = matches!(
+                inst.op,
+                Op::Compute(Operation::FAdd | Operation::FSub | Operation::FMul | Operation::Fma(..))
+            );
             shuffled.extend(dst.iter().filter(|_| is_shuffled || is_butterfly(inst)));
             rounded.extend(dst.iter().filter(|_| is_rounded || is_shuffled && rounds));
         }
@@ -69,14 +69,14 @@ fn mark_reductions(code: &mut [Inst], flow: &Dataflow, text: &str) {
 }
 
 /// Gives the loads that prime an atomic.
-fn mark_flags(code: &mut [Inst], flow: &Dataflow, text: &str, preloads: &[Option<Preload>]) -> Vec<usize> {
+fn mark_flags(code: &mut [Inst], flow: &Dataflow, preloads: &[Option<Preload>]) -> Vec<usize> {
     let mut primers = Vec::new();
     // What a function returns may steer its caller.
     let branches = code.iter().filter(|inst| !inst.op.targets().is_empty() || matches!(inst.op, Op::Return));
     let steering = flow.sources(branches.flat_map(Inst::reads), |_| true);
-    let swaps = code.iter().filter(|inst| update_kind(inst) == Some(UpdateKind::CompareAndSwap));
+    let swaps = code.iter().filter(|inst| matches!(inst.op, Op::Atomic(_, Update::Cas)));
     let expected = flow.sources(swaps.map(|inst| inst.operands.src[2]), |_| true);
-    let data = used_as_data(code, flow, text, preloads);
+    let data = used_as_data(code, flow, preloads);
     let feeds = |inst: &Inst, rows: &FxHashSet<Reg>| inst.operands.dst.iter().any(|row| rows.contains(row));
 
     let spun_on: FxHashSet<_> = (code.iter().enumerate())
@@ -121,24 +121,20 @@ fn updated_load(code: &[Inst], flow: &Dataflow, store: usize) -> Option<usize> {
     })
 }
 
-fn update_kind(inst: &Inst) -> Option<UpdateKind> {
-    if let Op::Atomic(_, update) = &inst.op { Some(update.kind) } else { None }
-}
-
 fn precedes_retry(code: &[Inst], flow: &Dataflow, load: usize) -> bool {
     let mut stretch = (load..code.len()).take(REACH).take_while(|&pc| !matches!(code[pc].op, Op::Barrier(_)));
     stretch.any(|pc| {
         flow.places[pc] == flow.places[load]
-            && update_kind(&code[pc]).is_some_and(|it| it != UpdateKind::Other)
+            && matches!(code[pc].op, Op::Atomic(_, update) if update.is_idempotent())
     })
 }
 
 /// The rows that are used for more than a comparison with a constant that guards an instruction.
-fn used_as_data(code: &[Inst], flow: &Dataflow, text: &str, preloads: &[Option<Preload>]) -> FxHashSet<Reg> {
+fn used_as_data(code: &[Inst], flow: &Dataflow, preloads: &[Option<Preload>]) -> FxHashSet<Reg> {
     let guards = flow.sources(code.iter().filter_map(|inst| Some(inst.guard?.predicate)), |_| true);
     let is_test = |inst: &Inst| {
         let mut variables = inst.operands.src.chunks(2).filter(|it| preloads[it[0] as usize].is_none());
-        inst.name.of(text).starts_with("setp")
+        matches!(inst.op, Op::Compute(Operation::SetP { .. }))
             && inst.operands.dst.iter().any(|row| guards.contains(row))
             && variables.nth(1).is_none()
     };

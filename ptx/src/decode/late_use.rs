@@ -6,8 +6,8 @@
 
 use super::simplify::branch_targets;
 use super::spare_lanes::count;
+use crate::ir::{Collective, Guard, Inst, Op, Operation, Order, Pc, Users};
 use crate::lanes::{ALL, Operands, Reg};
-use crate::program::{Collective, Guard, Inst, Op, Order, Pc, Users};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -42,14 +42,14 @@ fn merge(uses: &mut Uses, more: &[Use]) {
 fn ends_stretch(inst: &Inst, pc: usize) -> bool {
     match &inst.op {
         Op::Load(access) | Op::Store(access) => access.order != Order::Plain || access.is_async,
-        Op::Collective(collective) => matches!(**collective, Collective::Sync),
+        Op::Collective(collective) => matches!(collective, Collective::Sync),
         Op::Branch(_) | Op::Switch(_) => inst.op.targets().iter().any(|&target| target as usize <= pc),
         Op::Compute(..) | Op::Exit | Op::Trap | Op::AssertFail | Op::ActiveMask | Op::Nop => false,
         _ => true,
     }
 }
 
-pub fn move_checks(code: &mut Vec<Inst>, text: &str) {
+pub fn move_checks(code: &mut Vec<Inst>) {
     let reads = count(code.iter().flat_map(Inst::reads));
     let writes = count(code.iter().flat_map(|inst| inst.operands.dst.iter().copied()));
     let (is_target, mut is_loop_head) = (branch_targets(code), vec![false; code.len() + 1]);
@@ -95,12 +95,11 @@ pub fn move_checks(code: &mut Vec<Inst>, text: &str) {
             checks.extend(later.iter().map(|&it| (it, pc)));
         }
 
-        let is_select = inst.name.of(text).starts_with("selp") && inst.guard.is_none() && src.len() == 6;
         for (nth, row) in inst.reads().enumerate() {
             let here = |guard| -> Uses { smallvec![Use { pc, guard }] };
             let uses = match inst.op {
                 _ if nth == src.len() => here(None),
-                Op::Compute(..) if is_select && nth < 4 => {
+                Op::Compute(Operation::SelP(_)) if inst.guard.is_none() && nth < 4 => {
                     here(Some(Guard { predicate: src[4], flip: if nth < 2 { 0 } else { ALL } }))
                 }
                 Op::Compute(..) if passes_on => later.clone(),

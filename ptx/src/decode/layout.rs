@@ -4,8 +4,8 @@
 //! that lead to it, and a loop before all that follows it. Compilers put cold blocks last.
 
 use super::simplify::branch_targets;
+use crate::ir::{Inst, Op, Pc};
 use crate::lanes::ALL;
-use crate::program::{Inst, Op, Pc};
 
 /// Loops that are nested deeper are not kept in one piece.
 const DEEPEST: usize = 24;

@@ -15,8 +15,8 @@ mod provenance;
 mod simplify;
 mod spare_lanes;
 
+use crate::ir::{Function, InlinedCall, Inst, Pc, Preload, Program, Slots};
 use crate::lanes::Reg;
-use crate::program::{Function, InlinedCall, Inst, Pc, Preload, Program, Slots};
 use crate::room::system_would_give;
 use crate::syntax::{self, Ast, Operand, Space, Span, Symbol, Variable};
 use crate::{KernelError, Param, limits};
@@ -90,10 +90,10 @@ pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
         code = layout::lay_out(code);
         let zero = linker.preload(Preload::Constant(0));
         simplify::simplify(&mut code, &linker.rows, zero);
-        idioms::recognise(&mut code, &ast.text, &linker.rows);
-        provenance::mark(&mut code, &ast.text, &linker.rows);
+        idioms::recognise(&mut code, &linker.rows);
+        provenance::mark(&mut code, &linker.rows);
         spare_lanes::mark(&mut code);
-        late_use::move_checks(&mut code, &ast.text);
+        late_use::move_checks(&mut code);
         bodies.push((function, code));
     }
     linker.link(Arc::clone(ast), bodies)

@@ -3,8 +3,8 @@
 //! Shared variables lie side by side. An access that knows its variable is held to that one, however far
 //! it strays.
 
+use crate::ir::{Inst, Op, Operation, Preload};
 use crate::lanes::Reg;
-use crate::program::{Flow, Inst, Op, Preload};
 use rustc_hash::FxHashMap;
 
 /// Each pass follows values once more around loops. A function that needs more is left as it is.
@@ -44,7 +44,7 @@ impl Origin {
     }
 }
 
-pub fn mark(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
+pub fn mark(code: &mut [Inst], preloads: &[Option<Preload>]) {
     let is_seed = |row: Reg| matches!(preloads[row as usize], Some(Preload::Shared { .. }));
     if !code.iter().flat_map(Inst::reads).any(is_seed) {
         return;
@@ -60,7 +60,7 @@ pub fn mark(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
         for inst in code.iter() {
             for (word, &row) in inst.operands.dst.iter().enumerate() {
                 let old = origin(&origins, row);
-                let new = old.or(result(inst, text, word, |row| origin(&origins, row)));
+                let new = old.or(result(inst, word, |row| origin(&origins, row)));
                 has_changed |= new != old;
                 origins.insert(row, new);
             }
@@ -77,22 +77,23 @@ pub fn mark(code: &mut [Inst], text: &str, preloads: &[Option<Preload>]) {
 }
 
 /// The origin of one word of an instruction's result.
-fn result(inst: &Inst, text: &str, word: usize, origin: impl Fn(Reg) -> Origin) -> Origin {
-    let Op::Compute(_, flow) = inst.op else { return Origin::Number };
+fn result(inst: &Inst, word: usize, origin: impl Fn(Reg) -> Origin) -> Origin {
+    use Operation::*;
+    let Op::Compute(operation) = inst.op else { return Origin::Number };
     let src = &inst.operands.src;
     // Each source is two rows, and a shared address is in the low one.
     let source = |nth: usize| src.get(2 * nth).map_or(Origin::Number, |&row| origin(row));
     let scrambled = |sources: std::ops::Range<usize>| {
         sources.map(|it| source(it).scrambled()).fold(Origin::Number, Origin::plus)
     };
-    match inst.name.of(text).split('.').next() {
-        _ if flow == Flow::Copy => origin(src[word]),
-        Some("add" | "sub" | "mad" | "selp" | "cvt") if word > 0 => Origin::Number,
-        Some("add") if src.len() == 4 => source(0).plus(source(1)),
-        Some("sub") if src.len() == 4 => source(0).plus(scrambled(1..2)),
-        Some("mad") if src.len() == 6 => source(2).plus(scrambled(0..2)),
-        Some("selp") if src.len() == 6 => source(0).or(source(1)),
-        Some("cvt") if flow == Flow::Moves(1) => source(0),
+    match operation {
+        Mov | Mov64 => origin(src[word]),
+        Add(_) | Sub(_) | Mad(..) | SelP(_) | Extract { .. } | CvtInt { .. } if word > 0 => Origin::Number,
+        Add(_) => source(0).plus(source(1)),
+        Sub(_) => source(0).plus(scrambled(1..2)),
+        Mad(..) => source(2).plus(scrambled(0..2)),
+        SelP(_) => source(0).or(source(1)),
+        _ if operation.resizes() => source(0),
         _ => src.iter().map(|&row| origin(row).scrambled()).fold(Origin::Number, Origin::plus),
     }
 }

@@ -1,7 +1,7 @@
 //! Removes the work that compilers leave for a GPU's own assembler to remove.
 
+use crate::ir::{Inst, Op, Operation, Pc, Preload};
 use crate::lanes::Reg;
-use crate::program::{Flow, Inst, Op, Pc, Preload};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Replaces registers that only ever copy a preloaded row, or are never written, by that row or
@@ -22,7 +22,7 @@ pub fn simplify(code: &mut Vec<Inst>, preloads: &[Option<Preload>], zero: Reg) {
     for inst in code.iter_mut() {
         rename(inst, &aliases);
         let pairs = inst.operands.dst.iter().copied().zip(inst.operands.src.iter().copied());
-        if matches!(inst.op, Op::Compute(_, Flow::Copy))
+        if matches!(inst.op, Op::Compute(Operation::Mov | Operation::Mov64))
             && pairs.clone().all(|(to, from)| writes[&to] == 1 && is_preloaded(from))
         {
             aliases.extend(pairs);

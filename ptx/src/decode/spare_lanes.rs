@@ -5,8 +5,8 @@
 //! of those stores as further sources, and only their lanes are checked.
 
 use super::simplify::branch_targets;
+use crate::ir::{Inst, Op, Order, Users};
 use crate::lanes::Reg;
-use crate::program::{Inst, Op, Order, Users};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 

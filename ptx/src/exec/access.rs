@@ -5,8 +5,8 @@ use super::group::Group;
 use super::regions::{Storage, memory};
 use super::warp::Turn;
 use crate::check::race::Touch;
+use crate::ir::{Access, Order, Scope, Update, Users};
 use crate::lanes::{ALL, LANES, Mask, Operands, Reg, Row, each, has, spread, widely};
-use crate::program::{Access, Order, Scope, Update, UpdateKind, Users};
 use crate::{Memory, TouchKind};
 
 /// What an access does to its bytes.
@@ -228,7 +228,7 @@ impl Turn<'_> {
     pub fn atomic(
         &mut self,
         access: &Access,
-        update: &Update,
+        update: Update,
         operands: &Operands,
         mut lanes: Mask,
     ) -> Result<()> {
@@ -248,12 +248,12 @@ impl Turn<'_> {
                 &group,
                 Effect { reads: !dst.is_empty(), writes: true, ..Effect::default() },
             )?;
-            let reads = update.kind != UpdateKind::Exchange || !dst.is_empty();
+            let reads = update != Update::Exch || !dst.is_empty();
             if self.grid.launch.checks.uninitialised
                 && !group.is_initialised(self.memory(group.storage))
                 && reads
             {
-                if update.kind == UpdateKind::Exchange {
+                if update == Update::Exch {
                     self.note_uninitialised(access, operands, &group);
                 } else {
                     self.require_initialised(access, src, &group)?;
@@ -275,7 +275,7 @@ impl Turn<'_> {
                 };
                 let bytes = &mut memory.bytes_mut()[group.footprint.bytes_of(lane)];
                 let old = bytes.iter().rev().fold(0, |all, &byte| all << 8 | u128::from(byte));
-                let new = (update.apply)(old, value(operand), value(replacement), is_shared) & mask;
+                let new = update.apply(old, value(operand), value(replacement), is_shared) & mask;
                 bytes.iter_mut().zip(new.to_le_bytes()).for_each(|(to, from)| *to = from);
                 dst.iter()
                     .zip([0, 32, 64, 96])

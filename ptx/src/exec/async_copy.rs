@@ -6,8 +6,8 @@
 use super::Result;
 use super::warp::Turn;
 use crate::check::registers::Registers;
+use crate::ir::{Access, Pc};
 use crate::lanes::{Mask, Reg, Row, each, first, lanes_where};
-use crate::program::{Access, Pc};
 
 /// An address and 16 bytes. A warp has as many rows beyond its program's.
 pub const SPARE_ROWS: usize = 6;

@@ -5,8 +5,8 @@ use super::grid::Context;
 use super::warp::{Turn, Warp};
 use super::{Result, volume};
 use crate::check::race::Knowledge;
+use crate::ir::{Barrier, BarrierMode, Pc};
 use crate::lanes::{LANES, Mask, Reg, Row, each, first, has, spread};
-use crate::program::{Barrier, BarrierMode, Pc};
 use crate::{Fault, FaultKind, Level};
 
 const BARRIERS: usize = 16;

@@ -8,8 +8,8 @@ use super::warp::Warp;
 use super::{Result, coordinates, volume};
 use crate::check::race::{BlockRaces, Problem};
 use crate::check::registers::Registers;
+use crate::ir::{Pc, Preload, Program};
 use crate::lanes::{ALL, LANES, Row, widely};
-use crate::program::{Pc, Preload, Program};
 use crate::{Memory, address, limits};
 use std::hash::{Hash, Hasher};
 

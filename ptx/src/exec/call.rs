@@ -5,8 +5,8 @@
 use super::Result;
 use super::warp::Turn;
 use crate::check::registers::{Registers, UNDEFINED_ROW_BYTES};
+use crate::ir::{Function, Pc};
 use crate::lanes::{LANES, Mask, Reg, Row, each, first, join};
-use crate::program::{Function, Pc};
 use crate::syntax::Space;
 use crate::{FaultKind, address, limits};
 

@@ -3,8 +3,8 @@
 use super::Result;
 use super::warp::Turn;
 use crate::check::registers::{Origin, Registers, Undefined};
+use crate::ir::{Collective, Inst, Op, Pc, ShuffleMode};
 use crate::lanes::{ALL, LANES, Mask, Operands, Reg, Row, each, first, has, lanes_where, spread};
-use crate::program::{Collective, Inst, Op, Pc, ShuffleMode, WarpFn};
 use crate::{Fault, FaultKind};
 use smallvec::SmallVec;
 
@@ -92,7 +92,7 @@ impl Turn<'_> {
     fn apply(&mut self, collective: &Collective, operands: &Operands, lanes: Mask) -> Result<()> {
         let (order, is_whole) = (&mut self.block.races.order, lanes == self.warp.alive);
         match collective {
-            Collective::Converge | Collective::Permute(_) | Collective::Matrix(..) if lanes != ALL => {
+            Collective::Converge | Collective::Permute(_) | Collective::Mma(_) if lanes != ALL => {
                 self.tolerate(FaultKind::WarpMask, self.pc, |turn| {
                     let message = format!(
                         "a matrix instruction needs all 32 lanes of a warp, and has {}",
@@ -119,10 +119,16 @@ impl Turn<'_> {
                 lanes,
                 self.grid.launch.checks.uninitialised.then_some((self.pc, self.warp.thread(0))),
             ),
-            Collective::Reduce(f) => across(staging, sizes, lanes, f, None, true),
-            Collective::Permute(f) => across(staging, sizes, lanes, f, Some(f), false),
-            Collective::Matrix(f, on_masks) => {
-                across(staging, sizes, lanes, f, Some(on_masks), true);
+            Collective::Tally(tally) => {
+                across(staging, sizes, lanes, &|src, dst| tally.apply(src, lanes, dst), None, true);
+            }
+            Collective::Permute(permutation) => {
+                let permute: WarpFn<'_> = &|src, dst| permutation.apply(src, dst);
+                across(staging, sizes, lanes, permute, Some(permute), false);
+            }
+            Collective::Mma(product) => {
+                let on_masks: WarpFn<'_> = &|src, dst| product.spread_undefined(src, dst);
+                across(staging, sizes, lanes, &|src, dst| product.multiply(src, dst), Some(on_masks), true);
                 self.grid.charge(MATRIX_COST);
             }
         }
@@ -214,13 +220,16 @@ fn shuffle(staging: &mut Registers, mode: ShuffleMode, lanes: Mask, blame: Optio
     }
 }
 
+/// From the sources after the mask to the destinations.
+type WarpFn<'a> = &'a dyn Fn(&[Row], &mut [Row]);
+
 /// Applies `f`. Undefined bits go where `on_masks` takes them, or else everywhere.
 fn across(
     staging: &mut Registers,
     (sources, results): (usize, usize),
     lanes: Mask,
-    f: &WarpFn,
-    on_masks: Option<&WarpFn>,
+    f: WarpFn<'_>,
+    on_masks: Option<WarpFn<'_>>,
     computes: bool,
 ) {
     let (src, dst) = (0..sources as Reg, sources as Reg..(sources + results) as Reg);
@@ -229,7 +238,7 @@ fn across(
         staging.define(reg, !lanes);
     }
     let (inputs, outputs) = staging.rows.split_at_mut(sources);
-    f(inputs, lanes, &mut outputs[..results]);
+    f(inputs, &mut outputs[..results]);
     dst.clone().for_each(|reg| staging.define(reg, lanes));
 
     let affected =
@@ -239,7 +248,7 @@ fn across(
     };
     let mut bits = vec![Row::splat(!0); results];
     if let Some(on_masks) = on_masks {
-        on_masks(&src.map(|reg| staging.undefined_bits(reg)).collect::<Vec<_>>(), lanes, &mut bits);
+        on_masks(&src.map(|reg| staging.undefined_bits(reg)).collect::<Vec<_>>(), &mut bits);
     }
     let is_computed = computes || cause.is_computed;
     for (reg, bits) in dst.zip(bits) {

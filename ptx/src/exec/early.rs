@@ -3,8 +3,8 @@
 use super::Result;
 use super::warp::Turn;
 use crate::footprint::Footprint;
+use crate::ir::Access;
 use crate::lanes::each;
-use crate::program::Access;
 use crate::{FaultKind, Window};
 
 impl Turn<'_> {

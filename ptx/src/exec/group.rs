@@ -5,8 +5,8 @@ use super::Result;
 use super::regions::{Extent, Storage};
 use super::warp::Turn;
 use crate::footprint::Footprint;
+use crate::ir::Access;
 use crate::lanes::{ALL, LANES, Mask, Reg, Row, each, first, join, lanes_where};
-use crate::program::Access;
 use crate::syntax::Space;
 use crate::{Memory, address};
 

@@ -1,4 +1,4 @@
-//! Runs a [`Program`](crate::program::Program): a grid of blocks, a block of warps, and a warp of 32 lanes.
+//! Runs a [`Program`](crate::ir::Program): a grid of blocks, a block of warps, and a warp of 32 lanes.
 
 mod access;
 mod async_copy;

@@ -1,7 +1,7 @@
 //! Where each lane of a warp is in the program.
 
+use crate::ir::Pc;
 use crate::lanes::{LANES, Mask, has};
-use crate::program::Pc;
 
 /// Disjoint, non-empty sets of lanes, each at its own instruction. There are seldom more than two.
 #[derive(Clone, Copy, Default)]

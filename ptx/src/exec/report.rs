@@ -3,7 +3,7 @@
 use super::warp::Turn;
 use super::{Result, coordinates};
 use crate::lanes::{Mask, first};
-use crate::program::{Access, Op, Order, Pc, Program};
+use crate::ir::{Access, Op, Order, Pc, Program};
 use crate::{Fault, FaultKind, Level, Region, Site};
 
 /// Enough to reach the user's code, and too few for a recursion to fill the page.

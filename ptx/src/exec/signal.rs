@@ -5,7 +5,7 @@
 
 use super::warp::Turn;
 use crate::footprint::Footprint;
-use crate::program::Access;
+use crate::ir::Access;
 
 /// The most flags of other launches that a block remembers between two fences.
 const MOST_OBSERVED: usize = 1024;

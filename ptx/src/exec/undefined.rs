@@ -5,8 +5,8 @@ use super::group::Group;
 use super::regions::Storage;
 use super::warp::Turn;
 use crate::check::registers::{Origin, UNDEFINED_ROW_BYTES, Undefined};
+use crate::ir::{Access, Inst, Op};
 use crate::lanes::{Mask, Operands, Reg, each, first};
-use crate::program::{Access, Inst, Op};
 use crate::{Fault, FaultKind};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -36,8 +36,8 @@ impl Turn<'_> {
         let Operands { dst, src } = &inst.operands;
         self.take_room(dst.len() * UNDEFINED_ROW_BYTES, group, FOLLOWING)?;
         let (steering, role) = match &inst.op {
-            Op::Compute(f, flow) => {
-                self.warp.registers.propagate(f, *flow, &inst.operands, lanes);
+            Op::Compute(operation) => {
+                self.warp.registers.propagate(operation, &inst.operands, lanes);
                 return Ok(());
             }
             Op::Collective(_) => return self.require_defined(&src[..1], lanes, "is used as a mask"),

@@ -14,8 +14,8 @@ use super::paths::Paths;
 use super::rounding::Terms;
 use super::undefined::Spills;
 use crate::check::registers::Registers;
-use crate::lanes::{LANES, Mask, Row, first, widely};
-use crate::program::{Access, Inst, Op, Order, Pc, Program, Scope};
+use crate::ir::{Access, Inst, Op, Order, Pc, Program, Scope};
+use crate::lanes::{LANES, Lanes, Mask, Row, first, widely};
 use crate::{AddressSpace, Fault, FaultKind};
 
 /// Backward branches after which lanes give way even though they seem to wait for nothing.
@@ -152,7 +152,11 @@ impl Turn<'_> {
             }
             match &inst.op {
                 _ if lanes == 0 => {}
-                Op::Compute(f, _) => f(&mut self.warp.registers.rows, &inst.operands, lanes),
+                Op::Compute(operation) => operation.apply(Lanes {
+                    rows: &mut self.warp.registers.rows,
+                    operands: &inst.operands,
+                    active: lanes,
+                }),
                 Op::Load(access) => self.load(access, &inst.operands, lanes)?,
                 Op::Use(access) => self.check_load(access, &inst.operands.src, lanes, false)?,
                 Op::Store(access) => self.store(access, &inst.operands.src, lanes, false)?,
@@ -200,7 +204,7 @@ impl Turn<'_> {
             Op::Exit => self.exit(lanes)?,
             Op::Barrier(barrier) => self.arrive(*barrier, src, lanes)?,
             Op::Collective(_) => self.join_collective(src[0], lanes)?,
-            Op::Atomic(access, update) => self.atomic(access, update, &inst.operands, lanes)?,
+            &Op::Atomic(ref access, update) => self.atomic(access, update, &inst.operands, lanes)?,
             Op::AsyncStore(access) => self.start_copy(access, src, lanes)?,
             Op::AsyncCommit => self.warp.copies.commit(lanes),
             Op::AsyncWait(pending) => self.wait_for_copies(*pending, lanes)?,

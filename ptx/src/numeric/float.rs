@@ -266,3 +266,44 @@ impl From<i128> for Exact {
         Self { negative: value < 0, magnitude: value.unsigned_abs(), exponent: 0 }
     }
 }
+
+/// What is done to results, and for `.ftz` to operands too.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Clamps {
+    pub ftz: bool,
+    pub sat: bool,
+    pub relu: bool,
+}
+
+impl Clamps {
+    pub fn input(self, format: Format, bits: u64) -> f64 {
+        format.decode(if self.ftz { format.flush(bits) } else { bits })
+    }
+
+    pub fn output(self, format: Format, bits: u64) -> u64 {
+        let bits = if self.ftz { format.flush(bits) } else { bits };
+        if !self.sat && !self.relu {
+            return bits;
+        }
+        match format.decode(bits) {
+            value if value.is_nan() => {
+                if self.sat {
+                    0
+                } else {
+                    bits
+                }
+            }
+            value if value <= 0.0 => 0,
+            value if value > 1.0 && self.sat => format.encode(1.0, Round::NearestEven),
+            _ => bits,
+        }
+    }
+
+    /// [`Flush::rounded`](super::single::Flush::rounded) for any format.
+    pub fn rounded(self, format: Format, scaled: impl Fn(f64) -> u64) -> u64 {
+        let (result, least) = (scaled(1.0), 1 << format.fraction_bits);
+        let magnitude = |bits: u64| bits & !format.sign_bit();
+        let is_tiny = self.ftz && magnitude(result) == least && magnitude(scaled(2.0)) < 2 * least;
+        if is_tiny { result - least } else { result }
+    }
+}

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod decoding;
 mod execution;
 mod findings;
 mod hardware;
@@ -10,6 +11,7 @@ mod idioms;
 mod memory;
 mod mutation;
 mod refusals;
+mod stepping;
 
 use greenroom_ptx::Module;
 use support::harness::{Arg, Call};

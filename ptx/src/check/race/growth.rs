@@ -2,7 +2,7 @@
 
 use super::{BlockRaces, DeviceRaces, Touch};
 use crate::lanes::{LANES, Row};
-use crate::program::Order;
+use crate::ir::Order;
 use crate::room::Room;
 
 /// What one lane's strong access may add to the clocks: a few paths through their tries.

@@ -10,8 +10,8 @@ use super::order::{BlockOrder, Evidence};
 use super::shadow::{PAGE_BYTES, Shadow};
 use super::stamp::{Layout, STRONG, Stamp, WRITES, thread_of};
 use super::{Cause, Race, Touch};
+use crate::ir::{Pc, Program};
 use crate::lanes::{each, first};
-use crate::program::{Pc, Program};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 

@@ -8,8 +8,8 @@ use super::stamp::{
     thread_of,
 };
 use crate::footprint::Footprint;
+use crate::ir::{Access, Op, Order, Program, Scope};
 use crate::lanes::{LANES, Mask, each, first, has, widely};
-use crate::program::{Access, Op, Order, Program, Scope};
 use std::cell::Cell;
 
 /// A lane, the address, and the earlier access that it races with.

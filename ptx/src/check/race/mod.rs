@@ -12,8 +12,8 @@ mod stamp;
 pub use order::Knowledge;
 
 use crate::footprint::Footprint;
+use crate::ir::{Access, Op, Order, Pc, Program, Scope, Users};
 use crate::lanes::{LANES, Mask, Row, each};
-use crate::program::{Access, Op, Order, Pc, Program, Scope, Users};
 use crate::room::Room;
 use clock::{Clock, Who};
 use handshake::{BlockHandshakes, Handshakes, Party};

@@ -5,8 +5,8 @@
 //! appear with fences and partial barriers.
 
 use super::clock::{Clock, Who};
+use crate::ir::{Order, Scope};
 use crate::lanes::{LANES, Mask, each, has};
-use crate::program::{Order, Scope};
 
 /// What a thread, or every thread of a group, has learned.
 #[derive(Clone, Default)]

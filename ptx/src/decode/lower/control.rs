@@ -4,7 +4,7 @@ use super::names::Named;
 use super::{Lowering, Result, Rows};
 use crate::address;
 use crate::decode::signature;
-use crate::program::{Barrier, BarrierMode, Collective, Op, Pc};
+use crate::ir::{Barrier, BarrierMode, Collective, Op, Pc};
 use crate::syntax::{Operand, Span, Symbol, Ty};
 
 impl<'a> Lowering<'a, '_> {

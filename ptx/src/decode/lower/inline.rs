@@ -5,8 +5,8 @@
 
 use super::{Lowering, Result};
 use crate::decode::Linker;
+use crate::ir::{Guard, InlinedCall, Op, Pc};
 use crate::lanes::{ALL, Reg};
-use crate::program::{Guard, InlinedCall, Op, Pc};
 use crate::syntax::{Function, Operand, Symbol};
 
 /// The most PTX instructions in an inlined function with its callees, and in all of a kernel's.

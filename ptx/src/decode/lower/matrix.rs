@@ -2,11 +2,11 @@
 
 use super::memory::plain;
 use super::{Lowering, Result, Rows};
-use crate::lanes::{ALL, Reg, Row, map1, scalar};
+use crate::ir::{Access, Collective, Op, Operation, Permutation, Preload};
+use crate::lanes::{ALL, Reg};
 use crate::numeric::float::Round;
 use crate::numeric::matrix::{Fragment, Product, Role, Shape};
 use crate::numeric::tensor::Steps;
-use crate::program::{Access, Collective, Flow, Op, Preload};
 use crate::syntax::{Number, Operand, Ty};
 
 const WHOLE_WARP: Operand = Operand::Number(Number::Int(ALL as i64));
@@ -17,22 +17,6 @@ fn parse_shape(name: &str) -> Option<Shape> {
     let size =
         |digits: &str, most| digits.parse().ok().filter(|it: &u32| it.is_power_of_two() && *it <= most);
     Some(Shape { m: size(m, 32).filter(|&m| m >= 8)?, n: size(n, 32).filter(|&n| n >= 8)?, k: size(k, 256)? })
-}
-
-/// The halfword at a line and place of an 8 by 8 matrix that is held in one row.
-fn halfword(matrix: &Row, line: usize, place: usize) -> u32 {
-    matrix[line * 4 + place / 2] >> (place % 2 * 16) & 0xffff
-}
-
-fn transposed(matrix: &Row) -> Row {
-    Row::from_fn(|lane| {
-        let (line, place) = (lane / 4, lane % 4 * 2);
-        halfword(matrix, place, line) | halfword(matrix, place + 1, line) << 16
-    })
-}
-
-fn permutation(f: impl Fn(&[Row], &mut [Row]) + Send + Sync + 'static) -> Collective {
-    Collective::Permute(Box::new(move |src, _, dst| f(src, dst)))
 }
 
 impl Lowering<'_, '_> {
@@ -49,13 +33,12 @@ impl Lowering<'_, '_> {
         self.whole_warp()?;
         self.one_of(&[("m8n8", ())])?;
         self.ty(|ty| ty == Ty::B16)?;
-        let transposes = self.modifiers.take("trans");
-        let turn = move |matrix: &Row| if transposes { transposed(matrix) } else { *matrix };
+        let trans = self.modifiers.take("trans");
         let [to, from] = self.exactly()?;
         if opcode == "movmatrix" {
             let (dst, src) = (self.write(to, Ty::B32)?, self.read(from, Ty::B32)?);
             return self.collective(
-                permutation(move |src, dst| dst[0] = turn(&src[0])),
+                Collective::Permute(Permutation::Move { trans }),
                 &WHOLE_WARP,
                 &dst,
                 &src[..1],
@@ -69,19 +52,11 @@ impl Lowering<'_, '_> {
             let (dst, base) = (self.write_words(to, Ty::B32, count)?, self.address(from, &mut access)?);
             self.converge()?;
             self.in_first_lanes(count * 8, Op::Load(access), &lines, &base);
-            let hand_out = permutation(move |lines, dst| {
-                for (index, matrix) in dst.iter_mut().enumerate() {
-                    *matrix = turn(&Row::from_fn(|lane| lines[lane % 4][index * 8 + lane / 4]));
-                }
-            });
+            let hand_out = Collective::Permute(Permutation::FromLines { trans });
             return self.collective(hand_out, &WHOLE_WARP, &dst, &lines);
         }
         let (src, base) = (self.read_words(from, Ty::B32, count)?, self.address(to, &mut access)?);
-        let collect = permutation(move |src, lines| {
-            for (index, matrix) in src.iter().map(turn).enumerate() {
-                (0..32).for_each(|lane| lines[lane % 4][index * 8 + lane / 4] = matrix[lane]);
-            }
-        });
+        let collect = Collective::Permute(Permutation::ToLines { trans });
         self.collective(collect, &WHOLE_WARP, &lines, &src)?;
         self.in_first_lanes(count * 8, Op::Store(access), &[], &[&base[..], &lines].concat());
         self.converge()
@@ -174,11 +149,7 @@ impl Lowering<'_, '_> {
         for (operand, fragment) in sources.iter().zip([a, b, c]) {
             src.extend(self.fragment_rows(operand, fragment, false)?);
         }
-        let matrix = Collective::Matrix(
-            Box::new(move |src, _, dst| product.multiply(src, dst)),
-            Box::new(move |src, _, dst| product.spread_undefined(src, dst)),
-        );
-        self.collective(matrix, &WHOLE_WARP, &dst, &src)
+        self.collective(Collective::Mma(Box::new(product)), &WHOLE_WARP, &dst, &src)
     }
 
     pub(super) fn wmma(&mut self) -> Result<()> {
@@ -208,13 +179,9 @@ impl Lowering<'_, '_> {
         self.converge()?;
         let mut loaded = Rows::new();
         for element in (0..fragment.elements()).step_by((bits / ty.bits()) as usize) {
-            let locate = scalar(move |[base, stride, lane, _]| {
-                let (line, place) = fragment.position(lane as u32, element);
-                let (major, minor) = if lines_are_contiguous { (line, place) } else { (place, line) };
-                base.wrapping_add((u64::from(major) * stride + u64::from(minor)) * u64::from(ty.bits()) / 8)
-            });
+            let locate = Operation::Locate { fragment, element, contiguous: lines_are_contiguous };
             let at = self.temporaries(2);
-            self.compute(locate, Flow::Mixes, &at, &[base, stride, lane]);
+            self.compute(locate, &at, &[base, stride, lane]);
             if is_load {
                 let words = self.temporaries(bits.div_ceil(32));
                 self.emit(Op::Load(access), &words, &at);
@@ -234,8 +201,9 @@ impl Lowering<'_, '_> {
     fn store_element(&mut self, access: Access, at: &[Reg], rows: &[Reg], shift: u32) {
         let mut words = Rows::from(&rows[shift as usize / 32..][..access.width.div_ceil(4) as usize]);
         if !shift.is_multiple_of(32) {
-            let word = self.narrow(words[0]);
-            words[0] = self.derive(map1(|word: u32| word >> 16), Flow::Moves(1), &[word])[0];
+            let half = self.temporary();
+            self.extract(&[half], 32, words[0], 16, Ty::U16);
+            words[0] = half;
         }
         self.emit(Op::Store(access), &[], &[at, &words].concat());
     }

@@ -3,8 +3,7 @@
 use super::names::Named;
 use super::{Lowering, Result, Rows, Value};
 use crate::address;
-use crate::lanes::{map1, scalar, spread};
-use crate::program::{Access, Flow, Op, Order, Scope, Users};
+use crate::ir::{Access, Op, Operation, Order, Scope, Users};
 use crate::syntax::{Number, Operand, Space, Ty};
 
 pub(super) fn plain(space: Space, width: u32, offset: i64) -> Access {
@@ -204,8 +203,7 @@ impl<'a> Lowering<'a, '_> {
 
     pub(super) fn test_space(&mut self) -> Result<()> {
         let space = self.space();
-        let test = scalar(move |[at, ..]| spread(address::is_in(space, at)));
-        self.operation(test, Flow::Mixes, Ty::Pred, &[Ty::U64])
+        self.operation(Operation::IsSpaceP(space), Ty::Pred, &[Ty::U64])
     }
 
     pub(super) fn immediate(&self, operand: &Operand) -> Result<u32> {
@@ -264,7 +262,8 @@ impl<'a> Lowering<'a, '_> {
         let len = match *limit {
             Operand::Name(name, _) | Operand::Not(name) if names_predicate(name) => {
                 let ignored = self.read(limit, Ty::Pred)?;
-                self.derive(map1(move |ignored: u32| !ignored & width), Flow::Mixes, &[ignored])
+                let src = [self.constant(0), self.constant(width.into()), ignored];
+                self.derive(Operation::SelP(Ty::U32), &src)
             }
             _ => self.read(limit, Ty::U32)?,
         };

@@ -18,8 +18,8 @@ mod warp;
 pub(super) use inline::{CallTree, MOST_INLINED};
 
 use super::{Linker, Result};
-use crate::lanes::{LaneFn, Operands, Reg, map1, map2, spread};
-use crate::program::{Flow, Guard, Inst, Op, Order, Pc, Preload};
+use crate::ir::{Approximation, Extreme, Guard, Inst, Op, Operation, Order, Pc, Preload};
+use crate::lanes::{Operands, Reg, spread};
 use crate::syntax::{Function, Operand, Span, Ty};
 use crate::{KernelError, limits};
 use inline::Caller;
@@ -143,9 +143,15 @@ impl<'a> Lowering<'a, '_> {
         match opcode {
             "add" | "sub" | "mul" | "mad" | "fma" if is_float => self.float_arithmetic(opcode),
             "div" | "rcp" | "sqrt" if is_float => self.float_quotient(opcode),
-            "min" | "max" if is_float => self.float_extreme(opcode == "max"),
+            "min" if is_float => self.float_extreme(Extreme::Min),
+            "max" if is_float => self.float_extreme(Extreme::Max),
             "abs" | "neg" if is_float => self.float_sign(opcode == "abs"),
-            "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" => self.approximation(opcode),
+            "rsqrt" => self.approximation(Approximation::Rsqrt),
+            "sin" => self.approximation(Approximation::Sin),
+            "cos" => self.approximation(Approximation::Cos),
+            "lg2" => self.approximation(Approximation::Lg2),
+            "ex2" => self.approximation(Approximation::Ex2),
+            "tanh" => self.approximation(Approximation::Tanh),
             "copysign" => self.copysign(),
             "testp" => self.classify(),
             "add" | "sub" | "mad" if self.modifiers.has("cc") => self.with_carry(opcode, false),
@@ -154,7 +160,8 @@ impl<'a> Lowering<'a, '_> {
             "mul" | "mad" => self.product(opcode == "mad"),
             "mul24" | "mad24" => self.product24(opcode == "mad24"),
             "div" | "rem" => self.quotient(opcode == "rem"),
-            "min" | "max" => self.extreme(opcode == "max"),
+            "min" => self.extreme(Extreme::Min),
+            "max" => self.extreme(Extreme::Max),
             "abs" | "neg" => self.sign(opcode == "abs"),
             "vabsdiff2" | "vabsdiff4" => self.packed_difference(opcode == "vabsdiff2"),
             "sad" => self.absolute_difference(),
@@ -230,21 +237,21 @@ impl<'a> Lowering<'a, '_> {
         self.code.push(Inst { op, guard, operands, name, location, within, weight: 0 });
     }
 
-    fn compute(&mut self, f: LaneFn, flow: Flow, dst: &[Reg], src: &[Value]) {
-        self.emit(Op::Compute(f, flow), dst, src.as_flattened());
+    fn compute(&mut self, operation: Operation, dst: &[Reg], src: &[Value]) {
+        self.emit(Op::Compute(operation), dst, src.as_flattened());
     }
 
     /// Computes a 32-bit temporary.
-    fn derive(&mut self, f: LaneFn, flow: Flow, src: &[Value]) -> Value {
+    fn derive(&mut self, operation: Operation, src: &[Value]) -> Value {
         let row = self.temporary();
-        self.compute(f, flow, &[row], src);
+        self.compute(operation, &[row], src);
         self.narrow(row)
     }
 
     /// Lowers the usual form: one destination, then sources.
-    fn operation(&mut self, f: LaneFn, flow: Flow, result: Ty, sources: &[Ty]) -> Result<()> {
+    fn operation(&mut self, operation: Operation, result: Ty, sources: &[Ty]) -> Result<()> {
         let (dst, src) = self.signature(result, sources)?;
-        self.compute(f, flow, &dst, &src);
+        self.compute(operation, &dst, &src);
         Ok(())
     }
 
@@ -263,8 +270,8 @@ impl<'a> Lowering<'a, '_> {
         self.guard = None;
         let always = (self.constant(0), !0);
         let (passes, flip) = guard.map_or(always, |it| (self.narrow(it.predicate), it.flip));
-        let test = map2(move |x: u32, passes: u32| spread(range.contains(&x)) & (passes ^ flip));
-        let [predicate, _] = self.derive(test, Flow::Mixes, &[value, passes]);
+        let test = Operation::InRange { start: range.start, end: range.end, negated: flip != 0 };
+        let [predicate, _] = self.derive(test, &[value, passes]);
         self.guard = Some(Guard { predicate, flip: 0 });
     }
 
@@ -272,10 +279,10 @@ impl<'a> Lowering<'a, '_> {
     fn copy(&mut self, dst: &[Reg], src: &[Reg]) {
         for (dst, src) in dst.chunks(2).zip(src.chunks(2)) {
             if dst.len() == 2 {
-                self.compute(map1(|x: (u32, u32)| x), Flow::Copy, dst, &[[src[0], src[1]]]);
+                self.compute(Operation::Mov64, dst, &[[src[0], src[1]]]);
             } else {
                 let value = self.narrow(src[0]);
-                self.compute(map1(|x: u32| x), Flow::Copy, dst, &[value]);
+                self.compute(Operation::Mov, dst, &[value]);
             }
         }
     }

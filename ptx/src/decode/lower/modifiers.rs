@@ -1,7 +1,7 @@
 //! The dotted words after an opcode.
 
+use crate::ir::Scope;
 use crate::numeric::float::Round;
-use crate::program::Scope;
 use crate::syntax::Ty;
 use smallvec::SmallVec;
 

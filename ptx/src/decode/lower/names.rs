@@ -2,8 +2,8 @@
 
 use super::{Lowering, Result, Rows, Value};
 use crate::decode::SlotOwner;
-use crate::lanes::{Reg, map1};
-use crate::program::{Flow, Op, Pc, Preload, Slot};
+use crate::ir::{Half, Op, Operation, Pc, Preload, Slot};
+use crate::lanes::Reg;
 use crate::syntax::{Meaning, Space, Span, Symbol, Ty, Variable};
 use crate::{address, limits};
 
@@ -178,9 +178,8 @@ impl<'a> Lowering<'a, '_> {
         let start = address::of_slot(space, index);
         let mut value = self.constant(start.wrapping_add(offset as u32).into());
         if space == Space::Local && !self.function.is_entry && self.caller.is_none() {
-            let (first, depth) = (start.wrapping_add(offset as u32), self.narrow(self.depth));
-            let nth = move |depth: u32| first.wrapping_add(depth.wrapping_mul(spacing as u32));
-            value = self.derive(map1(nth), Flow::Mixes, &[depth]);
+            let src = [self.narrow(self.depth), self.constant(spacing), value];
+            value = self.derive(Operation::Mad(Half::Lo, Ty::U32), &src);
         }
         if let (Named::Param(declaration, _), Space::Local) = (named, space) {
             self.spill(declaration, variable.size, value, offset)?;
@@ -295,7 +294,8 @@ impl<'a> Lowering<'a, '_> {
     }
 
     fn lane_mask(&mut self, shifted: u32, flipped: u32) -> Value {
-        let lane = self.preloaded(Preload::Lane);
-        self.derive(map1(move |lane: u32| shifted.wrapping_shl(lane) ^ flipped), Flow::Mixes, &[lane])
+        let src = [self.constant(shifted.into()), self.preloaded(Preload::Lane)];
+        let src = [self.derive(Operation::Shl(Ty::B32), &src), self.constant(flipped.into())];
+        self.derive(Operation::Xor(Ty::B32), &src)
     }
 }

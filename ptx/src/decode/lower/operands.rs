@@ -2,8 +2,8 @@
 
 use super::names::{Named, Register};
 use super::{Lowering, Result, Rows, Value};
-use crate::lanes::{Reg, map1, map2, spread};
-use crate::program::Flow;
+use crate::ir::Operation;
+use crate::lanes::Reg;
 use crate::syntax::{Operand, Span, Ty};
 
 /// A register to write, or a sink.
@@ -20,7 +20,7 @@ impl<'a> Lowering<'a, '_> {
             Operand::Number(number) => self.constant(number.bits(ty)),
             Operand::Not(name) if ty == Ty::Pred => {
                 let value = self.read(&Operand::Name(name, 0), ty)?;
-                self.derive(map1(|x: bool| !x), Flow::Bitwise, &[value])
+                self.negate(value)
             }
             Operand::Name(name, offset) => match self.find(name) {
                 Some(Named::Register(register)) if offset == 0 => {
@@ -35,6 +35,11 @@ impl<'a> Lowering<'a, '_> {
             _ => return Err(self.invalid("needs a register or a number as a source")),
         };
         Ok(if ty.bits() > 32 { value } else { self.narrow(value[0]) })
+    }
+
+    pub(super) fn negate(&mut self, predicate: Value) -> Value {
+        let truth = self.constant(u32::MAX.into());
+        self.derive(Operation::Xor(Ty::Pred), &[predicate, truth])
     }
 
     fn source_rows(&mut self, name: Span, register: Register, ty: Ty) -> Result<Rows> {
@@ -174,10 +179,8 @@ impl<'a> Lowering<'a, '_> {
 
     /// `dst` = `word` with `bits` of `part` put at `shift`.
     pub(super) fn insert(&mut self, dst: Reg, word: Reg, part: Reg, shift: u32, bits: u32) {
-        let mask = u32::MAX >> (32 - bits) << shift;
         let src = [self.narrow(word), self.narrow(part)];
-        let insert = move |word: u32, part: u32| word & !mask | part << (shift % 32) & mask;
-        self.compute(map2(insert), Flow::Moves(2), &[dst], &src);
+        self.compute(Operation::Insert { shift, bits }, &[dst], &src);
     }
 
     /// Hands out consecutive values of `ty`, from `shift` bits into `words`.
@@ -200,11 +203,6 @@ impl<'a> Lowering<'a, '_> {
         if ty == Ty::Pred || bits == 32 && (width == 32 || !is_signed) {
             return self.copy(dst, &value);
         }
-        let (left, right) = (32 - bits - shift, 32 - bits);
-        let mask = u32::MAX >> (32 - if is_signed { width.min(32) } else { bits });
-        let low = move |x: u32| ((x << (left % 32)) as i32 >> (right % 32)) as u32 & mask;
-        let both = move |x| (low(x), (low(x) as i32 >> 31) as u32 & spread(is_signed));
-        let f = if dst.len() == 1 { map1(low) } else { map1(both) };
-        self.compute(f, Flow::Moves(1), dst, &[value]);
+        self.compute(Operation::Extract { shift, bits, signed: is_signed, width }, dst, &[value]);
     }
 }

@@ -1,6 +1,13 @@
 //! A decoded kernel: what `decode` makes and `exec` runs.
 
-use crate::lanes::{LaneFn, Mask, Operands, Reg, Row};
+mod access;
+mod display;
+mod operation;
+
+pub use access::*;
+pub use operation::*;
+
+use crate::lanes::{Mask, Operands, Reg};
 use crate::syntax::{Ast, Space, Span};
 use crate::{Param, SourceLine};
 use rustc_hash::FxHashMap;
@@ -169,8 +176,9 @@ pub struct Guard {
 
 /// In the comments, `d` are an instruction's destination rows and `s` its source rows. An
 /// address is two rows.
+#[derive(Debug)]
 pub enum Op {
-    Compute(LaneFn, Flow),
+    Compute(Operation),
     /// `d` = the words at address `s`. Any further sources are the guards of [`Access::users`].
     Load(Access),
     /// Checks for races the earlier load whose value is about to be used. `s` = its address.
@@ -178,7 +186,7 @@ pub enum Op {
     /// `s` = address, words.
     Store(Access),
     /// `d` = the old words, if they are wanted. `s` = address, one or two operands.
-    Atomic(Access, Box<Update>),
+    Atomic(Access, Update),
     /// Starts the store of a `cp.async`; `s` as for a store.
     AsyncStore(Access),
     AsyncCommit,
@@ -188,7 +196,7 @@ pub enum Op {
     AsyncHandOver(Access),
     Fence(Scope, Order),
     /// `s[0]` = the lanes that take part.
-    Collective(Box<Collective>),
+    Collective(Collective),
     ActiveMask,
     /// `s` = the barrier's number, the thread count or 0, and a predicate to reduce into `d`.
     Barrier(Barrier),
@@ -213,154 +221,6 @@ pub enum Op {
     /// Waits for the kernels before this one to end.
     GridWait,
     Nop,
-}
-
-/// How undefined bits pass through an [`Op::Compute`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    /// The destination is the first source.
-    Copy,
-    /// The operation only moves bits of its first so many sources, as the others direct.
-    Moves(u8),
-    And,
-    Or,
-    /// Each bit of the result depends on the same bit of each source.
-    Bitwise,
-    /// Each half of the result depends on the same half of each source.
-    Halves,
-    /// The low half of the result depends on the second source, and the high half on the first.
-    Pack,
-    /// Every bit depends on every other.
-    Mixes,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Access {
-    pub space: Space,
-    /// In bytes: a power of two.
-    pub width: u32,
-    pub offset: i64,
-    pub order: Order,
-    pub scope: Scope,
-    /// Whether the value read steers a branch, so that the thread may be waiting for another.
-    pub polls: bool,
-    /// Whether this volatile load watches a flag, as opposed to fetching data.
-    pub is_flag: bool,
-    /// Whether this load is `.nc`, which promises that nothing writes the memory meanwhile.
-    pub is_non_coherent: bool,
-    /// Whether it is the load or the store of a volatile update, such as `*p += x`.
-    pub is_update: bool,
-    /// Whether this load is `.cg`, which in practice sees what other blocks have written.
-    pub skips_nearest_cache: bool,
-    /// Whether it is the load or the store of a `cp.async`.
-    pub is_async: bool,
-    /// Whether this store's value is computed in floating point from a butterfly of shuffles.
-    pub is_reduction: bool,
-    /// Whether this load's value goes into a vote, a shuffle or a matrix instruction.
-    pub feeds_warp: bool,
-    /// The shared variable that the address is computed from, if that is known.
-    pub variable: Option<u16>,
-    pub roles: Roles,
-    pub users: Users,
-    /// Numbers the kernel's accesses densely.
-    pub site: u32,
-}
-
-/// What a strong access to global memory may be in a handshake between blocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Roles {
-    /// Whether no loaded value goes into its address.
-    pub has_fixed_address: bool,
-    /// Whether it is a load, or an atomic with an operand of zero that stands for one.
-    pub only_fetches: bool,
-    /// Whether it fetches a value that is taken as final.
-    pub fetches_data: bool,
-    /// Whether it stores a fixed value at a fixed address.
-    pub raises_flag: bool,
-}
-
-/// Which lanes use what they load.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Users {
-    /// Those in which one of some guards holds.
-    #[default]
-    GuardedLanes,
-    /// Every lane of a warp that has one such.
-    GuardedWarps,
-    All,
-    /// Those that reach an [`Op::Use`].
-    Later,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    Plain,
-    Volatile,
-    Relaxed,
-    Acquire,
-    Release,
-    AcquireRelease,
-    /// Of a fence: all such are in one order.
-    Sequential,
-}
-
-impl Order {
-    pub fn acquires(self) -> bool {
-        matches!(self, Self::Acquire | Self::AcquireRelease | Self::Sequential)
-    }
-
-    pub fn releases(self) -> bool {
-        matches!(self, Self::Release | Self::AcquireRelease | Self::Sequential)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Block,
-    Device,
-}
-
-/// An atomic operation.
-pub struct Update {
-    /// From the old value, the operands, and whether the memory is shared.
-    pub apply: Box<dyn Fn(u128, u128, u128, bool) -> u128 + Send + Sync>,
-    pub kind: UpdateKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum UpdateKind {
-    Exchange,
-    CompareAndSwap,
-    /// A minimum or a maximum.
-    Extreme,
-    Other,
-}
-
-/// From the sources after the mask, and the lanes that take part, to the destinations.
-pub type WarpFn = Box<dyn Fn(&[Row], Mask, &mut [Row]) + Send + Sync>;
-
-/// An operation that lanes wait for each other to do.
-pub enum Collective {
-    /// `bar.warp.sync`, the only one that orders memory.
-    Sync,
-    /// Brings a whole warp together for a matrix instruction.
-    Converge,
-    /// `s[1..]` = value, lane operand, clamp and segment mask. `d` = value, whether in range.
-    Shuffle(ShuffleMode),
-    /// Every result depends on every source.
-    Reduce(WarpFn),
-    /// Moves bits between lanes.
-    Permute(WarpFn),
-    /// An operation, and the same on masks of undefined bits.
-    Matrix(WarpFn, WarpFn),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ShuffleMode {
-    Up,
-    Down,
-    Butterfly,
-    Index,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
