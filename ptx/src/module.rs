@@ -1,9 +1,9 @@
 //! Modules, their kernels, and their variables on a device.
 
+use crate::ir::Program;
 use crate::room::system_would_give;
 use crate::syntax::{self, Ast, Instruction, Operand, Space, Span, Symbol};
 use crate::{KernelError, Memory, ParseError, address, decode, limits};
-use crate::ir::Program;
 use rustc_hash::FxHashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};

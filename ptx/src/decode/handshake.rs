@@ -1,14 +1,16 @@
 //! Marks the strong accesses that may be one side of a handshake, for `check::race::handshake`.
 //!
 //! Lock-free algorithms on graphs and tables race on purpose, at addresses that they have loaded. A
-//! handshake's flags lie where the launch alone says.
+//! handshake's flags lie where the launch alone says, or else are set to a constant and waited for.
 
 use super::dataflow::{Dataflow, Kind};
 use crate::ir::{Inst, Op, Order, Preload, Roles, Update};
 use crate::lanes::Reg;
 use crate::syntax::Space;
+use rustc_hash::FxHashSet;
 
-pub fn mark(code: &mut [Inst], flow: &Dataflow, preloads: &[Option<Preload>]) {
+/// `data` has the rows that are more than compared with a constant.
+pub fn mark(code: &mut [Inst], flow: &Dataflow, data: &FxHashSet<Reg>, preloads: &[Option<Preload>]) {
     let loads = flow.steps.iter().filter(|step| step.kind == Kind::Other);
     let loaded = flow.derived(loads.flat_map(|step| step.dst.iter().copied()));
     let loop_ends = loop_ends(code);
@@ -31,12 +33,14 @@ pub fn mark(code: &mut [Inst], flow: &Dataflow, preloads: &[Option<Preload>]) {
         };
         let (has_fixed_address, has_fixed_value) = (is_fixed(&src[..2]), is_fixed(&src[2..]));
         let ends_a_loop = dst.iter().any(|row| ends_loops.contains(row));
+        let is_data = dst.iter().any(|row| data.contains(row));
         let Some(access) = inst.op.access_mut() else { continue };
         if access.order != Order::Plain && matches!(access.space, Space::Global | Space::Generic) {
             // A value that a loop keeps testing may come late.
-            let is_watched = ends_a_loop || access.is_flag && loop_end.is_some();
+            let is_watched = ends_a_loop || access.polls && !is_data && loop_end.is_some();
             access.roles = Roles {
                 has_fixed_address,
+                signals: has_fixed_address || sets && has_fixed_value || ends_a_loop && access.is_flag,
                 only_fetches: fetches,
                 fetches_data: fetches && !is_watched,
                 raises_flag: sets && has_fixed_address && has_fixed_value,

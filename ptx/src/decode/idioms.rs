@@ -15,8 +15,10 @@ pub fn recognise(code: &mut [Inst], preloads: &[Option<Preload>]) {
         mark_exchanged_loads(code, &flow);
         mark_reductions(code, &flow);
         if synchronises {
-            let primers = mark_flags(code, &flow, preloads);
-            super::handshake::mark(code, &flow, preloads);
+            let data = used_as_data(code, &flow, preloads);
+            let primers = mark_flags(code, &flow, &data);
+            super::handshake::mark(code, &flow, &data, preloads);
+            mark_updates(code, &flow);
             for pc in primers {
                 if let Some(access) = code[pc].op.access_mut().filter(|it| !it.order.acquires()) {
                     (access.order, access.is_non_coherent) = (Order::Relaxed, false);
@@ -69,14 +71,13 @@ fn mark_reductions(code: &mut [Inst], flow: &Dataflow) {
 }
 
 /// Gives the loads that prime an atomic.
-fn mark_flags(code: &mut [Inst], flow: &Dataflow, preloads: &[Option<Preload>]) -> Vec<usize> {
+fn mark_flags(code: &mut [Inst], flow: &Dataflow, data: &FxHashSet<Reg>) -> Vec<usize> {
     let mut primers = Vec::new();
     // What a function returns may steer its caller.
     let branches = code.iter().filter(|inst| !inst.op.targets().is_empty() || matches!(inst.op, Op::Return));
     let steering = flow.sources(branches.flat_map(Inst::reads), |_| true);
     let swaps = code.iter().filter(|inst| matches!(inst.op, Op::Atomic(_, Update::Cas)));
     let expected = flow.sources(swaps.map(|inst| inst.operands.src[2]), |_| true);
-    let data = used_as_data(code, flow, preloads);
     let feeds = |inst: &Inst, rows: &FxHashSet<Reg>| inst.operands.dst.iter().any(|row| rows.contains(row));
 
     let spun_on: FxHashSet<_> = (code.iter().enumerate())
@@ -87,7 +88,7 @@ fn mark_flags(code: &mut [Inst], flow: &Dataflow, preloads: &[Option<Preload>]) 
         let inst = &code[pc];
         let Some(place) = flow.places[pc] else { continue };
         let steers = feeds(inst, &steering);
-        let is_flag = steers && (spun_on.contains(&place) || !feeds(inst, &data));
+        let is_flag = steers && (spun_on.contains(&place) || !feeds(inst, data));
         // `old = *p; do { atomicCAS(p, old, ...) }` and `if (*p < x) atomicMax(p, x)` read `*p`
         // with a plain load, and are right whichever value they get.
         let primes_atomic = matches!(inst.op, Op::Load(_))
@@ -98,15 +99,19 @@ fn mark_flags(code: &mut [Inst], flow: &Dataflow, preloads: &[Option<Preload>]) 
         }
         primers.extend(primes_atomic.then_some(pc));
     }
+    primers
+}
+
+fn mark_updates(code: &mut [Inst], flow: &Dataflow) {
     for store in 0..code.len() {
         for pc in updated_load(code, flow, store).into_iter().flat_map(|load| [load, store]) {
             code[pc].op.access_mut().into_iter().for_each(|access| access.is_update = true);
         }
     }
-    primers
 }
 
-/// For a volatile store, the volatile load of the same place that its value is computed from.
+/// For a volatile store, the volatile load of the same place that its value is computed from, or that
+/// decides on it as in `if (x > *p) *p = x`.
 fn updated_load(code: &[Inst], flow: &Dataflow, store: usize) -> Option<usize> {
     let is_volatile = |pc: usize| code[pc].op.access().is_some_and(|it| it.order == Order::Volatile);
     if !is_volatile(store) || !matches!(code[store].op, Op::Store(_)) || flow.places[store].is_none() {
@@ -117,7 +122,10 @@ fn updated_load(code: &[Inst], flow: &Dataflow, store: usize) -> Option<usize> {
         let Step { kind, dst, src } = &flow.steps[pc];
         let contributes = dst.iter().filter(|row| rows.remove(row)).count() > 0;
         rows.extend(src.iter().filter(|_| contributes && *kind != Kind::Other));
-        contributes && is_volatile(pc) && flow.places[pc] == flow.places[store]
+        // Label propagation does that on purpose, but at addresses that it has loaded.
+        let decides =
+            code[pc].op.access().is_some_and(|it| it.polls && !it.is_flag && it.roles.has_fixed_address);
+        (contributes || decides) && is_volatile(pc) && flow.places[pc] == flow.places[store]
     })
 }
 

@@ -203,7 +203,7 @@ impl Linker<'_> {
         let accesses = || code.iter().filter_map(|inst| inst.op.access());
         let races_with_itself = accesses().any(|it| it.is_async || it.is_non_coherent);
         let may_handshake = accesses().any(|it| it.roles.only_fetches)
-            && accesses().any(|it| it.roles.has_fixed_address && !it.roles.only_fetches);
+            && accesses().any(|it| it.roles.signals && !it.roles.only_fetches);
         Ok(Program {
             polls: accesses().any(|it| it.polls),
             arena: arena::lay_out(&slots.shared),

@@ -5,8 +5,8 @@ use super::mapping::Mappings;
 use super::schedule::{BlockOrder, Rng};
 use super::warp::{Turn, Warp};
 use crate::check::race::DeviceRaces;
-use crate::room::Room;
 use crate::ir::{Pc, Program};
+use crate::room::Room;
 use crate::{AddressSpace, Checks, Fault, FaultKind, Launch, Memory, Placement, Policy, Stats, Window};
 use rustc_hash::{FxHashMap, FxHashSet};
 

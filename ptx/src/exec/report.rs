@@ -2,8 +2,8 @@
 
 use super::warp::Turn;
 use super::{Result, coordinates};
-use crate::lanes::{Mask, first};
 use crate::ir::{Access, Op, Order, Pc, Program};
+use crate::lanes::{Mask, first};
 use crate::{Fault, FaultKind, Level, Region, Site};
 
 /// Enough to reach the user's code, and too few for a recursion to fill the page.

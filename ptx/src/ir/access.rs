@@ -39,6 +39,8 @@ pub struct Access {
 pub struct Roles {
     /// Whether no loaded value goes into its address.
     pub has_fixed_address: bool,
+    /// Whether it may set or read a flag.
+    pub signals: bool,
     /// Whether it is a load, or an atomic with an operand of zero that stands for one.
     pub only_fetches: bool,
     /// Whether it fetches a value that is taken as final.

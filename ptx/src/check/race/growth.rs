@@ -1,8 +1,8 @@
 //! Counts what the race checker takes of the host's memory.
 
 use super::{BlockRaces, DeviceRaces, Touch};
-use crate::lanes::{LANES, Row};
 use crate::ir::Order;
+use crate::lanes::{LANES, Row};
 use crate::room::Room;
 
 /// What one lane's strong access may add to the clocks: a few paths through their tries.

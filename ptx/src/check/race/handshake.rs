@@ -52,8 +52,8 @@ struct Glance {
 pub struct BlockHandshakes {
     /// The flags that it read last, each with the sequence at that time.
     heard: SmallVec<[(u64, u64); MOST_HEARD]>,
-    /// The flag that it raised last, and whether it has fenced since.
-    raised: Option<(u64, bool)>,
+    /// The two flags that it raised last, each with whether it has fenced since.
+    raised: [Option<(u64, bool)>; 2],
     glances: Vec<(u64, u64)>,
 }
 
@@ -61,12 +61,12 @@ impl BlockHandshakes {
     pub fn clear(&mut self) {
         self.heard.clear();
         self.glances.clear();
-        self.raised = None;
+        self.raised = [None; 2];
     }
 
     /// At a sequentially consistent fence of the device's scope.
     pub fn fence(&mut self) {
-        self.raised.iter_mut().for_each(|(_, is_fenced)| *is_fenced = true);
+        self.raised.iter_mut().flatten().for_each(|(_, is_fenced)| *is_fenced = true);
     }
 }
 
@@ -89,7 +89,7 @@ impl Party<'_> {
         if roles.fetches_data && !self.block.heard.is_empty() {
             verdict = self.check_data(shadow, touch, stamp);
         }
-        if !roles.has_fixed_address {
+        if !roles.signals {
             return verdict;
         }
         if touch.reads {
@@ -98,15 +98,25 @@ impl Party<'_> {
             self.block.heard.insert(0, (address, self.all.sequence));
         }
         if roles.only_fetches {
-            for lane in each(touch.footprint.lanes) {
-                verdict = verdict.and(self.glance(touch.footprint.address_of(lane), stamp + lane as u64));
+            for lane in each(if roles.has_fixed_address { touch.footprint.lanes } else { 0 }) {
+                for raised in self.block.raised.into_iter().flatten() {
+                    verdict = verdict.and(self.glance(
+                        raised,
+                        touch.footprint.address_of(lane),
+                        stamp + lane as u64,
+                    ));
+                }
             }
         } else if self.all.written.len() < MOST_FLAGS {
             self.all.sequence += 1;
             self.all.written.insert((address, self.order.serial), (own, self.all.sequence));
             if roles.raises_flag {
                 self.all.raised.insert(address, own);
-                self.block.raised = Some((address, false));
+                let [last, before] = self.block.raised;
+                self.block.raised = [
+                    Some((address, false)),
+                    if last.is_some_and(|it| it.0 == address) { before } else { last },
+                ];
             }
         }
         verdict
@@ -162,8 +172,10 @@ impl Party<'_> {
         })
     }
 
-    fn glance(&mut self, theirs: u64, read: Stamp) -> Result<(), Race> {
-        let Some((ours, is_fenced)) = self.block.raised.filter(|it| it.0 != theirs) else { return Ok(()) };
+    fn glance(&mut self, (ours, is_fenced): (u64, bool), theirs: u64, read: Stamp) -> Result<(), Race> {
+        if ours == theirs {
+            return Ok(());
+        }
         let raise = self.all.raised.get(&theirs);
         let is_ordered =
             raise.is_some_and(|&it| self.layout.block_of(it) == self.order.serial || self.sees(it, read));

@@ -22,6 +22,7 @@ pub struct Judge<'a> {
     pub is_shared: bool,
     /// The stamp of lane 0.
     pub stamp: Stamp,
+    pub footprint: Footprint<'a>,
     /// For each site, the lanes of this warp that have stored there.
     pub stored: &'a [Mask],
     /// Whether the access is strong and its result is used.
@@ -157,7 +158,12 @@ impl Judge<'_> {
             return time < self.order.loads_over.time_of(serial, Who::Block);
         }
         let threads = [old, new].map(thread_of);
-        load.feeds_warp && threads[0] / LANES == threads[1] / LANES && self.order.have_met(threads, time)
+        // Nor can a load be put off past its own thread's store to the same place.
+        let Footprint { offsets, lanes, .. } = self.footprint;
+        let stores_too = has(lanes, lane_of(old)) && offsets[lane_of(old)] == offsets[lane_of(new)];
+        (load.feeds_warp || stores_too)
+            && threads[0] / LANES == threads[1] / LANES
+            && self.order.have_met(threads, time)
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 mod clock;
 mod compact;
+mod flags;
 mod growth;
 mod handshake;
 mod judge;
@@ -12,10 +13,10 @@ mod stamp;
 pub use order::Knowledge;
 
 use crate::footprint::Footprint;
-use crate::ir::{Access, Op, Order, Pc, Program, Scope, Users};
-use crate::lanes::{LANES, Mask, Row, each};
+use crate::ir::{Access, Order, Pc, Program, Scope, Users};
+use crate::lanes::{LANES, Mask, Row};
 use crate::room::Room;
-use clock::{Clock, Who};
+use clock::Clock;
 use handshake::{BlockHandshakes, Handshakes, Party};
 use judge::{Conflict, Judge};
 use order::{BlockOrder, Evidence};
@@ -215,7 +216,14 @@ impl BlockRaces {
         let is_shared = shared.is_some();
         let is_strong = access.order != Order::Plain;
         let publishes = is_strong && writes && (access.order.releases() || self.order.has_fenced(warp));
+        let mut handshake = Ok(());
         if is_strong {
+            if program.may_handshake && !is_shared {
+                let (layout, order) = (device.layout, &self.order);
+                let (block, all) = (&mut self.handshakes, &mut device.handshakes);
+                let mut party = Party { program, layout, order, block, all };
+                handshake = party.touch(&mut device.memory.shadow, touch, stamp);
+            }
             let synchronises = access.order != Order::Volatile || access.is_flag || publishes || !is_shared;
             stamp |= if synchronises { STRONG | BENIGN } else { STRONG };
             if reads {
@@ -236,13 +244,7 @@ impl BlockRaces {
         }
 
         let (layout, order, stored) = (device.layout, &self.order, &self.stored[sites]);
-        let mut handshake = Ok(());
-        if program.may_handshake && is_strong && !is_shared {
-            let (block, all) = (&mut self.handshakes, &mut device.handshakes);
-            handshake =
-                Party { program, layout, order, block, all }.touch(&mut device.memory.shadow, touch, stamp);
-        }
-        let observes = is_strong && reads && stamp & BENIGN != 0 && (access.polls || !access.is_update);
+        let observes = is_strong && reads && stamp & BENIGN != 0 && (access.is_flag || !access.is_update);
         let is_late = completes || access.users == Users::Later;
         // A GPU does not store on speculation, and serves a strong read from where writes meet.
         let is_coherent = writes || is_strong && (is_shared || access.scope == Scope::Device);
@@ -258,6 +260,7 @@ impl BlockRaces {
             order,
             is_shared,
             stamp,
+            footprint,
             stored,
             observes,
             silent,
@@ -288,56 +291,6 @@ impl BlockRaces {
             }
         }
         verdict.and(handshake)
-    }
-
-    /// A strong read takes what its flag has published: at once if it acquires, and else at a later fence.
-    fn observe(&mut self, device: &Tracked, touch: &Touch<'_>) {
-        let sources = [(Scope::Block, &self.memory), (Scope::Device, device)].into_iter();
-        for (scope, source) in
-            sources.take(1 + touch.access.scope as usize).filter(|it| !it.1.published.is_empty())
-        {
-            for lane in each(touch.footprint.lanes) {
-                match source.published.get(&touch.footprint.address_of(lane)) {
-                    Some(clock) if touch.access.order.acquires() => {
-                        self.order.acquire(touch.warp, lane, clock)
-                    }
-                    Some(clock) => self.order.observe(touch.warp, lane, scope, clock),
-                    None => {}
-                }
-            }
-        }
-    }
-
-    /// A flag that is stored after a barrier tells whoever polls it that the loads before are over.
-    fn pass_on_loads(&mut self, device: &mut DeviceRaces, touch: &Touch<'_>) {
-        let flags = each(touch.footprint.lanes).map(|lane| touch.footprint.address_of(lane));
-        if touch.access.polls {
-            flags
-                .filter_map(|flag| device.loads_over.get(&flag))
-                .for_each(|it| self.order.loads_over.join(it));
-        } else if matches!(touch.program.op_at(touch.access.site as usize), Op::Store(_)) {
-            let mut loads = self.order.loads_over.clone();
-            loads.advance(self.order.serial, Who::Block, self.order.floor);
-            if !loads.is_empty() {
-                device.loads_over.extend(flags.take(1).map(|flag| (flag, loads.clone())));
-            }
-        }
-    }
-
-    fn publish(&mut self, device: &mut Tracked, touch: &Touch<'_>) {
-        let Touch { access, footprint, warp, .. } = *touch;
-        let own = access.order.releases().then(|| self.order.snapshot(warp, footprint.lanes, false));
-        let is_device_wide = access.scope == Scope::Device && touch.shared.is_none();
-        let audiences = [(Scope::Block, &mut self.memory), (Scope::Device, device)];
-        for (scope, memory) in audiences.into_iter().take(1 + usize::from(is_device_wide)) {
-            for lane in each(footprint.lanes) {
-                let mut clock = self.order.released(warp, lane, scope);
-                own.iter().for_each(|own| clock.join(own));
-                if !clock.is_empty() {
-                    memory.published.entry(footprint.address_of(lane)).or_default().join(&clock);
-                }
-            }
-        }
     }
 }
 
