@@ -322,7 +322,7 @@ impl Judge<'_> {
             self.access(old).is_some_and(test) && self.access(new).is_some_and(test)
         };
         // Volatile is not atomic: of two such updates, one may be lost.
-        let is_lost_update = old & new & WRITES != 0 && both(|it| it.is_update);
+        let is_lost_update = both(|it| it.is_update);
         !is_lost_update && (self.layout.block_of(old ^ new) == 0 || both(|it| it.scope == Scope::Device))
     }
 
