@@ -14,3 +14,12 @@ extern "C" __global__ void decode(int* row, int* out, int* position) {
   out[0] = -*position;
   *position += 1;
 }
+
+__constant__ float gain = 1;
+__device__ unsigned clipped;
+
+extern "C" __global__ void amplify(float* x) {
+  float y = gain * x[threadIdx.x];
+  if (y > 1) atomicAdd(&clipped, 1);
+  x[threadIdx.x] = fminf(y, 1);
+}

@@ -29,6 +29,26 @@ fn a_step() {
 }
 
 #[test]
+fn variables() {
+    explore(8, |client| {
+        let (device, module) = (client.device(0)?, Module::from_ptx(KERNELS)?);
+        let mut p = Program::builder("amplify");
+        let x = p.input("f32[3]");
+        // SAFETY: each thread keeps to its own element.
+        unsafe { p.launch(&module.kernel("amplify", [InOut])?, Grid::new(1, 3), (x,)) };
+        p.output(x);
+        let (amplify, x) = (client.load(p.build()?)?, device.upload(&[0.125f32, 0.5, 2.0], [3])?);
+
+        device.variable(&module, "gain")?.write(&[4f32])?;
+        let [x] = amplify.execute((x.donate(),))?;
+        let clipped: Vec<u32> = device.variable(&module, "clipped")?.to_vec().wait()?;
+
+        assert_eq!((x.to_vec::<f32>().wait()?, clipped), (vec![0.5, 1.0, 1.0], vec![2]));
+        Ok(())
+    });
+}
+
+#[test]
 fn starting_early() {
     explore(8, |client| {
         let weigh = Module::from_ptx(KERNELS)?.kernel("weigh", [In, In, Out])?;

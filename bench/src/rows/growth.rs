@@ -12,6 +12,8 @@ use greenroom::{Client, ClientOptions, Executable, Grid, Module, Program, Shape,
 use super::cpu::simulated;
 use crate::measure::{Measurement, compare, time_of, timed};
 
+const HEADER: &str = ".version 8.0\n.target sm_80\n.address_size 64\n";
+
 /// Compares `work(10 * size)` with `work(size)`, in rounds of equal length, which meet the same noise.
 pub fn tenfold(size: usize, work: impl Fn(usize) -> Result<Duration>) -> Result<Measurement> {
     let small = || Ok((0..10).map(|_| work(size)).sum::<Result<Duration>>()? / 10);
@@ -37,7 +39,7 @@ pub fn devices(count: usize, at_once: usize) -> Result<Duration> {
 
 /// A module whose kernel `store_N` writes N, for each of these numbers.
 fn module_of(numbers: std::ops::Range<usize>) -> Result<Module> {
-    let mut text = ".version 8.0\n.target sm_80\n.address_size 64\n".to_owned();
+    let mut text = HEADER.to_owned();
     for number in numbers {
         let body = format!(".reg .b64 %to; ld.param.u64 %to, [to]; st.u32 [%to], {number}; ret;");
         writeln!(text, ".visible .entry store_{number}(.param .u64 to) {{ {body} }}")?;
@@ -79,6 +81,30 @@ pub fn modules(count: usize) -> Result<Duration> {
 pub fn rewrites(count: usize) -> Result<Duration> {
     let module = module_of(0..count)?;
     load_all(count, |client, number| load_store(client, &module, number, true))
+}
+
+/// As [`rewrites`], where each kernel reads a variable of its own, and its program also runs it as it is.
+pub fn rewrites_with_variables(count: usize) -> Result<Duration> {
+    let mut text = HEADER.to_owned();
+    for number in 0..count {
+        writeln!(
+            text,
+            ".global .u32 value_{number} = {number};\n.visible .entry store_{number}(.param .u64 to) {{"
+        )?;
+        writeln!(text, ".reg .b64 %to; .reg .b32 %x; ld.param.u64 %to, [to];")?;
+        writeln!(text, "ld.global.u32 %x, [value_{number}]; st.u32 [%to], %x; ret;\n}}")?;
+    }
+    let module = Module::from_ptx(text)?;
+    load_all(count, |client, number| {
+        let (mut p, kernel) = (Program::builder("store"), module.kernel(&format!("store_{number}"), [Out])?);
+        let (at, rows) = (p.input("u32[]"), p.new_output("u32[2,1]"));
+        p.clear(rows);
+        for row in [rows.row(1), rows.row(at)] {
+            // SAFETY: the kernel writes the one element of its row.
+            p.sliced(row, |p, to| unsafe { p.launch(&kernel, Grid::new(1, 1), (to,)) });
+        }
+        Ok(client.load(p.build()?)?)
+    })
 }
 
 /// The statistics are read after each allocation, and then after each drop.

@@ -133,6 +133,7 @@ pub const ROWS: &[Row] = &[
     ),
     row("grow_modules", "run", Ratio(12.0), Cpu(|| growth::tenfold(1000, growth::modules))),
     row("grow_rewrites", "run", Ratio(12.0), Cpu(|| growth::tenfold(100, growth::rewrites))),
+    row("grow_variables", "run", Ratio(12.0), Cpu(|| growth::tenfold(100, growth::rewrites_with_variables))),
     row("grow_stats", "run", Ratio(12.0), Cpu(|| growth::tenfold(1000, growth::memory_stats))),
     row("cache_miss", "miss", Ratio(1.2), Cpu(growth::cache_miss)),
 ];

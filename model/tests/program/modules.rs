@@ -1,4 +1,5 @@
-use greenroom_model::Param::{ByValue, In, Scalar};
+use greenroom_model::Param::{ByValue, In, Out, Scalar};
+use greenroom_model::backend::DeviceDescription;
 use greenroom_model::{Grid, Module, Program, Struct};
 
 use crate::PTX;
@@ -86,4 +87,26 @@ fn a_cubin_has_the_signatures_of_its_ptx() {
     let (mut image, sections) = (image.to_vec(), u64::from_le_bytes(*image[0x28..].first_chunk().unwrap()));
     image[sections as usize + 2 * 64 + 0x20..][..8].fill(0xff);
     assert!(Module::from_cubin(image).unwrap_err().message().contains("corrupt"));
+}
+
+#[test]
+fn only_a_cubin_s_kernels_write_every_variable() {
+    const TEXT: &str = ".version 7.0 .target sm_70 .address_size 64
+        .global .u32 count = 1; .global .u32 zeroed[2]; .const .u32 gain = 2; .global .b8 $str[2] = {65};
+        .visible .entry peek(.param .u64 to) {
+            .reg .b64 %to; .reg .b32 %x; ld.param.u64 %to, [to]; ld.global.u32 %x, [count]; st.u32 [%to], %x; }";
+    // `TEXT`, as `ptxas -arch=sm_90` assembles it.
+    let cubin = Module::from_cubin(include_bytes!("../data/variables.cubin"));
+    let mut device = DeviceDescription::default();
+    device.capabilities.cubins = true;
+    for (module, edges) in [(Module::from_ptx(TEXT).unwrap(), 0), (cubin.unwrap(), 1)] {
+        assert_eq!(Vec::from_iter(module.variable_names()), ["count", "zeroed", "gain"]);
+        let (mut p, peek) = (Program::builder("twice"), module.kernel("peek", [Out]).unwrap());
+        for _ in 0..2 {
+            let to = p.new_output("u32[]");
+            // SAFETY: it writes one word.
+            unsafe { p.launch(&peek, Grid::new(1, 1), (to,)) };
+        }
+        assert_eq!(p.build().unwrap().lowering(&device).unwrap().edges, edges);
+    }
 }

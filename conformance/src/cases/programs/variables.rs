@@ -5,11 +5,12 @@ use greenroom::program::Strategy;
 use greenroom::{Arg, Array, Buffer, Builder, Device, Executable, Grid, Module, Param, Program, Result};
 
 use super::tools::{Modes, build, cubin, reloaded};
-use crate::harness::{Rig, injected, is_pending};
+use crate::harness::{Rig, in_threads, injected, is_pending};
 use crate::kernels::{read, vector};
 
 cases![
     v1_programs_share_their_module_s_variables,
+    v1_threads_that_load_at_once_share_them,
     v1_each_device_and_each_module_has_its_own,
     v1_a_stored_program_starts_afresh,
     v2_they_outlast_programs_and_the_cache,
@@ -115,6 +116,16 @@ fn v1_programs_share_their_module_s_variables(rig: &Rig) -> Result<()> {
     let next = load(rig, &module, "next", Offset::Fixed)?;
     assert_eq!([apply(&next, 0)?, apply(&next, 0)?], [11, 12]);
     assert_eq!(apply(&load(rig, &module.clone(), "peek", Offset::Fixed)?, 0)?, 12);
+    Ok(())
+}
+
+fn v1_threads_that_load_at_once_share_them(rig: &Rig) -> Result<()> {
+    let module = module()?;
+    in_threads(4, |thread| {
+        let next = load(rig, &module, "next", [Offset::Fixed, Offset::OnDevice][thread % 2])?;
+        apply(&next, 0).map(drop)
+    })?;
+    assert_eq!(apply(&load(rig, &module, "peek", Offset::Fixed)?, 0)?, 14);
     Ok(())
 }
 
@@ -234,12 +245,12 @@ fn v3_pointers_to_variables_hold(rig: &Rig) -> Result<()> {
 
 fn v3_pointers_to_constants_hold(rig: &Rig) -> Result<()> {
     let module = module()?;
-    let rewritten = load_rewritten(rig, &module, "peek_weight")?;
+    let sliced = load(rig, &module, "peek_weight", Offset::OnDevice)?;
     let plain = load(rig, &module, "peek_weight", Offset::Fixed)?;
-    assert_eq!([apply(&plain, 0)?, apply(&rewritten, 0)?], [7, 7]);
+    assert_eq!([apply(&plain, 0)?, apply(&sliced, 0)?], [7, 7]);
     if rig.capabilities().variables {
         rig.device.variable(&module, "weights")?.write(&[1, 2, 3, 4])?;
-        assert_eq!([apply(&plain, 0)?, apply(&rewritten, 0)?], [3, 3]);
+        assert_eq!([apply(&plain, 0)?, apply(&sliced, 0)?], [3, 3]);
     }
     Ok(())
 }

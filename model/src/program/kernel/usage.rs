@@ -39,6 +39,8 @@ pub(super) struct Usage {
     initialisers: Vec<References>,
     /// The variables that a pointer in memory may lead to.
     escaped: Vec<usize>,
+    /// Whether a kernel stores the address of a constant, which each module may know by another.
+    stores_constant_address: bool,
     /// The functions that a pointer may lead to.
     pointed_to: Vec<usize>,
     /// The variables whose uses are not followed.
@@ -101,6 +103,9 @@ impl Usage {
         let escapes = |&&(index, fate): &&(usize, Fate)| {
             fate & (STORED | PASSED) != 0 && !ptx.variables.all[index].is_fixed
         };
+        let mut in_bodies = this.bodies.iter().flat_map(|it| &it.variables);
+        this.stores_constant_address =
+            in_bodies.any(|&(index, fate)| fate & STORED != 0 && ptx.variables.all[index].is_constant);
         this.escaped = uses.filter(escapes).map(|&(index, _)| index).collect();
         for list in [&mut this.escaped, &mut this.pointed_to] {
             list.sort_unstable();
@@ -131,14 +136,12 @@ impl Usage {
 
     /// `is_copied` is whether the variable goes with a kernel to another module.
     fn read_initialiser(&mut self, ptx: Ptx<'_>, text: &str, is_copied: bool) -> References {
-        let (mut it, mut previous) = (References::default(), "");
+        let mut it = References::default();
         for (name, _) in words(text) {
             self.take_address(ptx, name, STORED, &mut it);
             if let Some(target) = ptx.variables.left_behind(name) {
-                let is_in_constant_space = ptx.variables.all[target].is_constant && previous != "generic";
-                it.is_tied_to_module |= is_copied || is_in_constant_space;
+                it.is_tied_to_module |= is_copied || ptx.variables.all[target].is_constant;
             }
-            previous = name;
         }
         it
     }
@@ -174,6 +177,7 @@ impl Usage {
         }
         // To copy a pointer from one place to another touches nothing that it points to.
         if loaded & !STORED != 0 {
+            is_tied |= self.stores_constant_address;
             self.escaped.iter().for_each(|&variable| *fates.entry(variable).or_default() |= loaded & !STORED);
         }
         KernelUsage::new(table, fates, is_tied)
@@ -243,7 +247,13 @@ mod tests {
             (writes, "mov.u64 %a, x; st.param.b64 [a], %a; call f, (a);", "w:x w:y"),
             (".func (.param .b64 r) f() { mov.u64 %a, x; st.param.b64 [r], %a; }", "call (r), f;", "w:x"),
             (".global .u64 to = generic(y);", "ld.u64 %a, [to];", "w:y r:to"),
-            (".global .u64 to = c;", "ld.u64 %a, [to];", "r:c r:to tied"),
+            (".global .u64 to = generic(c);", "ld.u64 %a, [to];", "r:c r:to tied"),
+            (".global .u64 to = generic(c);", "ld.const.u32 %r, [c];", "r:c"),
+            (
+                &leaks.replace("mov.u64 %a, x", "cvta.const.u64 %a, c"),
+                "ld.u64 %a, [%p]; ld.u32 %r, [%a];",
+                "r:c tied",
+            ),
             (leaks, "ld.u32 %r, [x];", "r:x"),
             (leaks, "ld.u64 %a, [%p]; st.u64 [%p+8], %a;", ""),
             (leaks, "ld.u64 %a, [%p]; ld.u32 %r, [%a];", "r:x"),
