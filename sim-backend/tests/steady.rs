@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use greenroom_model::{Client, ClientOptions, Program, Result};
+use greenroom_model::{Client, ClientOptions, Grid, Module, Param, Program, Result};
 use greenroom_sim::{SimOptions, Simulator, explore};
 use peak_alloc::PeakAlloc;
 
@@ -29,12 +29,38 @@ fn growth_over(client: &Client, rounds: usize) -> Result<isize> {
     Ok(HEAP.current_usage() as isize - warm)
 }
 
+/// The same for launches that each touch new bytes of one buffer, with the next one always submitted.
+fn growth_over_launches(client: &Client, rounds: usize) -> Result<isize> {
+    let module = Module::from_ptx(include_str!("backend/sharing.ptx"))?;
+    let store = module.kernel("store", [Param::InOut, Param::Out, Param::Scalar])?;
+    let mut p = Program::builder("store");
+    let (rows, unused, at) = (p.input("i32[4096]"), p.new_output("i32[1]"), p.scalar::<i32>());
+    // SAFETY: the one thread writes an element of `rows`, and `at` stays within it.
+    unsafe { p.launch(&store, Grid::new(1, 1), (rows, unused, at)) };
+    p.output_must_alias(rows);
+    let (store, mut warm) = (client.load(p.build()?)?, 0);
+    let mut rows = client.device(0)?.upload(&[0; 4096], [4096])?;
+    let mut last = rows.ready();
+    for round in 0..WARM_UP + rounds {
+        let [done, next] = store.execute((rows.donate(), round as i32))?;
+        std::mem::replace(&mut last, done.ready()).wait()?;
+        rows = next;
+        if round == WARM_UP {
+            warm = HEAP.current_usage() as isize;
+        }
+    }
+    Ok(HEAP.current_usage() as isize - warm)
+}
+
 #[test]
 fn a_steady_loop_holds_steady_memory() {
     const ROUNDS: usize = 2000;
     explore(3, |client| {
         let growth = growth_over(client, ROUNDS)?;
         assert!(growth < 4 * ROUNDS as isize, "{growth} bytes more after {ROUNDS} rounds");
+        // The check drops touches in batches. To keep them all would take 160 bytes for each.
+        let growth = growth_over_launches(client, ROUNDS)?;
+        assert!(growth < 16 * ROUNDS as isize, "{growth} bytes more after {ROUNDS} launches");
         Ok(())
     });
 }

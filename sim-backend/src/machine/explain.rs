@@ -72,6 +72,7 @@ impl Machine {
             .step()
             .site(Some(&queue.name), format_args!("reads byte {offset} before it is written"));
         let finding = race("two queues", bytes).at([ours, writer.site(&self.queues)]);
+        let finding = finding.at(Finding::of_fault(fault).sites);
         let mut finding = finding.about(allocation.running_buffer());
         finding.device = Some(queue.device);
         (self.options.levels.of(&finding) == Level::Deny).then_some(finding)

@@ -21,7 +21,7 @@ pub(crate) const MOST_CANDIDATES: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pace {
-    /// Before the call that submits it returns.
+    /// Before the call that submits it returns, unless it is a kernel that may be waiting for other work.
     Eager,
     /// When the host waits for something, or keeps polling.
     Lazy,

@@ -193,3 +193,46 @@ fn malformed_graphs_are_refused_and_the_device_goes_on() {
     }
     rig.finish(rig.a).unwrap();
 }
+
+/// Graphs with many chains and accesses of all sizes, which have just the edges that they need, less at most one.
+#[test]
+fn large_graphs_agree_with_the_closure() {
+    const NODES: usize = 120;
+    let mut raced = 0;
+    for seed in 0..60 {
+        let (mut random, rig) = (Chooser::from_seed(seed), Rig::new(SimOptions::seeded(seed)));
+        let (x, sink) = (rig.buffer("x", 512), rig.buffer("sink", 256 * NODES));
+        let (mut nodes, mut earlier, mut races) =
+            (Vec::new(), Vec::<(std::ops::Range<usize>, bool, u128)>::new(), false);
+        let careless = random.below(3 * NODES / 2);
+        for index in 0..NODES {
+            let (start, writes) = (random.below(256), random.below(2) == 0);
+            let longest = if !writes && random.below(4) == 0 { 256 } else { 8 };
+            let bytes = start..start + 1 + random.below(longest);
+            let clashes = |&other: &usize| {
+                let (theirs, they_write, _) = &earlier[other];
+                (writes || *they_write) && theirs.start < bytes.end && bytes.start < theirs.end
+            };
+            let (mut after, mut ancestors, mut forgets) = (Vec::new(), 0, index == careless);
+            for other in (0..index).rev().filter(clashes) {
+                if ancestors >> other & 1 == 0 && !std::mem::take(&mut forgets) {
+                    after.push(other as u32);
+                    ancestors |= 1 << other | earlier[other].2;
+                }
+            }
+            races |= (0..index).filter(clashes).any(|other| ancestors >> other & 1 == 0);
+            let region = part(x, start, bytes.len());
+            let access =
+                if writes { fill(region, 1) } else { copy(region, part(sink, 256 * index, region.len)) };
+            nodes.push(node("step", access, 0, &after));
+            earlier.push((bytes, writes, ancestors));
+        }
+        assert_eq!(
+            rig.launch(checked!(rig.device.build_graph(&nodes)).unwrap()).is_err(),
+            races,
+            "seed {seed}"
+        );
+        raced += u32::from(races);
+    }
+    assert!((15..50).contains(&raced), "{raced} graphs raced");
+}

@@ -1,7 +1,7 @@
 //! Races between launches, which are judged on the bytes that they touch.
 
 use greenroom_model::Result;
-use greenroom_sim::{FindingKind, Pace};
+use greenroom_sim::{Chooser, FindingKind, Pace};
 use insta::assert_snapshot;
 
 use crate::rig::*;
@@ -128,5 +128,46 @@ fn an_allowed_race_between_launches_lets_them_end() -> Result<()> {
     let it = Sharing::load(&rig)?;
     [rig.a, rig.b].into_iter().try_for_each(|queue| it.launch(queue, "store", 2, 0))?;
     assert_eq!(it.read(it.a)?, [1, 1, 0]);
+    Ok(())
+}
+
+/// Compares the checker with a record of every launch, on random scripts.
+#[test]
+fn races_between_launches_agree_with_a_pairwise_check() -> Result<()> {
+    let mut raced = 0;
+    for seed in 0..100 {
+        let (mut random, rig) = (Chooser::from_seed(seed), Rig::new(quiet(seed)));
+        let (it, queues) = (Sharing::load(&rig)?, [rig.a, rig.b]);
+        let sides = [it, Sharing { b: rig.buffer("sink", 64), ..it }];
+        // For each queue, the elements that the other has not waited for.
+        let (mut unordered, mut races) = ([Vec::<(usize, usize, bool)>::new(), Vec::new()], false);
+        let mut play = || {
+            for _ in 0..200 {
+                let (q, start, len, kind) =
+                    (random.below(2), random.below(4000), 1 + random.below(16), random.below(24));
+                match kind {
+                    0 => rig.order(queues[1 - q], queues[q]).map(|()| unordered[1 - q].clear())?,
+                    1 => rig.finish(queues[q]).map(|()| unordered[q].clear())?,
+                    _ => {
+                        let writes = kind < 6;
+                        races |= unordered[1 - q]
+                            .iter()
+                            .any(|&(s, l, w)| (w || writes) && s < start + len && start < s + l);
+                        unordered[q].push((start, len, writes));
+                        sides[q].launch(
+                            queues[q],
+                            if writes { "store" } else { "load" },
+                            len as u32,
+                            start as i32,
+                        )?;
+                    }
+                }
+            }
+            queues.into_iter().try_for_each(|queue| rig.finish(queue))
+        };
+        assert_eq!(play().is_err(), races, "seed {seed}");
+        raced += u32::from(races);
+    }
+    assert!((30..95).contains(&raced), "{raced} scripts raced");
     Ok(())
 }
