@@ -4,7 +4,7 @@ use super::Level;
 
 macro_rules! kinds {
     ($($(#[$doc:meta])+ $variant:ident = $code:literal,)+) => {
-        /// The kinds of [`Finding`].
+        /// The kinds of [`Finding`](super::Finding).
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum FindingKind {
