@@ -78,6 +78,7 @@ trait Compiler {
     fn header_folders(&self) -> &[PathBuf];
     /// The compute capabilities that it can compile for, such as 80.
     fn architectures(&self) -> &[u32];
+    /// Searches the standard headers and then its own, after any folders that `flags` name.
     fn compile(&self, name: &str, source: &str, flags: &[String]) -> Result<Output, Error>;
 }
 
@@ -146,7 +147,7 @@ fn key_of(
     // Line information holds the absolute path.
     digest.add(std::path::absolute(name).ok()?.as_os_str().as_encoded_bytes());
     [compiler.identity(), name, source].into_iter().for_each(|text| digest.add(text.as_bytes()));
-    standard::headers().for_each(|(_, text)| digest.add(text.to_bytes()));
+    standard::headers().for_each(|(_, text)| digest.add(text.as_bytes()));
     flags.iter().for_each(|flag| digest.add(flag.as_bytes()));
     let search = includes::Search { user: &options.include_folders, toolkit: compiler.header_folders() };
     search.visit(Path::new(name), source, |path, bytes| {

@@ -1,12 +1,14 @@
 //! NVRTC itself, loaded once.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::ptr;
 use std::sync::OnceLock;
 
 use greenroom_toolkit::{Component, Found, Library, entries_named, headers_beside};
+use tempfile::TempDir;
 
+use crate::options::include_flag;
 use crate::{Compiler, Error, Output, standard};
 
 const COMPONENT: Component = Component { library: "libnvrtc", wheel: "cuda_nvrtc", versions: &[13, 12] };
@@ -128,35 +130,28 @@ impl Compiler for Nvrtc {
             CString::new(text).map_err(|_| Error::Invalid(format!("{what} holds a NUL byte")))
         };
         let (c_name, c_source) = (c_text("the name", name)?, c_text(name, source)?);
-        // A header that is handed over hides every file of its name, and the user may have one.
-        let included =
-            flags.iter().filter_map(|flag| flag.strip_prefix("--include-path=").or(flag.strip_prefix("-I")));
-        let folders: Vec<_> = included.map(Path::new).chain(Path::new(name).parent()).collect();
-        let is_absent =
-            |header: &CStr| !folders.iter().any(|folder| folder.join(&*header.to_string_lossy()).is_file());
-        let stand_ins = standard::headers().filter(|(header, _)| is_absent(header));
-        let (names, texts): (Vec<_>, Vec<_>) =
-            stand_ins.map(|(header, text)| (header.as_ptr(), text.as_ptr())).unzip();
-
-        let flags: Vec<_> = flags.iter().map(|flag| c_text("an option", flag)).collect::<Result<_, _>>()?;
+        let stand_ins = standard::write_folder();
+        // The toolkit's folder comes last. It may be /usr/include, whose C headers NVRTC cannot compile.
+        let toolkit = self.header_folders.iter().map(PathBuf::as_path);
+        let folders = stand_ins.iter().map(TempDir::path).chain(toolkit);
+        let flags = flags.iter().cloned().map(Ok).chain(folders.map(include_flag));
+        let flags: Vec<_> = flags.map(|flag| c_text("an option", &flag?)).collect::<Result<_, _>>()?;
         let flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
         let failure = |status, log: String| {
             // SAFETY: the library has a static string for every status.
             let status = unsafe { CStr::from_ptr((self.status_text)(status)) }.to_string_lossy().into_owned();
-            Error::Compilation { name: name.into(), log: if log.is_empty() { status } else { log } }
+            let mut log = if log.is_empty() { status } else { log };
+            if let Err(error) = &stand_ins {
+                log += &format!("\nthe standard headers could not be written, so set TMPDIR: {error}");
+            }
+            Error::Compilation { name: name.into(), log }
         };
 
         let mut program = ptr::null_mut();
         // SAFETY: the strings outlive the calls, and the program is used only while it is live.
         unsafe {
-            match (self.create)(
-                &mut program,
-                c_source.as_ptr(),
-                c_name.as_ptr(),
-                names.len() as c_int,
-                texts.as_ptr(),
-                names.as_ptr(),
-            ) {
+            match (self.create)(&mut program, c_source.as_ptr(), c_name.as_ptr(), 0, ptr::null(), ptr::null())
+            {
                 0 => {}
                 status => return Err(failure(status, String::new())),
             }

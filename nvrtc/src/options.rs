@@ -1,7 +1,7 @@
 //! How to compile, and the compiler's flags for it.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{Compiler, Error};
 
@@ -67,12 +67,15 @@ impl Options {
             flags.push("--generate-line-info".into());
         }
         flags.extend(self.defines.iter().map(|(name, value)| format!("--define-macro={name}={value}")));
-        for folder in self.include_folders.iter().chain(compiler.header_folders()) {
-            let text =
-                folder.to_str().ok_or_else(|| Error::Invalid(format!("the path {folder:?} is not UTF-8")))?;
-            flags.push(format!("--include-path={text}"));
+        for folder in &self.include_folders {
+            flags.push(include_flag(folder)?);
         }
         flags.extend_from_slice(&self.flags);
         Ok(flags)
     }
+}
+
+pub(crate) fn include_flag(folder: &Path) -> Result<String, Error> {
+    let text = folder.to_str().ok_or_else(|| Error::Invalid(format!("the path {folder:?} is not UTF-8")))?;
+    Ok(format!("--include-path={text}"))
 }

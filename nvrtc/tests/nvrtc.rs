@@ -66,6 +66,18 @@ fn standard_headers_work_in_any_order_beside_the_toolkits() {
 }
 
 #[test]
+fn a_stand_in_hides_no_header_beside_another() {
+    let Some((folder, options)) = setup() else { return };
+    let (path, library) = (folder.path().join("k.cu"), folder.path().join("library"));
+    fs::create_dir(&library).unwrap();
+    fs::write(library.join("math.h"), "#define OWN 12345").unwrap();
+    fs::write(library.join("all.h"), "#include \"math.h\"").unwrap();
+    let kernel = "__global__ void k(int* x, double* y) { *x = OWN; *y = M_PI; }";
+    fs::write(&path, format!("#include <math.h>\n#include \"library/all.h\"\n{kernel}")).unwrap();
+    assert!(compile_file(&path, &options).unwrap().ptx.contains("12345"));
+}
+
+#[test]
 fn failures_give_the_cause() {
     let Some((folder, mut options)) = setup() else { return };
     let error = compile("\n__global__ void k() { oops(); }", &options).unwrap_err().to_string();

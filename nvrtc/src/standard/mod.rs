@@ -1,31 +1,41 @@
 //! Stand-ins for the standard headers. NVRTC has none, and most kernels written for nvcc include some.
 
-use std::ffi::CStr;
+use std::path::Path;
+use std::{env, fs, io};
 
-const fn c_text(text: &'static str) -> &'static CStr {
-    match CStr::from_bytes_with_nul(text.as_bytes()) {
-        Ok(text) => text,
-        Err(_) => panic!("a header ends with its only NUL"),
-    }
-}
+use tempfile::TempDir;
 
-const INTEGERS: &CStr = c_text(concat!(include_str!("integers.h"), "\0"));
-const FLOATS: &CStr = c_text(concat!(include_str!("floats.h"), "\0"));
+const INTEGERS: &str = include_str!("integers.h");
+const FLOATS: &str = include_str!("floats.h");
 /// NVRTC declares these itself, and `assert` too.
-const BUILT_IN: &CStr = c"namespace std { using ::printf; using ::memcpy; using ::memset; using ::size_t; }";
+const BUILT_IN: &str = "namespace std { using ::printf; using ::memcpy; using ::memset; using ::size_t; }";
 
 /// Each header's name and text.
-pub(crate) fn headers() -> impl Iterator<Item = (&'static CStr, &'static CStr)> {
-    let groups: [(&[&CStr], &CStr); 6] = [
-        (&[c"stdint.h", c"cstdint", c"stddef.h", c"cstddef", c"limits.h", c"climits"], INTEGERS),
-        (&[c"math.h", c"cmath", c"float.h", c"cfloat"], FLOATS),
-        (&[c"stdio.h", c"cstdio", c"stdlib.h", c"cstdlib", c"string.h", c"cstring"], BUILT_IN),
-        (&[c"assert.h", c"cassert", c"stdbool.h"], c"\n"),
-        (&[c"limits"], c"#include <cuda/std/limits>\nnamespace std { using ::cuda::std::numeric_limits; }"),
-        (
-            &[c"type_traits"],
-            c"#include <cuda/std/type_traits>\nnamespace std { using namespace ::cuda::std; }",
-        ),
+pub(crate) fn headers() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let groups: [(&[&str], &str); 6] = [
+        (&["stdint.h", "cstdint", "stddef.h", "cstddef", "limits.h", "climits"], INTEGERS),
+        (&["math.h", "cmath", "float.h", "cfloat"], FLOATS),
+        (&["stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring"], BUILT_IN),
+        (&["assert.h", "cassert", "stdbool.h"], "\n"),
+        (&["limits"], "#include <cuda/std/limits>\nnamespace std { using ::cuda::std::numeric_limits; }"),
+        (&["type_traits"], "#include <cuda/std/type_traits>\nnamespace std { using namespace ::cuda::std; }"),
     ];
     groups.into_iter().flat_map(|(names, text)| names.iter().map(move |&name| (name, text)))
+}
+
+/// A temporary folder of the headers. Headers that NVRTC is given as text hide every file of the same
+/// name, even from a quoted `#include` beside that file, and both libcu++ and users have such files.
+pub(crate) fn write_folder() -> io::Result<TempDir> {
+    // A container whose root is read-only still has its shared memory.
+    write_folder_in(&env::temp_dir()).or_else(|error| write_folder_in(Path::new("/dev/shm")).or(Err(error)))
+}
+
+fn write_folder_in(parent: &Path) -> io::Result<TempDir> {
+    let folder = tempfile::Builder::new().prefix("greenroom-include-").tempdir_in(parent)?;
+    folder.path().to_str().ok_or_else(|| io::Error::other("the temporary folder's path is not UTF-8"))?;
+    for (name, text) in headers() {
+        // Messages then name the header, and not a path that differs each time.
+        fs::write(folder.path().join(name), format!("#line 1 \"{name}\"\n{text}"))?;
+    }
+    Ok(folder)
 }
