@@ -45,9 +45,9 @@ pub struct ClusterOptions {
     /// Whether a node's death or restart fails its groups and transfers, as it does by default.
     /// Otherwise they end at `collective_timeout`.
     pub abort_on_failure: bool,
-    /// Whether replicas compare their collectives before every run, and not only before the first
-    /// of its kind. That finds any difference in order, and costs round trips to the store. All
-    /// nodes must choose alike. Off by default.
+    /// Whether replicas compare their collectives before every run, and not only where the order of
+    /// programs changes. A difference is an error either way, but with this no replica has begun the
+    /// run. It costs round trips to the store. All nodes must choose alike. Off by default.
     pub compare_every_run: bool,
 }
 

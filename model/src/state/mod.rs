@@ -17,6 +17,7 @@ mod links;
 mod memory;
 mod op;
 mod order;
+mod predictor;
 mod queue;
 mod report;
 mod schedule;

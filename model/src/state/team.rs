@@ -3,12 +3,13 @@
 //! Other work fails, if at all, when it is issued. Work on such a queue can also fail *late*, when
 //! its readers are already queued behind it. So each of those keeps what it needed until it ends.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
 use super::op::{Kind, Stage};
 use super::order::Predecessors;
+use super::predictor::Predictor;
 use super::{Core, Dependency, Effect, Holder, Label, Lane, Listener, Mark, Marks, OpId};
 use crate::error::Caller;
 use crate::plan::Signature;
@@ -20,8 +21,8 @@ pub(super) struct Team {
     /// The runs that have succeeded, which is the number of the first in `runs`.
     pub finished: u64,
     pub runs: VecDeque<Run>,
-    /// The signatures that need no comparing, or none if all do.
-    known: Option<HashSet<u64>>,
+    /// Says which runs the replicas need not compare. Without it they compare all.
+    predictor: Option<Predictor>,
     /// The first run that is refused, and why.
     end: Option<(u64, Error)>,
     supervisor: Waker,
@@ -96,7 +97,7 @@ impl<J: Send + 'static> Core<J> {
             lane,
             finished: 0,
             runs: VecDeque::new(),
-            known: (!compares_every_run).then(HashSet::new),
+            predictor: (!compares_every_run).then(Predictor::default),
             end: None,
             supervisor,
             awaits_move: false,
@@ -129,16 +130,16 @@ impl<J: Send + 'static> Core<J> {
     pub(super) fn add_run(&mut self, lane: Lane, (first, op): (OpId, OpId), signature: &Arc<Signature>) {
         let team = self.team(lane);
         let previous = team.runs.back().map(|run| run.op);
-        let is_new = team.known.as_mut().is_none_or(|known| known.insert(signature.digest));
+        let must_compare = team.predictor.as_mut().is_none_or(|it| !it.observe(signature.digest));
         let number = team.finished + team.runs.len() as u64;
         let (predecessors, hold) = self.join_order(lane, number, first);
         self.note_move(lane);
-        if is_new || hold.is_some() {
+        if must_compare || hold.is_some() {
             self.wake_when_drained(lane);
         }
         let location = self.ops[op.index()].location;
-        let gate =
-            is_new.then(|| self.promise(Holder::Outside, Label::Fixed("agreement of the group"), location));
+        let gate = must_compare
+            .then(|| self.promise(Holder::Outside, Label::Fixed("agreement of the group"), location));
         previous.into_iter().chain(gate).for_each(|earlier| self.need(first, &Dependency::Op(earlier)));
         let (first, op, signature) = (self.retain_op(first), self.retain_op(op), signature.clone());
         self.team(lane).runs.push_back(Run { first, op, gate, hold, predecessors, signature });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use greenroom::cluster::RollCall;
 use greenroom::faults::{Fault, When};
 use greenroom::sim::{Cluster, Finding, FindingKind};
-use greenroom::{Reduction, Result};
+use greenroom::{Device, Error, Executable, Reduction, Result};
 
 use crate::harness::{Host, Replica, Rig, injected, is_pending, simulate};
 use crate::kernels::{read, vector};
@@ -14,8 +14,9 @@ cases![
     d21_runs_keep_the_order_accepted,
     d21_a_rank_that_skips_a_run_aborts_the_group,
     d21_signatures_are_compared_at_first_use,
-    d21_known_runs_out_of_order_are_found_on_request,
-    d21_the_simulator_finds_known_runs_out_of_order_unasked,
+    d21_known_programs_in_different_orders_are_an_error,
+    d21_known_programs_in_different_orders_are_an_error_within_a_node,
+    d21_a_replica_that_has_finished_another_program_is_named,
     d21_a_node_that_leaves_fails_only_later_runs,
     u22_a_host_that_never_joins_is_named_at_the_deadline,
     u23_unequal_sizes_fail_on_both_hosts,
@@ -135,28 +136,98 @@ fn d21_signatures_are_compared_at_first_use(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn d21_known_runs_out_of_order_are_found_on_request(rig: &Rig) -> Result<()> {
-    rig.hosts(2, 1, |host| {
-        let replica = Replica::of(host.client_with(|options| options.cluster.compare_every_run = true)?)?;
-        let sums = [replica.sum(1)?, replica.sum(2)?];
-        let run = |which: usize| read(&replica.run(&sums[which], &replica.ints(&[1, 1][..=which])?)?);
-        assert_eq!((run(0)?, run(1)?), (vec![2], vec![2, 2]));
-        assert_error!(run(host.id), InvalidArgument, "run 3", "i32[1] on replica 0", "i32[2] on replica 1");
+/// Programs that each reduce an `i32[1]` in their own way. NCCL cannot tell them apart, and would mix them.
+fn reductions(replica: &Replica) -> Result<Vec<Executable>> {
+    let load = |reduction| {
+        replica.load("reduce", |p| {
+            let x = p.input(vector(1));
+            p.all_reduce(x, x, reduction);
+            p.output(x);
+            Ok(())
+        })
+    };
+    [Reduction::Sum, Reduction::Max, Reduction::Min].into_iter().map(load).collect()
+}
+
+fn d21_known_programs_in_different_orders_are_an_error(rig: &Rig) -> Result<()> {
+    const NAMES: [&str; 3] = ["sum", "max", "min"];
+    // Host 0 keeps to the pattern, then host 1 does, and then neither. Each is a job of its own, so
+    // that slow connections do not add up to a job's time limit.
+    for (last, every_run) in [([0, 1], false), ([2, 0], false), ([1, 2], false), ([0, 1], true)] {
+        rig.hosts(2, 1, |host| {
+            let client = host.client_with(|options| options.cluster.compare_every_run = every_run)?;
+            let replica = Replica::of(client)?;
+            let programs = reductions(&replica)?;
+            let run =
+                |which: usize| read(&replica.run(&programs[which], &replica.ints(&[3 + host.id as i32])?)?);
+            for _ in 0..3 {
+                assert_eq!([run(0)?, run(1)?, run(2)?], [[7], [4], [3]]);
+            }
+            let [first, second] = [0, 1].map(|id| format!("({}) of i32[1] on replica {id}", NAMES[last[id]]));
+            assert_error!(run(last[host.id]), InvalidArgument, "run 10", first, second);
+            assert_error!(run(0), InvalidArgument, "run 10");
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn d21_known_programs_in_different_orders_are_an_error_within_a_node(rig: &Rig) -> Result<()> {
+    if !rig.is_simulated() {
+        return rig.skip("simulator");
+    }
+    rig.hosts(1, 2, |host| {
+        let replica = Replica::of(host.client_with(|options| options.cluster.compare_every_run = false)?)?;
+        let programs = reductions(&replica)?;
+        let run = |which: [usize; 2]| {
+            let submit = |(index, device): (usize, &Device)| {
+                let x = device.upload(&[3 + index as i32], [1])?;
+                Ok(programs[which[index]].call((&x,)).in_group(&replica.group).run()?.outputs.remove(0))
+            };
+            let outputs = replica.group.local_replicas().map(submit).collect::<Result<Vec<_>>>()?;
+            Ok::<_, Error>(Vec::from_iter(outputs.iter().map(read)))
+        };
+        for (which, value) in [(1, 4), (0, 7), (0, 7)] {
+            assert_eq!(run([which; 2])?, [Ok(vec![value]), Ok(vec![value])]);
+        }
+        for output in run([0, 1])? {
+            assert_error!(
+                output,
+                InvalidArgument,
+                "(sum) of i32[1] on replica 0",
+                "(max) of i32[1] on replica 1"
+            );
+        }
         Ok(())
     })
 }
 
-fn d21_the_simulator_finds_known_runs_out_of_order_unasked(rig: &Rig) -> Result<()> {
-    if !rig.is_simulated() {
-        return rig.skip("simulator");
+/// Host 0's run needs nobody else, so it has ended before host 1 comes with another.
+fn d21_a_replica_that_has_finished_another_program_is_named(rig: &Rig) -> Result<()> {
+    for leaves in [false, true] {
+        rig.hosts(2, 1, |host| {
+            let client = host.client_with(|options| options.cluster.compare_every_run = false)?;
+            let replica = Replica::of(client.clone())?;
+            let sum = replica.sum(1)?;
+            let alone = replica.load("alone", |p| {
+                let id = p.replica_id();
+                p.output(id);
+                Ok(())
+            })?;
+            let run_alone = || alone.call(()).in_group(&replica.group).run()?.done.wait();
+            assert_eq!(replica.count(&sum)?, 2);
+            run_alone()?;
+            if host.id == 0 {
+                run_alone()?;
+                let _stays = (!leaves).then_some(replica);
+                return host.tell("ahead", &[]).and(host.hear("failed")).map(drop);
+            }
+            host.hear("ahead")?;
+            let cause = "replica 0 (node 0) went on with another program";
+            assert_error!(replica.count(&sum), InvalidArgument, "run 3", "i32[1] on replica 1", cause);
+            host.tell("failed", &[])
+        })?;
     }
-    let failed = rig.hosts(2, 1, |host| {
-        let replica = Replica::of(host.client_with(|options| options.cluster.compare_every_run = false)?)?;
-        let sums = [replica.sum(1)?, replica.sum(2)?];
-        let run = |which: usize| read(&replica.run(&sums[which], &replica.ints(&[1, 1][..=which])?)?);
-        [0, 1, host.id].into_iter().try_for_each(|which| run(which).map(drop))
-    });
-    assert_error!(failed, Finding, "collective-mismatch", "rank 0 as all-reduce (sum) of 4", "of 8 byte(s)");
     Ok(())
 }
 

@@ -1,8 +1,9 @@
 //! Groups and transfers that share a device, and devices that share a process.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use greenroom::cluster::{ClusterOptions, Incoming, Outgoing, Store};
@@ -15,6 +16,8 @@ use crate::kernels::{read, vector};
 cases![
     d13_a_group_goes_on_behind_one_that_fails,
     d13_a_group_outlasts_the_deadline_of_the_one_ahead,
+    d21_a_loop_of_several_programs_needs_no_store,
+    d21_programs_in_no_pattern_do_not_fill_the_store,
     d21_slow_steps_write_nothing_to_the_store,
     d22_runs_of_two_groups_keep_one_order_without_the_store,
     d22_groups_in_opposite_orders_end_with_an_error,
@@ -106,12 +109,18 @@ struct Unreliable {
     inner: Arc<dyn Store>,
     is_away: AtomicBool,
     writes_of_groups: AtomicUsize,
+    written_keys: Mutex<HashSet<String>>,
 }
 
 impl Unreliable {
     fn install(options: &mut ClusterOptions) -> Arc<Self> {
         let inner = options.store.take().expect("every job has a store");
-        let store = Arc::new(Self { inner, is_away: false.into(), writes_of_groups: 0.into() });
+        let store = Arc::new(Self {
+            inner,
+            is_away: false.into(),
+            writes_of_groups: 0.into(),
+            written_keys: Mutex::default(),
+        });
         options.store = Some(store.clone());
         options.compare_every_run = false;
         store
@@ -130,10 +139,12 @@ impl Store for Unreliable {
 
     fn put(&self, key: &str, value: &[u8], timeout: Duration) -> Result<()> {
         self.writes_of_groups.fetch_add(key.contains("/group/").into(), Ordering::SeqCst);
+        self.written_keys.lock().unwrap().insert(key.into());
         self.reach()?.put(key, value, timeout)
     }
 
     fn insert(&self, key: &str, value: &[u8], timeout: Duration) -> Result<Vec<u8>> {
+        self.written_keys.lock().unwrap().insert(key.into());
         self.reach()?.insert(key, value, timeout)
     }
 }
@@ -164,6 +175,51 @@ fn d22_runs_of_two_groups_keep_one_order_without_the_store(rig: &Rig) -> Result<
         assert_eq!([read(&b)?, read(&a)?], [[1600], [16]]);
         set_away(false);
         Ok(())
+    })
+}
+
+/// Gives `main` this host's store, and a function that runs one of three programs and checks its result.
+fn with_three_programs(
+    host: &Host<'_>,
+    main: impl FnOnce(&Unreliable, &dyn Fn(usize) -> Result<()>) -> Result<()>,
+) -> Result<()> {
+    let mut store = None;
+    let replica = Replica::of(host.client_with(|options| {
+        store = Some(Unreliable::install(&mut options.cluster));
+        options.cluster.heartbeat_timeout = Duration::from_secs(30);
+    })?)?;
+    let sums = [replica.sum(1)?, replica.sum(2)?, replica.sum(3)?];
+    main(&store.expect("it was installed"), &|which| {
+        let total = read(&replica.run(&sums[which], &replica.ints(&[1; 3][..=which])?)?)?;
+        assert_eq!(total, [2; 3][..=which]);
+        Ok(())
+    })
+}
+
+fn d21_a_loop_of_several_programs_needs_no_store(rig: &Rig) -> Result<()> {
+    rig.hosts(2, 1, |host| {
+        with_three_programs(host, |store, run| {
+            let twice = || [0, 0, 0, 1, 0, 2].repeat(2).into_iter().try_for_each(run);
+            twice()?;
+            host.meet("warm")?;
+            store.is_away.store(true, Ordering::SeqCst);
+            twice()?;
+            store.is_away.store(false, Ordering::SeqCst);
+            Ok(())
+        })
+    })
+}
+
+fn d21_programs_in_no_pattern_do_not_fill_the_store(rig: &Rig) -> Result<()> {
+    let draw =
+        |step: usize| BuildHasherDefault::<DefaultHasher>::default().hash_one((rig.seed, step)) as usize;
+    rig.hosts(2, 1, |host| {
+        with_three_programs(host, |store, run| {
+            (0..48).try_for_each(|step| run(draw(step) % 3))?;
+            let keys = store.written_keys.lock().unwrap().iter().filter(|it| it.contains("/group/")).count();
+            assert!(keys <= 16, "{keys} keys");
+            Ok(())
+        })
     })
 }
 

@@ -1,17 +1,15 @@
-//! What comes before the first run of a kind: comparing signatures, connecting and preparing.
+//! What comes before a run that was not predicted: comparing it, and connecting and preparing what is new.
 
 use std::collections::HashSet;
 
 use prost::Message;
 
-use super::roll_call::{Progress, Roll};
 use super::supervisor::Supervisor;
 use super::{Member, Shared};
 use crate::Result;
 use crate::backend::{Collective, CommunicatorId};
 use crate::cluster::board::patiently;
 use crate::cluster::connect::Connecting;
-use crate::cluster::meeting::Meeting;
 use crate::cluster::record::records;
 use crate::plan::Signature;
 use crate::program::ReplicaGroups;
@@ -36,7 +34,7 @@ impl Supervisor {
     /// Gets the oldest run ready, which every local replica has and is waiting to agree on.
     pub(super) fn agree(&mut self, run: u64, signature: &Signature) -> Result<()> {
         let group = self.group.clone();
-        self.compare(&group, run)?;
+        self.compare(run)?;
         let seat = |member: &Member| member.seat(signature, group.devices.len());
         let seats = group.members.iter().map(seat).collect::<Result<Vec<_>>>()?;
         let communicators =
@@ -62,16 +60,6 @@ impl Supervisor {
         }
         group.first_device().runtime.expect_progress();
         Ok(())
-    }
-
-    fn compare(&mut self, group: &Shared, run: u64) -> Result<()> {
-        let nodes = Vec::from_iter(group.lives.iter().map(|life| life.node));
-        let (board, me) =
-            (self.board.within(&format!("run/{run}")), group.first_device().runtime.node.life.node);
-        let mut meeting = Meeting::new(board, &nodes, me, Progress::of(group, &self.standings));
-        let judge =
-            |reports: &[Progress]| Roll { group, run, reports }.mismatch().map_or(Ok(Vec::new()), Err);
-        self.wait(|| patiently(meeting.advance(judge)))?.result().map(drop)
     }
 
     fn connect(

@@ -127,7 +127,7 @@ impl Supervisor {
     }
 
     /// The nodes' last reports, and whether all could be read.
-    fn call_roll(&self) -> (Vec<Progress>, bool) {
+    pub(super) fn call_roll(&self) -> (Vec<Progress>, bool) {
         let me = self.runtime().node.life.node;
         let mut reports = vec![Progress::of(&self.group, &self.standings)];
         let mut others = self.group.lives.iter().filter(|life| life.node != me);

@@ -1,9 +1,11 @@
 //! Devices that run programs together.
 //!
 //! Callers only put runs on their device's team. A `supervisor` thread does the rest: it has the
-//! nodes `agree` on each new kind of run, watches peers and deadlines, and ends the group.
+//! nodes `agree` on each run that their earlier runs do not predict, watches peers and deadlines, and
+//! ends the group.
 
 mod agree;
+mod compare;
 mod diagnose;
 mod ending;
 mod form;

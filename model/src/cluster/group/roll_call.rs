@@ -118,6 +118,10 @@ impl Progress {
         Self { places }
     }
 
+    pub fn has_finished(&self, run: u64) -> bool {
+        self.places.iter().any(|place| place.finished > run)
+    }
+
     /// Whether these replicas will do their part in a run, whatever becomes of any transfer.
     pub fn is_ready_for(&self, run: u64) -> bool {
         self.places.iter().all(|place| place.finished > run || (place.finished == run && place.is_ready))
@@ -149,7 +153,7 @@ impl Roll<'_> {
     /// Why the replicas that have this run cannot take it together, if they cannot.
     pub fn mismatch(&self) -> Option<Error> {
         let in_run = || self.places().filter(|place| place.finished == self.run && place.signature.is_some());
-        let first = in_run().next()?;
+        let first = in_run().min_by_key(|place| place.replicas.first())?;
         let other = in_run().find(|place| place.signature != first.signature)?;
         let step = first.steps.iter().zip(&other.steps).position(|(a, b)| a.text != b.text).unwrap_or(0);
         let side = |place: &Place| {
@@ -164,7 +168,31 @@ impl Roll<'_> {
             side(first),
             side(other)
         );
-        Some(Error::new(ErrorKind::InvalidArgument, message).caused_by(self.call(step)))
+        Some(Error::new(ErrorKind::InvalidArgument, message).caused_by(self.call(step, Vec::new())))
+    }
+
+    /// The error for a run that some replicas wait to compare, and that others have taken unasked.
+    pub fn divergence(&self) -> Error {
+        self.mismatch().unwrap_or_else(|| {
+            let names = |keep: &dyn Fn(&Place) -> bool| {
+                let replicas = self.places().filter(|it| keep(it)).flat_map(|it| &it.replicas);
+                self.name(replicas.map(|&replica| replica as usize).collect())
+            };
+            let waits = |it: &Place| it.finished == self.run && it.signature.is_some();
+            let step = self.places().find(|it| waits(it)).and_then(|it| it.steps.first());
+            let cause = match self.reports.iter().any(|report| report.has_finished(self.run)) {
+                true => format!("{} went on with another program", names(&|it| it.finished > self.run)),
+                false => "only some compare it: all nodes must set compare_every_run alike".into(),
+            };
+            let message = format!(
+                "the replicas of the group {:?} disagree about run {}: it starts with {} on {}, and {cause}",
+                self.group.name,
+                self.run + 1,
+                step.map_or("", |line| &line.text),
+                names(&waits),
+            );
+            Error::new(ErrorKind::InvalidArgument, message).caused_by(self.call(0, Vec::new()))
+        })
     }
 
     /// Whether a replica that has yet to finish this run is behind a run of another group.
@@ -206,7 +234,7 @@ impl Roll<'_> {
             "the group {name:?} timed out after {after:?} in run {run}, which starts with {step}: {cause}{hint}"
         );
         let error = Error::new(ErrorKind::DeadlineExceeded, message);
-        if is_complete { error.caused_by(self.call(0)) } else { error }
+        if is_complete { error.caused_by(self.call(0, self.all_but(self.places()))) } else { error }
     }
 
     fn places(&self) -> impl Iterator<Item = &Place> {
@@ -221,11 +249,9 @@ impl Roll<'_> {
         (0..is_left.len()).filter(|&replica| is_left[replica]).collect()
     }
 
-    fn call(&self, step: usize) -> RollCall {
-        let silent = Place {
-            replicas: self.all_but(self.places()).into_iter().map(|it| it as u32).collect(),
-            ..Place::default()
-        };
+    /// The `silent` replicas have had time to report, and have had nothing to say.
+    fn call(&self, step: usize, silent: Vec<usize>) -> RollCall {
+        let silent = Place { replicas: silent.into_iter().map(|it| it as u32).collect(), ..Place::default() };
         let mut alike = HashMap::<Line, Vec<usize>>::new();
         for place in self.places().chain([&silent]).filter(|place| !place.replicas.is_empty()) {
             let run = place.finished.saturating_add(1);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::agree::Done;
+use super::compare::Comparisons;
 use super::ending::Ending;
 use super::{End, Member, Shared};
 use crate::Result;
@@ -36,6 +37,7 @@ pub(super) struct Supervisor {
     pub stalls: Vec<(Mark, Duration)>,
     /// The marks at the last round, and those last reported to the other nodes.
     pub marks: [Vec<Mark>; 2],
+    pub comparisons: Comparisons,
     pub done: Done,
     /// A run that is held here, and how many of the nodes, in order, are known to be ready for it.
     pub ready_nodes: Option<(u64, usize)>,
@@ -65,6 +67,7 @@ impl Supervisor {
             stalls: idle.iter().map(|&mark| (mark, Duration::ZERO)).collect(),
             marks: [idle.clone(), idle],
             standings: Vec::new(),
+            comparisons: Comparisons::default(),
             done: Done::default(),
             ready_nodes: None,
             prompt_until: 0,
@@ -173,6 +176,7 @@ impl Supervisor {
         self.inspect(is_round)?;
         let requests = std::mem::take(&mut *self.group.requests.lock());
         requests.into_iter().for_each(|end| self.learn(end));
+        self.find_divergence(is_round).into_iter().for_each(|end| self.learn(end));
         self.find_fault().into_iter().for_each(|end| self.learn(end));
         self.pass_transfers();
         self.report(is_round);

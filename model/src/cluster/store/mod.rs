@@ -20,7 +20,7 @@ pub trait Store: fmt::Debug + Send + Sync + 'static {
     /// The value of a key, if it has one.
     fn get(&self, key: &str, timeout: Duration) -> Result<Option<Vec<u8>>>;
 
-    /// Sets a key, whether or not it has a value. Only heartbeats and reports of progress replace one.
+    /// Sets a key, whether or not it has a value. Only heartbeats and groups' reports replace one.
     fn put(&self, key: &str, value: &[u8], timeout: Duration) -> Result<()>;
 
     /// Sets a key unless it has a value, and gives the value that it has afterwards.

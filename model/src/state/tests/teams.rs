@@ -109,7 +109,7 @@ impl Rig {
 }
 
 #[test]
-fn only_the_first_run_of_a_kind_awaits_agreement() {
+fn the_first_run_of_a_kind_awaits_agreement() {
     let mut rig = Rig::with_team(false);
     let runs = [1, 1, 2].map(|kind| rig.team_run(kind, &[]));
     assert_eq!((rig.jobs().len(), rig.place()), (0, (0, 3, Some(Phase::Agreeing))));
@@ -126,6 +126,20 @@ fn only_the_first_run_of_a_kind_awaits_agreement() {
     rig.settle();
     assert_eq!((rig.place(), runs.map(|run| rig.result(run))), ((3, 3, None), [const { Some(Ok(())) }; 3]));
     rig.end(&runs, &[]);
+}
+
+#[test]
+fn a_known_run_awaits_agreement_only_if_it_breaks_the_pattern() {
+    let mut rig = Rig::with_team(false);
+    let is_compared = [1, 2, 1, 2, 1, 2, 2].map(|kind| {
+        let run = rig.team_run(kind, &[]);
+        let phase = rig.place().2;
+        rig.open_gate(TEAM);
+        rig.release_op(run);
+        rig.settle();
+        phase == Some(Phase::Agreeing)
+    });
+    assert_eq!(is_compared, [true, true, true, false, false, false, true]);
 }
 
 #[test]

@@ -1,0 +1,128 @@
+//! Comparing a run that was not predicted, before any replica starts it.
+//!
+//! Each node proposes its run, and the first node decides for all. A replica that has the predicted
+//! run in that place starts it, and proposes nothing. So a node that has waited for a while posts a
+//! notice, which every node reads. One that is past that run with no decision has run another program.
+
+use prost::Message;
+
+use super::End;
+use super::roll_call::{Progress, Roll};
+use super::supervisor::Supervisor;
+use crate::Result;
+use crate::cluster::board::{Board, patiently};
+use crate::cluster::record::{Verdict, records};
+use crate::state::{Phase, Standing};
+
+const NOTICE: &str = "comparing";
+const DECISION: &str = "decision";
+/// Comparisons take turns in so many folders, which bounds the keys. One would do, but for a write
+/// that times out and lands after the next.
+const FOLDERS: u64 = 4;
+
+#[derive(Clone, PartialEq, Message)]
+struct Proposal {
+    #[prost(uint64, tag = "1")]
+    run: u64,
+    #[prost(message, required, tag = "2")]
+    progress: Progress,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Decision {
+    #[prost(uint64, tag = "1")]
+    run: u64,
+    #[prost(message, required, tag = "2")]
+    verdict: Verdict,
+}
+
+records!(Proposal = "proposal of a run", Decision = "decision on a run");
+
+#[derive(Default)]
+pub(super) struct Comparisons {
+    /// How many have ended in agreement.
+    count: u64,
+    /// Every node has come to the last of those, so the runs before this one are beyond doubt.
+    agreed_until: u64,
+    /// This node's part in the one that is going on.
+    open: Option<Proposal>,
+}
+
+impl Supervisor {
+    /// Waits until all nodes have the same run as every local replica.
+    pub(super) fn compare(&mut self, run: u64) -> Result<()> {
+        let (group, board) = (self.group.clone(), self.comparison_board());
+        let mine = Proposal { run, progress: Progress::of(&group, &self.standings) };
+        self.comparisons.open = Some(mine.clone());
+        let me = self.runtime().node.life.node;
+        let verdict = if me == group.lives[0].node {
+            let mut reports = vec![mine.progress];
+            for life in &group.lives[1..] {
+                let read = || patiently(board.get::<Proposal>(&life.node.to_string()));
+                reports.push(self.wait(|| Ok(read()?.filter(|it| it.run == run)))?.progress);
+            }
+            let mismatch = Roll { group: &group, run, reports: &reports }.mismatch();
+            let decision = Decision { run, verdict: Verdict::of(mismatch.map_or(Ok(Vec::new()), Err)) };
+            self.wait(|| patiently(board.put(DECISION, &decision).map(Some)))?;
+            decision.verdict
+        } else {
+            self.wait(|| patiently(board.put(&me.to_string(), &mine).map(Some)))?;
+            self.wait(|| patiently(verdict_on(run, &board)))?
+        };
+        self.comparisons =
+            Comparisons { count: self.comparisons.count + 1, agreed_until: run + 1, open: None };
+        verdict.result().map(drop)
+    }
+
+    /// A run that one replica waits to compare, and that another has taken without comparing.
+    pub(super) fn find_divergence(&mut self, is_round: bool) -> Option<End> {
+        let comparing = self.standings.iter().filter(|it| is_comparing(it)).map(|it| it.finished).min();
+        if let Some(run) = comparing.filter(|&run| self.has_taken(run)) {
+            return Some(self.divergence(run, []));
+        } else if !is_round || !self.has_peers() {
+            return None;
+        }
+        let notice = self.board.get::<Proposal>(NOTICE).ok()?;
+        let noticed = notice.as_ref().map(|it| it.run);
+        if let Some(Proposal { run, progress }) = notice
+            && run >= self.comparisons.agreed_until
+            && self.has_taken(run)
+        {
+            return Some(self.divergence(run, [progress]));
+        }
+
+        let mine = self.comparisons.open.as_ref()?;
+        let waited = self.board.host.now().saturating_sub(self.stalls[0].1);
+        if noticed != Some(mine.run) && waited >= self.board.poll_interval {
+            _ = self.board.put(NOTICE, mine);
+        }
+        // A node that has left reads no notice, but has reported how far it came.
+        self.ending.earliest().filter(|end| end.is_orderly && end.from > mine.run)?;
+        let ahead = self.call_roll().0.into_iter().find(|report| report.has_finished(mine.run))?;
+        let is_undecided = matches!(verdict_on(mine.run, &self.comparison_board()), Ok(None));
+        is_undecided.then(|| self.divergence(mine.run, [ahead]))
+    }
+
+    /// Whether a local replica has finished this run, or may start it.
+    fn has_taken(&self, run: u64) -> bool {
+        let is_free = |it: &Standing| it.head.is_some() && !is_comparing(it);
+        self.standings.iter().any(|it| it.finished > run || (it.finished == run && is_free(it)))
+    }
+
+    fn divergence(&self, run: u64, others: impl IntoIterator<Item = Progress>) -> End {
+        let reports = Vec::from_iter(others.into_iter().chain([Progress::of(&self.group, &self.standings)]));
+        End::failure(run, Roll { group: &self.group, run, reports: &reports }.divergence())
+    }
+
+    fn comparison_board(&self) -> Board {
+        self.board.within(&format!("comparison/{}", self.comparisons.count % FOLDERS))
+    }
+}
+
+fn is_comparing(standing: &Standing) -> bool {
+    standing.head.as_ref().is_some_and(|head| head.phase == Phase::Agreeing)
+}
+
+fn verdict_on(run: u64, board: &Board) -> Result<Option<Verdict>> {
+    Ok(board.get::<Decision>(DECISION)?.filter(|it| it.run == run).map(|it| it.verdict))
+}
