@@ -1,6 +1,7 @@
 //! Blocks that no buffer owns, by size. A queue may still be using them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
 use super::block::BlockId;
 
@@ -71,17 +72,23 @@ impl Cache {
 
     /// Takes blocks that `idle` accepts, oldest first, until `enough` says so.
     pub fn evict(&mut self, idle: impl Fn(BlockId) -> bool, enough: impl Fn(&Self) -> bool) -> Vec<BlockId> {
-        let mut candidates: Vec<_> = self.entries().filter(|&(_, _, block)| idle(block)).collect();
-        candidates.sort_unstable_by_key(|&(time, ..)| time);
+        // Merging the sizes' lists visits only the blocks up to the last that is taken.
+        let candidate = |bytes: usize, blocks: &VecDeque<(u64, BlockId)>, at: usize| {
+            blocks.get(at).map(|&(time, _)| (Reverse(time), bytes, at))
+        };
+        let mut next: BinaryHeap<_> =
+            self.by_size.iter().filter_map(|(&bytes, blocks)| candidate(bytes, blocks, 0)).collect();
         let mut evicted = Vec::new();
-        for (time, bytes, block) in candidates {
-            if enough(self) {
-                break;
+        while !enough(self)
+            && let Some((Reverse(time), bytes, at)) = next.pop()
+        {
+            let blocks = self.by_size.get_mut(&bytes).expect("the size was just listed");
+            let taken = if idle(blocks[at].1) { blocks.remove(at) } else { None };
+            next.extend(candidate(bytes, blocks, at + usize::from(taken.is_none())));
+            if let Some((_, block)) = taken {
+                self.count_out(time, bytes);
+                evicted.push(block);
             }
-            let blocks = self.by_size.get_mut(&bytes).expect("the block was just listed");
-            blocks.remove(blocks.partition_point(|&(other, _)| other < time));
-            self.count_out(time, bytes);
-            evicted.push(block);
         }
         evicted
     }
@@ -98,13 +105,6 @@ impl Cache {
     pub fn exceeds(&self, budget: usize, share: usize) -> bool {
         self.bytes > budget / 4 * share || self.count > MOST_BLOCKS / 4 * share
     }
-
-    /// Each block's time, size and id.
-    fn entries(&self) -> impl Iterator<Item = (u64, usize, BlockId)> {
-        self.by_size
-            .iter()
-            .flat_map(|(&bytes, blocks)| blocks.iter().map(move |&(time, block)| (time, bytes, block)))
-    }
 }
 
 #[cfg(all(test, not(loom)))]
@@ -120,6 +120,18 @@ mod tests {
         assert_eq!(cache.idle_bytes(|block| block.0 == 2), 6);
         assert_eq!(cache.evict(|block| block.0 == 1, |_| false), [BlockId(1)]);
         assert_eq!(cache.idle_bytes(|_| unreachable!()), 4);
+    }
+
+    #[test]
+    fn eviction_takes_the_oldest_idle_blocks_and_looks_no_further() {
+        let mut cache = Cache::default();
+        (0..100).for_each(|id| cache.insert([4, 1, 2][id as usize % 3], BlockId(id)));
+        let idle = |block: BlockId| {
+            assert!(block.0 < 7, "it asks about block {}", block.0);
+            block.0 != 1 && block.0 != 3
+        };
+        assert_eq!(cache.evict(idle, |cache| cache.count <= 95), [0, 2, 4, 5, 6].map(BlockId));
+        assert_eq!(cache.oldest(), Some(BlockId(1)));
     }
 
     #[test]
