@@ -107,7 +107,8 @@ pub fn rewrites_with_variables(count: usize) -> Result<Duration> {
     })
 }
 
-/// The statistics are read after each allocation, and then after each drop.
+/// The statistics are read after each allocation, and then after each drop. The time includes the
+/// client's end, which frees what its cache has kept: all of a small round, and a tenth of a large one.
 pub fn memory_stats(count: usize) -> Result<Duration> {
     let (device, mut live) = (simulated()?.device(0)?, Vec::new());
     time_of(|| {
@@ -120,7 +121,9 @@ pub fn memory_stats(count: usize) -> Result<Duration> {
             live.pop();
             ensure!(device.memory_stats()?.bytes_in_use == left * 256);
             Ok(())
-        })
+        })?;
+        drop(device);
+        Ok(())
     })
 }
 
