@@ -206,22 +206,28 @@ impl Plan {
         };
         Ok(Self {
             name: program.name.clone(),
-            parameters: interface.parameters,
-            outputs: interface.outputs,
+            parameters: fitted(interface.parameters),
+            outputs: fitted(interface.outputs),
             constants: interface.constants,
             constants_slot,
             arena_bytes,
             arena_slot,
             slot_count: written.len(),
             signature,
-            modules,
+            modules: fitted(modules),
             variables,
-            kernels,
+            kernels: fitted(kernels),
             matmuls,
-            sections,
-            stages,
+            sections: fitted(sections),
+            stages: fitted(stages),
             lowering,
-            scalar_rules: interface.scalar_rules,
+            scalar_rules: fitted(interface.scalar_rules),
         })
     }
+}
+
+/// A plan lasts as long as its program, and most of a small plan's lists would be spare capacity.
+fn fitted<T>(mut list: Vec<T>) -> Vec<T> {
+    list.shrink_to_fit();
+    list
 }

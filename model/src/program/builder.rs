@@ -455,6 +455,8 @@ impl Builder {
         let mut body = std::mem::replace(&mut self.definition.body, outer);
         let is_temporary = |info: &ArrayInfo| matches!(info.storage, Storage::Temporary);
         body.temporaries.retain(|&array| self.definition.array(array).is_ok_and(is_temporary));
+        // Many bodies have one step, and would keep room for four as long as the program lasts.
+        body.steps.shrink_to_fit();
         body
     }
 
