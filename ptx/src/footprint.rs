@@ -102,6 +102,30 @@ impl<'a> Footprint<'a> {
             ..self.start.wrapping_add(greatest as usize) + self.width as usize
     }
 
+    /// The bytes, if they are a whole warp's and consecutive.
+    #[inline(always)]
+    pub fn whole_run(&self) -> Option<Range<usize>> {
+        self.is_whole_run.then(|| self.at(0)..self.at(0) + LANES * self.width as usize)
+    }
+
+    /// Asks the host for the bytes that the block's other warps will probably want. They run in no order
+    /// that its own prefetcher could follow.
+    #[inline(always)]
+    pub fn prefetch_neighbours(&self, bytes: &[u8]) {
+        #[cfg(target_arch = "x86_64")]
+        if self.is_whole_run {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            const STRETCH: usize = 1024;
+            let start = bytes.as_ptr().wrapping_add(self.at(0) / STRETCH * STRETCH);
+            for line in 0..STRETCH / 64 {
+                // SAFETY: every x86-64 processor has SSE, and a prefetch of any address does no harm.
+                unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(64 * line).cast()) };
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = bytes;
+    }
+
     /// Whether the lanes are consecutive, and so are their bytes.
     #[inline(always)]
     pub fn is_dense(&self) -> bool {

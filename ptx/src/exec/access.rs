@@ -157,14 +157,27 @@ impl Turn<'_> {
             if access.is_async && group.can_race {
                 self.put_in_flight(access, &operands.src, footprint.lanes, false)?;
             }
-            if self.grid.launch.checks.uninitialised && !group.is_initialised(self.memory(group.storage)) {
-                self.note_uninitialised(access, operands, &group);
+            let Self { space, grid, block, warp, .. } = self;
+            let checks_initialisation = grid.launch.checks.uninitialised;
+            let memory = memory(group.storage, *space, grid, &mut block.shared, &mut warp.locals);
+            if let Storage::Global(_) = group.storage {
+                footprint.prefetch_neighbours(memory.bytes());
             }
-            let memory =
-                memory(group.storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals);
-            footprint.gather(memory.bytes(), &mut self.warp.registers.rows, &operands.dst);
+            if checks_initialisation && !group.is_initialised(memory) {
+                self.load_uninitialised(access, operands, &group);
+            } else {
+                footprint.gather(memory.bytes(), &mut warp.registers.rows, &operands.dst);
+            }
         }
         Ok(())
+    }
+
+    #[cold]
+    fn load_uninitialised(&mut self, access: &Access, operands: &Operands, group: &Group<'_>) {
+        self.note_uninitialised(access, operands, group);
+        let memory =
+            memory(group.storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals);
+        group.footprint.gather(memory.bytes(), &mut self.warp.registers.rows, &operands.dst);
     }
 
     #[inline(always)]

@@ -1,8 +1,9 @@
 //! The allocations that a launch has reached, and what it has touched in each.
 
 use super::regions::{Extent, Storage};
+use super::touched::Touched;
 use crate::footprint::Footprint;
-use crate::{Access, AddressSpace, Allocation, ByteSet, Placement, Touch, TouchKind, Window};
+use crate::{Access, AddressSpace, Allocation, Placement, Touch, TouchKind, Window};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
@@ -30,7 +31,7 @@ pub struct Mappings {
 struct Reached {
     allocation: Allocation,
     /// By [`TouchKind`].
-    touched: [ByteSet; 4],
+    touched: [Touched; 4],
     is_unreported: bool,
 }
 
@@ -153,13 +154,7 @@ impl Mappings {
         if !std::mem::replace(&mut reached.is_unreported, true) {
             self.unreported.push(index);
         }
-        let set = &mut reached.touched[kind as usize];
-        let before = set.host_bytes();
-        footprint.for_each_run(
-            #[inline(always)]
-            |bytes| set.insert(bytes),
-        );
-        set.host_bytes().saturating_sub(before)
+        reached.touched[kind as usize].add(footprint)
     }
 
     /// Tells the space what has been touched since it was last told.
@@ -167,9 +162,9 @@ impl Mappings {
         for index in self.unreported.drain(..) {
             let Reached { allocation, touched, is_unreported } = &mut self.reached[index];
             *is_unreported = false;
-            for (set, kind) in touched.iter_mut().zip(TouchKind::ALL).filter(|(set, _)| !set.is_empty()) {
-                let (set, touch) =
-                    (std::mem::take(set), |bytes| Touch { key: allocation.key, kind, bytes, only: None });
+            for (touched, kind) in touched.iter_mut().zip(TouchKind::ALL) {
+                let Some(set) = touched.take() else { continue };
+                let touch = |bytes| Touch { key: allocation.key, kind, bytes, only: None };
                 if let Some(run) = set.as_run() {
                     self.touches.push(touch(run));
                     continue;

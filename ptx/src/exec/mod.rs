@@ -21,6 +21,7 @@ mod rounding;
 mod run;
 mod schedule;
 mod signal;
+mod touched;
 mod undefined;
 mod validate;
 mod warp;

@@ -153,7 +153,7 @@ impl ByteSet {
 }
 
 /// The runs of set bits in word number `index`.
-fn runs_of(mut word: u64, index: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn runs_of(mut word: u64, index: usize) -> impl Iterator<Item = Range<usize>> {
     std::iter::from_fn(move || {
         let start = (word != 0).then(|| word.trailing_zeros())?;
         let len = (word >> start).trailing_ones();

@@ -5,6 +5,7 @@ mod copies;
 mod shadow;
 
 pub use byte_set::ByteSet;
+pub(crate) use byte_set::runs_of;
 
 use crate::Fault;
 use copies::Copies;

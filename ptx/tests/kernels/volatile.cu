@@ -78,3 +78,13 @@ SOUND(search_stops_at_a_volatile_flag, 6, 32) {
     for (int item; !*found && (item = atomicAdd(state, 1)) < N;)
         if (in[item] == 100 && item > 3000) *found = 1;
 }
+
+SOUND(each_thread_waits_for_its_partner, 2, 96) {
+    volatile int* ready = state;
+    out[GID] = in[GID];
+    __threadfence();
+    ready[GID] = 1;
+    while (ready[(GID + 96) % 192] == 0) {}
+    __threadfence();
+    state[200 + GID] = out[(GID + 96) % 192];
+}

@@ -14,6 +14,7 @@ use crate::ir::{Pc, Program};
 use crate::lanes::{each, first};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::collections::BTreeMap;
 
 /// The entries of each table. A launch with more flags is checked on its first ones.
 const MOST_FLAGS: usize = 1 << 14;
@@ -54,13 +55,14 @@ pub struct BlockHandshakes {
     heard: SmallVec<[(u64, u64); MOST_HEARD]>,
     /// The two flags that it raised last, each with whether it has fenced since.
     raised: [Option<(u64, bool)>; 2],
-    glances: Vec<(u64, u64)>,
+    /// For each flag that it has read, those that it had raised by then.
+    glanced: BTreeMap<u64, SmallVec<[u64; 2]>>,
 }
 
 impl BlockHandshakes {
     pub fn clear(&mut self) {
         self.heard.clear();
-        self.glances.clear();
+        self.glanced.clear();
         self.raised = [None; 2];
     }
 
@@ -97,26 +99,23 @@ impl Party<'_> {
             self.block.heard.truncate(MOST_HEARD - 1);
             self.block.heard.insert(0, (address, self.all.sequence));
         }
-        if roles.only_fetches {
-            for lane in each(if roles.has_fixed_address { touch.footprint.lanes } else { 0 }) {
-                for raised in self.block.raised.into_iter().flatten() {
-                    verdict = verdict.and(self.glance(
-                        raised,
-                        touch.footprint.address_of(lane),
-                        stamp + lane as u64,
-                    ));
-                }
+        let flags =
+            each(touch.footprint.lanes).map(|lane| (touch.footprint.address_of(lane), stamp + lane as u64));
+        if self.all.written.len().max(self.all.raised.len()) >= MOST_FLAGS {
+            // From here on a raised flag could pass for one that is not.
+            self.all.glances.clear();
+        } else if roles.only_fetches {
+            for (flag, read) in flags.filter(|_| roles.has_fixed_address) {
+                verdict = verdict.and(self.glance(flag, read));
             }
-        } else if self.all.written.len() < MOST_FLAGS {
+        } else {
             self.all.sequence += 1;
             self.all.written.insert((address, self.order.serial), (own, self.all.sequence));
             if roles.raises_flag {
-                self.all.raised.insert(address, own);
+                self.all.raised.extend(flags);
                 let [last, before] = self.block.raised;
-                self.block.raised = [
-                    Some((address, false)),
-                    if last.is_some_and(|it| it.0 == address) { before } else { last },
-                ];
+                let before = if last.is_some_and(|it| it.0 == address) { before } else { last };
+                self.block.raised = [Some((address, false)), before];
             }
         }
         verdict
@@ -172,26 +171,29 @@ impl Party<'_> {
         })
     }
 
-    fn glance(&mut self, (ours, is_fenced): (u64, bool), theirs: u64, read: Stamp) -> Result<(), Race> {
-        if ours == theirs {
-            return Ok(());
-        }
-        let raise = self.all.raised.get(&theirs);
+    fn glance(&mut self, theirs: u64, read: Stamp) -> Result<(), Race> {
+        let raise = self.all.raised.get(&theirs).copied();
         let is_ordered =
-            raise.is_some_and(|&it| self.layout.block_of(it) == self.order.serial || self.sees(it, read));
-        let glance = Glance { read, missed: raise.is_none(), is_ordered, is_fenced, is_final: false };
-        if let Some(earlier) = self.all.glances.get_mut(&(ours, theirs)) {
-            *earlier = glance;
-        } else if self.all.glances.len() < MOST_FLAGS {
-            self.all.glances.insert((ours, theirs), glance);
-            self.block.glances.push((ours, theirs));
+            raise.is_some_and(|it| self.layout.block_of(it) == self.order.serial || self.sees(it, read));
+        // Only a block's last look at a flag counts.
+        for ours in self.block.glanced.remove(&theirs).into_iter().flatten() {
+            self.all.glances.remove(&(ours, theirs));
         }
-        self.check_glances((ours, theirs), glance)
+        for (ours, is_fenced) in self.block.raised.into_iter().flatten() {
+            if ours != theirs && self.all.glances.len() < MOST_FLAGS {
+                let glance = Glance { read, missed: raise.is_none(), is_ordered, is_fenced, is_final: false };
+                self.all.glances.insert((ours, theirs), glance);
+                self.block.glanced.entry(theirs).or_default().push(ours);
+                self.check_glances((ours, theirs), glance)?;
+            }
+        }
+        Ok(())
     }
 
     /// When the block ends, and so has acted on what it saw.
     pub fn finish(&mut self) -> Result<(), Race> {
-        while let Some(key) = self.block.glances.pop() {
+        let glanced = std::mem::take(&mut self.block.glanced).into_iter();
+        for key in glanced.flat_map(|(theirs, raised)| raised.into_iter().map(move |ours| (ours, theirs))) {
             let is_own = |it: &&mut Glance| self.layout.block_of(it.read) == self.order.serial;
             if let Some(glance) = self.all.glances.get_mut(&key).filter(is_own) {
                 glance.is_final = true;
