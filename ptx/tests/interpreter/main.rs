@@ -8,6 +8,7 @@ mod execution;
 mod findings;
 mod hardware;
 mod idioms;
+mod litmus;
 mod memory;
 mod mutation;
 mod refusals;
