@@ -70,8 +70,8 @@ fn run(name: &str, place: Place, index: i64, eager: bool) -> Result<Result<Vec<i
     let (mut p, kernel) = (Program::builder("window"), Module::from_ptx(PTX)?.kernel(name, [InOut, Scalar])?);
     let x = p.new_output("i32[4,4]");
     p.clear(x);
-    // SAFETY: the simulator stops an index that is out of range.
     place(&mut p, x, &|p, slice| {
+        // SAFETY: the simulator stops an index that is out of range.
         p.sliced(slice, |p, to| unsafe { p.launch(&kernel, Grid::new(1, 1), (to, index)) })
     });
     let mut options = LoadOptions::default();

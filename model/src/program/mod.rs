@@ -141,6 +141,7 @@ impl Program {
             Op::Launch(launch) => Some(launch.kernel.module()),
             _ => None,
         });
+        #[expect(clippy::mutable_key_type, reason = "a module hashes and compares only its fixed contents")]
         let mut seen = std::collections::HashSet::new();
         launched.filter(|&module| seen.insert((module, module.identity()))).collect()
     }

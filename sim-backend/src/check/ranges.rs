@@ -163,7 +163,7 @@ mod tests {
     #[test]
     fn it_agrees_with_a_value_for_each_byte() {
         let (mut random, mut map, mut plain) = (Chooser::from_seed(1), RangeMap::default(), [0; 200]);
-        for position in 1..5000 {
+        for position in 1..5000_u64 {
             let mut range = || {
                 let (start, longest) = (random.below(150), [4, 50][usize::from(random.below(8) == 0)]);
                 start as u64..(start + 1 + random.below(longest)) as u64

@@ -99,7 +99,7 @@ fn programs_on_two_queues_take_turns_through_views_of_one_memory() {
         let (flag, sum, side) = (p.input("i32[1]"), p.input("i32[1]"), p.scalar::<i32>());
         // SAFETY: the one thread touches one element of each.
         unsafe { p.launch(&kernel("take_turns", [InOut, InOut])?, Grid::new(1, 1), (flag, sum, side)) };
-        [flag, sum].into_iter().for_each(|it| _ = p.output_must_alias(it));
+        [flag, sum].into_iter().for_each(|it| p.output_must_alias(it));
         let (program, owners) =
             (client.load(p.build()?)?, [device.upload(&[0], [1])?, device.upload(&[0], [1])?]);
         let view = |owner: &Buffer| -> Result<Buffer> {
