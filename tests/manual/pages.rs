@@ -4,8 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Folders of code that is run, by these tests or by others.
-const RUN: [&str; 4] =
-    ["tests/manual", "examples", "conformance/examples/plain_backend", "pjrt-plugin/python/tests"];
+const RUN: [&str; 5] = [
+    "tests/manual",
+    "examples",
+    "conformance/examples/plain_backend",
+    "pjrt-plugin/python/tests",
+    "ptx/tests/kernels/gallery",
+];
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))

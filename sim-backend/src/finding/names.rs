@@ -80,7 +80,8 @@ mod tests {
         let cases = [
             ("the kernel \"_Z5saxpyifPKfPf\": é", "the kernel \"saxpy\": é"),
             ("_ZN4demo5scaleIfLi4EEEvPT_", "demo::scale<float, 4>"),
-            ("`_ZZ6matmulPfE4tile` and `_ZZ6matmulPfE4tile_0`", "`matmul::tile` and `matmul::tile`"),
+            ("`_ZZ6matmulPfE4tile`", "`matmul(float*)::tile`"),
+            ("`_ZZ6matmulPfE4tile_0`", "`matmul(float*)::tile`"),
             ("_ZN4demo5tableE", "demo::table"),
             ("_Z5saxpyifPKfPf_param_2", "saxpy_param_2"),
             ("_ZN7kernels3add17h0123456789abcdefE", "kernels::add"),
