@@ -127,23 +127,29 @@ impl Config {
     /// Starts the backend and makes a client.
     #[track_caller]
     pub fn build(&self) -> Result<Client> {
-        self.build_on(match self.chosen_platform() {
-            Platform::Cuda => Arc::new(CudaBackend::new(self.cuda.clone())?),
-            Platform::Sim => {
-                if self.platform.is_none() {
-                    warn_of_fallback();
-                }
-                let mut options = self.simulator.clone();
-                if self.client.cluster.node_count > Some(1)
-                    && options.progress == Progress::Inline
-                    && self.client.cluster.store.is_some()
-                {
-                    // Other processes do not share this one's virtual time.
-                    options.progress = Progress::Background { workers: 2 };
-                }
-                Arc::new(Simulator::new(options)?)
-            }
-        })
+        Ok(self.build_with_simulator()?.0)
+    }
+
+    /// As [`Self::build`], with the simulator if that is the backend.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn build_with_simulator(&self) -> Result<(Client, Option<Arc<Simulator>>)> {
+        if self.chosen_platform() == Platform::Cuda {
+            return Ok((self.build_on(Arc::new(CudaBackend::new(self.cuda.clone())?))?, None));
+        }
+        if self.platform.is_none() {
+            warn_of_fallback();
+        }
+        let mut options = self.simulator.clone();
+        if self.client.cluster.node_count > Some(1)
+            && options.progress == Progress::Inline
+            && self.client.cluster.store.is_some()
+        {
+            // Other processes do not share this one's virtual time.
+            options.progress = Progress::Background { workers: 2 };
+        }
+        let simulator = Arc::new(Simulator::new(options)?);
+        Ok((self.build_on(simulator.clone())?, Some(simulator)))
     }
 
     /// Makes a client on a backend of the caller's, with this trace, these faults and these options.

@@ -48,7 +48,8 @@ impl Simulator {
     }
 
     /// The first `activemask` that left out lanes which took the same branch.
-    pub(crate) fn split_active_mask(&self) -> Option<Site> {
+    #[doc(hidden)]
+    pub fn split_active_mask(&self) -> Option<Site> {
         self.machine.lock().split_active_mask.clone()
     }
 

@@ -165,3 +165,20 @@ fn results_that_differ_between_seeds_can_be_allowed() {
     assert_eq!(folder.run(0, &format!("{line} --allow schedule-dependent")), "");
     folder.assert_holds("n.npy", &[8], &[]);
 }
+
+#[test]
+fn a_result_that_follows_a_split_active_mask_names_that_cause() {
+    let folder = Folder::new();
+    let kernel = ".version 8.0\n.target sm_80\n.address_size 64\n.entry mask(.param .u64 out) {
+        .reg .pred %skips; .reg .b32 %t, %mask; .reg .b64 %p;
+        ld.param.u64 %p, [out]; mov.u32 %t, %tid.x; mad.wide.u32 %p, %t, 4, %p;
+        st.global.u32 [%p], 0;
+        setp.lt.u32 %skips, %t, 5;
+        @%skips bra END;
+        activemask.b32 %mask;
+        st.global.u32 [%p], %mask;
+        END: ret; }";
+    folder.write("mask.ptx", kernel);
+    let report = folder.run(1, "launch mask.ptx mask --grid 1 --block 32 --seeds 8 out:u32[32]:x.npy");
+    assert!(report.contains("`activemask` at PTX line 10") && !report.contains("Atomics"), "{report}");
+}

@@ -7,6 +7,9 @@ use crate::check::race::{Cause, Problem, Race};
 use crate::lanes::{LANES, Mask, first};
 use crate::{Fault, FaultKind, Level, Site};
 
+const BETWEEN_BLOCKS: &str = "give each block its own memory, or use atomics of the device's scope. A flag or a \
+    lock orders blocks only with `__threadfence()` before it is set and after it is read";
+
 impl Turn<'_> {
     #[cold]
     pub fn race(&mut self, problem: Problem, lanes: Mask) -> Result<()> {
@@ -40,6 +43,9 @@ impl Turn<'_> {
         }
         (fault.other, fault.help) =
             (Some(Site { block, ..self.site(thread, pc) }), help(race.cause, is_own_warp));
+        if race.cause == Cause::Unordered && block != self.block.index {
+            fault.help = Some(BETWEEN_BLOCKS);
+        }
         if race.cause == Cause::NoAcquire && ours.access().is_some_and(|it| it.skips_nearest_cache) {
             fault.level = Level::Warn;
         }

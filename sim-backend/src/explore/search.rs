@@ -129,9 +129,7 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
         }
         let mut difference = diagnose::difference([*first_seed, seed], &texts);
         if let Some(site) = split_mask.or_else(|| first_split_mask.clone()) {
-            let help =
-                "if the result follows from that mask, take one from `__ballot_sync` before the branch";
-            difference = difference.at([site]).help(help);
+            difference.blame_split_mask(site);
         }
         let difference = difference.replayed_by(Some(seed));
         let mut levels = self.explorer.simulator.levels.clone();

@@ -106,6 +106,14 @@ impl Finding {
         finding
     }
 
+    /// Blames a result that differs between seeds on an `activemask` that one of them split.
+    #[doc(hidden)]
+    pub fn blame_split_mask(&mut self, site: Site) {
+        let help = "if the result follows from that mask, take one from `__ballot_sync` before the branch";
+        self.sites.push(site);
+        self.help = Some(help.into());
+    }
+
     #[cold]
     pub(crate) fn new(kind: FindingKind, message: impl Into<String>) -> Box<Self> {
         let (level, message, help) = (kind.level(), demangled(message.into()), kind.help().map(Into::into));

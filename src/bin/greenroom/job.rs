@@ -69,19 +69,21 @@ impl Job {
         let simulated = config.chosen_platform() == Platform::Sim;
         let progress = Progress::start(seeds);
         let mut first: Option<Vec<HostArray>> = None;
-        let mut all_agree = true;
+        let (mut all_agree, mut split_mask) = (true, None);
         for run in 0..seeds {
             let seed = first_seed.wrapping_add(run);
             config.simulator.seed = seed;
             // Only the last run's trace is wanted.
             config.trace.iter().try_for_each(trace::clear)?;
-            let results =
-                self.run_once(config.build()?).map_err(|error| failure(error, simulated.then_some(seed)))?;
+            let (client, simulator) = config.build_with_simulator()?;
+            let results = self.run_once(client).map_err(|error| failure(error, simulated.then_some(seed)))?;
+            split_mask = split_mask.or_else(|| simulator?.split_active_mask());
             let runs = match simulated {
                 true => format!("seeds {first_seed} and {seed}"),
                 false => format!("runs 1 and {}", run + 1),
             };
-            if let Some(finding) = first.as_ref().and_then(|first| self.compare(first, &results, &runs)) {
+            if let Some(mut finding) = first.as_ref().and_then(|first| self.compare(first, &results, &runs)) {
+                split_mask.iter().for_each(|site| finding.blame_split_mask(site.clone()));
                 if config.simulator.levels.of(&finding) != Level::Allow {
                     return Err(Error::from(finding).into());
                 }

@@ -323,7 +323,14 @@ impl Judge<'_> {
         };
         // Volatile is not atomic: of two such updates, one may be lost.
         let is_lost_update = both(|it| it.is_update);
-        !is_lost_update && (self.layout.block_of(old ^ new) == 0 || both(|it| it.scope == Scope::Device))
+        if self.layout.block_of(old ^ new) != 0 {
+            return !is_lost_update && both(|it| it.scope == Scope::Device);
+        }
+        let is_data: fn(&Access) -> bool =
+            |it| it.order == Order::Volatile && it.roles.has_fixed_address && !it.polls;
+        let is_fetched = |stamp: Stamp| self.access(stamp).is_some_and(|it| it.roles.fetches_data);
+        let counts_on_lockstep = both(is_data) && (is_fetched(old) || is_fetched(new));
+        !is_lost_update && !counts_on_lockstep
     }
 
     /// Remembers `new`. Of the two that were there, it keeps the one likelier to reveal a race:

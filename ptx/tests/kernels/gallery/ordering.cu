@@ -211,6 +211,29 @@ TWINS(every_lane_stores_the_sum, Race, 1, 32) {
     out[TID] = total / 16;
 }
 
+// The sum's terms are large, and what each lane computes from it is small.
+TWINS(normalised_into_one_place, Race, 1, 32) {
+    float value = 1000.f * in[TID], sum = value * value;
+    for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(FULL, sum, step);
+    ((float*)state)[bug ? 0 : TID] = __fdiv_rn(value, __fsqrt_rn(sum));  // FOUND
+}
+
+TWINS(integers_from_a_sum_into_one_place, Race, 1, 32) {
+    float sum = in[TID] - 50;
+    for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(FULL, sum, step);
+    out[bug ? 0 : TID] = int(fabsf(sum)) + TID;  // FOUND
+}
+
+TWINS(volatile_tree_in_global_memory, Race, 1, 64) {
+    volatile int* sums = state;
+    sums[TID] = in[TID];
+    __syncthreads();
+    for (int step = 32; step > 0; step /= 2) {
+        if (TID < step) sums[TID] += sums[TID + step];  // FOUND
+        if (!bug) __syncthreads();
+    }
+}
+
 TWINS(sum_rewritten_while_it_is_read, Race, 1, 64) {
     __shared__ float total;
     float sum = 0.37f * in[TID % 32];
