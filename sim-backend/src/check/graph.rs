@@ -34,9 +34,11 @@ pub(crate) fn find_graph_race(graph: &Graph) -> Option<([OperandId; 2], Range<u6
         let mut cuts = Vec::from_iter(accesses.iter().flat_map(|it| [it.bytes.start, it.bytes.end]));
         cuts.sort_unstable();
         cuts.dedup();
+        let cut_at = |address| cuts.partition_point(|&cut| cut < address);
+        let spans = Vec::from_iter(accesses.iter().map(|it| cut_at(it.bytes.start)..cut_at(it.bytes.end)));
         let mut sweep = |is_backward| {
             let cells = vec![Cell::Unwritten; 2 * cuts.len().next_power_of_two()];
-            Sweep { graph, paths: &mut paths, accesses: &accesses, cuts: &cuts, cells, is_backward }.run()
+            Sweep { graph, paths: &mut paths, accesses: &accesses, spans: &spans, cells, is_backward }.run()
         };
         let [earlier, later] = sweep(false).or_else(|| sweep(true))?.map(|index| &accesses[index]);
         let shared = earlier.bytes.start.max(later.bytes.start)..earlier.bytes.end.min(later.bytes.end);
@@ -73,7 +75,7 @@ enum Cell {
     Mixed(Option<[usize; 2]>),
 }
 
-/// A cell, and the positions in [`Sweep::cuts`] between which it lies.
+/// A cell, and the cuts between which it lies.
 #[derive(Clone, Copy)]
 struct Segment {
     cell: usize,
@@ -95,8 +97,8 @@ struct Sweep<'a> {
     graph: &'a Graph,
     paths: &'a mut Paths,
     accesses: &'a [NodeAccess],
-    /// Every address at which an access starts or ends, in order.
-    cuts: &'a [u64],
+    /// Memory is cut wherever an access starts or ends. These are the numbers of each access's two cuts.
+    spans: &'a [Range<usize>],
     cells: Vec<Cell>,
     is_backward: bool,
 }
@@ -104,13 +106,13 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     /// Two accesses that race, the earlier first.
     fn run(mut self) -> Option<[usize; 2]> {
-        let root = Segment { cell: 1, start: 0, end: self.cuts.len().checked_sub(1)? };
+        let root = Segment { cell: 1, start: 0, end: self.cells.len() / 2 };
         for step in 0..self.accesses.len() {
             let index = if self.is_backward { self.accesses.len() - 1 - step } else { step };
-            let access = &self.accesses[index];
+            let (access, root) = (&self.accesses[index], self.descend(root, index));
             // The forward sweep has compared the writes with each other.
             if !(self.is_backward && access.writes)
-                && let Some(write) = self.find_unordered(root, access)
+                && let Some(write) = self.find_unordered(root, index)
             {
                 return Some(self.in_order(write, index));
             }
@@ -127,13 +129,30 @@ impl Sweep<'_> {
     }
 
     /// Whether an access covers all of a segment, unless it covers none.
-    fn covers(&self, access: &NodeAccess, segment: Segment) -> Option<bool> {
-        let (start, end, bytes) = (self.cuts[segment.start], self.cuts[segment.end], &access.bytes);
-        (bytes.start < end && start < bytes.end).then_some(bytes.start <= start && end <= bytes.end)
+    fn covers(&self, index: usize, Segment { start, end, .. }: Segment) -> Option<bool> {
+        let span = &self.spans[index];
+        (span.start < end && start < span.end).then_some(span.start <= start && end <= span.end)
     }
 
-    fn find_unordered(&mut self, segment: Segment, access: &NodeAccess) -> Option<usize> {
-        let (covers_all, node) = (self.covers(access, segment)?, access.through);
+    /// The half of a segment that holds all of an access, if one does.
+    fn half_around(&self, index: usize, segment: Segment) -> Option<Segment> {
+        let ([low, high], span) = (segment.halves(), &self.spans[index]);
+        let half = if span.start < high.start { low } else { high };
+        (half.start <= span.start && span.end <= half.end && segment.end - segment.start > 1).then_some(half)
+    }
+
+    /// Goes down past the cells that have nothing to say of an access, which for a small one is most of them.
+    fn descend(&self, mut segment: Segment, index: usize) -> Segment {
+        while let (Cell::Mixed(None), Some(half)) =
+            (self.cells[segment.cell], self.half_around(index, segment))
+        {
+            segment = half;
+        }
+        segment
+    }
+
+    fn find_unordered(&mut self, segment: Segment, index: usize) -> Option<usize> {
+        let (covers_all, node) = (self.covers(index, segment)?, self.accesses[index].through);
         match self.cells[segment.cell] {
             Cell::Unwritten => None,
             Cell::Written(write) => {
@@ -148,7 +167,7 @@ impl Sweep<'_> {
                 if witnesses.iter().flatten().any(vouches) {
                     return None;
                 }
-                let found = segment.halves().into_iter().find_map(|half| self.find_unordered(half, access));
+                let found = segment.halves().into_iter().find_map(|half| self.find_unordered(half, index));
                 if covers_all {
                     self.cells[segment.cell] = Cell::Mixed(Some([witnesses.map_or(node, |it| it[0]), node]));
                 }
@@ -158,7 +177,7 @@ impl Sweep<'_> {
     }
 
     fn write(&mut self, segment: Segment, index: usize) {
-        match self.covers(&self.accesses[index], segment) {
+        match self.covers(index, segment) {
             None => {}
             Some(true) => self.cells[segment.cell] = Cell::Written(index),
             Some(false) => {

@@ -58,12 +58,9 @@ impl<T: Clone, P: Rank> RangeMap<T, P> {
 
     /// Gives `bytes`, which is not empty, a value.
     pub fn insert(&mut self, bytes: Range<u64>, position: P, value: T) {
-        if let Some(root) = self.0.as_mut().filter(|root| root.bytes == bytes) {
-            (root.position, root.value) = (position, value);
-            return root.update();
-        }
-        let (below, above) = self.cut(&bytes);
-        self.0 = join(join(below, Node::leaf(bytes, position, value)), above);
+        let Err(node) = place(&mut self.0, Node::new(bytes, position, value)) else { return };
+        let (below, above) = self.cut(&node.bytes);
+        self.0 = join(join(below, Node::leaf(node.bytes, node.position, node.value)), above);
     }
 
     pub fn remove(&mut self, bytes: Range<u64>) {
@@ -79,8 +76,12 @@ impl<T: Clone, P: Rank> RangeMap<T, P> {
 }
 
 impl<T, P: Rank> Node<T, P> {
+    fn new(bytes: Range<u64>, position: P, value: T) -> Self {
+        Self { bytes, position, value, latest: position, left: None, right: None }
+    }
+
     fn leaf(bytes: Range<u64>, position: P, value: T) -> Link<T, P> {
-        Some(Box::new(Self { bytes, position, value, latest: position, left: None, right: None }))
+        Some(Box::new(Self::new(bytes, position, value)))
     }
 
     /// A hash of the first byte (SplitMix64's), so that the shape of the tree replays.
@@ -107,6 +108,40 @@ fn find_after<'a, T, P: Rank>(link: &'a Link<T, P>, bytes: &Range<u64>, known: P
         .flatten()
         .or((overlaps && node.position > known).then_some(node))
         .or_else(|| (node.bytes.end < bytes.end).then(|| find_after(&node.right, bytes, known)).flatten())
+}
+
+/// The usual insertion, in one descent: of a range that is there already, or that overlaps none. Gives any
+/// other back.
+fn place<T: Clone, P: Rank>(mut link: &mut Link<T, P>, new: Node<T, P>) -> Result<(), Node<T, P>> {
+    let mut next = link.as_deref();
+    while let Some(node) = next.filter(|node| node.bytes != new.bytes) {
+        next = match (new.bytes.end <= node.bytes.start, node.bytes.end <= new.bytes.start) {
+            (true, _) => node.left.as_deref(),
+            (_, true) => node.right.as_deref(),
+            _ => return Err(new),
+        };
+    }
+    // A lower position would have to lower `latest` on the way.
+    if next.is_some_and(|same| same.position > new.position) {
+        return Err(new);
+    }
+    let priority = new.priority();
+    while link.as_ref().is_some_and(|node| node.bytes != new.bytes && node.priority() > priority) {
+        let node = link.as_mut().expect("it was just looked at");
+        node.latest = node.latest.max(new.position);
+        link = if new.bytes.start < node.bytes.start { &mut node.left } else { &mut node.right };
+    }
+    match link {
+        Some(same) if same.bytes == new.bytes => {
+            (same.position, same.latest, same.value) =
+                (new.position, same.latest.max(new.position), new.value);
+        }
+        _ => {
+            let (left, right) = split(link.take(), new.bytes.start, &mut None);
+            link.insert(Box::new(Node { left, right, ..new })).update();
+        }
+    }
+    Ok(())
 }
 
 /// What is below `at`, and the rest. A range that holds `at` is cut in two.
