@@ -73,6 +73,8 @@ pub enum FaultKind {
     Assertion,
     /// A call or jump to something that is no valid target.
     InvalidTarget,
+    /// `free` of what `malloc` did not give, or of what was freed before.
+    InvalidFree,
     /// The kernel went past a stated limit, such as the depth of calls.
     Limit,
 }
@@ -162,11 +164,18 @@ impl From<&Location<'_>> for SourceLine {
 }
 
 impl SourceLine {
+    /// A position whose column is 0 if it is unknown.
+    pub fn new(file: impl Into<String>, line: u32, column: u32) -> Self {
+        Self { file: file.into(), line, column }
+    }
+
     /// Without its folder a header cannot be told from the toolkit's, and counts as one of them.
-    pub(crate) fn is_in_toolkit(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_in_toolkit(&self) -> bool {
         const PREFIXES: [&str; 7] =
             ["sm_", "cuda_", "device_", "__clang_", "math_functions", "mma.h", "cooperative_groups"];
-        const FOLDERS: [&str; 8] = [
+        const FOLDERS: [&str; 9] = [
+            "include/thrust",
             "include/crt",
             "include/cuda",
             "include/cccl",
@@ -200,6 +209,7 @@ impl fmt::Display for FaultKind {
             Self::Trap => "trap",
             Self::Assertion => "assertion failed",
             Self::InvalidTarget => "invalid call or jump",
+            Self::InvalidFree => "invalid free",
             Self::Limit => "limit exceeded",
         })
     }

@@ -40,6 +40,11 @@ pub struct Launch<'a> {
     pub clock: u64,
     /// With none, each finding keeps its own [`level`](Fault::level).
     pub policy: Option<&'a Policy>,
+    /// Whether the launch goes on after each error that a GPU would not notice. Those are then given with the
+    /// warnings, and keep their level. An access that is just out of bounds is left out.
+    pub goes_on: bool,
+    /// Whether to keep [`Run::accesses`](crate::Run::accesses).
+    pub logs_accesses: bool,
 }
 
 impl<'a> Launch<'a> {
@@ -63,6 +68,8 @@ impl<'a> Launch<'a> {
             splits_active_masks: false,
             clock: 0,
             policy: None,
+            goes_on: false,
+            logs_accesses: false,
         }
     }
 }

@@ -57,10 +57,11 @@ use greenroom_ptx_syntax as syntax;
 
 pub use address::RESERVED_ADDRESSES;
 pub use error::{KernelError, ParseError};
-pub use exec::{Run, Scratch, Step};
+pub use exec::{Accesses, Run, Scratch, Step};
 pub use fault::{Fault, FaultKind, Level, Place, Region, Site, SourceLine};
 pub use launch::{Access, Checks, Launch, Policy, Stats, Window};
 pub use memory::{ByteSet, Memory};
-pub use module::{Kernel, Module, Param, Placement, Variable};
+pub use module::{Kernel, Module, Param, Placement, Variable, has_outline};
 pub use space::{AddressSpace, Allocation, Touch, TouchKind};
 pub use standalone::{Instance, launch};
+pub use syntax::{link, target, version};

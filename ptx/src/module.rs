@@ -1,6 +1,6 @@
 //! Modules, their kernels, and their variables on a device.
 
-use crate::ir::Program;
+use crate::ir::{Op, Program};
 use crate::room::system_would_give;
 use crate::syntax::{self, Ast, Instruction, Operand, Space, Span, Symbol};
 use crate::{KernelError, Memory, ParseError, address, decode, limits};
@@ -32,6 +32,8 @@ pub struct Variable<'a> {
     pub alignment: u64,
     /// Whether it is in constant memory.
     pub is_constant: bool,
+    /// Whether the host may use it directly.
+    pub is_managed: bool,
 }
 
 /// Where a module's variables lie on one device. Cheap to clone.
@@ -68,12 +70,16 @@ impl Module {
         kernels.map(|kernel| self.ast.str(kernel.name))
     }
 
+    /// Whether it defines a kernel of this name.
+    pub fn has_kernel(&self, name: &str) -> bool {
+        let Some(&Symbol::Function(index)) = self.ast.symbols.get(name) else { return false };
+        self.ast.functions[index].is_entry && self.ast.functions[index].is_defined
+    }
+
     /// The kernel called `name`, decoded on first use.
     pub fn kernel(&self, name: &str) -> Result<Kernel, KernelError> {
         match self.ast.symbols.get(name) {
-            Some(&Symbol::Function(index))
-                if self.ast.functions[index].is_entry && self.ast.functions[index].is_defined =>
-            {
+            Some(&Symbol::Function(index)) if self.has_kernel(name) => {
                 let decode = || decode::decode(&self.ast, index).map(|it| Kernel(Arc::new(it)));
                 self.kernels[index].get_or_init(decode).clone()
             }
@@ -84,6 +90,18 @@ impl Module {
         }
     }
 
+    /// The functions that it calls and does not define.
+    pub fn undefined_functions(&self) -> impl Iterator<Item = &str> {
+        let Ast { functions, .. } = &*self.ast;
+        let calls =
+            functions.iter().flat_map(|it| &it.body).filter(|it| self.ast.str(it.name).starts_with("call"));
+        calls.flat_map(|call| &call.operands).filter_map(move |operand| {
+            let &Operand::Name(name, _) = operand else { return None };
+            let Symbol::Function(index) = self.ast.symbol(name)? else { return None };
+            (!functions[index].is_defined).then(|| self.ast.str(name))
+        })
+    }
+
     /// The global and constant variables, in the order of their indices.
     pub fn variables(&self) -> impl ExactSizeIterator<Item = Variable<'_>> {
         self.ast.globals.iter().map(|it| Variable {
@@ -91,6 +109,7 @@ impl Module {
             size: it.size,
             alignment: it.align,
             is_constant: it.space == Space::Const,
+            is_managed: it.is_managed,
         })
     }
 
@@ -129,6 +148,11 @@ impl Module {
         }
         Some(memory)
     }
+}
+
+/// Whether a text's declarations are whole, whatever is in their bodies.
+pub fn has_outline(text: &str) -> bool {
+    syntax::outline(text).is_ok()
 }
 
 /// Refuses a long text whose syntax tree the host has no memory for.
@@ -187,6 +211,25 @@ impl Kernel {
     /// The bytes of shared memory that the kernel declares with a size.
     pub fn static_shared_bytes(&self) -> usize {
         self.0.slots.bytes(Space::Shared) as usize
+    }
+
+    /// The bytes of local memory that each thread has.
+    pub fn local_bytes(&self) -> usize {
+        self.0.slots.bytes(Space::Local) as usize
+    }
+
+    /// A function that it calls and only a driver supplies, such as `malloc`.
+    pub fn system_call(&self) -> Option<&'static str> {
+        self.0
+            .code
+            .iter()
+            .find_map(|inst| if let Op::System(call) = inst.op { Some(call.name()) } else { None })
+    }
+
+    /// Whether it has volatile accesses or those of the system's scope, with which it could signal the host.
+    pub fn may_signal_host(&self) -> bool {
+        let mut names = self.0.code.iter().map(|inst| self.0.ast.str(inst.name));
+        names.any(|name| name.contains(".volatile") || name.contains(".sys"))
     }
 
     /// `.maxntid`: a block may have at most the product of these in threads.

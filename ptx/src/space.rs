@@ -34,6 +34,31 @@ pub trait AddressSpace {
 
     /// Hears that all which the launch reports from now on follows what was published at `address`.
     fn acquire(&mut self, _address: u64) {}
+
+    /// The start of the live allocation that an address outside all of them is to be blamed on.
+    fn nearest(&mut self, _address: u64) -> Option<u64> {
+        None
+    }
+
+    /// Whether a GPU would likely have memory at an address that no allocation holds, and so not fault.
+    fn is_mapped(&mut self, _address: u64) -> bool {
+        false
+    }
+
+    /// A kernel's `malloc`.
+    fn allocate(&mut self, _bytes: u64) -> Option<u64> {
+        None
+    }
+
+    /// A kernel's `free`. Says whether a live block starts there. Its key must stay valid until the launch ends.
+    fn free(&mut self, _address: u64) -> bool {
+        false
+    }
+
+    /// A kernel's `cudaGraphSetConditional`. Says whether there is such a handle.
+    fn set_condition(&mut self, _handle: u64, _value: u32) -> bool {
+        false
+    }
 }
 
 /// An allocation of an [`AddressSpace`].

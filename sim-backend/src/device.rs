@@ -66,7 +66,7 @@ unsafe impl BackendDevice for SimDevice {
             return Err(Error::invalid("the simulator runs PTX, and cannot load a cubin"));
         };
         let module = Module::parse(text).map_err(|error| Error::invalid(error.to_string()))?;
-        self.call(|machine, device| Ok(machine.load_module(device, module)?))
+        self.call(|machine, device| Ok(machine.load_plain_module(device, module)?))
     }
 
     fn load_kernel(&self, module: ModuleId, name: &str, launch: &Launch) -> Result<KernelId> {

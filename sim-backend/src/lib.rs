@@ -28,6 +28,8 @@ pub use cluster::{Cluster, Node};
 pub use explore::{Bounds, Coverage, Explorer, explore, faults, simulator};
 pub use finding::{BufferInfo, Finding, FindingKind, Level, Levels, PtxLine, Site, SourceLine};
 pub use greenroom_ptx::Checks;
+#[doc(hidden)]
+pub use machine::raw;
 pub use options::SimOptions;
 pub use profile::GpuProfile;
 pub use schedule::{Chooser, Pace};

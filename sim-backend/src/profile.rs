@@ -57,6 +57,11 @@ impl GpuProfile {
         self.hardware().resident_blocks(volume(launch.block), shared_bytes(kernel, launch)) as usize
     }
 
+    pub(crate) fn blocks_per_core(self, threads: u64, shared_bytes: u64) -> u64 {
+        let hardware = self.hardware();
+        hardware.resident_blocks(threads, shared_bytes) / u64::from(hardware.cores)
+    }
+
     fn objection(self, kernel: &Kernel, launch: &Launch) -> Option<String> {
         let hardware = self.hardware();
         let limits = DeviceDescription::default().limits;

@@ -159,6 +159,12 @@ impl Faults {
         }
     }
 
+    /// Decides whether `fault` strikes a call on a device that no wrapper sees.
+    #[doc(hidden)]
+    pub fn strikes(&self, device: usize, fault: Fault) -> bool {
+        self.rules.lock().strike(device, fault)
+    }
+
     /// Makes `fault` strike.
     pub fn inject(&self, fault: Fault, when: When) {
         self.add(Effect::Strike(fault, when));

@@ -41,6 +41,9 @@ impl Turn<'_> {
             if let grown @ 1.. = self.grid.mappings.touch(index, kind, &footprint) {
                 self.take_room(grown, footprint.lanes, "the race checker to follow more accesses")?;
             }
+            if self.grid.launch.logs_accesses {
+                self.log_access(index, &footprint, writes);
+            }
             if is_atomic {
                 self.signal(access, &footprint, reads, writes);
             }
@@ -140,7 +143,10 @@ impl Turn<'_> {
         }
         while lanes != 0 {
             let mut offsets = Row::ZERO;
-            let group = self.group(access, &operands.src, lanes, false, &mut offsets)?;
+            let Some(group) = self.group_or_skip(access, &operands.src, &mut lanes, false, &mut offsets)?
+            else {
+                continue;
+            };
             let footprint = &group.footprint;
             lanes &= !footprint.lanes;
             let used = footprint.of_lanes(self.users(access, &operands.src[2..]));
@@ -185,7 +191,9 @@ impl Turn<'_> {
         let all = lanes;
         while lanes != 0 {
             let mut offsets = Row::ZERO;
-            let group = self.group(access, src, lanes, true, &mut offsets)?;
+            let Some(group) = self.group_or_skip(access, src, &mut lanes, true, &mut offsets)? else {
+                continue;
+            };
             let footprint = &group.footprint;
             lanes &= !footprint.lanes;
             if group.is_host {
@@ -225,7 +233,9 @@ impl Turn<'_> {
     pub fn discard(&mut self, access: &Access, src: &[Reg], mut lanes: Mask) -> Result<()> {
         while lanes != 0 {
             let mut offsets = Row::ZERO;
-            let group = self.group(access, src, lanes, true, &mut offsets)?;
+            let Some(group) = self.group_or_skip(access, src, &mut lanes, true, &mut offsets)? else {
+                continue;
+            };
             lanes &= !group.footprint.lanes;
             self.forget_spills(&group);
             let memory = self.memory(group.storage);
@@ -251,7 +261,9 @@ impl Turn<'_> {
         self.warp.last_store = (self.pc, lanes);
         while lanes != 0 {
             let mut offsets = Row::ZERO;
-            let group = self.group(access, src, lanes, true, &mut offsets)?;
+            let Some(group) = self.group_or_skip(access, src, &mut lanes, true, &mut offsets)? else {
+                continue;
+            };
             lanes &= !group.footprint.lanes;
             if group.is_host {
                 self.mirror(&group, false);

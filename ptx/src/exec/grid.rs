@@ -1,6 +1,7 @@
 //! What all the blocks of a launch share.
 
 use super::block::Common;
+use super::log::AccessLog;
 use super::mapping::Mappings;
 use super::schedule::{BlockOrder, Rng};
 use super::warp::{Turn, Warp};
@@ -27,6 +28,8 @@ pub struct Config {
     pub resident_blocks: usize,
     pub splits_active_masks: bool,
     pub policy: Option<Policy>,
+    pub goes_on: bool,
+    pub logs_accesses: bool,
 }
 
 /// What happened in one round of the resident blocks.
@@ -45,6 +48,7 @@ pub struct Round {
 pub struct Grid {
     pub launch: Config,
     pub mappings: Mappings,
+    pub log: AccessLog,
     /// The parameters and the cooperative workspace as memory, once a thread has addressed them.
     pub params: Option<Box<Memory>>,
     pub workspace: Option<Box<Memory>>,
@@ -78,6 +82,7 @@ impl Grid {
         (config.instruction_budget, config.policy) = (launch.instruction_budget, launch.policy.cloned());
         config.resident_blocks = launch.resident_blocks.max(1);
         config.splits_active_masks = launch.splits_active_masks;
+        (config.goes_on, config.logs_accesses) = (launch.goes_on, launch.logs_accesses);
         launch.unfinished.clone_into(&mut config.unfinished);
         launch.params.clone_into(&mut config.params);
 
@@ -95,6 +100,7 @@ impl Grid {
     pub fn finish(&mut self) -> Stats {
         (self.params, self.workspace, self.launch.policy) = (None, None, None);
         self.mappings.finish();
+        self.log.clear();
         self.races.finish();
         self.tolerated.clear();
         self.passes.clear();

@@ -58,7 +58,7 @@ impl Mappings {
 
     /// At the start of a step, finds the windows, and again all that earlier steps have reached.
     pub fn resolve(&mut self, space: &mut dyn AddressSpace) -> Result<(), String> {
-        for Reached { allocation, .. } in &mut self.reached {
+        for Reached { allocation, .. } in self.reached.iter_mut().filter(|it| it.allocation.len > 0) {
             let (address, len) = (allocation.address, allocation.len);
             *allocation = (space.resolve(address).filter(|now| (now.address, now.len) == (address, len)))
                 .ok_or_else(|| format!("the {len} bytes at {address:#x} were freed while it ran"))?;
@@ -84,6 +84,14 @@ impl Mappings {
             self.extents.push(Extent { address, len, offset, is_writable, can_race, ..whole });
         }
         Ok(())
+    }
+
+    /// Puts an allocation out of reach, after the kernel has freed it.
+    pub fn forget(&mut self, address: u64) {
+        let first_few = self.reached.iter().take(FEW).position(|it| it.allocation.address == address);
+        if let Some(index) = first_few.or_else(|| self.by_address.remove(&address)) {
+            self.reached[index].allocation.len = 0;
+        }
     }
 
     /// The allocation around `address`, whether or not the kernel may touch it.

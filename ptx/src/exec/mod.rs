@@ -10,6 +10,7 @@ mod early;
 mod format;
 mod grid;
 mod group;
+mod log;
 mod mapping;
 mod padding;
 mod paths;
@@ -21,11 +22,14 @@ mod rounding;
 mod run;
 mod schedule;
 mod signal;
+mod stray;
+mod system;
 mod touched;
 mod undefined;
 mod validate;
 mod warp;
 
+pub use log::Accesses;
 pub use run::{Run, Scratch, Step};
 
 type Result<T> = std::result::Result<T, Box<crate::Fault>>;

@@ -178,6 +178,9 @@ impl Turn<'_> {
                 .max(address.saturating_add(1).saturating_sub(start.saturating_add(len)))
         };
         let holder = self.grid.mappings.whole(self.space, address);
+        if let (None, Some(start)) = (&holder, self.space.nearest(address)) {
+            self.grid.mappings.whole(self.space, start);
+        }
         let (mappings, ast) = (&self.grid.mappings, &self.program.ast);
         let variables = ast.globals.iter().enumerate();
         let variables = variables.map(|(index, it)| {
@@ -188,7 +191,7 @@ impl Turn<'_> {
         // An allocation with a window is known by that.
         let is_undeclared =
             |start: u64, len: u64| !mappings.windows.iter().any(|it| it.address.wrapping_sub(start) < len);
-        let others = mappings.reached().filter(|it| is_undeclared(it.address, it.len));
+        let others = mappings.reached().filter(|it| it.len > 0 && is_undeclared(it.address, it.len));
         let others = others.map(|it| (it.address, it.len, Region::Allocation(it.address)));
         let is_eligible =
             |it: &(u64, u64, Region)| holder.is_none_or(|whole| it.0.wrapping_sub(whole.address) < whole.len);

@@ -64,23 +64,28 @@ pub fn describe(op: &Op) -> &'static str {
     }
 }
 
+/// A thread at an instruction.
+pub fn site(program: &Program, pc: Pc, block: [u32; 3], thread: [u32; 3]) -> Site {
+    let (ast, inst) = (&program.ast, &program.code[pc as usize]);
+    let source: Vec<_> = program.source_lines(pc).collect();
+    let user_line = |pc| program.source_lines(pc).find(|line| !line.is_in_toolkit());
+    let is_in_header = !source.is_empty() && user_line(pc).is_none();
+    let earlier = (program.entry..pc).rev().take(if is_in_header { LINES_SEARCHED } else { 0 });
+    Site {
+        after: earlier.filter_map(user_line).next(),
+        block,
+        thread,
+        instruction: ast.str(inst.name).to_owned(),
+        ptx_line: ast.line_of(inst.name),
+        ptx_text: statement(&ast.text, inst.name.start as usize).to_owned(),
+        source,
+    }
+}
+
 impl Turn<'_> {
     /// A thread of this block at an instruction.
     pub fn site(&self, thread: usize, pc: Pc) -> Site {
-        let (ast, inst) = (&self.program.ast, &self.program.code[pc as usize]);
-        let source: Vec<_> = self.program.source_lines(pc).collect();
-        let user_line = |pc| self.program.source_lines(pc).find(|line| !line.is_in_toolkit());
-        let is_in_header = !source.is_empty() && user_line(pc).is_none();
-        let earlier = (self.program.entry..pc).rev().take(if is_in_header { LINES_SEARCHED } else { 0 });
-        Site {
-            after: earlier.filter_map(user_line).next(),
-            block: self.block.index,
-            thread: coordinates(thread as u64, self.grid.launch.block),
-            instruction: ast.str(inst.name).to_owned(),
-            ptx_line: ast.line_of(inst.name),
-            ptx_text: statement(&ast.text, inst.name.start as usize).to_owned(),
-            source,
-        }
+        site(self.program, pc, self.block.index, coordinates(thread as u64, self.grid.launch.block))
     }
 
     #[cold]
@@ -133,8 +138,8 @@ impl Turn<'_> {
         let mut fault = build(self);
         fault.level = self.grid.launch.policy.as_ref().map_or(fault.level, |policy| policy(&fault));
         match fault.level {
-            Level::Deny => return Err(fault),
-            Level::Warn if count < MOST_WARNINGS => self.grid.stats.warnings.push(*fault),
+            Level::Deny if !self.grid.launch.goes_on => return Err(fault),
+            Level::Deny | Level::Warn if count < MOST_WARNINGS => self.grid.stats.warnings.push(*fault),
             _ => {}
         }
         self.grid.tolerated.insert(pair);

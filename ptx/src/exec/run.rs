@@ -2,6 +2,7 @@
 
 use super::block::{Block, Common};
 use super::grid::{Context, Grid, Round};
+use super::log::Accesses;
 use super::warp::Warp;
 use super::{Result, report, validate, volume};
 use crate::lanes::{LANES, Mask, Row};
@@ -106,6 +107,11 @@ impl Run {
     /// The findings since the last call that did not stop the launch. Each pair of instructions gives one.
     pub fn take_warnings(&mut self) -> Vec<Fault> {
         self.state.grid.take_warnings()
+    }
+
+    /// Which instructions have reached which global memory so far, if the launch logs that.
+    pub fn accesses(&self) -> Accesses {
+        self.state.grid.log.snapshot(&self.kernel)
     }
 
     /// What the kernel has printed since the last call.

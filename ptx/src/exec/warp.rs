@@ -241,6 +241,7 @@ impl Turn<'_> {
             Op::Call => self.call(src, lanes)?,
             Op::Return => self.give_back(src, lanes),
             Op::Printf => self.printf(&inst.operands, lanes)?,
+            &Op::System(call) => self.system_call(call, &inst.operands, lanes)?,
             Op::AssertFail => return Err(self.failed_assertion(src, first(lanes))),
             Op::Trap => return Err(self.fault(FaultKind::Trap, first(lanes), "the kernel executed `trap`")),
             Op::Compute(..) | Op::Load(_) | Op::Use(_) | Op::Store(_) | Op::Enter | Op::Nop => {}

@@ -218,9 +218,29 @@ pub enum Op {
     Printf,
     /// `s` = the arguments of `__assertfail`.
     AssertFail,
+    /// `s` = its arguments. `d` = its result.
+    System(SystemCall),
     /// Waits for the kernels before this one to end.
     GridWait,
     Nop,
+}
+
+/// A function that only a driver can supply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SystemCall {
+    Malloc,
+    Free,
+    SetConditional,
+}
+
+impl SystemCall {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Malloc => "malloc",
+            Self::Free => "free",
+            Self::SetConditional => "cudaGraphSetConditional",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

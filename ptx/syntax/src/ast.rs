@@ -82,6 +82,7 @@ pub struct Variable {
     pub size: u64,
     pub is_array: bool,
     pub is_extern: bool,
+    pub is_managed: bool,
     /// Runs of initial bytes, by offset. The rest are zero.
     pub data: Vec<(u64, Vec<u8>)>,
     pub pointers: Vec<Pointer>,

@@ -18,7 +18,7 @@ impl Parser<'_> {
         let space = self.space().ok_or_else(|| self.expected("a declaration"))?;
         self.advance()?;
         let (mut ty, mut vector, mut align) = (None, 1, 1);
-        let (mut is_opaque, mut is_pointer) = (false, false);
+        let (mut is_opaque, mut is_pointer, mut is_managed) = (false, false, false);
         while self.token == Token::Directive {
             let at = self.advance()?;
             match &at.of(self.text)[1..] {
@@ -34,7 +34,10 @@ impl Parser<'_> {
                 "v2" => vector = 2,
                 "v4" => vector = 4,
                 "ptr" => is_pointer = true,
-                "attribute" => self.skip_group(b'(', b')')?,
+                "attribute" => {
+                    is_managed |= self.peek() == ".managed";
+                    self.skip_group(b'(', b')')?;
+                }
                 "texref" | "samplerref" | "surfref" => is_opaque = true,
                 name if is_pointer && Space::parse(name).is_some() => {}
                 name if self.is_tolerant => ty = ty.or(Ty::parse(name)),
@@ -50,7 +53,20 @@ impl Parser<'_> {
         let size = u64::from(ty.map_or(8, Ty::bytes) * vector);
         let align = size.max(align.into());
         let (name, family, is_array, data, pointers) = Default::default();
-        Ok(Variable { name, space, ty, vector, family, align, size, is_array, is_extern, data, pointers })
+        Ok(Variable {
+            name,
+            space,
+            ty,
+            vector,
+            family,
+            align,
+            size,
+            is_array,
+            is_extern,
+            is_managed,
+            data,
+            pointers,
+        })
     }
 
     /// A name with its dimensions and its initialiser.

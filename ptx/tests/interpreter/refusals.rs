@@ -53,7 +53,7 @@ fn ordinary_variants_of_a_file_are_the_same() {
 
 #[test]
 fn what_is_unsupported_is_refused_by_name_for_its_kernel_only() {
-    let before = ".global .texref image; .extern .func (.param .b64 r) malloc(.param .b64 n);
+    let before = ".global .texref image; .extern .func (.param .b64 r) lookup(.param .b64 n);
                   .func helper() { wgmma.fence.sync.aligned; } .entry plain() { ret; }";
     let cases = [
         ("tex.2d.v4.f32.f32 {%r0, %r1, %r2, %r3}, [image, {%r4, %r5}];", "instruction `tex.2d.v4.f32.f32`"),
@@ -63,7 +63,7 @@ fn what_is_unsupported_is_refused_by_name_for_its_kernel_only() {
         ("ld.shared::cluster.u32 %r0, [%a];", "instruction `ld.shared::cluster.u32`"),
         ("add.rs.f32 %r0, %r0, %r0;", "instruction `add.rs.f32`"),
         ("mov.u32 %r0, %clusterid.x;", "register `%clusterid.x`"),
-        ("call (%d0), malloc, (%d1);", "external function `malloc`"),
+        ("call (%d0), lookup, (%d1);", "external function `lookup`"),
     ];
     for (body, expected) in cases {
         let module = Module::parse(&module_text(before, body)).unwrap();

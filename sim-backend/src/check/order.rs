@@ -50,6 +50,10 @@ impl Past {
         }
     }
 
+    pub fn lanes(&self) -> impl Iterator<Item = (usize, Position)> {
+        self.lanes.iter().copied()
+    }
+
     fn join(&mut self, other: &Self) {
         self.host = self.host.max(other.host);
         other.lanes.iter().for_each(|&(lane, position)| self.raise(lane, position));
@@ -125,6 +129,16 @@ impl Acquired {
         log.push_back((tick, reader.past.clone()));
         while log.get(1).is_some_and(|&(second, _)| second <= host.settled(reader.lane)) {
             log.pop_front();
+        }
+    }
+
+    /// Teaches the host the whole operations that had been acquired by the ticks of `clock`.
+    pub fn teach(&self, clock: &QueueClock, host: &mut Clock) {
+        for (log, known) in clock.ticks().filter_map(|(lane, tick)| Some((self.0.get(&lane)?, tick))) {
+            let Some(last) = log.partition_point(|&(tick, _)| tick <= known).checked_sub(1) else { continue };
+            for (lane, position) in log[last].1.lanes() {
+                host.raise(lane, position.tick - u64::from(position != Position::end_of(position.tick)));
+            }
         }
     }
 

@@ -54,6 +54,14 @@ impl Levels {
     }
 }
 
+impl Site {
+    /// The line of a kernel that has read or written an address.
+    pub(crate) fn of_access(accesses: &ptx::Accesses, address: u64, writes: bool) -> Option<Self> {
+        let deed = if writes { "written" } else { "read" };
+        Some(in_kernel(&format!("{deed} here"), accesses.kernel(), &accesses.site(address, writes)?))
+    }
+}
+
 /// The threads that a fault names, then the one that first read its uninitialised bytes.
 fn sites(fault: &Fault) -> impl Iterator<Item = Site> {
     let other_role = if fault.kind == FaultKind::Uninitialised { "loaded by" } else { "and" };
@@ -77,15 +85,17 @@ fn origin(fault: &Fault) -> Option<String> {
 
 fn site(role: &str, fault: &Fault, site: &ptx::Site) -> Site {
     let ([x, y, z], [bx, by, bz]) = (site.thread, site.block);
+    in_kernel(&format!("{role} thread ({x},{y},{z}) of block ({bx},{by},{bz})"), &fault.kernel, site)
+}
+
+fn in_kernel(subject: &str, kernel: &str, site: &ptx::Site) -> Site {
     let ptx::Site { instruction, ptx_line, .. } = site;
     let callers = site.user_callers().map(|line| format!(", called from {line}"));
     let callers: String = callers.chain(site.after.iter().map(|line| format!(", after {line}"))).collect();
     Site {
-        description: demangled(format!(
-            "{role} thread ({x},{y},{z}) of block ({bx},{by},{bz}), in `{instruction}` at PTX line {ptx_line}{callers}"
-        )),
+        description: demangled(format!("{subject}, in `{instruction}` at PTX line {ptx_line}{callers}")),
         source: site.user_line().cloned(),
-        ptx: Some(PtxLine { kernel: fault.kernel.clone(), line: *ptx_line, text: site.ptx_text.clone() }),
+        ptx: Some(PtxLine { kernel: kernel.into(), line: *ptx_line, text: site.ptx_text.clone() }),
         stack: site.source.iter().chain(&site.after).cloned().collect(),
     }
 }

@@ -16,7 +16,8 @@ pub use greenroom_ptx::SourceLine;
 
 pub use self::kind::FindingKind;
 pub use self::levels::{Level, Levels};
-use self::names::demangled;
+pub use self::names::demangled;
+pub use self::warnings::wants_colour;
 pub(crate) use self::warnings::{Reporter, Warnings};
 
 /// The result of a check.
@@ -86,6 +87,8 @@ pub struct BufferInfo {
     pub bytes: usize,
     /// Whether it is in pinned host memory.
     pub pinned: bool,
+    /// Whether that is managed memory, which only a checked program has.
+    pub managed: bool,
     /// The call that made it.
     pub created: Option<Site>,
 }
@@ -171,5 +174,12 @@ impl Site {
     pub(crate) fn new(description: String, location: Option<&Location<'_>>) -> Self {
         let source = location.map(SourceLine::from);
         Self { description: demangled(description), source, ptx: None, stack: Vec::new() }
+    }
+
+    /// A site at the first of some lines, which the rest called.
+    pub(crate) fn of_lines(mut description: String, stack: Vec<SourceLine>) -> Self {
+        const CALLERS_SHOWN: usize = 2;
+        description.extend(stack.iter().skip(1).take(CALLERS_SHOWN).map(|it| format!(", called from {it}")));
+        Self { description: demangled(description), source: stack.first().cloned(), ptx: None, stack }
     }
 }

@@ -10,7 +10,7 @@ const LONGEST_SYMBOL: usize = 4096;
 const LONGEST_NAME: usize = 160;
 
 /// The text with each C++ or Rust symbol in it demangled.
-pub(super) fn demangled(text: String) -> String {
+pub fn demangled(text: String) -> String {
     if !text.contains("_Z") && !text.contains("_R") {
         return text;
     }
@@ -67,7 +67,12 @@ impl Short {
 impl Write for Short {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
-        if self.0.len() > LONGEST_NAME { Err(fmt::Error) } else { Ok(()) }
+        // Numba puts all of a kernel's options into such tags. A tag is never longer than its symbol.
+        let tag = self.0.find("[abi:");
+        if let Some((start, len)) = tag.and_then(|start| Some((start, self.0[start..].find(']')?))) {
+            self.0.replace_range(start..=start + len, "");
+        }
+        if tag.unwrap_or(self.0.len()) > LONGEST_NAME { Err(fmt::Error) } else { Ok(()) }
     }
 }
 
@@ -83,6 +88,7 @@ mod tests {
             ("`_ZZ6matmulPfE4tile`", "`matmul(float*)::tile`"),
             ("`_ZZ6matmulPfE4tile_0`", "`matmul(float*)::tile`"),
             ("_ZN4demo5tableE", "demo::table"),
+            ("_ZN8__main__5clearB2v1B4cw51Ex", "__main__::clear"),
             ("_Z5saxpyifPKfPf_param_2", "saxpy_param_2"),
             ("_ZN7kernels3add17h0123456789abcdefE", "kernels::add"),
             ("_ZN12$LT$a_$__$_B$GT$3add17h0123456789abcdefE", "<a::B>::add"),

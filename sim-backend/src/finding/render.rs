@@ -134,10 +134,13 @@ impl fmt::Display for BufferInfo {
             Some(name) => write!(f, "{name:?}")?,
             None => write!(f, "allocation {}", self.allocation)?,
         }
-        write!(f, ", {} bytes of {} memory", self.bytes, if self.pinned { "pinned" } else { "device" })?;
+        let host = if self.managed { "managed" } else { "pinned" };
+        write!(f, ", {} bytes of {} memory", self.bytes, if self.pinned { host } else { "device" })?;
         match &self.created {
             Some(Site { description, source: Some(source), .. }) => {
-                write!(f, ", made by {description} at {source}")
+                let (call, callers) =
+                    description.split_at(description.find(", called from").unwrap_or(description.len()));
+                write!(f, ", made by {call} at {source}{callers}")
             }
             _ => Ok(()),
         }

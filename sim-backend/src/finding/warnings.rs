@@ -76,12 +76,19 @@ impl Finding {
         _ = io::stderr().write_all(format!("{text}\n{last}").as_bytes());
     }
 
+    /// As it is printed on a terminal.
+    #[doc(hidden)]
+    pub fn to_coloured(&self) -> String {
+        self.render(Renderer::styled())
+    }
+
     /// What two findings share if they are one mistake, whichever threads, bytes and seeds they name.
-    fn identity(&self) -> String {
+    #[doc(hidden)]
+    pub fn identity(&self) -> String {
         let place = |site: &Site| match (&site.source, &site.ptx) {
             (Some(line), _) => line.to_string(),
             (None, Some(ptx)) => format!("{} {}", ptx.kernel, ptx.line),
-            (None, None) => String::new(),
+            (None, None) => site.description.replace(|it: char| it.is_ascii_digit(), ""),
         };
         // A mistake in a kernel is the same wherever that is launched.
         let is_in_kernel = self.sites.iter().any(|site| site.ptx.is_some());
@@ -93,7 +100,8 @@ impl Finding {
     }
 }
 
-fn wants_colour() -> bool {
+/// Whether stderr is a terminal that shows colour.
+pub fn wants_colour() -> bool {
     let variable = |name| std::env::var_os(name).unwrap_or_default();
     io::stderr().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
 }

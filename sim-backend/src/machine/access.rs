@@ -2,22 +2,39 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 
 use greenroom_model::backend::{Access, Action, Node, Origin};
 
 use super::queue::Queue;
+use super::raw;
 use crate::Site;
 use crate::check::Clock;
 
 const LABELS_KEPT: usize = 16;
 
-/// A call of the user's: an [`Origin`] that owns its label.
+/// A call of the user's.
 #[derive(Clone)]
-pub(crate) struct Call {
-    pub label: Arc<str>,
-    pub location: &'static Location<'static>,
+pub(crate) enum Call {
+    /// An [`Origin`] that owns its label.
+    Rust { label: Arc<str>, location: &'static Location<'static> },
+    /// One that a checked program made to its driver.
+    Program(Arc<raw::Origin>),
+}
+
+impl Call {
+    pub fn of_program(origin: raw::Origin) -> Self {
+        Self::Program(Arc::new(origin))
+    }
+
+    pub fn site(&self) -> Site {
+        match self {
+            Self::Rust { label, location } => Site::new(format!("{label:?}"), Some(location)),
+            Self::Program(origin) => Site::of_lines(origin.what.to_string(), origin.stack.lines()),
+        }
+    }
 }
 
 /// Recent labels, so that a steady loop allocates none.
@@ -31,7 +48,7 @@ impl Labels {
             self.0.push_front(origin.label.into());
             self.0[0].clone()
         });
-        Call { label, location: origin.location }
+        Call::Rust { label, location: origin.location }
     }
 }
 
@@ -48,6 +65,29 @@ pub(crate) struct Step {
 impl Step {
     pub fn new(call: Call, kind: &'static str) -> Self {
         Self { call, kind, name: None, added_at: None }
+    }
+
+    pub fn of_program(origin: raw::Origin) -> Self {
+        Self::new(Call::of_program(origin), "")
+    }
+
+    /// What this step and another are, as a finding says it.
+    pub fn pair_with(&self, other: &Self, is_same_queue: bool) -> &'static str {
+        match (&self.call, &other.call) {
+            (Call::Program(ours), Call::Program(theirs)) => match (ours.is_node, theirs.is_node) {
+                (true, true) => "two nodes of a graph",
+                (false, false) => "two streams",
+                _ => "a stream and a graph",
+            },
+            _ if is_same_queue => "two nodes of a graph",
+            _ => "two queues",
+        }
+    }
+
+    pub fn span(&self, device: usize, lane: usize, time: Range<u64>) -> Option<raw::Span> {
+        let Call::Program(origin) = &self.call else { return None };
+        let (what, place) = (origin.what.clone(), origin.place.clone());
+        Some(raw::Span { device, queue: raw::Queue(lane), what, place, time })
     }
 
     pub fn of_action(call: Call, action: &Action, name: Option<Arc<str>>) -> Self {
@@ -75,10 +115,17 @@ impl Step {
 
     /// Says that this step, on the named queue or else on the host, does `deed`.
     pub fn site(&self, queue: Option<&str>, deed: impl fmt::Display) -> Site {
+        let (label, location) = match &self.call {
+            Call::Rust { label, location } => (label, location),
+            Call::Program(origin) => {
+                let raw::Origin { what, place, stack, .. } = &**origin;
+                let space = if place.is_empty() { "" } else { " " };
+                return Site::of_lines(format!("{what}{space}{place} {deed}"), stack.lines());
+            }
+        };
         let name = self.name.as_deref().filter(|&name| name != self.kind);
         let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
         let place = queue.map(|queue| format!(" on queue {queue:?}")).unwrap_or_default();
-        let Call { label, location } = &self.call;
         let run = self.added_at.map(|_| format!(" (submitted at {}:{})", location.file(), location.line()));
         let description =
             format!("{}{name} of {label:?}{place} {deed}{}", self.kind, run.unwrap_or_default());
@@ -96,6 +143,9 @@ pub(super) enum Deed {
 impl fmt::Display for Deed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Touches { access, start, end } if start + 1 == *end => {
+                write!(f, "{} byte {start}", verb(*access))
+            }
             Self::Touches { access, start, end } => write!(f, "{} bytes {start}..{end}", verb(*access)),
             Self::Uses => f.write_str("uses it"),
         }

@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use greenroom_model::backend::{Heap, Region};
+use greenroom_ptx::ByteSet;
 
 use super::access::{Call, Use};
 use super::space::Toucher;
 use super::storage::Storage;
 use super::unwritten::Outputs;
+use crate::BufferInfo;
 use crate::check::{Flags, History, Position, Touches};
-use crate::{BufferInfo, Site};
 
 pub(super) struct Allocation {
     pub base: u64,
@@ -27,6 +28,15 @@ pub(super) struct Allocation {
     pub is_watched: bool,
     /// Whether it is a variable in constant memory.
     pub is_constant: bool,
+    pub is_managed: bool,
+    /// Whether a kernel's `malloc` made it.
+    pub is_on_heap: bool,
+    /// What has freed it, if it is kept all the same: for a running kernel, or for a graph's next launch.
+    pub freed_by: Option<Call>,
+    /// What another device must have been granted, for its kernels to reach it with no declaration.
+    pub group: Option<u64>,
+    /// The bytes of host memory through which the host and a device may signal each other.
+    pub host_flags: ByteSet,
     /// The buffer that running work sees, then those that queued work will put in its place.
     pub tenants: VecDeque<Tenant>,
     pub outputs: Outputs,
@@ -34,11 +44,32 @@ pub(super) struct Allocation {
     number: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Tenant {
     pub bytes: usize,
     pub created: Option<Call>,
     pub name: Option<Arc<str>>,
+}
+
+/// What a finding needs to know of a buffer. Finding its lines can be slow, so that waits for one.
+pub(super) struct Label {
+    tenant: Tenant,
+    number: u64,
+    heap: Heap,
+    is_managed: bool,
+}
+
+impl Label {
+    pub fn describe(&self) -> BufferInfo {
+        BufferInfo {
+            name: self.tenant.name.as_deref().map(String::from),
+            allocation: self.number,
+            bytes: self.tenant.bytes,
+            pinned: self.heap == Heap::PinnedHost,
+            managed: self.is_managed,
+            created: self.tenant.created.as_ref().map(Call::site),
+        }
+    }
 }
 
 impl Allocation {
@@ -54,6 +85,11 @@ impl Allocation {
             flags: Flags::default(),
             is_watched: false,
             is_constant: false,
+            is_managed: false,
+            is_on_heap: false,
+            freed_by: None,
+            group: None,
+            host_flags: ByteSet::default(),
             tenants: [Tenant { bytes: len, ..Tenant::default() }].into(),
             outputs: Outputs::default(),
             storage,
@@ -73,23 +109,21 @@ impl Allocation {
 
     /// The buffer that newly submitted work sees.
     pub fn buffer(&self) -> BufferInfo {
-        self.describe(self.tenants.back())
+        self.label().describe()
     }
 
     /// The buffer that running work sees.
     pub fn running_buffer(&self) -> BufferInfo {
-        self.describe(self.tenants.front())
+        self.label_of(self.tenants.front()).describe()
     }
 
-    fn describe(&self, tenant: Option<&Tenant>) -> BufferInfo {
-        let created = tenant.and_then(|tenant| tenant.created.as_ref());
-        BufferInfo {
-            name: tenant.and_then(|tenant| tenant.name.as_deref()).map(String::from),
-            allocation: self.number,
-            bytes: tenant.map_or(self.len, |tenant| tenant.bytes),
-            pinned: self.heap == Heap::PinnedHost,
-            created: created.map(|call| Site::new(format!("{:?}", call.label), Some(call.location))),
-        }
+    pub fn label(&self) -> Label {
+        self.label_of(self.tenants.back())
+    }
+
+    fn label_of(&self, tenant: Option<&Tenant>) -> Label {
+        let tenant = tenant.cloned().unwrap_or(Tenant { bytes: self.len, ..Tenant::default() });
+        Label { tenant, number: self.number, heap: self.heap, is_managed: self.is_managed }
     }
 
     /// Hands it to the next buffer. That is ordered like a write, so no earlier touch matters any more.

@@ -8,6 +8,7 @@ use greenroom_model::{Error, ErrorKind, Result};
 use greenroom_ptx::{Kernel, KernelError, Module, Placement};
 
 use super::objects::Objects;
+use super::pinned::Pinned;
 use super::submit::check_unused;
 use super::{Failure, Machine};
 use crate::finding::Checked;
@@ -30,6 +31,8 @@ pub(super) struct LoadedModule {
 pub(super) struct LoadedKernel {
     pub name: Arc<str>,
     pub kernel: Kernel,
+    /// Only a driver asks.
+    pub may_signal_host: bool,
 }
 
 impl Default for Code {
@@ -54,8 +57,18 @@ impl Code {
 }
 
 impl Machine {
-    pub fn load_module(&mut self, device: usize, module: Module) -> Result<ModuleId> {
-        let placement = self.memory.place_variables(device, &module)?;
+    /// Loads a module whose managed variables are like any others.
+    pub fn load_plain_module(&mut self, device: usize, module: Module) -> Result<ModuleId> {
+        self.load_module(device, module, &mut |_| None)
+    }
+
+    pub(super) fn load_module(
+        &mut self,
+        device: usize,
+        module: Module,
+        managed: &mut dyn FnMut(usize) -> Option<Pinned>,
+    ) -> Result<ModuleId> {
+        let placement = self.memory.place_variables(device, &module, managed)?;
         let (kernels, positions) = Default::default();
         Ok(ModuleId(self.code.modules.insert(device, LoadedModule { module, placement, kernels, positions })))
     }
@@ -75,14 +88,25 @@ impl Machine {
         name: &str,
         launch: &Launch,
     ) -> Result<KernelId, Failure> {
+        let is_raw = self.is_raw();
         let loaded = &mut self.code.modules.get(device, module.0)?.value;
         let kernel = loaded.module.kernel(name).map_err(|error| match error {
             KernelError::Unsupported { .. } => Error::new(ErrorKind::Unimplemented, error.to_string()),
             _ => Error::invalid(error.to_string()),
         })?;
         self.options.profile.check_launch(&kernel, launch)?;
+        if !is_raw
+            && !loaded.positions.contains_key(name)
+            && let Some(function) = kernel.system_call()
+        {
+            let message = format!(
+                "kernel `{name}` uses unsupported external function `{function}`, which only `greenroom check` has"
+            );
+            return Err(Error::new(ErrorKind::Unimplemented, message).into());
+        }
         let position = *loaded.positions.entry(name.into()).or_insert_with_key(|name| {
-            loaded.kernels.push(LoadedKernel { name: name.clone(), kernel });
+            let may_signal_host = is_raw && kernel.may_signal_host();
+            loaded.kernels.push(LoadedKernel { name: name.clone(), kernel, may_signal_host });
             loaded.kernels.len() as u64 - 1
         });
         Ok(KernelId(module.0 << KERNEL_BITS | position))

@@ -7,10 +7,11 @@ use super::Machine;
 use super::launch::Running;
 use super::submit::race;
 use crate::check::Mode;
-use crate::{Finding, Level, Site};
+use crate::{Finding, FindingKind, Level, Site};
 
 const HOW_TO_DECLARE: &str = "if the kernel means to reach this buffer, as through a table of pointers, declare it: \
     add a parameter for it, `In` or `InOut`, and pass the buffer in the launch. Otherwise an index is out of range";
+const HOW_TO_REACH_A_PEER: &str = "that memory is another device's: enable peer access to it, or copy it";
 /// How many other waiting kernels a finding names.
 const WAITERS_SHOWN: usize = 4;
 
@@ -33,11 +34,38 @@ impl Machine {
         let mut finding = Finding::of_fault(&fault).about(buffer);
         match (fault.kind, &fault.place) {
             (FaultKind::OutOfBounds, Some(place)) => {
-                let holder = self.memory.at(place.address).map(|holder| holder.base);
-                if holder.is_some_and(|base| place.region == Region::Allocation(base)) {
+                let holder =
+                    self.memory.at(place.address).filter(|it| it.freed_by.is_none()).map(|it| it.base);
+                let device = self.queues[it.trail.by.lane()].device;
+                if self.memory.key(place.address).is_some_and(|key| self.memory.is_closed_to(device, key)) {
+                    finding =
+                        finding.about(self.memory.running_buffer(place.address)).help(HOW_TO_REACH_A_PEER);
+                } else if !self.is_raw()
+                    && holder.is_some_and(|base| place.region == Region::Allocation(base))
+                {
                     finding = finding.help(HOW_TO_DECLARE);
                 } else if let (None, Some(freed)) = (holder, self.memory.freed_buffer(place.address)) {
-                    finding = finding.note(format!("that address was in {freed}, which has been freed"));
+                    finding = match self.memory.freed_by(place.address) {
+                        Some(by) => {
+                            let message =
+                                format!("the kernel {:?} uses memory after it was freed", fault.kernel);
+                            Finding::new(FindingKind::UseAfterFree, message)
+                                .at(finding.sites)
+                                .at([by])
+                                .about(freed)
+                        }
+                        None => finding.note(format!("that address was in {freed}, which has been freed")),
+                    };
+                }
+            }
+            (FaultKind::InvalidFree, Some(place)) => {
+                if let Some(by) = self.memory.freed_by(place.address) {
+                    let message = format!("the kernel {:?} frees memory twice", fault.kernel);
+                    let freed = self.memory.freed_buffer(place.address);
+                    finding = Finding::new(FindingKind::DoubleFree, message)
+                        .at(finding.sites)
+                        .at([by])
+                        .about(freed);
                 }
             }
             (FaultKind::Endless, _) if it.pause.is_waiting() => {
@@ -50,6 +78,11 @@ impl Machine {
                 }
             }
             _ => {}
+        }
+        if self.is_raw() {
+            let option =
+                |note: &mut String| *note = note.replace("SimOptions::instruction_budget", "--budget");
+            finding.notes.iter_mut().for_each(option);
         }
         finding
     }

@@ -51,7 +51,7 @@ impl Machine {
     /// Starts a launch, unless its grid is empty.
     pub(super) fn start_launch(
         &mut self,
-        trail: Trail,
+        mut trail: Trail,
         (launch, operands): (&Launch, &[Operand]),
         unfinished: &Unfinished<'_>,
         now: u64,
@@ -65,7 +65,7 @@ impl Machine {
             window.narrow(&mut operands, |region| self.read_number(region));
         }
         operands.retain(|operand: &mut Operand| operand.region.len > 0);
-        let has_pinned_operand = self.memory.mirror_pinned(&operands)?;
+        let (has_pinned_operand, is_raw) = (self.memory.mirror_pinned(&operands)?, self.is_raw());
         let windows: SmallVec<[Window; 8]> = operands.iter().map(window).collect();
         let numbered = unfinished.operands.iter().enumerate();
         let earlier = Vec::from_iter(numbered.map(|(argument, (_, it))| Window { argument, ..window(it) }));
@@ -75,9 +75,11 @@ impl Machine {
         let mut config =
             ptx::Launch::new(launch.grid, launch.block, &launch.parameters[..loaded.kernel.param_bytes()]);
         (config.dynamic_shared_bytes, config.cooperative) = (launch.shared_bytes, launch.cooperative);
-        (config.windows, config.unfinished) = (Some(&windows[..]), &earlier);
+        (config.windows, config.unfinished) = ((!is_raw).then_some(&windows[..]), &earlier);
         (config.checks, config.policy) = (self.options.checks, policy.as_ref());
         (config.seed, config.splits_active_masks) = (seed, self.scheduler.splits_active_masks());
+        (config.goes_on, config.logs_accesses) = (is_raw, is_raw);
+        trail.may_signal_host = loaded.may_signal_host;
         config.instruction_budget = self.options.instruction_budget;
         config.resident_blocks = self.options.profile.resident_blocks(&loaded.kernel, launch);
         config.clock = self.kernel_clocks[device].max(now);
@@ -135,8 +137,11 @@ impl Machine {
                 "the PTX interpreter panicked, which is a bug in it",
             ));
         };
-        print(&it.run.take_output());
-        outcome.as_ref().err().inspect(|fault| print(&fault.output));
+        if self.is_raw() {
+            self.note_step(&mut it.trail, it.run.accesses());
+        }
+        self.print(&it.run.take_output());
+        outcome.as_ref().err().inspect(|fault| self.print(&fault.output));
 
         // A race between launches comes first, since a fault inside one may follow from it.
         self.judge_races(&it.trail.by, races)?;
@@ -161,6 +166,15 @@ impl Machine {
         Ok(step == ptx::Step::Done)
     }
 
+    fn print(&mut self, output: &str) {
+        match &mut self.outbox {
+            Some(outbox) => outbox.output.push_str(output),
+            // As on a GPU, a closed standard output is no fault of the kernel's.
+            None if !output.is_empty() => _ = std::io::stdout().write_all(output.as_bytes()),
+            None => {}
+        }
+    }
+
     fn warn_of_concurrency(&mut self, it: &mut Running, partner: &Toucher) -> Checked {
         let [ours, theirs] = [&it.trail.by, partner].map(|by| &self.queues[by.lane()]);
         if ours.device != theirs.device {
@@ -178,6 +192,7 @@ impl Machine {
 
     /// Ends a launch that has failed.
     pub(super) fn abandon_launch(&mut self, it: Running) {
+        self.memory.release_heap_blocks(&it.trail);
         self.end_run(it.trail.by.lane(), it.run);
         // A panic may have left its storage in any state.
         self.scratches.clear();
@@ -200,6 +215,7 @@ impl Machine {
     pub(super) fn finish_launch(&mut self, it: Running) -> Checked<u64> {
         let (lane, step) = (it.trail.by.lane(), it.trail.by.step());
         let stats = self.end_run(lane, it.run);
+        self.memory.release_heap_blocks(&it.trail);
         if it.must_wait && !stats.has_waited {
             let message = "a kernel starts early and never executes `griddepcontrol.wait`, so it may \
                            end before the kernels that it follows";
@@ -247,11 +263,4 @@ fn window(operand: &Operand) -> Window {
     };
     let (address, len) = (operand.region.address, operand.region.len as u64);
     Window { address, len, access, argument: operand.argument as usize }
-}
-
-fn print(output: &str) {
-    if !output.is_empty() {
-        // As on a GPU, a closed standard output is no fault of the kernel's.
-        let _ = std::io::stdout().write_all(output.as_bytes());
-    }
 }

@@ -1,23 +1,28 @@
 //! One address space for every device, for pinned memory and for the variables of modules.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use greenroom_model::backend::{ALIGNMENT, Heap, Operand, Region};
 use greenroom_model::{Error, ErrorKind, Result};
 use greenroom_ptx::{Memory, Module, Placement, Variable};
 
-use super::allocation::Allocation;
+use super::allocation::{Allocation, Label};
 use super::pinned::Pinned;
+use super::raw::HostTouch;
 use super::storage::Storage;
+use super::{Call, Step};
 use crate::finding::Checked;
-use crate::{BufferInfo, Finding, FindingKind, SimOptions};
+use crate::{BufferInfo, Finding, FindingKind, SimOptions, Site};
 
 /// Above every host pointer, so the kinds of address never meet. None is used twice.
 const BUFFER_ADDRESSES: Range<u64> = 1 << 56..1 << 59;
 const VARIABLE_ADDRESSES: Range<u64> = 1 << 59..1 << 60;
 /// An odd multiple of the alignment, so that code which assumes a larger one is caught.
 const GAP: u64 = 257 * ALIGNMENT as u64;
+/// How far around an allocation a GPU is taken to have memory.
+const DEVICE_PAGE: u64 = 2 << 20;
+const HOST_PAGE: u64 = 4 << 10;
 /// How many freed allocations a finding can still name.
 const FREED_KEPT: usize = 256;
 /// Freed pinned memory up to this size is held back, so that its address is not reused at once.
@@ -40,11 +45,20 @@ pub(crate) struct AddressSpace {
     limit: usize,
     /// Whether pinned memory can be uninitialised.
     poisons: bool,
+    /// Pairs of a device and a group of other devices' allocations that it may reach.
+    pub grants: BTreeSet<(usize, u64)>,
+    /// Only a driver asks for them.
+    pub host_touches: Option<Vec<HostTouch>>,
+    /// The bytes that each device's kernels can still allocate.
+    pub heap_room: Vec<usize>,
+    /// The value of each handle of a conditional node.
+    pub conditions: BTreeMap<u64, u32>,
 }
 
 struct Freed {
     addresses: Range<u64>,
-    buffer: BufferInfo,
+    buffer: Label,
+    by: Option<Call>,
     _held: Option<Storage>,
 }
 
@@ -61,6 +75,10 @@ impl AddressSpace {
             in_use: vec![0; options.devices],
             limit: options.memory_bytes,
             poisons: options.checks.uninitialised,
+            grants: BTreeSet::new(),
+            host_touches: None,
+            heap_room: vec![0; options.devices],
+            conditions: BTreeMap::new(),
         }
     }
 
@@ -95,17 +113,44 @@ impl AddressSpace {
         Ok(address)
     }
 
+    pub(super) fn add_host_memory(&mut self, memory: Pinned) -> Region {
+        let region = Region { address: memory.address(), len: memory.len() };
+        self.allocated += 1;
+        self.insert(Allocation::new(self.allocated, 0, region, Storage::of_host(memory)));
+        region
+    }
+
+    pub fn bytes_in_use(&self, device: usize) -> usize {
+        self.in_use[device]
+    }
+
     /// Gives each of a module's variables an allocation, unless it is empty. They do not count as the
-    /// device's memory in use.
-    pub fn place_variables(&mut self, device: usize, module: &Module) -> Result<Placement> {
-        let reserve =
-            |it: Variable<'_>| reserve(&mut self.variable_addresses, it.size as usize, it.alignment);
+    /// device's memory in use. A managed one is in the memory that `managed` gives, if it gives any.
+    pub(super) fn place_variables(
+        &mut self,
+        device: usize,
+        module: &Module,
+        managed: &mut dyn FnMut(usize) -> Option<Pinned>,
+    ) -> Result<Placement> {
+        let mut on_host = BTreeMap::new();
+        let reserve = |it: Variable<'_>| match it.is_managed.then(|| managed(it.size as usize)).flatten() {
+            Some(memory) => Ok(on_host.entry(memory.address()).or_insert(memory).address()),
+            None => reserve(&mut self.variable_addresses, it.size as usize, it.alignment),
+        };
         let placement = module.place(module.variables().map(reserve).collect::<Result<Vec<_>>>()?);
         let allocate = |(index, Variable { name, size, is_constant, .. })| {
             let region = Region { address: placement.address(index), len: size as usize };
             let why = || format!("the simulator's host has no memory for the variable `{name}`");
             let memory = module.initial_memory(index, &placement).ok_or_else(|| full(region.len, &why()))?;
-            let mut allocation = Allocation::new(0, device, region, Storage::Device(Box::new(memory)));
+            let storage = match on_host.remove(&region.address) {
+                Some(mut pinned) => {
+                    pinned.store(0, memory.bytes());
+                    Storage::of_host(pinned)
+                }
+                None => Storage::Device(Box::new(memory)),
+            };
+            let mut allocation = Allocation::new(0, device, region, storage);
+            allocation.is_managed = allocation.heap == Heap::PinnedHost;
             (allocation.is_constant, allocation.tenants[0].name) = (is_constant, Some(name.into()));
             Ok(allocation)
         };
@@ -145,9 +190,8 @@ impl AddressSpace {
     ) -> Checked {
         let Some(allocation) = (!is_variable(address)).then(|| self.remove(address)).flatten() else {
             return Err(match self.freed.iter().find(|freed| freed.addresses.start == address) {
-                Some(freed) => {
-                    Finding::new(FindingKind::DoubleFree, "memory is freed twice").about(freed.buffer.clone())
-                }
+                Some(freed) => Finding::new(FindingKind::DoubleFree, "memory is freed twice")
+                    .about(freed.buffer.describe()),
                 None => {
                     Finding::new(FindingKind::InvalidOperation, "a freed address starts no live allocation")
                 }
@@ -165,7 +209,70 @@ impl AddressSpace {
             inspect(&allocation)
         };
         self.remember(*allocation);
-        verdict.map_err(|finding| finding.about(self.freed[0].buffer.clone()))
+        verdict.map_err(|finding| finding.about(self.freed[0].buffer.describe()))
+    }
+
+    /// Frees whatever starts at an address, for a driver's call.
+    pub(super) fn release(&mut self, address: u64, by: Call) -> Checked {
+        let (device, heap) = self.at(address).map_or((0, Heap::Device), |it| (it.device, it.heap));
+        self.free(device, heap, address, |_| Ok(()))?;
+        self.freed[0].by = Some(by);
+        Ok(())
+    }
+
+    /// The driver's call that lately freed an address.
+    pub fn freed_by(&self, address: u64) -> Option<Site> {
+        let by = match self.key(address) {
+            Some(key) => self.slots[key].as_ref()?.freed_by.clone()?,
+            None => self.freed.iter().find(|freed| freed.addresses.contains(&address))?.by.clone()?,
+        };
+        Some(Step::new(by, "").site(None, "freed it"))
+    }
+
+    /// Notes that a region is a flag for the host, if it is in host memory, and says whether it is.
+    pub(super) fn share_with_host(&mut self, region: Region) -> Checked<bool> {
+        let allocation = self.find(region)?;
+        let is_host = allocation.heap == Heap::PinnedHost;
+        if is_host {
+            allocation.host_flags.insert(allocation.offsets(region));
+        }
+        Ok(is_host)
+    }
+
+    pub(super) fn base(&self, key: usize) -> u64 {
+        self.slots[key].as_ref().map_or(0, |it| it.base)
+    }
+
+    /// The start of the live allocation that is nearest to an address, if one is within a GPU's page of it.
+    pub(super) fn nearest(&self, address: u64) -> Option<u64> {
+        let neighbours = [self.keys.range(..=address).next_back(), self.keys.range(address..).next()];
+        let distances = neighbours.into_iter().flatten().filter_map(|(&base, &key)| {
+            let it = self.slots[key].as_ref()?;
+            let page = if it.heap == Heap::Device { DEVICE_PAGE } else { HOST_PAGE };
+            let distance = base.saturating_sub(address).max(address.saturating_sub(base + it.len as u64));
+            (distance < page).then_some((distance, base))
+        });
+        distances.min().map(|(_, base)| base)
+    }
+
+    /// Whether an address has been that of a buffer on a device, or near one.
+    pub(super) fn was_on_a_device(&self, address: u64) -> bool {
+        (BUFFER_ADDRESSES.start..self.buffer_addresses.start).contains(&address)
+    }
+
+    pub(super) fn heap_blocks(&self) -> Vec<u64> {
+        self.slots.iter().flatten().filter(|it| it.is_on_heap).map(|it| it.base).collect()
+    }
+
+    /// Whether a key is that of live host memory.
+    pub(super) fn is_host(&self, key: usize) -> bool {
+        self.slots[key].as_ref().is_some_and(|it| it.heap == Heap::PinnedHost)
+    }
+
+    /// Whether a device's kernels are kept from an allocation of another.
+    pub(super) fn is_closed_to(&self, device: usize, key: usize) -> bool {
+        let foreign = self.slots[key].as_ref().filter(|it| it.device != device);
+        foreign.and_then(|it| it.group).is_some_and(|group| !self.grants.contains(&(device, group)))
     }
 
     fn remove(&mut self, address: u64) -> Option<Box<Allocation>> {
@@ -175,10 +282,10 @@ impl AddressSpace {
     }
 
     fn remember(&mut self, freed: Allocation) {
-        let (addresses, buffer) = (freed.base..freed.base + freed.len as u64, freed.buffer());
+        let (addresses, buffer) = (freed.base..freed.base + freed.len as u64, freed.label());
         let is_held = freed.heap == Heap::PinnedHost && freed.len <= LARGEST_HELD;
         self.freed.truncate(FREED_KEPT - 1);
-        self.freed.push_front(Freed { addresses, buffer, _held: is_held.then_some(freed.storage) });
+        self.freed.push_front(Freed { addresses, buffer, by: None, _held: is_held.then_some(freed.storage) });
     }
 
     pub fn name(&mut self, address: u64, name: &str) {
@@ -223,12 +330,13 @@ impl AddressSpace {
 
     /// The key of that allocation.
     pub(super) fn locate(&mut self, region: Region) -> Checked<usize> {
-        let Some(key) = self.key(region.address) else {
+        let Some(key) = self.key(region.address).filter(|&key| self.get(key).freed_by.is_none()) else {
             let freed = self.freed_buffer(region.address);
             return Err(match freed {
                 Some(_) => Finding::new(FindingKind::UseAfterFree, "memory is used after it was freed"),
                 None => Finding::new(FindingKind::OutOfBounds, "an address lies in no live allocation"),
             }
+            .at(self.freed_by(region.address))
             .about(freed));
         };
         let allocation = self.get(key);
@@ -242,7 +350,12 @@ impl AddressSpace {
 
     /// The buffer that lately was at an address.
     pub fn freed_buffer(&self, address: u64) -> Option<BufferInfo> {
-        self.freed.iter().find(|freed| freed.addresses.contains(&address)).map(|freed| freed.buffer.clone())
+        match self.key(address).and_then(|key| self.slots[key].as_ref()) {
+            Some(kept) => kept.freed_by.is_some().then(|| kept.buffer()),
+            None => {
+                self.freed.iter().find(|it| it.addresses.contains(&address)).map(|it| it.buffer.describe())
+            }
+        }
     }
 
     /// Marks a region as holding nothing.

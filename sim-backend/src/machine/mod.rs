@@ -15,6 +15,7 @@ mod memory;
 mod objects;
 mod pinned;
 mod queue;
+pub mod raw;
 mod run;
 mod space;
 mod storage;
@@ -147,6 +148,10 @@ pub(crate) struct Machine {
     faults: Vec<Option<Error>>,
     findings: Vec<Finding>,
     warnings: Warnings,
+    /// How many operations have ended.
+    ended: u64,
+    /// Only a machine under a driver has one.
+    outbox: Option<raw::Outbox>,
 }
 
 impl Machine {
@@ -176,6 +181,8 @@ impl Machine {
             faults: vec![None; options.devices],
             findings: Vec::new(),
             warnings: Warnings::default(),
+            ended: 0,
+            outbox: None,
             options,
         }
     }
@@ -187,7 +194,9 @@ impl Machine {
     /// Applies the levels to a finding that has all its sites. Gives it back if it is an error.
     pub fn judge(&mut self, device: Option<usize>, mut finding: Box<Finding>) -> Checked {
         (finding.device, finding.seed) = (device, self.scheduler.seed());
-        self.warnings.judge(finding, &self.options)
+        let Some(outbox) = &mut self.outbox else { return self.warnings.judge(finding, &self.options) };
+        outbox.findings.push(*finding);
+        Ok(())
     }
 
     pub fn warnings(&self) -> &[Finding] {

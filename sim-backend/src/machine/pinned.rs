@@ -8,28 +8,41 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use greenroom_model::backend::ALIGNMENT;
 
-/// Zeroed host memory. Other threads may use one part while a command uses another, so no
-/// reference to the whole is ever made.
+/// Host memory. Other threads may use one part while a command uses another, so no reference to the whole is
+/// ever made.
 pub(super) struct Pinned {
-    block: NonNull<u8>,
-    layout: Layout,
+    start: NonNull<u8>,
     len: usize,
+    _owner: Box<dyn Send>,
 }
 
-// SAFETY: the block is owned, and is tied to no thread.
+/// A block from the global allocator.
+struct Block(NonNull<u8>, Layout);
+
+// SAFETY: the memory is tied to no thread.
 unsafe impl Send for Pinned {}
+// SAFETY: the block is owned, and is tied to no thread.
+unsafe impl Send for Block {}
 
 impl Pinned {
+    /// Zeroed memory.
     pub fn new(len: usize) -> Option<Self> {
         // Asking the allocator for the alignment would make it write every page.
         let layout = Layout::array::<u8>(len.checked_add(ALIGNMENT)?).ok()?;
         // SAFETY: the layout's size is not zero.
-        let block = NonNull::new(unsafe { alloc_zeroed(layout) })?;
-        Some(Self { block, layout, len })
+        let block = Block(NonNull::new(unsafe { alloc_zeroed(layout) })?, layout);
+        let start = NonNull::new(block.0.as_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT)))?;
+        Some(Self { start, len, _owner: Box::new(block) })
+    }
+
+    /// # Safety
+    /// The bytes must be readable and writable whenever a command uses them, until `owner` is dropped.
+    pub unsafe fn lent(start: NonNull<u8>, len: usize, owner: Box<dyn Send>) -> Self {
+        Self { start, len, _owner: owner }
     }
 
     fn start(&self) -> *mut u8 {
-        self.block.as_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT))
+        self.start.as_ptr()
     }
 
     pub fn len(&self) -> usize {
@@ -60,7 +73,7 @@ impl Pinned {
 
     /// Reads bytes that a thread of the host may be writing, as it may a flag that a kernel polls.
     pub fn load(&self, offset: usize, into: &mut [u8]) {
-        for word in words(offset..offset + into.len()) {
+        for word in self.words(offset..offset + into.len()) {
             let at = self.part(word.clone()).cast::<u8>();
             // SAFETY: the word is in bounds, initialised and aligned to its size.
             let value = unsafe {
@@ -77,7 +90,7 @@ impl Pinned {
 
     /// Writes bytes that a thread of the host may be polling.
     pub fn store(&mut self, offset: usize, from: &[u8]) {
-        for word in words(offset..offset + from.len()) {
+        for word in self.words(offset..offset + from.len()) {
             let (at, mut bytes) = (self.part(word.clone()).cast::<u8>(), [0; 8]);
             bytes[..word.len()].copy_from_slice(&from[word.start - offset..word.end - offset]);
             let value = u64::from_le_bytes(bytes);
@@ -92,20 +105,21 @@ impl Pinned {
             }
         }
     }
+
+    /// Cuts a range into the longest aligned words of up to 8 bytes.
+    fn words(&self, mut range: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let start = self.start.addr().get();
+        std::iter::from_fn(move || {
+            let len = 1 << range.len().checked_ilog2()?.min((start + range.start).trailing_zeros()).min(3);
+            range.start += len;
+            Some(range.start - len..range.start)
+        })
+    }
 }
 
-/// Cuts a range into the longest aligned words of up to 8 bytes.
-fn words(mut range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    std::iter::from_fn(move || {
-        let len = 1 << range.len().checked_ilog2()?.min(range.start.trailing_zeros()).min(3);
-        range.start += len;
-        Some(range.start - len..range.start)
-    })
-}
-
-impl Drop for Pinned {
+impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: the block was allocated in `new` with this layout.
-        unsafe { dealloc(self.block.as_ptr(), self.layout) }
+        // SAFETY: the block was allocated in `Pinned::new` with this layout.
+        unsafe { dealloc(self.0.as_ptr(), self.1) }
     }
 }

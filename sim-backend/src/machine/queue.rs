@@ -8,6 +8,7 @@ use greenroom_model::{Error, ErrorKind, Result};
 
 use super::graph_run::GraphRun;
 use super::launch::Running;
+use super::raw::TaskRun;
 use super::{Machine, Step};
 use crate::check::{Present, QueueClock};
 use crate::finding::Checked;
@@ -15,6 +16,7 @@ use crate::{Finding, FindingKind};
 
 /// A queue's id is a count of its lane's queues, then the lane in this many bits.
 const LANE_BITS: u32 = 12;
+pub(super) const MOST_QUEUES: usize = 1 << LANE_BITS;
 /// Past this many operations, adding one runs others first, as a driver's full queue blocks.
 const QUEUE_DEPTH: usize = 1024;
 /// The host's virtual nanoseconds for adding an operation.
@@ -23,6 +25,7 @@ const SUBMIT_TIME: u64 = 500;
 pub(super) enum Operation {
     Command(Command, Step),
     Graph(Box<GraphRun>),
+    Task(Box<TaskRun>),
     /// Hands a region's allocation to its next tenant.
     NewBuffer(Region),
     Signal,
@@ -31,6 +34,16 @@ pub(super) enum Operation {
         lane: usize,
         clock: QueueClock,
     },
+}
+
+impl Operation {
+    pub fn step(&self) -> Option<&Step> {
+        match self {
+            Self::Command(_, step) => Some(step),
+            Self::Task(run) => Some(run.trail.by.step()),
+            _ => None,
+        }
+    }
 }
 
 pub(super) struct Pending {
@@ -55,6 +68,10 @@ pub(super) struct Queue {
     pub launches: Vec<Running>,
     /// The communicator whose other ranks it is waiting for.
     pub meeting: Option<CommunicatorId>,
+    /// Whether it is a task that waits, and is not to be tried again yet.
+    pub is_blocked: bool,
+    /// When it began.
+    pub begun_at: Option<u64>,
     /// The tick of the last finished operation.
     pub done: u64,
     /// When the last step ended.
@@ -86,7 +103,7 @@ impl Queue {
     pub fn abandon(&mut self, lane: usize) {
         self.pending.clear();
         self.launches.clear();
-        self.meeting = None;
+        (self.meeting, self.is_blocked, self.begun_at) = (None, false, None);
         self.timestamps.clear();
         self.done = self.clock.get(lane);
     }
@@ -99,7 +116,7 @@ impl Queue {
 impl Machine {
     pub fn create_queue(&mut self, device: usize, name: &str) -> Result<QueueId> {
         let lane = self.vacant.pop_first().unwrap_or(self.queues.len());
-        if lane == 1 << LANE_BITS {
+        if lane == MOST_QUEUES {
             return Err(Error::new(
                 ErrorKind::ResourceExhausted,
                 format!("a simulator has at most {lane} queues"),
@@ -222,7 +239,7 @@ impl Machine {
         self.follow(lane, other, self.queues[other].clock.clone());
     }
 
-    fn follow(&mut self, lane: usize, other: usize, clock: QueueClock) {
+    pub(super) fn follow(&mut self, lane: usize, other: usize, clock: QueueClock) {
         self.queues[lane].clock.join(&clock);
         self.begin(lane);
         self.push(lane, Operation::Wait { lane: other, clock });

@@ -27,6 +27,11 @@ const COMMAND_NANOS: u64 = 1500;
 const BYTES_PER_NANO: u64 = 50;
 const INSTRUCTIONS_PER_NANO: u64 = 1000;
 
+/// The virtual nanoseconds of a command that moves so many bytes.
+pub(super) fn duration_of(bytes: usize) -> u64 {
+    COMMAND_NANOS + bytes as u64 / BYTES_PER_NANO
+}
+
 /// What one step did.
 pub(super) struct Stepped {
     ended_at: u64,
@@ -101,6 +106,7 @@ impl Machine {
     fn can_run(&self, queue: &Queue, is_last_resort: bool) -> bool {
         match (queue.pending.front().map(|next| &next.operation), queue.meeting) {
             (None, _) => false,
+            _ if queue.is_blocked => false,
             (Some(Operation::Wait { lane, clock }), _) => self.queues[*lane].done >= clock.get(*lane),
             (_, Some(communicator)) => self.has_met(communicator),
             _ if queue.launches.is_empty() => true,
@@ -119,6 +125,7 @@ impl Machine {
         let Pending { submitted_at, host_version, operation } = &mut next;
         queue.present.begin(lane, queue.done + 1, *host_version);
         queue.time = queue.time.max(*submitted_at);
+        queue.begun_at.get_or_insert(queue.time);
 
         let outcome = match operation {
             Operation::Command(command, step) => {
@@ -129,6 +136,9 @@ impl Machine {
                 outcome.map_err(|finding| self.place(lane, step, finding))
             }
             Operation::Graph(run) => self.step_graph(lane, run, turn),
+            Operation::Task(run) => {
+                self.step_task(run).map_err(|finding| self.place(lane, run.trail.by.step(), finding))
+            }
             Operation::NewBuffer(region) => self.change_tenant(*region).map(|()| Some(0)),
             Operation::Signal => Ok(Some(0)),
             Operation::Wait { lane: other, clock } => {
@@ -141,16 +151,22 @@ impl Machine {
             Ok(nanos) => queue.time = queue.time.saturating_add(nanos.unwrap_or(0)),
             Err(finding) => {
                 let (device, ended_at) = (queue.device, queue.time);
-                self.stop(device, finding);
-                return Stepped { ended_at, signalled: true };
+                if self.fail(device, finding) {
+                    return Stepped { ended_at, signalled: true };
+                }
             }
         }
+        let queue = &mut self.queues[lane];
         let stepped = Stepped { ended_at: queue.time, signalled: matches!(operation, Operation::Signal) };
         let has_nodes_left = matches!(operation, Operation::Graph(run) if run.has_ready_node());
-        if queue.meeting.is_some() || !queue.launches.is_empty() || has_nodes_left {
+        if queue.meeting.is_some() || queue.is_blocked || !queue.launches.is_empty() || has_nodes_left {
             queue.pending.push_front(next);
         } else {
-            queue.done += 1;
+            let time = queue.begun_at.take().unwrap_or(queue.time)..queue.time;
+            if let Some(spans) = self.outbox.as_mut().and_then(|it| it.spans.as_mut()) {
+                spans.extend(operation.step().and_then(|step| step.span(queue.device, lane, time)));
+            }
+            (queue.done, self.ended) = (queue.done + 1, self.ended + 1);
             self.reach_timestamps(lane);
             self.note_pending(lane);
         }
@@ -294,7 +310,7 @@ impl Machine {
             _ => {}
         }
         let bytes = command.operands.iter().map(|operand| operand.region.len).max().unwrap_or(0);
-        Ok(COMMAND_NANOS + bytes as u64 / BYTES_PER_NANO)
+        Ok(duration_of(bytes))
     }
 
     /// Runs work that the host's own code does.

@@ -1,7 +1,7 @@
 //! Memory as running work sees it, and the check of the bytes that it touches.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use greenroom_model::backend::{Access, Heap, Operand};
 use greenroom_ptx::{self as ptx, Memory, Touch, TouchKind};
@@ -11,7 +11,8 @@ use super::access::Deed;
 use super::graph_run::GraphRun;
 use super::memory::is_variable;
 use super::submit::race;
-use super::{AddressSpace, Machine, Step};
+use super::{AddressSpace, Machine, Step, raw};
+use crate::Site;
 use crate::check::{Acquired, Clock, Mode, Overlap, Position, Present, Stamp, Visit};
 use crate::finding::Checked;
 
@@ -22,11 +23,11 @@ const MOST_RACES: usize = 16;
 
 /// The command that touched some bytes. It equals only its clones.
 #[derive(Clone)]
-pub(super) struct Toucher(Arc<(usize, Step)>);
+pub(super) struct Toucher(Arc<(usize, Step, Mutex<Option<ptx::Accesses>>)>);
 
 impl Toucher {
     pub fn new(lane: usize, step: Step) -> Self {
-        Self(Arc::new((lane, step)))
+        Self(Arc::new((lane, step, Mutex::default())))
     }
 
     pub fn lane(&self) -> usize {
@@ -35,6 +36,11 @@ impl Toucher {
 
     pub fn step(&self) -> &Step {
         &self.0.1
+    }
+
+    /// Where in its kernel it made its accesses, if a driver has launched it.
+    pub fn accesses(&self) -> MutexGuard<'_, Option<ptx::Accesses>> {
+        crate::host::lock(&self.0.2)
     }
 }
 
@@ -51,12 +57,17 @@ pub(super) struct Trail {
     pub visit: Option<Visit>,
     /// The keys of the allocations that it may have been waiting on when its last step ended.
     pub polled: SmallVec<[usize; 2]>,
+    /// Whether it is a kernel with the means to synchronise with the host.
+    pub may_signal_host: bool,
+    /// What only a driver follows.
+    pub raw: Option<Box<raw::RawTrail>>,
     touches: usize,
 }
 
 impl Trail {
     pub fn new(lane: usize, step: Step, visit: Option<Visit>) -> Self {
-        Self { by: Toucher::new(lane, step), visit, polled: SmallVec::new(), touches: 0 }
+        let (polled, may_signal_host, raw, touches) = Default::default();
+        Self { by: Toucher::new(lane, step), visit, polled, may_signal_host, raw, touches }
     }
 }
 
@@ -73,14 +84,15 @@ pub(super) struct Met {
 }
 
 pub(super) struct Race {
-    key: usize,
-    ours: Mode,
-    theirs: Overlap<Toucher>,
+    pub key: usize,
+    pub ours: Mode,
+    pub theirs: Overlap<Toucher>,
 }
 
 /// The machine's memory, for one step of one command.
 pub(super) struct Space<'a> {
     memory: &'a mut AddressSpace,
+    device: usize,
     host: &'a Clock,
     acquired: &'a mut Acquired,
     present: &'a mut Present,
@@ -133,13 +145,24 @@ impl Space<'_> {
         {
             graph.record_touch(visit, (allocation.base, touch), *position, is_one_of_many);
         }
+        let (base, heap) = (allocation.base, allocation.heap);
+        if let (Heap::PinnedHost, Some(all)) = (heap, &mut self.memory.host_touches) {
+            let addresses = base + touch.bytes.start as u64..base + touch.bytes.end as u64;
+            let (writes, queue) = (touch.kind.writes(), raw::Queue(*lane));
+            all.push(raw::HostTouch { addresses, writes, queue, tick: position.tick });
+            if self.trail.may_signal_host {
+                self.trail.raw.get_or_insert_default().note_host_touch(base, touch);
+            }
+        }
     }
 }
 
 impl ptx::AddressSpace for Space<'_> {
     fn resolve(&mut self, address: u64) -> Option<ptx::Allocation> {
-        let key = self.memory.key(address)?;
-        let it = self.memory.get(key);
+        let key = self.memory.key(address).filter(|&key| !self.memory.is_closed_to(self.device, key))?;
+        let it = Some(self.memory.get(key)).filter(|it| it.freed_by.is_none())?;
+        // Pinned memory gets its mirror here.
+        it.storage.memory().ok()?;
         let (is_host, is_constant) = (it.heap == Heap::PinnedHost, it.is_constant);
         Some(ptx::Allocation { address: it.base, len: it.len as u64, key, is_host, is_constant })
     }
@@ -150,7 +173,7 @@ impl ptx::AddressSpace for Space<'_> {
             .get(key)
             .storage
             .existing_memory()
-            .expect("a launch mirrors its pinned operands as it starts")
+            .expect("an allocation that was resolved has its mirror")
     }
 
     fn fetch(&mut self, key: usize, bytes: Range<usize>) {
@@ -189,6 +212,30 @@ impl ptx::AddressSpace for Space<'_> {
             self.acquired.acquire(self.present, news, self.host);
         }
     }
+
+    fn nearest(&mut self, address: u64) -> Option<u64> {
+        self.memory.host_touches.as_ref()?;
+        self.memory.nearest(address)
+    }
+
+    fn is_mapped(&mut self, address: u64) -> bool {
+        match self.memory.key(address) {
+            Some(key) => !self.memory.is_closed_to(self.device, key),
+            None => self.memory.nearest(address).is_some() || self.memory.was_on_a_device(address),
+        }
+    }
+
+    fn allocate(&mut self, bytes: u64) -> Option<u64> {
+        self.memory.allocate_heap_block(self.device, bytes.try_into().ok()?, self.trail)
+    }
+
+    fn free(&mut self, address: u64) -> bool {
+        self.memory.free_heap_block(address, self.trail)
+    }
+
+    fn set_condition(&mut self, handle: u64, value: u32) -> bool {
+        self.memory.conditions.get_mut(&handle).map(|condition| *condition = value).is_some()
+    }
 }
 
 impl Machine {
@@ -197,26 +244,37 @@ impl Machine {
         trail: &'a mut Trail,
         graph: Option<&'a mut GraphRun>,
     ) -> Space<'a> {
-        let present = &mut self.queues[trail.by.lane()].present;
+        let (device, present) =
+            (self.queues[trail.by.lane()].device, &mut self.queues[trail.by.lane()].present);
         let (memory, host, acquired) = (&mut self.memory, &self.host_clock, &mut self.acquired);
         acquired.hand_down(present, host);
-        Space { memory, host, acquired, present, graph, trail, met: Met::default() }
+        Space { memory, device, host, acquired, present, graph, trail, met: Met::default() }
     }
 
     pub(super) fn judge_races(&mut self, by: &Toucher, races: Vec<Race>) -> Checked {
-        for Race { key, ours, theirs } in races {
-            let site = |by: &Toucher, mode: Mode| {
-                let access = if mode.writes { Access::Write } else { Access::Read };
-                let deed = Deed::Touches { access, start: theirs.bytes.start, end: theirs.bytes.end };
-                let manner = if mode.is_shared { " atomically" } else { "" };
-                by.step().site(Some(&self.queues[by.lane()].name), format_args!("{deed}{manner}"))
-            };
-            let who = if by.lane() == theirs.by.lane() { "two nodes of a graph" } else { "two queues" };
-            let finding = race(who, theirs.bytes.clone()).at([site(by, ours), site(&theirs.by, theirs.mode)]);
-            let finding = finding.about(self.memory.get(key).running_buffer());
+        for it in races {
+            let who = by.step().pair_with(it.theirs.by.step(), by.lane() == it.theirs.by.lane());
+            let finding = race(who, it.theirs.bytes.clone()).at(self.race_sites(by, &it).concat());
+            let mut finding = finding.about(self.memory.get(it.key).running_buffer());
+            if self.is_raw() {
+                finding = finding.help("order them, as with an event, or give each its own memory");
+            }
             self.judge(Some(self.queues[by.lane()].device), finding)?;
         }
         Ok(())
+    }
+
+    /// Where each side of a race is: the later, then the earlier.
+    pub(super) fn race_sites(&self, by: &Toucher, Race { key, ours, theirs }: &Race) -> [Vec<Site>; 2] {
+        let address = self.memory.base(*key) + theirs.bytes.start;
+        [(by, ours), (&theirs.by, &theirs.mode)].map(|(by, mode)| {
+            let access = if mode.writes { Access::Write } else { Access::Read };
+            let deed = Deed::Touches { access, start: theirs.bytes.start, end: theirs.bytes.end };
+            let manner = if mode.is_shared { " atomically" } else { "" };
+            let in_kernel = by.accesses().as_ref().and_then(|it| Site::of_access(it, address, mode.writes));
+            let call = by.step().site(Some(&self.queues[by.lane()].name), format_args!("{deed}{manner}"));
+            in_kernel.into_iter().chain([call]).collect()
+        })
     }
 
     /// Checks a command that is no launch against the kernels that use its variables undeclared.

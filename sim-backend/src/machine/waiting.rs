@@ -9,6 +9,7 @@ use greenroom_ptx as ptx;
 use super::Machine;
 use super::launch::{Running, Stride};
 use super::run::{Stepped, Turn};
+use super::space::Trail;
 
 /// The virtual time for one turn of a spin.
 const TURN_NANOS: u64 = 10_000;
@@ -108,6 +109,10 @@ impl Machine {
         })
     }
 
+    pub(super) fn waiting_kernels(&self) -> impl Iterator<Item = &Trail> {
+        self.waiters().map(|(lane, index)| &self.queues[lane].launches[index].trail)
+    }
+
     pub fn has_waiting_kernel(&self) -> bool {
         self.waiters().next().is_some()
     }
@@ -128,15 +133,20 @@ impl Machine {
 
         // No other kernel could start beside one that fills the device, so only the host could end its wait.
         let (first, budget) = (&self.queues[lane].launches[index], self.options.instruction_budget);
+        let may_hear_host =
+            first.has_pinned_operand || first.trail.polled.iter().any(|&key| self.memory.is_host(key));
         let is_hopeless =
-            first.fills_the_device && !first.has_pinned_operand || spun > MOST_TURNS.max(budget / PATIENCE);
+            first.fills_the_device && !may_hear_host || spun > MOST_TURNS.max(budget / PATIENCE);
         let stride = match is_hopeless && others.is_empty() {
             true => Stride::ToEnd,
             false => Stride::Step { instructions: self.longest_spin(), retries: turns - 1 },
         };
         waiters.into_iter().find_map(|(lane, index)| {
+            let ended = self.ended;
             let stepped = self.step_queue(lane, Turn::Spin(index, stride));
-            let has_moved = self.waits.turns == 0 || self.faults[self.queues[lane].device].is_some();
+            let has_moved = self.waits.turns == 0
+                || self.ended != ended
+                || self.faults[self.queues[lane].device].is_some();
             has_moved.then_some(stepped)
         })
     }

@@ -4,7 +4,7 @@ use super::names::Named;
 use super::{Lowering, Result, Rows};
 use crate::address;
 use crate::decode::signature;
-use crate::ir::{Barrier, BarrierMode, Collective, Op, Pc};
+use crate::ir::{Barrier, BarrierMode, Collective, Op, Pc, SystemCall};
 use crate::syntax::{Operand, Span, Symbol, Ty};
 
 impl<'a> Lowering<'a, '_> {
@@ -130,6 +130,9 @@ impl<'a> Lowering<'a, '_> {
         let op = match (name.of(self.text), dst.len(), src.len()) {
             ("vprintf", 0 | 1, 4) => Op::Printf,
             ("__assertfail", 0, 9) => Op::AssertFail,
+            ("malloc", 0 | 2, 2) => Op::System(SystemCall::Malloc),
+            ("free", 0, 2) => Op::System(SystemCall::Free),
+            ("cudaGraphSetConditional", 0, 3) => Op::System(SystemCall::SetConditional),
             _ => return Err(self.linker.unsupported("external function", name)),
         };
         self.emit(op, dst, src);
