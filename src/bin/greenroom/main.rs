@@ -1,6 +1,7 @@
 //! The `greenroom` command.
 
 mod argument;
+mod check;
 mod compile;
 mod devices;
 mod findings;
@@ -42,6 +43,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run any CUDA program on the simulator, unchanged, and report its races and bad accesses
+    #[command(after_help = check::HELP)]
+    Check(check::Check),
     /// List the backend's devices
     Devices(devices::Devices),
     /// Run one kernel on arrays in .npy files
@@ -101,8 +105,9 @@ fn main() -> ExitCode {
         Command::Run(run) => Some(&run.program),
         _ => None,
     });
-    let Err(Failure { error, status, seed }) = dispatch(cli, reporter.clone()) else {
-        return ExitCode::SUCCESS;
+    let Failure { error, status, seed } = match dispatch(cli, reporter.clone()) {
+        Ok(status) => return ExitCode::from(status),
+        Err(failure) => failure,
     };
     if let Some(finding) = error.find_cause::<Finding>() {
         reporter.report(finding);
@@ -119,14 +124,15 @@ fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-fn dispatch(Cli { command, options }: Cli, reporter: Reporter) -> Result<(), Failure> {
-    let runs = matches!(command, Command::Launch(_) | Command::Run(_));
+fn dispatch(Cli { command, options }: Cli, reporter: Reporter) -> Result<u8, Failure> {
+    let is_check = matches!(command, Command::Check(_));
+    let runs = is_check || matches!(command, Command::Launch(_) | Command::Run(_));
     if !runs && (options.trace.is_some() || options.seeds.get() > 1) {
-        return Err(Error::invalid("--seeds and --trace are for `launch` and `run`").into());
+        return Err(Error::invalid("--seeds and --trace are for `check`, `launch` and `run`").into());
     }
     let has_rules = !(options.allow.is_empty() && options.deny.is_empty());
     if !runs && has_rules {
-        return Err(Error::invalid("--allow and --deny are for `launch` and `run`").into());
+        return Err(Error::invalid("--allow and --deny are for `check`, `launch` and `run`").into());
     }
     let mut config = Config::from_env()?;
     for rule in &options.allow {
@@ -141,17 +147,19 @@ fn dispatch(Cli { command, options }: Cli, reporter: Reporter) -> Result<(), Fai
     config.platform = options.backend.or(config.platform);
     config.simulator.seed = options.seed.unwrap_or(config.simulator.seed);
     // The other commands run nothing, and must leave an earlier trace alone.
-    config.trace = options.trace.or(config.trace).filter(|_| runs);
-    if has_rules && config.chosen_platform() != Platform::Sim {
+    config.trace = options.trace.clone().or(config.trace).filter(|_| runs);
+    if has_rules && !is_check && config.chosen_platform() != Platform::Sim {
         say("warning: only the simulator makes findings for --allow and --deny; pass --backend sim");
     }
     match command {
-        Command::Compile(compile) => Ok(compile.run()?),
-        Command::Devices(devices) => Ok(print(&devices.describe(&config)?)?),
-        Command::Inspect(inspect) => Ok(print(&inspect.describe(&config)?)?),
-        Command::Launch(launch) => launch.job(&config)?.run(config, options.seeds.get()),
-        Command::Run(run) => run.job()?.run(config, options.seeds.get()),
+        Command::Check(check) => return Ok(check.run(&options, config)?),
+        Command::Compile(compile) => compile.run()?,
+        Command::Devices(devices) => print(&devices.describe(&config)?)?,
+        Command::Inspect(inspect) => print(&inspect.describe(&config)?)?,
+        Command::Launch(launch) => launch.job(&config)?.run(config, options.seeds.get())?,
+        Command::Run(run) => run.job()?.run(config, options.seeds.get())?,
     }
+    Ok(0)
 }
 
 /// Writes a result. A reader that stops early, such as `head`, is no failure.

@@ -1,0 +1,33 @@
+//! The functions of other libraries that we intercept, and what runs as a process starts and ends.
+//!
+//! A function `greenroom_hook_NAME` takes the place of `NAME` in every process of the command.
+
+mod compilers;
+mod io;
+mod loader;
+mod tools;
+
+use std::ffi::{c_char, c_int};
+
+pub(crate) use self::loader::find;
+use crate::pointer::In;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: extern "C" fn(c_int, In<'_, In<'_, c_char>>) = {
+    extern "C" fn start(count: c_int, arguments: In<'_, In<'_, c_char>>) {
+        crate::report::settings();
+        tools::add_flags(&arguments.to_vec(count as usize).unwrap_or_default());
+    }
+    start
+};
+
+/// It runs after the program's own destructors, which may still free memory.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_END: extern "C" fn() = {
+    extern "C" fn end() {
+        _ = std::panic::catch_unwind(crate::driver::end_process);
+    }
+    end
+};

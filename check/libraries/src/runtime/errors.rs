@@ -1,0 +1,166 @@
+//! The runtime's names for error codes.
+
+use std::ffi::{CStr, c_char};
+
+use crate::driver::{ERRORS, ErrorRow};
+
+const UNRECOGNIZED: &CStr = c"unrecognized error code";
+
+/// The codes that the driver has too. They have the driver's texts.
+const SHARED: &[(u32, &CStr)] = &[
+    (0, c"cudaSuccess"),
+    (1, c"cudaErrorInvalidValue"),
+    (2, c"cudaErrorMemoryAllocation"),
+    (3, c"cudaErrorInitializationError"),
+    (4, c"cudaErrorCudartUnloading"),
+    (5, c"cudaErrorProfilerDisabled"),
+    (6, c"cudaErrorProfilerNotInitialized"),
+    (7, c"cudaErrorProfilerAlreadyStarted"),
+    (8, c"cudaErrorProfilerAlreadyStopped"),
+    (34, c"cudaErrorStubLibrary"),
+    (36, c"cudaErrorCallRequiresNewerDriver"),
+    (46, c"cudaErrorDevicesUnavailable"),
+    (100, c"cudaErrorNoDevice"),
+    (101, c"cudaErrorInvalidDevice"),
+    (102, c"cudaErrorDeviceNotLicensed"),
+    (200, c"cudaErrorInvalidKernelImage"),
+    (201, c"cudaErrorDeviceUninitialized"),
+    (205, c"cudaErrorMapBufferObjectFailed"),
+    (206, c"cudaErrorUnmapBufferObjectFailed"),
+    (207, c"cudaErrorArrayIsMapped"),
+    (208, c"cudaErrorAlreadyMapped"),
+    (209, c"cudaErrorNoKernelImageForDevice"),
+    (210, c"cudaErrorAlreadyAcquired"),
+    (211, c"cudaErrorNotMapped"),
+    (212, c"cudaErrorNotMappedAsArray"),
+    (213, c"cudaErrorNotMappedAsPointer"),
+    (214, c"cudaErrorECCUncorrectable"),
+    (215, c"cudaErrorUnsupportedLimit"),
+    (216, c"cudaErrorDeviceAlreadyInUse"),
+    (217, c"cudaErrorPeerAccessUnsupported"),
+    (218, c"cudaErrorInvalidPtx"),
+    (219, c"cudaErrorInvalidGraphicsContext"),
+    (220, c"cudaErrorNvlinkUncorrectable"),
+    (221, c"cudaErrorJitCompilerNotFound"),
+    (222, c"cudaErrorUnsupportedPtxVersion"),
+    (223, c"cudaErrorJitCompilationDisabled"),
+    (224, c"cudaErrorUnsupportedExecAffinity"),
+    (225, c"cudaErrorUnsupportedDevSideSync"),
+    (226, c"cudaErrorContained"),
+    (300, c"cudaErrorInvalidSource"),
+    (301, c"cudaErrorFileNotFound"),
+    (302, c"cudaErrorSharedObjectSymbolNotFound"),
+    (303, c"cudaErrorSharedObjectInitFailed"),
+    (304, c"cudaErrorOperatingSystem"),
+    (400, c"cudaErrorInvalidResourceHandle"),
+    (401, c"cudaErrorIllegalState"),
+    (402, c"cudaErrorLossyQuery"),
+    (500, c"cudaErrorSymbolNotFound"),
+    (600, c"cudaErrorNotReady"),
+    (700, c"cudaErrorIllegalAddress"),
+    (701, c"cudaErrorLaunchOutOfResources"),
+    (702, c"cudaErrorLaunchTimeout"),
+    (703, c"cudaErrorLaunchIncompatibleTexturing"),
+    (704, c"cudaErrorPeerAccessAlreadyEnabled"),
+    (705, c"cudaErrorPeerAccessNotEnabled"),
+    (708, c"cudaErrorSetOnActiveProcess"),
+    (709, c"cudaErrorContextIsDestroyed"),
+    (710, c"cudaErrorAssert"),
+    (711, c"cudaErrorTooManyPeers"),
+    (712, c"cudaErrorHostMemoryAlreadyRegistered"),
+    (713, c"cudaErrorHostMemoryNotRegistered"),
+    (714, c"cudaErrorHardwareStackError"),
+    (715, c"cudaErrorIllegalInstruction"),
+    (716, c"cudaErrorMisalignedAddress"),
+    (717, c"cudaErrorInvalidAddressSpace"),
+    (718, c"cudaErrorInvalidPc"),
+    (719, c"cudaErrorLaunchFailure"),
+    (720, c"cudaErrorCooperativeLaunchTooLarge"),
+    (721, c"cudaErrorTensorMemoryLeak"),
+    (800, c"cudaErrorNotPermitted"),
+    (801, c"cudaErrorNotSupported"),
+    (802, c"cudaErrorSystemNotReady"),
+    (803, c"cudaErrorSystemDriverMismatch"),
+    (804, c"cudaErrorCompatNotSupportedOnDevice"),
+    (805, c"cudaErrorMpsConnectionFailed"),
+    (806, c"cudaErrorMpsRpcFailure"),
+    (807, c"cudaErrorMpsServerNotReady"),
+    (808, c"cudaErrorMpsMaxClientsReached"),
+    (809, c"cudaErrorMpsMaxConnectionsReached"),
+    (810, c"cudaErrorMpsClientTerminated"),
+    (811, c"cudaErrorCdpNotSupported"),
+    (812, c"cudaErrorCdpVersionMismatch"),
+    (900, c"cudaErrorStreamCaptureUnsupported"),
+    (901, c"cudaErrorStreamCaptureInvalidated"),
+    (902, c"cudaErrorStreamCaptureMerge"),
+    (903, c"cudaErrorStreamCaptureUnmatched"),
+    (904, c"cudaErrorStreamCaptureUnjoined"),
+    (905, c"cudaErrorStreamCaptureIsolation"),
+    (906, c"cudaErrorStreamCaptureImplicit"),
+    (907, c"cudaErrorCapturedEvent"),
+    (908, c"cudaErrorStreamCaptureWrongThread"),
+    (909, c"cudaErrorTimeout"),
+    (910, c"cudaErrorGraphExecUpdateFailure"),
+    (911, c"cudaErrorExternalDevice"),
+    (912, c"cudaErrorInvalidClusterSize"),
+    (913, c"cudaErrorFunctionNotLoaded"),
+    (914, c"cudaErrorInvalidResourceType"),
+    (915, c"cudaErrorInvalidResourceConfiguration"),
+    (999, c"cudaErrorUnknown"),
+];
+
+#[rustfmt::skip]
+const OWN: &[ErrorRow] = &[
+    (9, c"cudaErrorInvalidConfiguration", c"invalid configuration argument"),
+    (12, c"cudaErrorInvalidPitchValue", c"invalid pitch argument"),
+    (13, c"cudaErrorInvalidSymbol", c"invalid device symbol"),
+    (16, c"cudaErrorInvalidHostPointer", c"invalid host pointer"),
+    (17, c"cudaErrorInvalidDevicePointer", c"invalid device pointer"),
+    (18, c"cudaErrorInvalidTexture", c"invalid texture reference"),
+    (19, c"cudaErrorInvalidTextureBinding", c"texture is not bound to a pointer"),
+    (20, c"cudaErrorInvalidChannelDescriptor", c"invalid channel descriptor"),
+    (21, c"cudaErrorInvalidMemcpyDirection", c"invalid copy direction for memcpy"),
+    (22, c"cudaErrorAddressOfConstant", c"invalid address of constant"),
+    (23, c"cudaErrorTextureFetchFailed", c"fetch from texture failed"),
+    (24, c"cudaErrorTextureNotBound", c"texture not bound"),
+    (25, c"cudaErrorSynchronizationError", c"incorrect use of __syncthreads()"),
+    (26, c"cudaErrorInvalidFilterSetting", c"invalid filter setting"),
+    (27, c"cudaErrorInvalidNormSetting", c"invalid normalization setting"),
+    (28, c"cudaErrorMixedDeviceExecution", c"mixed device execution"),
+    (31, c"cudaErrorNotYetImplemented", c"feature not yet implemented"),
+    (32, c"cudaErrorMemoryValueTooLarge", c"memory value too large"),
+    (35, c"cudaErrorInsufficientDriver", c"CUDA driver version is insufficient for CUDA runtime version"),
+    (37, c"cudaErrorInvalidSurface", c"invalid surface reference"),
+    (43, c"cudaErrorDuplicateVariableName", c"duplicate variable name"),
+    (44, c"cudaErrorDuplicateTextureName", c"duplicate texture name"),
+    (45, c"cudaErrorDuplicateSurfaceName", c"duplicate surface name"),
+    (49, c"cudaErrorIncompatibleDriverContext", c"incompatible driver context"),
+    (52, c"cudaErrorMissingConfiguration", c"__global__ function call is not configured"),
+    (53, c"cudaErrorPriorLaunchFailure", c"unspecified launch failure in prior launch"),
+    (65, c"cudaErrorLaunchMaxDepthExceeded", c"launches nested too deeply"),
+    (66, c"cudaErrorLaunchFileScopedTex", c"device launch of a kernel with file-scoped textures"),
+    (67, c"cudaErrorLaunchFileScopedSurf", c"device launch of a kernel with file-scoped surfaces"),
+    (68, c"cudaErrorSyncDepthExceeded", c"synchronization nested too deeply"),
+    (69, c"cudaErrorLaunchPendingCountExceeded", c"too many pending device launches"),
+    (98, c"cudaErrorInvalidDeviceFunction", c"invalid device function"),
+    (103, c"cudaErrorSoftwareValidityNotEstablished", c"integrity checks failed"),
+    (127, c"cudaErrorStartupFailure", c"startup failure in cuda runtime"),
+    (10000, c"cudaErrorApiFailureBase", c"API failure"),
+];
+
+fn row(code: u32) -> Option<ErrorRow> {
+    let find = |rows: &[ErrorRow]| rows.iter().find(|row| row.0 == code).copied();
+    find(OWN).or_else(|| Some((code, SHARED.iter().find(|row| row.0 == code)?.1, find(ERRORS)?.2)))
+}
+
+exports! {
+    &'static CStr => *const c_char, |text: Option<&CStr>| text.unwrap_or(UNRECOGNIZED).as_ptr();
+
+    fn cudaGetErrorName(code: u32) {
+        row(code).map_or(UNRECOGNIZED, |row| row.1)
+    }
+
+    fn cudaGetErrorString(code: u32) {
+        row(code).map_or(UNRECOGNIZED, |row| row.2)
+    }
+}

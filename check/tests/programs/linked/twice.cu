@@ -1,0 +1,4 @@
+static __device__ int offset = 1;
+__device__ int shared = 20;
+
+__device__ __noinline__ int twice(int value) { return 2 * value + offset++; }

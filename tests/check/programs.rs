@@ -1,0 +1,110 @@
+//! Programs from nvcc: how they are built, what the driver does for them, and the libraries above it.
+
+use std::process::Command;
+
+use crate::{Folder, has_nvcc, sources};
+
+fn built(names: &[&str], flags: &str) -> Option<Folder> {
+    let folder = has_nvcc().then(Folder::new)?;
+    folder.build(&Vec::from_iter(names.iter().map(|name| sources("programs").join(name))), flags);
+    Some(folder)
+}
+
+#[test]
+fn the_driver_and_the_runtime_behave_as_on_a_gpu() {
+    let Some(folder) = has_nvcc().then(Folder::new) else { return };
+    let files = std::fs::read_dir(sources("behaviours")).unwrap().map(|entry| entry.unwrap().path());
+    folder.build(
+        &Vec::from_iter(files.filter(|it| it.extension() == Some("cu".as_ref()))),
+        "-arch=sm_80 -lcuda",
+    );
+    let (checked, recorded) =
+        (folder.check("", &["./program"]), std::fs::read_to_string(sources("behaviours/gpu.txt")).unwrap());
+    assert_eq!(checked.json["unsupported"].as_array(), Some(&Vec::new()));
+    checked.output.lines().zip(recorded.lines()).for_each(|(ours, theirs)| assert_eq!(ours, theirs));
+    assert!(checked.output == recorded && recorded.lines().count() >= 100);
+}
+
+#[test]
+fn only_what_a_gpu_notices_stops_the_device() {
+    let Some(folder) = built(&["misuse.cu"], "") else { return };
+    for (mistake, heading, status, afterwards) in [
+        ("overrun", "error[out-of-bounds]", 1, "cudaSuccess"),
+        ("threads", "error[race]", 1, "cudaSuccess"),
+        ("freed-pinned", "error[use-after-free]", 1, "cudaSuccess"),
+        ("system-call", "error[race]", 1, "............cudaSuccess"),
+        ("null", "error[out-of-bounds]", 1, "cudaErrorIllegalAddress"),
+        ("peer", "error[out-of-bounds]", 1, "cudaErrorIllegalAddress"),
+        ("assertion", "warning[assertion]", 0, "cudaErrorAssert"),
+    ] {
+        let checked = folder.check("--devices 2", &["./program", mistake]);
+        assert_eq!(checked.ends_with(status).headings(), [heading], "{}", checked.report);
+        assert_eq!(checked.output.trim(), afterwards);
+    }
+    folder
+        .check("", &["./program", "texture"])
+        .ends_with(2)
+        .says("cannot check: `cudaMallocArray` is not supported");
+}
+
+#[test]
+fn any_flags_give_a_program_that_can_be_checked() {
+    for flags in [
+        "-arch=native",
+        "-gencode arch=compute_86,code=sm_86 -cudart static",
+        "-G",
+        "-default-stream per-thread",
+    ] {
+        let Some(folder) = built(&["misuse.cu"], flags) else { return };
+        folder.check("", &["./program", "overrun"]).ends_with(1).says("misuse.cu:8").says("misuse.cu:12");
+    }
+}
+
+#[test]
+fn a_program_that_was_built_without_us_is_told_its_flags() {
+    let Some(folder) = has_nvcc().then(Folder::new) else { return };
+    let libraries = std::path::Path::new(&std::env::var_os("CUDA_HOME").unwrap_or_default()).join("lib");
+    for (flags, advice) in
+        [("-cudart=static", "-cudart shared"), ("-cudart=none -l:libcudart.so.13", "code=compute_80")]
+    {
+        let mut nvcc = Command::new("nvcc");
+        nvcc.args(flags.split(' ')).args(["-gencode=arch=compute_80,code=sm_80", "-L"]).arg(&libraries);
+        assert!(
+            nvcc.arg(sources("programs/misuse.cu")).current_dir(folder.path("")).status().unwrap().success()
+        );
+        folder.check("", &["./a.out"]).ends_with(2).says(advice);
+    }
+}
+
+#[test]
+fn separately_compiled_files_are_linked() {
+    let Some(folder) = built(&["linked/main.cu", "linked/twice.cu"], "-rdc=true") else { return };
+    assert_eq!(folder.check("", &["./program"]).is_clean().output, "141\n");
+}
+
+#[test]
+fn cublas_and_curand_give_their_results() {
+    let Some(folder) = built(&["libraries.cu"], "-lcublas -lcurand") else { return };
+    folder.check("--seeds 4", &["./program"]).is_clean();
+}
+
+#[test]
+fn nccl_joins_devices_and_processes() {
+    let Some(folder) = built(&["nccl.cu"], "-lnccl") else { return };
+    assert_eq!(folder.check("--devices 3", &["./program"]).is_clean().output, "7 1 2 ");
+    assert_eq!(folder.check("", &["./program", "none"]).is_clean().output, "3");
+    assert_eq!(folder.check("", &["./program", "killed"]).is_clean().output, "the peer has gone");
+    folder.check("", &["./program", "mismatched"]).ends_with(1).says("error[collective-mismatch]");
+}
+
+#[test]
+fn the_readme_shows_what_is_printed() {
+    let Some(folder) = has_nvcc().then(Folder::new) else { return };
+    let block =
+        |kind| include_str!("../../README.md").split_once(kind).unwrap().1.split_once("```").unwrap().0;
+    std::fs::write(folder.path("race.cu"), block("```cpp\n")).unwrap();
+    let (command, shown) =
+        block("```console\n").split_once("-- sh -c '").unwrap().1.split_once("'\n").unwrap();
+    let checked = folder.check("", &["sh", "-c", command]);
+    shown.lines().for_each(|line| _ = checked.ends_with(1).says(line));
+}
