@@ -70,7 +70,8 @@ impl Rig {
 
     /// Whether a case should keep its arrays and kernels small.
     pub fn is_slow(&self) -> bool {
-        self.small_workloads || self.capabilities().checks
+        let is_under_check = self.device.description().kind.ends_with("(greenroom)");
+        self.small_workloads || self.capabilities().checks || is_under_check
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -66,7 +66,7 @@ fn d13_a_host_is_killed_in_its_first_run(rig: &Rig) -> Result<()> {
 
 /// Kills host 1 during this run of a program of many collectives. Host 0 has more runs behind that.
 fn kill_during(rig: &Rig, run: usize) -> Result<()> {
-    let (len, rounds) = if rig.is_simulated() { (4, 8) } else { (1 << 20, 150) };
+    let (len, rounds) = (if rig.is_slow() { 4 } else { 1 << 20 }, if rig.is_simulated() { 8 } else { 150 });
     rig.hosts(2, 1, |host| {
         let replica = host.replica()?;
         let long = replica.load("long", |p| {

@@ -4,6 +4,7 @@ mod collectives;
 mod donation;
 mod failures;
 mod joining;
+mod machine;
 mod order;
 mod sharing;
 mod topology;
@@ -22,6 +23,7 @@ pub(super) fn all() -> Vec<Case> {
         collectives::CASES,
         order::CASES,
         sharing::CASES,
+        machine::CASES,
         failures::CASES,
         transfers::CASES,
         donation::CASES,

@@ -3,9 +3,11 @@
 use greenroom::Param::{In, InOut, Out, Scalar};
 use greenroom::faults::BackendCall;
 use greenroom::program::MatmulOptions;
-use greenroom::{Element, ElementType, Grid, Module, Result, Shape, bf16, f16};
+use greenroom::{Element, ElementType, Grid, Result, Shape, bf16, f16};
 
-use super::tools::{Modes, PTX, Tools, Way, array, build, cubin, kernel, number, register_calls, run, start};
+use super::tools::{
+    Modes, PTX, Tools, Way, array, as_cubin, build, kernel, number, register_calls, run, start,
+};
 use crate::harness::Rig;
 use crate::kernels::{Steps, read, vector};
 
@@ -193,14 +195,10 @@ fn c8_products_of_nothing_give_the_bias(rig: &Rig) -> Result<()> {
 }
 
 fn c8_cubins_agree(rig: &Rig) -> Result<()> {
-    if !rig.capabilities().cubins {
-        return rig.skip("cubins");
-    }
-    if !rig.is_cuda() {
-        return rig.skip("CUDA driver to link a cubin");
-    }
-    let add =
-        Module::from_cubin(cubin(PTX).expect("the driver links PTX"))?.kernel("add_optional", [InOut, In])?;
+    let add = match as_cubin(rig, PTX)? {
+        Ok(module) => module.kernel("add_optional", [InOut, In])?,
+        Err(missing) => return rig.skip(missing),
+    };
     let program = build(|p| {
         let (x, at) = (p.input(vector(3)), p.input("i32[]"));
         // SAFETY: it touches one element of each.

@@ -21,8 +21,21 @@ pub fn kernel<const N: usize>(name: &str, params: [Param; N]) -> Result<Kernel> 
     MODULE.clone()?.kernel(name, params)
 }
 
+/// PTX as a cubin, or what the backend lacks for that.
+pub fn as_cubin(rig: &Rig, ptx: &str) -> Result<Result<Module, &'static str>> {
+    if !rig.capabilities().cubins {
+        return Ok(Err("cubins"));
+    }
+    // Under `greenroom check` the driver links to PTX.
+    let image = rig
+        .is_cuda()
+        .then(|| link(ptx).expect("the driver links PTX"))
+        .filter(|it| it.starts_with(b"\x7fELF"));
+    Ok(image.map(Module::from_cubin).transpose()?.ok_or("driver that links cubins"))
+}
+
 /// Has the driver compile PTX for its first device.
-pub fn cubin(ptx: &str) -> Result<Vec<u8>, DriverError> {
+fn link(ptx: &str) -> Result<Vec<u8>, DriverError> {
     let _context = CudaContext::new(0)?;
     let mut text = [ptx.as_bytes(), b"\0"].concat();
     let (mut link, mut image, mut size) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);

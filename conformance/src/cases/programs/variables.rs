@@ -4,7 +4,7 @@ use greenroom::Param::{In, InOut, Out, Scalar};
 use greenroom::program::Strategy;
 use greenroom::{Arg, Array, Buffer, Builder, Device, Executable, Grid, Module, Param, Program, Result};
 
-use super::tools::{Modes, build, cubin, reloaded};
+use super::tools::{Modes, as_cubin, build, reloaded};
 use crate::harness::{Rig, in_threads, injected, is_pending};
 use crate::kernels::{read, vector};
 
@@ -100,15 +100,6 @@ fn apply_on(device: &Device, executable: &Executable, x: i32) -> Result<i32> {
 
 fn apply(executable: &Executable, x: i32) -> Result<i32> {
     last(&executable.execute::<1>((x,))?)
-}
-
-/// The cases' module as a cubin, or what the backend lacks for that.
-fn as_cubin(rig: &Rig) -> Result<Result<Module, &'static str>> {
-    match (rig.capabilities().cubins, rig.is_cuda()) {
-        (false, _) => Ok(Err("cubins")),
-        (_, false) => Ok(Err("CUDA driver to link a cubin")),
-        _ => Module::from_cubin(cubin(PTX).expect("the driver links PTX")).map(Ok),
-    }
 }
 
 fn v1_programs_share_their_module_s_variables(rig: &Rig) -> Result<()> {
@@ -298,7 +289,7 @@ fn v4_the_host_reads_and_writes_them(rig: &Rig) -> Result<()> {
 }
 
 fn v4_a_cubin_s_variables_have_their_names(rig: &Rig) -> Result<()> {
-    as_cubin(rig)?.map_or_else(|missing| rig.skip(missing), |module| check_host_access(rig, &module))
+    as_cubin(rig, PTX)?.map_or_else(|missing| rig.skip(missing), |module| check_host_access(rig, &module))
 }
 
 fn v4_bad_names_and_sizes_are_refused(rig: &Rig) -> Result<()> {
@@ -431,7 +422,7 @@ fn v6_an_address_that_escapes_is_a_write(rig: &Rig) -> Result<()> {
 }
 
 fn v6_a_cubin_writes_every_variable(rig: &Rig) -> Result<()> {
-    let module = match as_cubin(rig)? {
+    let module = match as_cubin(rig, PTX)? {
         Ok(module) => module,
         Err(missing) => return rig.skip(missing),
     };
