@@ -84,7 +84,7 @@ fn cuda_c_compiles_to_ptx_that_launches() {
     let folder = folder();
     folder.write("k.cu", include_str!("data/kernels.cu"));
     folder.fails(2, "compile k.cu -o ./k.cu", "replace its source");
-    folder.fails(2, "compile k.cu -o built.ptx --seeds 2", "for `launch` and `run`");
+    folder.fails(2, "compile k.cu -o built.ptx --seeds 2", "for `check`, `launch` and `run`");
     folder.fails(2, "compile k.cu --cuda", "for StableHLO");
     folder.fails(2, "compile k.cu -o built.ptx --compute-capability 90", "9.0");
     let line = "compile k.cu -o built.ptx --compute-capability 9.0";

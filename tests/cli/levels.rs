@@ -153,7 +153,7 @@ fn a_rule_that_cannot_work_is_refused() {
         &format!("GREENROOM_DENY=race,oops {FILL} i32:3"),
         "GREENROOM_DENY: no finding has the code",
     );
-    folder.fails(2, "devices --allow race", "for `launch` and `run`");
+    folder.fails(2, "devices --allow race", "for `check`, `launch` and `run`");
 }
 
 #[test]
