@@ -97,14 +97,9 @@ extern "C" fn greenroom_hook_nvrtcCompileProgram(
     let Ok(mut given) = options.to_vec(count.max(0) as usize) else {
         return real!(NVRTC, "nvrtcCompileProgram", program, count, options.address());
     };
-    // An option may be followed by `=true`.
-    let has = |names: &[&str]| {
-        let mut texts = given.iter().filter_map(|it| it.text().ok()?.to_str().ok());
-        texts.any(|it| names.contains(&it.trim_end_matches("=true")))
-    };
-    // nvJitLink refuses to join numba's intermediate code to NVRTC's if both have lines, and numba's matter more.
-    let may_join_numba = has(&["-dlto", "--dlink-time-opt"]) && crate::python::is_present();
-    if !may_join_numba && !has(&["-G", "--device-debug", "-lineinfo", "--generate-line-info"]) {
+    let has_lines =
+        |it: &CStr| [c"-G", c"--device-debug", c"-lineinfo", c"--generate-line-info"].contains(&it);
+    if !given.iter().any(|it| it.text().is_ok_and(has_lines)) {
         given.push(In::from(c"-lineinfo".to_bytes_with_nul()).cast());
     }
     real!(NVRTC, "nvrtcCompileProgram", program, given.len(), given.as_ptr())
