@@ -105,6 +105,7 @@ fn the_readme_shows_what_is_printed() {
     std::fs::write(folder.path("race.cu"), block("```cpp\n")).unwrap();
     let (command, shown) =
         block("```console\n").split_once("-- sh -c '").unwrap().1.split_once("'\n").unwrap();
-    let checked = folder.check("", &["sh", "-c", command]);
+    let mut checked = folder.check("", &["sh", "-c", command]);
+    checked.report = checked.report.replace(folder.path("").to_str().unwrap(), "");
     shown.lines().for_each(|line| _ = checked.ends_with(1).says(line));
 }

@@ -10,7 +10,9 @@ original_compile_ir: Any = getattr(nvvm, "compile_ir", None)
 
 
 def compile_with_lines(*arguments: Any, **options: Any) -> Any:
-    if not options.get("debug"):
+    # With lines, numba's code for allocating in kernels does not link.
+    allocates = getattr(sys.modules.get("numba.cuda.core.config"), "CUDA_ENABLE_NRT", False)
+    if not options.get("debug") and not allocates:
         options["lineinfo"] = True
     return original(*arguments, **options)
 

@@ -29,7 +29,7 @@ mod library;
 mod link;
 mod managed;
 mod memory;
-mod module;
+pub(crate) mod module;
 mod pointer;
 mod pool;
 mod progress;

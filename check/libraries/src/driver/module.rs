@@ -17,7 +17,7 @@ const SUPPLIED: [&str; 7] = ["vprintf", "malloc", "free", "__assertfail", "cuda"
 
 /// Parsed PTX.
 #[derive(Clone)]
-pub(super) struct Code {
+pub(crate) struct Code {
     pub ptx: greenroom_ptx::Module,
     /// Its target, such as 80.
     pub architecture: i32,
@@ -105,12 +105,12 @@ impl Code {
         refusal.map_or(Ok(code), Err)
     }
 
-    pub fn at(image: In<'_, u8>, logs: Logs) -> Result<Self> {
+    pub(super) fn at(image: In<'_, u8>, logs: Logs) -> Result<Self> {
         Status::INVALID_VALUE.unless(!image.is_null())?;
         image::ptx_at(image).and_then(|text| Self::parse(&text)).map_err(|refusal| logs.refuse(refusal))
     }
 
-    pub fn in_file(path: In<'_, c_char>, logs: Logs) -> Result<Self> {
+    pub(super) fn in_file(path: In<'_, c_char>, logs: Logs) -> Result<Self> {
         let text = image::ptx_in_file(&image::read_file(path)?);
         text.and_then(|text| Self::parse(&text)).map_err(|refusal| logs.refuse(refusal))
     }

@@ -5,6 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::{Mutex, OnceLock};
 
 use crate::driver::image;
+use crate::driver::module::Code;
 use crate::lock;
 use crate::pointer::{In, Out};
 
@@ -175,6 +176,11 @@ fn linked_cubin(handle: u64) -> Option<Vec<u8>> {
         link.cubin = fetch(&JIT_LINK, "nvJitLinkGetLinkedCubin", handle).and_then(|cubin| {
             let optimised = (!link.lto_ir.is_empty()).then(|| link.lto_ptx()).flatten();
             let ptx = image::link(&Vec::from_iter(link.ptx.iter().cloned().chain(optimised))).ok()?;
+            // Linked alone, intermediate code loses the functions that only the PTX inputs call.
+            let is_mixed = !link.lto_ir.is_empty() && !link.ptx.is_empty();
+            if is_mixed && let Err(image::Refusal(_, reason)) = Code::parse(&ptx) {
+                crate::report::lacks(format!("PTX that calls into link-time-optimised code: {reason}"));
+            }
             image::with_ptx(cubin, ptx.as_bytes())
         });
     }
