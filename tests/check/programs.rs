@@ -79,7 +79,13 @@ fn a_program_that_was_built_without_us_is_told_its_flags() {
 #[test]
 fn separately_compiled_files_are_linked() {
     let Some(folder) = built(&["linked/main.cu", "linked/twice.cu"], "-rdc=true") else { return };
-    assert_eq!(folder.check("", &["./program"]).is_clean().output, "141\n");
+    assert_eq!(folder.check("", &["./program"]).is_clean().output, "twice 20: 141\n");
+}
+
+#[test]
+fn a_launch_from_a_kernel_is_a_lack_though_the_program_ignores_the_error() {
+    let Some(folder) = built(&["nested.cu"], "-rdc=true") else { return };
+    folder.check("", &["./program"]).ends_with(2).says("cannot check");
 }
 
 #[test]

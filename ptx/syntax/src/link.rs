@@ -102,7 +102,8 @@ impl Rewriter<'_> {
             let replacement = match token {
                 Token::End => break,
                 _ if is_header(word) || is_header(before) => Some(String::new()),
-                Token::Word if self.clashes.contains(word) => Some(format!("{word}${}", self.index)),
+                // A bare number would not do: nvcc's strings are `$str`, `$str$1` and so on.
+                Token::Word if self.clashes.contains(word) => Some(format!("{word}$input{}", self.index)),
                 Token::Number(Number::Int(file)) if matches!(before, ".file" | ".loc" | "inlined_at") => {
                     let file = self.first_file + i64::from(file as u32);
                     self.last_file = self.last_file.max(file);

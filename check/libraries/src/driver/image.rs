@@ -150,6 +150,11 @@ pub(crate) fn ptx_in_file(bytes: &[u8]) -> Found {
     }
 }
 
+/// Whether nvcc has put the image into a program, and so has assembled and linked it.
+pub(super) fn is_from_nvcc(image: In<'_, u8>) -> bool {
+    WRAPPER.into_iter().enumerate().all(|(at, byte)| image.at(at) == Ok(byte))
+}
+
 /// For an image that only its contents delimit.
 pub(super) fn ptx_at(image: In<'_, u8>) -> Found {
     let text_at = |offset| Ok::<_, Status>(image.skip(offset).cast::<c_char>().text()?.to_bytes());

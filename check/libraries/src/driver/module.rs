@@ -107,7 +107,16 @@ impl Code {
 
     pub(super) fn at(image: In<'_, u8>, logs: Logs) -> Result<Self> {
         Status::INVALID_VALUE.unless(!image.is_null())?;
-        image::ptx_at(image).and_then(|text| Self::parse(&text)).map_err(|refusal| logs.refuse(refusal))
+        let code = image::ptx_at(image).and_then(|text| Self::parse(&text));
+        code.map_err(|Refusal(status, reason)| {
+            // A GPU would load it, so the lack is ours.
+            logs.refuse(if status == Status::INVALID_PTX && image::is_from_nvcc(image) {
+                let reason = format!("the PTX does not link, as when a kernel launches another: {reason}");
+                Refusal(Status::NO_BINARY_FOR_GPU, reason)
+            } else {
+                Refusal(status, reason)
+            })
+        })
     }
 
     pub(super) fn in_file(path: In<'_, c_char>, logs: Logs) -> Result<Self> {
