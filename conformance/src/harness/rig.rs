@@ -70,8 +70,7 @@ impl Rig {
 
     /// Whether a case should keep its arrays and kernels small.
     pub fn is_slow(&self) -> bool {
-        let is_under_check = self.device.description().kind.ends_with("(greenroom)");
-        self.small_workloads || self.capabilities().checks || is_under_check
+        self.small_workloads || self.capabilities().checks
     }
 
     pub fn is_simulated(&self) -> bool {
