@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{fs, io};
 
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol};
@@ -52,11 +52,7 @@ impl Installed {
 }
 
 fn cache() -> Option<PathBuf> {
-    let under =
-        |name, path| env::var_os(name).filter(|it| !it.is_empty()).map(|it| Path::new(&it).join(path));
-    let folder = under("GREENROOM_CACHE_DIR", "check")
-        .or_else(|| under("XDG_CACHE_HOME", "greenroom/check"))
-        .or_else(|| under("HOME", ".cache/greenroom/check"))?;
+    let folder = greenroom_toolkit::cache_folder("check")?;
     // `LD_PRELOAD` has no way to quote these.
     std::path::absolute(folder).ok().filter(|it| it.to_str().is_some_and(|it| !it.contains([' ', ':', '$'])))
 }

@@ -1,6 +1,5 @@
 //! How to compile, and the compiler's flags for it.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::{Compiler, Error};
@@ -31,9 +30,6 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let under = |variable, path| {
-            env::var_os(variable).filter(|it| !it.is_empty()).map(|it| PathBuf::from(it).join(path))
-        };
         Self {
             compute_capability: (8, 0),
             architecture_specific: false,
@@ -42,9 +38,7 @@ impl Default for Options {
             defines: Vec::new(),
             include_folders: Vec::new(),
             flags: Vec::new(),
-            cache_folder: under("GREENROOM_CACHE_DIR", "nvrtc")
-                .or_else(|| under("XDG_CACHE_HOME", "greenroom/nvrtc"))
-                .or_else(|| under("HOME", ".cache/greenroom/nvrtc")),
+            cache_folder: greenroom_toolkit::cache_folder("nvrtc"),
         }
     }
 }

@@ -12,6 +12,14 @@ use std::{env, fmt, fs};
 
 pub use libloading::Library;
 
+/// Where greenroom keeps `name`: in `GREENROOM_CACHE_DIR`, `$XDG_CACHE_HOME/greenroom` or `~/.cache/greenroom`.
+pub fn cache_folder(name: &str) -> Option<PathBuf> {
+    let roots = [("GREENROOM_CACHE_DIR", ""), ("XDG_CACHE_HOME", "greenroom"), ("HOME", ".cache/greenroom")];
+    roots.into_iter().find_map(|(variable, path)| {
+        env::var_os(variable).filter(|it| !it.is_empty()).map(|it| Path::new(&it).join(path).join(name))
+    })
+}
+
 /// Also looks for NVIDIA's wheels in this folder of Python packages, for the libraries that have not
 /// been loaded yet. It is for a process that knows its `sys.path`. A relative path is ignored.
 pub fn search_python_packages(folder: impl Into<PathBuf>) {
