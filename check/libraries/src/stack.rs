@@ -128,8 +128,11 @@ impl Stack for Captured {
         let mut lines =
             Vec::from_iter(native.filter(|line| !is_system(line)).chain(self.python.iter().cloned()));
         let is_own = |line: &SourceLine| !is_in(line, &PACKAGE_PATHS) || line.file.contains("/tests/");
-        if lines.iter().any(is_own) {
-            lines.retain(is_own);
+        // On a library's own thread, its calls say more than the bindings that they go through.
+        let is_above_bindings = |line: &SourceLine| !line.file.contains("/cudarc-");
+        let mut filters = [&is_own as &dyn Fn(&SourceLine) -> bool, &is_above_bindings].into_iter();
+        if let Some(keeps) = filters.find(|keeps| lines.iter().any(keeps)) {
+            lines.retain(keeps);
         }
         lines
     }

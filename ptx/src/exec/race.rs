@@ -79,7 +79,7 @@ fn help(cause: Cause, is_own_warp: bool) -> Option<&'static str> {
     Some(match cause {
         Cause::Unordered if is_own_warp => {
             "put `__syncwarp()` between them, or give each lane its own memory: lanes need not move in step, and \
-             votes, shuffles and matrix instructions order no memory"
+             votes, shuffles and matrix products order no memory"
         }
         Cause::Unordered | Cause::Disputed => return None,
         Cause::NoAcquire => {

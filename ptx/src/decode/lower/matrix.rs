@@ -29,6 +29,11 @@ impl Lowering<'_, '_> {
         self.collective(Collective::Converge, &WHOLE_WARP, &[], &[])
     }
 
+    /// A warp stores a matrix as one, so whatever a lane does next comes after all of it. Libraries rely on that.
+    fn end_store(&mut self) -> Result<()> {
+        self.collective(Collective::Sync, &WHOLE_WARP, &[], &[])
+    }
+
     pub(super) fn move_matrix(&mut self, opcode: &str) -> Result<()> {
         self.whole_warp()?;
         self.one_of(&[("m8n8", ())])?;
@@ -59,7 +64,7 @@ impl Lowering<'_, '_> {
         let collect = Collective::Permute(Permutation::ToLines { trans });
         self.collective(collect, &WHOLE_WARP, &lines, &src)?;
         self.in_first_lanes(count * 8, Op::Store(access), &[], &[&base[..], &lines].concat());
-        self.converge()
+        self.end_store()
     }
 
     fn in_first_lanes(&mut self, count: u32, op: Op, dst: &[Reg], src: &[Reg]) {
@@ -190,10 +195,11 @@ impl Lowering<'_, '_> {
                 self.store_element(access, &at, &rows, element * bits);
             }
         }
-        if is_load {
-            let words = self.pack(&loaded, bits);
-            rows.chunks(words.len()).for_each(|copy| self.copy(copy, &words));
+        if !is_load {
+            return self.end_store();
         }
+        let words = self.pack(&loaded, bits);
+        rows.chunks(words.len()).for_each(|copy| self.copy(copy, &words));
         self.converge()
     }
 
