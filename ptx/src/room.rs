@@ -54,6 +54,11 @@ impl Room {
     }
 }
 
+/// Whether a launch can still have its first grant, now that `bytes` have been allocated outside any.
+pub fn is_left_after(bytes: usize) -> bool {
+    bytes < FIRST_GRANT || system_would_give(FIRST_GRANT + MARGIN)
+}
+
 /// Asks for addresses and gives them back untouched. It passes over the program's own allocator, which may
 /// clear or count what it gives.
 pub fn system_would_give(bytes: usize) -> bool {

@@ -107,6 +107,23 @@ mod capped {
         runs_out_for("variable", ".global .b8 v[50000000];", "st.global.u8 [v], 1;", "--grid 1 --block 1");
     }
 
+    /// The variable is the last thing to fit, wherever between two steps that is.
+    #[test]
+    fn a_variable_that_only_just_fits() {
+        let body = "mov.u64 %a, v; mad.wide.u32 %a, %t, 1024, %a; st.global.u32 [%a], 1;";
+        let folder = with_kernel(".global .align 4 .b8 v[12582912];", body);
+        let run = |cap| launch(&folder, "--grid 12 --block 1024", cap).ok();
+        let is_refused = |it: &Output| String::from_utf8_lossy(&it.stderr).contains("the variable");
+        let first =
+            (1..100).map(|steps| steps * STEP).find(|&cap| run(cap).is_some_and(|it| is_refused(&it)));
+        let (mut low, mut high) = (first.unwrap(), first.unwrap() + 4 * STEP);
+        while high - low > 4096 {
+            let middle = low.midpoint(high);
+            *if is_refused(&run(middle).unwrap()) { &mut low } else { &mut high } = middle;
+        }
+        assert!(matches!(run(high).unwrap().status.code(), Some(1 | 2)), "it dies in {high} bytes");
+    }
+
     #[test]
     fn a_long_kernel() {
         runs_out_for("to decode", "", &"add.u32 %t, %t, %r0;\n".repeat(60_000), "--grid 1 --block 1");

@@ -36,7 +36,8 @@ impl Memory {
     /// Like [`Memory::new`], but `None` if the host has no room.
     pub fn try_new(len: usize) -> Option<Self> {
         let words = bytemuck::try_zeroed_vec(len.div_ceil(size_of::<u128>())).ok()?;
-        Some(Self { len, words, shadow: Shadow::new(len)?, copies: Copies::default() })
+        let memory = Self { len, words, shadow: Shadow::new(len)?, copies: Copies::default() };
+        crate::room::is_left_after(len).then_some(memory)
     }
 
     /// The size in bytes.
