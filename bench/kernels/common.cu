@@ -2,6 +2,11 @@
 
 extern "C" __global__ void increment(unsigned* x) { x[threadIdx.x] += 1; }
 
+extern "C" __global__ void increment_first(unsigned* x, unsigned n) {
+  unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) x[i] += 1;
+}
+
 extern "C" __global__ void successor(const unsigned* x, unsigned* y) { y[threadIdx.x] = x[threadIdx.x] + 1; }
 
 extern "C" __global__ void count_up(unsigned* count, const unsigned* limit, bool* again) {

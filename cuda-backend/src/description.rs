@@ -45,6 +45,7 @@ pub(crate) fn describe(device: CUdevice, ordinal: usize, version: Version) -> Re
 
     it.capabilities.conditional_nodes = version >= Version::CONDITIONAL_NODES;
     it.capabilities.variables = true;
+    it.capabilities.releases_wait = true;
     it.capabilities.early_starts = major >= 9 && version >= Version::EDGE_DATA;
     it.capabilities.cubins = true;
     // The sizes that cuBLAS asks for.

@@ -15,6 +15,7 @@ use crate::driver::sys::{CUDA_ERROR_DEINITIALIZED, CUdevice, CUevent_flags, CUst
 use crate::driver::{Status, Version, call, query};
 use crate::graph::Graph;
 use crate::kernel::Module;
+use crate::memory::Memory;
 use crate::queue::{Queue, create_event};
 use crate::session::{Lazy, Session};
 use crate::table::lock;
@@ -68,7 +69,6 @@ impl CudaDevice {
         if let Ok(session) = self.session() {
             let _current = session.context.enter();
             body(session);
-            session.sweep();
         }
     }
 
@@ -108,25 +108,32 @@ unsafe impl BackendDevice for CudaDevice {
     fn allocate(&self, heap: Heap, bytes: usize) -> Result<u64> {
         self.inside(|session| match heap {
             Heap::Device => session.memory.allocate(bytes),
-            Heap::PinnedHost => session.memory.pin(bytes).or_else(|_| {
-                session.retired.sweep(|| true);
-                session.memory.pin(bytes)
-            }),
+            Heap::PinnedHost => Memory::pin(bytes),
         })
     }
 
     unsafe fn free(&self, heap: Heap, address: u64) {
-        self.release(|session| match heap {
-            // SAFETY: the caller's promise.
-            Heap::Device => drop(unsafe { session.memory.free(address) }),
-            Heap::PinnedHost => {
-                session.memory.disown(address).into_iter().for_each(|it| session.retired.add_pinned(it))
+        // SAFETY: the caller's promise.
+        self.release(|session| unsafe {
+            match heap {
+                Heap::Device => session.memory.free(address),
+                Heap::PinnedHost => Memory::unpin(address),
             }
         });
     }
 
     fn trim(&self) {
         self.release(|session| session.memory.trim());
+    }
+
+    fn open_to_peer(&self, ordinal: usize) -> Result<bool> {
+        // SAFETY: the driver checks the ordinal.
+        self.inside(|session| unsafe {
+            let peer = query!(cuDeviceGet(_, ordinal as i32))?;
+            Ok(peer == self.device
+                || query!(cuDeviceCanAccessPeer(_, peer, self.device))? != 0
+                    && session.memory.open_to(peer).is_ok())
+        })
     }
 
     fn load_module(&self, image: Image<'_>) -> Result<ModuleId> {
@@ -154,7 +161,6 @@ unsafe impl BackendDevice for CudaDevice {
         self.release(|session| {
             let module = session.modules.remove(module.0)?;
             lock(&module.kernels).drain().for_each(|(_, id)| drop(session.kernels.remove(id)));
-            session.retired.add_module(module);
             Some(())
         });
     }
@@ -199,8 +205,12 @@ unsafe impl BackendDevice for CudaDevice {
         self.with(|session| session.queues.get(queue.0)?.completed())
     }
 
+    fn completed_toward(&self, queue: QueueId, value: u64) -> Result<u64> {
+        self.with(|session| session.queues.get(queue.0)?.completed_toward(value))
+    }
+
     fn synchronize(&self, queue: QueueId) -> Result<()> {
-        self.inside(|session| session.queues.get(queue.0)?.synchronize().map(|()| session.sweep()))
+        self.inside(|session| session.queues.get(queue.0)?.synchronize())
     }
 
     unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {

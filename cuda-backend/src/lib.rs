@@ -22,7 +22,6 @@ mod memory;
 mod nccl;
 mod ptx_version;
 mod queue;
-mod retired;
 mod session;
 mod table;
 mod timestamp;

@@ -1,8 +1,6 @@
 //! Device memory from a pool of our own, and pinned host memory.
 
-use std::collections::HashMap;
 use std::ffi::c_void;
-use std::sync::Mutex;
 
 use greenroom_model::{Error, Result};
 
@@ -10,14 +8,12 @@ use crate::description::attribute;
 use crate::driver::sys::{self, CUdevice, CUmemoryPool, CUstream};
 use crate::driver::{Owned, Status, call, query};
 use crate::queue::create_stream;
-use crate::table::lock;
 
 pub(crate) struct Memory {
     /// Absent on devices without pools, such as some virtual GPUs.
     pool: Option<Owned<CUmemoryPool>>,
     /// Carries nothing but allocations and frees, so synchronizing it waits for no work.
     stream: Owned<CUstream>,
-    pinned_sizes: Mutex<HashMap<u64, usize>>,
 }
 
 impl Memory {
@@ -26,7 +22,6 @@ impl Memory {
             attribute(device, sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)?;
         Ok(Self {
             pool: (has_pools != 0).then(|| create_pool(device)).transpose()?,
-            pinned_sizes: Mutex::default(),
             stream: create_stream(0)?,
         })
     }
@@ -68,17 +63,17 @@ impl Memory {
     }
 
     /// Allocates cached host memory that every device can reach.
-    pub fn pin(&self, bytes: usize) -> Result<u64> {
+    pub fn pin(bytes: usize) -> Result<u64> {
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the call has no requirements.
-        let address = unsafe { query!(cuMemHostAlloc(_, bytes, flags)) }.map_err(shortage)? as u64;
-        lock(&self.pinned_sizes).insert(address, bytes);
-        Ok(address)
+        Ok(unsafe { query!(cuMemHostAlloc(_, bytes, flags)) }.map_err(shortage)? as u64)
     }
 
-    /// Hands over memory from `pin`, to be freed when the result drops.
-    pub fn disown(&self, address: u64) -> Option<Pinned> {
-        lock(&self.pinned_sizes).remove(&address).map(|bytes| Pinned { address, bytes })
+    /// # Safety
+    /// `address` came from `pin`, and all its uses have ended.
+    pub unsafe fn unpin(address: u64) -> Result<(), Status> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuMemFreeHost(address as *mut c_void)) }
     }
 
     pub fn trim(&self) -> Result<(), Status> {
@@ -94,19 +89,6 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         let _ = self.trim();
-    }
-}
-
-/// Pinned memory that nothing uses any more.
-pub(crate) struct Pinned {
-    address: u64,
-    pub bytes: usize,
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        // SAFETY: the memory was disowned once, by a caller of `free`.
-        let _ = unsafe { call!(cuMemFreeHost(self.address as *mut c_void)) };
     }
 }
 

@@ -133,10 +133,20 @@ impl Queue {
         }
     }
 
-    pub fn is_idle(&self) -> bool {
-        // SAFETY: the stream is live.
-        !unsafe { call!(cuStreamQuery(self.stream())) }
-            .is_err_and(|status| status.code == sys::CUDA_ERROR_NOT_READY)
+    /// Polls only the first signal of at least `value`.
+    pub fn completed_toward(&self, value: u64) -> Result<u64> {
+        let (passed, signal) = {
+            let timeline = lock(&self.timeline);
+            let first = timeline.pending.partition_point(|(signal, _)| *signal < value);
+            (timeline.passed, timeline.pending.get(first).map(|(signal, event)| (*signal, event.raw())))
+        };
+        let Some((signal, event)) = signal.filter(|_| passed < value) else { return self.completed() };
+        // SAFETY: as in `completed`.
+        Ok(if unsafe { has_happened(self.context, event) }? {
+            lock(&self.timeline).pass(signal)
+        } else {
+            passed
+        })
     }
 
     pub fn synchronize(&self) -> Result<()> {

@@ -15,7 +15,6 @@ use crate::matmul::{Blas, Product};
 use crate::memory::Memory;
 use crate::nccl::Communicator;
 use crate::queue::Queue;
-use crate::retired::Retired;
 use crate::table::{ReadMostlyTable, Table, lock};
 use crate::timestamp::Clock;
 
@@ -60,7 +59,6 @@ pub(crate) struct Session {
     pub builtins: Builtins,
     pub clock: Lazy<Clock>,
     pub queues: ReadMostlyTable<Queue>,
-    pub retired: Retired,
     pub memory: Memory,
 }
 
@@ -80,7 +78,6 @@ impl Session {
             builtins: Builtins::load(version)?,
             clock: Lazy::new(),
             queues: ReadMostlyTable::new("queue"),
-            retired: Retired::default(),
             memory: Memory::new(device)?,
         })
     }
@@ -110,6 +107,12 @@ impl Session {
                     let product = self.products.get(id.0)?;
                     self.blas()?.multiply(&product, regions(command)?, stream)?;
                 }
+                Action::UnpreparedMatmul(matmul) if matmul.is_empty() => {}
+                Action::UnpreparedMatmul(matmul) => {
+                    // The library caches its choices, and has read the descriptors when it returns.
+                    let (blas, operands) = (self.blas()?, regions::<5>(command)?);
+                    blas.multiply(&blas.prepare(matmul, operands[4].len)?, operands, stream)?;
+                }
                 Action::Custom { call, shapes, attributes } => {
                     call.run_on_device(ForeignStream(stream as u64), &command.operands, shapes, attributes)?;
                 }
@@ -124,11 +127,6 @@ impl Session {
             }
         }
         Ok(())
-    }
-
-    /// Releases what has been retired, unless that would wait for running work.
-    pub fn sweep(&self) {
-        self.retired.sweep(|| self.queues.are_all(Queue::is_idle));
     }
 
     pub fn blas(&self) -> Result<&Blas> {

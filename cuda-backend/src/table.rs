@@ -60,10 +60,6 @@ impl<T> ReadMostlyTable<T> {
         if entries.contains(index) { Ok(Entry { entries, index }) } else { Err(absent(self.noun, id)) }
     }
 
-    pub fn are_all(&self, mut holds: impl FnMut(&T) -> bool) -> bool {
-        self.entries.load().iter().all(|(_, entry)| holds(entry))
-    }
-
     /// The object is dropped when the readers that began before this have ended.
     pub fn remove(&self, id: u64) -> Option<Arc<T>> {
         self.change(|entries| entries.try_remove(id as usize))

@@ -28,10 +28,10 @@ mod transfer;
 pub use backend::custom_call::{CustomCall, DeviceCall, StandInCall};
 pub use backend::{Access, DeviceDescription, ForeignStream, Reduction};
 pub use buffer::{Buffer, ForeignMemory, RawBuffer};
-pub use client::{Client, ClientOptions, MemorySpace, Queue};
+pub use client::{Allocator, Client, ClientOptions, MemorySpace, Queue};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Promise};
-pub use execute::{Arg, Args, Call, Executable, Execution, LoadOptions, Variable};
+pub use execute::{Arg, Args, Call, Executable, Execution, KernelCall, LaunchArg, LoadOptions, Variable};
 pub use half::{bf16, f16};
 pub use program::{Array, Builder, Grid, Kernel, Module, Param, Program, Struct};
 pub use runtime::{Device, GraphStats};
@@ -44,7 +44,7 @@ pub use transfer::{Transfer, TransferManager, Upload};
 pub mod internal {
     pub use crate::program::kernel::cubin::check_cubin;
     pub use crate::rare::RARE_PATHS;
-    pub use crate::role::observe_panics;
+    pub use crate::role::{is_inside_backend, observe_panics};
     pub use crate::sealed::Sealed;
     pub use crate::sync::lock;
 

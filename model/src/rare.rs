@@ -28,6 +28,7 @@ rare_paths! {
     BackendFull: "graphs are evicted, because the backend refuses an allocation",
     TrimAwaitsBlock: "trimming a cache waits for a block that a queue uses",
     GraphRetry: "a graph is built again after running out of memory",
+    CaptureRetry: "a graph is built again after its capture was interrupted",
     GraphDiscarded: "a graph is given up, because an update did not take",
     GraphOutlivesCache: "an evicted graph is kept until its launches end",
     LostWithWorkPending: "a device is lost with work pending",

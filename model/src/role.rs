@@ -53,6 +53,11 @@ pub(crate) fn is_user_code() -> bool {
     }
 }
 
+/// Whether this is the user's code inside a backend call, whose locks are held meanwhile.
+pub fn is_inside_backend() -> bool {
+    current() == Role::CustomCall
+}
+
 pub(crate) fn current() -> Role {
     ROLE.with(Cell::get)
 }

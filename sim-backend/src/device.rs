@@ -61,6 +61,10 @@ unsafe impl BackendDevice for SimDevice {
         self.tell(|machine, device| machine.free(device, heap, address));
     }
 
+    fn open_to_peer(&self, _ordinal: usize) -> Result<bool> {
+        self.call(|machine, _| Ok(machine.options.peer_access))
+    }
+
     fn load_module(&self, image: Image<'_>) -> Result<ModuleId> {
         let Image::Ptx(text) = image else {
             return Err(Error::invalid("the simulator runs PTX, and cannot load a cubin"));

@@ -14,18 +14,22 @@ mod execute;
 mod explore;
 mod finding;
 mod host;
+#[cfg(loom)]
+pub mod loom;
 mod machine;
 mod network;
 mod options;
 mod profile;
 mod schedule;
 mod simulator;
+pub mod sync;
+mod tasks;
 mod threads;
 mod transport;
 mod transport_rules;
 
 pub use cluster::{Cluster, Node};
-pub use explore::{Bounds, Coverage, Explorer, explore, faults, simulator};
+pub use explore::{Bounds, Coverage, Explorer, explore, faults, fuzz, replay, simulator};
 pub use finding::{BufferInfo, Finding, FindingKind, Level, Levels, PtxLine, Site, SourceLine};
 pub use greenroom_ptx::Checks;
 #[doc(hidden)]
@@ -34,4 +38,5 @@ pub use options::SimOptions;
 pub use profile::GpuProfile;
 pub use schedule::{Chooser, Pace};
 pub use simulator::Simulator;
+pub use tasks::{Delay, Elapsed, Selected, delay, select, timeout};
 pub use threads::{JoinHandle, Scope, block_on, choose, now, scope, sleep, spawn, spawn_task, yield_now};

@@ -30,6 +30,8 @@ pub struct SimOptions {
     pub fabric: Option<Fabric>,
     /// Whether graphs may hold loops and branches, as they may by default.
     pub conditional_nodes: bool,
+    /// Whether a device's copies can read the others' memory, as they can by default.
+    pub peer_access: bool,
     /// The optional checks inside kernels, all on by default. Those between commands are always on.
     pub checks: Checks,
     /// The findings that are allowed, and the warnings that are errors. By default there are none.
@@ -65,6 +67,7 @@ impl Default for SimOptions {
             profile: GpuProfile::default(),
             fabric: None,
             conditional_nodes: true,
+            peer_access: true,
             checks: Checks::ALL,
             levels: Levels::default(),
             unwritten_byte: None,

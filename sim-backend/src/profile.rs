@@ -132,6 +132,7 @@ pub(crate) fn describe(options: &SimOptions, ordinal: usize) -> DeviceDescriptio
     description.capabilities.stand_ins = true;
     description.capabilities.checks = true;
     description.capabilities.variables = true;
+    description.capabilities.releases_wait = true;
     description.capabilities.matmul_workspace_bytes = MATMUL_WORKSPACE_BYTES;
     description
 }

@@ -4,8 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Folders of code that is run, by these tests or by others.
-const RUN: [&str; 5] = [
+const RUN: [&str; 7] = [
     "tests/manual",
+    "examples/serve/fuzz",
+    "sim-backend/tests/loom",
     "examples",
     "conformance/examples/plain_backend",
     "pjrt-plugin/python/tests",

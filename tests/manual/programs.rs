@@ -92,3 +92,19 @@ fn slices() {
         Ok(())
     });
 }
+
+#[test]
+fn sizes_at_run_time() {
+    explore(1, |client| {
+        let (device, mut p) = (client.device(0)?, Program::builder("score"));
+        let batch = p.scalar_in(0..=32);
+        let (x, w) = (p.input(batch.rows_of("f32[32,768]")), p.input("f32[768,10]"));
+        let scores = p.new_output(batch.rows_of("f32[32,10]"));
+        p.matmul(x, w, scores);
+
+        let ones = |rows: usize, columns| device.upload(&vec![1f32; rows * columns], [rows, columns]);
+        let [scores] = client.load(p.build()?)?.execute((5, &ones(5, 768)?, &ones(768, 10)?))?;
+        assert_eq!(scores.to_vec::<f32>().wait()?, [768.0; 50]);
+        Ok(())
+    });
+}

@@ -38,3 +38,21 @@ fn faults_around_a_backend() -> Result<()> {
     assert_eq!([(); 4].map(|()| crate::descend(&client).is_ok()), [true, true, false, true]);
     Ok(())
 }
+
+#[test]
+fn one_kernel() {
+    use greenroom::Param::{In, InOut, Scalar};
+    use greenroom::{Grid, Module};
+
+    greenroom::sim::explore(2, |client| {
+        let (device, module, n) = (client.device(0)?, Module::from_ptx(include_str!("sgd.ptx"))?, 300usize);
+        let (w, g) = (device.zeros("f32[300]")?, device.upload(&[10f32; 300], [n])?);
+
+        let sgd = module.kernel("sgd", [InOut, In, Scalar, Scalar])?;
+        // SAFETY: both buffers have `n` elements.
+        let [w] = unsafe { device.launch(&sgd, Grid::cover(n, 256), (w.donate(), &g, 0.1f32, n)) }?;
+
+        assert_eq!(w.to_vec::<f32>().wait()?, [-1.0; 300]);
+        Ok(())
+    });
+}

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use greenroom::Param::{In, InOut, Out};
+use greenroom::Param::{In, InOut, Out, Scalar};
 use greenroom::{Buffer, Device, Grid, Kernel, Module, Program, Shape};
+use greenroom_cuda::cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg, sys};
+use greenroom_cuda::cudarc::nvrtc::Ptx;
 
 use super::{Gpu, KERNELS, kernel};
 use crate::measure::{Measurement, alone, compare, time_of, timed};
@@ -123,6 +125,77 @@ pub fn execute(gpu: &Gpu) -> Result<Measurement> {
 
 pub fn execute_wait(gpu: &Gpu) -> Result<Measurement> {
     in_place(gpu, true)
+}
+
+/// A server asks about each result once, just after submitting it. The driver's events are made beforehand.
+pub fn execute_asked(gpu: &Gpu) -> Result<Measurement> {
+    let (driver, increment) = (&gpu.driver, gpu.driver.kernel(KERNELS, "increment")?);
+    let step = gpu.client.load(increment_program()?)?;
+    let call = |x: Buffer| {
+        let [y] = step.execute((x.donate(),))?;
+        y.ready().query().transpose()?;
+        Ok(y)
+    };
+    let events = (0..64).map(|_| driver.stream.context().new_event(None)).collect::<Result<Vec<_>, _>>()?;
+    let launches = |[x, _]: [u64; 2]| {
+        time_of(|| {
+            for event in events.iter().cycle().take(CALLS) {
+                // SAFETY: the buffer has an element for each thread, and the event and the stream are live.
+                unsafe {
+                    driver.launch(&increment, THREADS as u32, [x])?;
+                    sys::cuEventRecord(event.cu_event(), driver.stream.cu_stream()).result()?;
+                    std::hint::black_box(sys::cuEventQuery(event.cu_event()));
+                }
+            }
+            driver.synchronize()
+        })
+    };
+    compare(CALLS, || our_round(&gpu.device, CALLS, CALLS, call), || driver_round(gpu, CALLS, launches))
+}
+
+/// The number of elements, and with it the grid, changes on each call.
+pub fn launch_direct(gpu: &Gpu) -> Result<Measurement> {
+    const MOST: usize = 4 * THREADS;
+    let sizes = || (0..CALLS).map(|call| 1 + call * 37 % MOST);
+    let check = |counts: Vec<u32>| {
+        let expected = (0..MOST).map(|at| sizes().filter(|&n| n > at).count() as u32);
+        ensure!(counts.iter().copied().eq(expected), "the counts are wrong: {counts:?}");
+        Ok(())
+    };
+    let increment = kernel("increment_first", [InOut, Scalar])?;
+    let ours = || {
+        let mut x = gpu.device.zeros(Shape::of::<u32>([MOST]))?;
+        x.ready().wait()?;
+        let time = time_of(|| {
+            for n in sizes() {
+                // SAFETY: the buffer has at least `n` elements.
+                [x] = unsafe {
+                    gpu.device.launch(&increment, Grid::cover(n, THREADS as u32), (x.donate(), n))
+                }?;
+            }
+            Ok(x.ready().wait()?)
+        })?;
+        check(x.to_vec().wait()?).map(|()| time)
+    };
+
+    let context = CudaContext::new(0)?;
+    let (stream, module) = (context.new_stream()?, context.load_module(Ptx::from_src(KERNELS))?);
+    let increment = module.load_function("increment_first")?;
+    let baseline = || {
+        let mut x = stream.alloc_zeros::<u32>(MOST)?;
+        stream.synchronize()?;
+        let time = time_of(|| {
+            for n in sizes().map(|n| n as u32) {
+                let (grid_dim, block_dim) = ((n.div_ceil(THREADS as u32), 1, 1), (THREADS as u32, 1, 1));
+                let grid = LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 };
+                // SAFETY: as above.
+                unsafe { stream.launch_builder(&increment).arg(&mut x).arg(&n).launch(grid) }?;
+            }
+            Ok(stream.synchronize()?)
+        })?;
+        check(stream.clone_dtoh(&x)?).map(|()| time)
+    };
+    compare(CALLS, ours, baseline)
 }
 
 /// Our side of the rows whose every call reads the last result and gives a new one.

@@ -74,6 +74,12 @@ impl PlainDevice {
                 multiply(&self.matmuls.get(matmul.0), &operands);
                 Ok(())
             }
+            Action::UnpreparedMatmul(matmul) => {
+                if !matmul.is_empty() {
+                    multiply(matmul, &operands);
+                }
+                Ok(())
+            }
             Action::Custom { call, shapes, attributes } => {
                 call.run_stand_in(&mut operands, shapes, attributes)
             }
@@ -93,6 +99,7 @@ fn check_known(command: &Command) -> Result<()> {
         | Action::Copy
         | Action::Fill { .. }
         | Action::Matmul(_)
+        | Action::UnpreparedMatmul(_)
         | Action::Custom { .. } => Ok(()),
         other => Err(Error::new(ErrorKind::Unimplemented, format!("this device cannot run {other:?}"))),
     }

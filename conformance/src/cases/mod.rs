@@ -1,5 +1,6 @@
 //! The cases, grouped by subject.
 
+mod allocating;
 mod buffers;
 mod cluster;
 mod compiling;
@@ -7,6 +8,7 @@ mod donation;
 mod events;
 mod execution;
 mod foreign;
+mod launches;
 mod managed;
 mod memory;
 mod process;
@@ -20,6 +22,8 @@ pub fn all() -> Vec<Case> {
     let mut cases = [
         buffers::CASES,
         memory::CASES,
+        allocating::CASES,
+        launches::CASES,
         foreign::CASES,
         transfers::CASES,
         managed::CASES,

@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod expect;
+mod allocator;
 pub(crate) mod child;
 mod hosts;
 mod processes;
@@ -12,6 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+pub(crate) use allocator::OtherAllocator;
 pub(crate) use expect::{
     PATIENCE, Signal, block_on, check_error, in_threads, injected, is_pending, quiet_panic,
 };

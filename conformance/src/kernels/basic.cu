@@ -30,3 +30,29 @@ extern "C" __global__ void crash(unsigned *x) {
     x[0] = 1;
     __trap();
 }
+
+// The first term counts `weight` times.
+extern "C" __global__ void sum_table(unsigned *sum, const unsigned *const *terms, unsigned count, unsigned weight,
+                                     unsigned n) {
+    unsigned i = thread_index(), total = 0;
+    if (i >= n) return;
+    for (unsigned term = 0; term < count; term++) total += terms[term][i] * (term ? 1 : weight);
+    sum[i] = total;
+}
+
+// Adds to each array its place in the table, counted from 1.
+extern "C" __global__ void increase_table(unsigned *const *arrays, unsigned n) {
+    if (threadIdx.x < n) arrays[blockIdx.x][threadIdx.x] += blockIdx.x + 1;
+}
+
+struct Ramp {
+    unsigned start, step;
+};
+
+// Goes through dynamic shared memory, of which it needs a word for each thread.
+extern "C" __global__ void reversed_ramp(unsigned *to, Ramp ramp) {
+    extern __shared__ unsigned values[];
+    values[threadIdx.x] = ramp.start + ramp.step * threadIdx.x;
+    __syncthreads();
+    to[threadIdx.x] = values[blockDim.x - 1 - threadIdx.x];
+}

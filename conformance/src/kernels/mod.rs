@@ -13,6 +13,10 @@ pub(crate) fn kernel<const N: usize>(name: &str, params: [Param; N]) -> Result<K
     BASIC.clone()?.kernel(name, params)
 }
 
+pub(crate) fn sum_table() -> Result<Kernel> {
+    kernel("sum_table", [Out, In, Scalar, Scalar, Scalar])
+}
+
 pub(crate) fn vector(len: usize) -> Shape {
     Shape::of::<i32>([len]).expect("cases use small vectors")
 }
@@ -29,6 +33,8 @@ pub(crate) trait Steps {
     fn add_vectors(&mut self, sum: Array, a: Array, b: Array) -> Result<()>;
     /// `state = 3 * state + input`
     fn mix(&mut self, state: Array, input: Array) -> Result<()>;
+    /// `sum = weight * terms[0] + terms[1] + ..`, through a table of pointers.
+    fn sum_table(&mut self, sum: Array, terms: &[Array], weight: u32) -> Result<()>;
     /// `x += by`
     fn increase(&mut self, x: Array, by: impl Into<greenroom::program::KernelArg>) -> Result<()>;
     fn slow_copy(&mut self, to: Array, from: Array, cycles: i64) -> Result<()>;
@@ -46,6 +52,13 @@ impl Steps for Builder {
         let (grid, n) = cover(self, &[sum, a, b])?;
         // SAFETY: it touches the first `n` words of each.
         unsafe { self.launch(&kernel("add", [Out, In, In, Scalar])?, grid, (sum, a, b, n)) };
+        Ok(())
+    }
+
+    fn sum_table(&mut self, sum: Array, terms: &[Array], weight: u32) -> Result<()> {
+        let (grid, n) = cover(self, &[&[sum], terms].concat())?;
+        // SAFETY: it touches the first `n` words of each.
+        unsafe { self.launch(&sum_table()?, grid, (sum, terms, terms.len(), weight, n)) };
         Ok(())
     }
 

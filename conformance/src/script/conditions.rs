@@ -10,6 +10,8 @@ use greenroom::{ClientOptions, Error, ErrorKind};
 pub struct Conditions {
     pub(super) options: ClientOptions,
     pub(super) seed: u64,
+    pub(super) has_own_allocators: bool,
+    pub(super) peer_access: bool,
     faults: Vec<Fault>,
     slow_queue: Option<&'static str>,
 }
@@ -27,6 +29,8 @@ impl Conditions {
         options.retry_out_of_memory = field(12) != 3;
         options.conditional_nodes = field(26) != 3;
         options.track_events = true;
+        options.cluster.mock_collectives = field(26) == 2;
+        options.cluster.mock_topology = (field(26) == 2).then(|| "1x2x2".parse().expect("it is a shape"));
         let kinds = [
             Fault::DeviceAllocation,
             Fault::PinnedAllocation,
@@ -38,10 +42,14 @@ impl Conditions {
             Fault::GraphNeedsRebuild,
         ];
         let enabled = (16..).zip(kinds).filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, fault)| fault);
-        let faults = enabled.chain((field(24) == 3).then_some(Fault::LostDevice));
+        let faults = enabled
+            .chain((field(10) >= 2).then_some(Fault::CaptureInterrupted))
+            .chain((field(24) == 3).then_some(Fault::LostDevice));
         Self {
             options,
             seed: bits.into(),
+            has_own_allocators: field(2) == 3,
+            peer_access: field(6) != 2,
             faults: faults.filter(|_| field(14) == 3).collect(),
             slow_queue: (field(28) == 3).then_some(["compute", "upload", "copy", "first"][field(30)]),
         }
@@ -60,7 +68,7 @@ impl Conditions {
             ErrorKind::ResourceExhausted => !self.faults.is_empty() || self.options.memory_limit.is_some(),
             ErrorKind::DeviceFault => !self.faults.is_empty(),
             ErrorKind::Unavailable => self.faults.contains(&Fault::LostDevice),
-            _ => false,
+            _ => error.find_cause::<greenroom::backend::CaptureInterrupted>().is_some(),
         }
     }
 }

@@ -16,6 +16,7 @@ mod step;
 
 use std::time::Duration;
 
+use crate::harness::OtherAllocator;
 pub use conditions::Conditions;
 use greenroom::faults::{BackendCall, Faults};
 use greenroom::sim::{self, Explorer};
@@ -75,7 +76,11 @@ impl Play {
     pub fn on(&self, instance: Instance) -> Result<Summary> {
         let faults = Faults::new(self.conditions.seed);
         faults.keep_quiet();
-        let client = Client::new(faults.wrap(instance.backend), self.conditions.options.clone())?;
+        let (mut options, backend) = (self.conditions.options.clone(), instance.backend.clone());
+        if self.conditions.has_own_allocators {
+            OtherAllocator::install(&mut options, move || backend.clone());
+        }
+        let client = Client::new(faults.wrap(instance.backend), options)?;
         let summary = self.perform(&client, &faults)?;
         client
             .shutdown()
@@ -98,7 +103,11 @@ impl Play {
     fn explorer(&self, seed: u64) -> Explorer {
         let mut explorer = Explorer::default();
         (explorer.simulator.seed, explorer.simulator.devices) = (seed, 2);
+        explorer.simulator.peer_access = self.conditions.peer_access;
         explorer.client = self.conditions.options.clone();
+        if self.conditions.has_own_allocators {
+            OtherAllocator::install(&mut explorer.client, || std::sync::Arc::new(sim::simulator()));
+        }
         explorer
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use greenroom::faults::Faults;
-use greenroom::{Buffer, Client, Device, Executable, MemorySpace, Queue, Result, sim};
+use greenroom::{Buffer, Client, Device, Executable, Kernel, MemorySpace, Queue, Result, sim};
 
 use super::contest::Contest;
 use super::reference::Reference;
@@ -21,9 +21,11 @@ pub(super) struct Stage<'a> {
     pub queues: [Queue; 2],
     /// Each function, as a graph.
     pub executables: [Executable; 3],
+    pub kernels: [Kernel; 3],
     pub ones: Buffer,
     pub contest: Mutex<Option<Arc<Contest>>>,
     pub overlaps: AtomicU64,
+    pub groups_formed: AtomicU64,
 }
 
 impl<'a> Stage<'a> {
@@ -38,10 +40,12 @@ impl<'a> Stage<'a> {
             client: client.clone(),
             queues: [devices[0].create_queue("first", 0)?, devices[0].create_queue("second", 1)?],
             executables: [add?, mix?, through?],
+            kernels: programs::kernels()?,
             devices,
             ones,
             contest: Mutex::default(),
             overlaps: AtomicU64::new(0),
+            groups_formed: AtomicU64::new(0),
         })
     }
 

@@ -64,6 +64,10 @@ pub enum Form {
     Sliced,
     /// Loaded from its stored form for one call, and dropped while that runs.
     Stored,
+    /// On a column that has a run-time size, and through a table of pointers.
+    Strided,
+    /// With no program, as one kernel. One of them takes a table of pointers.
+    Kernel,
 }
 
 /// Where a new buffer's contents come from.
@@ -84,6 +88,8 @@ pub enum Source {
         /// Whether writes are forbidden.
         read_only: bool,
     },
+    /// Zeros, and then a fill.
+    Filled,
     /// Nowhere: it is born poisoned.
     Poisoned,
 }
@@ -133,12 +139,17 @@ pub enum Step {
         args: [(Pick, bool); 2],
         after: Option<Pick>,
         queue: Option<usize>,
+        retry: Option<bool>,
     },
     CopyTo {
         buffer: Pick,
         place: Place,
     },
     WriteBytes {
+        buffer: Pick,
+        value: u8,
+    },
+    Fill {
         buffer: Pick,
         value: u8,
     },
@@ -193,6 +204,10 @@ pub enum Step {
     },
     ReleaseCaches,
     Synchronize,
+    /// An all-gather in a group whose other device is a mock.
+    Rehearse {
+        value: u8,
+    },
     Inspect {
         place: Place,
     },
@@ -226,6 +241,7 @@ impl Step {
                 place: Place::decode(a),
                 value: b,
                 source: match c % 32 {
+                    16 | 17 => Source::Filled,
                     18..=20 => Source::Borrowed,
                     21 | 22 => Source::Strided,
                     23 | 24 => Source::Shared,
@@ -238,6 +254,8 @@ impl Step {
             5..=16 => Self::Execute {
                 function: Function::ALL[usize::from(kind) % 3],
                 form: match c % 32 {
+                    16..=21 => Form::Kernel,
+                    22 | 23 => Form::Strided,
                     24 | 25 => Form::Eager,
                     26..=28 => Form::Steered,
                     29 | 30 => Form::Sliced,
@@ -247,8 +265,10 @@ impl Step {
                 args: [(Pick(a), flag(0)), (Pick(b), flag(1) && flag(2))],
                 after: (flag(3) && flag(4)).then_some(Pick(c)),
                 queue: flag(5).then_some(usize::from(flag(6))),
+                retry: flag(7).then_some(flag(2)),
             },
             17..=19 => Self::CopyTo { buffer, place: Place::decode(b) },
+            20 if flag(0) => Self::Fill { buffer, value: b },
             20 => Self::WriteBytes { buffer, value: b },
             21..=23 => Self::Download {
                 buffer,
@@ -271,6 +291,7 @@ impl Step {
             39 if flags % 4 == 0 => Self::ReleaseCaches,
             39 if flags % 4 == 1 => Self::Synchronize,
             39 if flags % 4 == 2 => Self::Inspect { place: Place::decode(a) },
+            39 if flags % 8 == 3 => Self::Rehearse { value: a },
             40 | 41 => Self::OnReady { event: Pick(a), uploads: flag(0) },
             42 => Self::TransferManager {
                 place: Place::decode(a),

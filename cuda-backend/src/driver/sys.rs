@@ -18,13 +18,12 @@ macro_rules! handles {
 handles!(
     CUcontext => CUctx_st, CUevent => CUevent_st, CUfunction => CUfunc_st, CUgraph => CUgraph_st,
     CUgraphExec => CUgraphExec_st, CUgraphNode => CUgraphNode_st, CUmemoryPool => CUmemPoolHandle_st,
-    CUmodule => CUmod_st, CUstream => CUstream_st, CUuserObject => CUuserObject_st
+    CUmodule => CUmod_st, CUstream => CUstream_st
 );
 
 pub type CUdevice = i32;
 pub type CUdeviceptr = u64;
 pub type CUgraphConditionalHandle = u64;
-pub type CUhostFn = Option<unsafe extern "C" fn(*mut c_void)>;
 
 pub const CU_MEMHOSTALLOC_PORTABLE: u32 = 1;
 pub const CU_MEMHOSTALLOC_DEVICEMAP: u32 = 2;
@@ -65,7 +64,7 @@ returned! {
         CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD = 908, CUDA_ERROR_EXTERNAL_DEVICE = 911,
         CUDA_ERROR_INVALID_CLUSTER_SIZE = 912,
     }
-    CUgraphNodeType { CU_GRAPH_NODE_TYPE_HOST = 3, CU_GRAPH_NODE_TYPE_EMPTY = 5, CU_GRAPH_NODE_TYPE_CONDITIONAL = 13 }
+    CUgraphNodeType { CU_GRAPH_NODE_TYPE_CONDITIONAL = 13 }
 }
 
 /// Enumerations that are only passed to the driver.
@@ -110,8 +109,6 @@ passed! {
     CUmemPool_attribute { CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4 }
     CUstreamCaptureMode { CU_STREAM_CAPTURE_MODE_RELAXED = 2 }
     CUstream_flags { CU_STREAM_NON_BLOCKING = 1 }
-    CUuserObjectRetain_flags { CU_GRAPH_USER_OBJECT_MOVE = 1 }
-    CUuserObject_flags { CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1 }
 }
 
 /// Structs. Each field's offset is compared with that of cudarc's field, which `=>` names if it differs.
@@ -142,7 +139,6 @@ structs! {
         handle: CUgraphConditionalHandle, type_: CUgraphConditionalNodeType, size: u32, phGraph_out: *mut CUgraph,
         ctx: CUcontext,
     }
-    CUDA_HOST_NODE_PARAMS { fn_: CUhostFn, userData: *mut c_void }
     CUDA_KERNEL_NODE_PARAMS {
         func: CUfunction, gridDimX: u32, gridDimY: u32, gridDimZ: u32, blockDimX: u32, blockDimY: u32, blockDimZ: u32,
         sharedMemBytes: u32, kernelParams: *mut *mut c_void, extra: *mut *mut c_void, kern: *mut c_void, ctx: CUcontext,

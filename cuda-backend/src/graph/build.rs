@@ -75,11 +75,12 @@ impl<'a> Builder<'a> {
             Action::Launch(launch) => self.session.kernels.get(launch.kernel.0)?,
             Action::Copy => builtins.copy.clone(),
             Action::Fill { .. } => builtins.fill.clone(),
-            Action::Matmul(_) | Action::Custom { .. } | Action::Collective { .. } => {
+            Action::Matmul(_) | Action::UnpreparedMatmul(_) | Action::Custom { .. } => {
                 return self.add_captured(index, graph, &after);
             }
             &Action::While { body } => return self.add_loop(index, graph, &after, body),
             Action::Branch { arms } => return self.add_branch(index, graph, &after, arms.clone()),
+            Action::Collective { .. } => return Err(Error::invalid("a graph cannot hold a collective")),
             Action::Discard => {
                 // SAFETY: the handles are live.
                 return Ok(unsafe { query!(cuGraphAddEmptyNode(_, graph, after.as_ptr(), after.len())) }?);

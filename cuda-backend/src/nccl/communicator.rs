@@ -206,10 +206,6 @@ impl Communicator {
         if code == SUCCESS { state } else { code }
     }
 
-    pub(super) fn is_ending(&self) -> bool {
-        self.is_ending.load(SeqCst)
-    }
-
     /// NCCL first tells its kernels to leave, and then waits for every graph that holds them.
     pub(super) fn abort(self: Arc<Self>) {
         self.failure.get_or_init(|| Error::new(ErrorKind::Cancelled, "the communicator has been aborted"));

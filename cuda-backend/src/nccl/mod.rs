@@ -3,7 +3,6 @@
 mod api;
 mod communicator;
 mod environment;
-mod guard;
 
 use greenroom_model::backend::{BackendDevice, Collective, CommunicatorId, Fabric, Transport};
 use greenroom_model::{Error, Result};
@@ -11,7 +10,6 @@ use greenroom_model::{Error, Result};
 use self::api::{Api, UniqueId};
 pub(crate) use self::communicator::Communicator;
 use crate::device::CudaDevice;
-use crate::driver::query;
 
 impl Transport for CudaDevice {
     fn fabric(&self) -> Option<Fabric> {
@@ -38,16 +36,8 @@ impl Transport for CudaDevice {
     }
 
     fn allow_peer_access(&self, ordinal: usize) -> Result<()> {
-        if !Api::get()?.writes_into_peers() {
-            return Ok(());
-        }
-        self.inside(|session| {
-            // SAFETY: the driver checks the ordinal.
-            let peer = unsafe { query!(cuDeviceGet(_, ordinal as i32)) }?;
-            // The driver refuses a pair of devices with no peer access, which NCCL cannot use either.
-            _ = session.memory.open_to(peer);
-            Ok(())
-        })
+        // NCCL cannot use a pair of devices with no peer access either.
+        if Api::get()?.writes_into_peers() { self.open_to_peer(ordinal).map(drop) } else { Ok(()) }
     }
 
     fn connect(&self, communicator: CommunicatorId, invitation: &[u8]) -> Result<()> {

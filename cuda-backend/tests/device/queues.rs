@@ -42,19 +42,26 @@ fn allocating_building_and_releasing_do_not_wait_for_submitted_work() {
     let value = rig.upload(&[0]);
     let nodes = chain([rig.add(value, 1, 1), Command::fill(Region { address: value, len: 4 }, 9, 4)]);
     let module = rig.device.load_module(Image::Ptx(PTX)).unwrap();
-    let _gate = rig.gate();
+    let gate = rig.gate();
     let address = rig.device.allocate(Heap::Device, 1 << 30).unwrap();
     let pinned = rig.device.allocate(Heap::PinnedHost, 8 << 20).unwrap();
     let graph = own!(rig.device.build_graph(&nodes)).unwrap();
     // SAFETY: none has been used.
     unsafe {
         rig.device.free(Heap::Device, address);
-        rig.device.free(Heap::PinnedHost, pinned);
-        rig.device.unload_module(module);
         rig.device.destroy_graph(graph);
     }
     own!(rig.device.signal(rig.queue, 1)).unwrap();
     assert_eq!(rig.device.completed(rig.queue).unwrap(), 0);
+
+    // These two do wait, so the model keeps them for a device at rest.
+    assert!(rig.device.description().capabilities.releases_wait);
+    drop(gate);
+    // SAFETY: neither has been used.
+    unsafe {
+        rig.device.free(Heap::PinnedHost, pinned);
+        rig.device.unload_module(module);
+    }
 }
 
 #[test]

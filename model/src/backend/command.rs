@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Collective, CommunicatorId, KernelId, MatmulId, Window};
+use super::{Collective, CommunicatorId, KernelId, Matmul, MatmulId, Window};
 use crate::{CustomCall, Shape};
 
 /// A range of device or pinned host memory.
@@ -128,6 +128,8 @@ pub enum Action {
     /// Multiplies matrices. The operands are `lhs`, `rhs`, `out`, `bias` (empty if there is none)
     /// and the workspace.
     Matmul(MatmulId),
+    /// As [`Action::Matmul`], for sizes that change from run to run. If any is zero, it does nothing.
+    UnpreparedMatmul(Box<Matmul>),
     /// Calls a registered function. In a graph a stand-in runs at each launch; a function for a GPU
     /// is captured, and captured again on each update.
     Custom {
@@ -140,7 +142,7 @@ pub enum Action {
     },
     /// Exchanges data with the other ranks of a communicator that has been prepared for it. The
     /// operands are the input and the output: disjoint, or for an all-reduce or a broadcast perhaps
-    /// the same. A permute leaves out an empty one. No loop or branch holds it.
+    /// the same. A permute leaves out an empty one. No graph holds it.
     Collective {
         /// This device's end.
         communicator: CommunicatorId,

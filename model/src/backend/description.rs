@@ -1,5 +1,9 @@
 //! What a device says about itself.
 
+use crate::error::ensure;
+use crate::program::{Extent, Grid};
+use crate::{Error, Result};
+
 /// A device's identity, limits and capabilities.
 ///
 /// A backend starts from [`DeviceDescription::default`], which has the limits of compute
@@ -63,6 +67,44 @@ pub struct Limits {
     pub parameter_bytes: u32,
 }
 
+impl Limits {
+    /// The threads of a block, if a block of this grid fits.
+    pub(crate) fn block_of(&self, grid: &Grid) -> Result<[u32; 3]> {
+        let block =
+            grid.threads.0.map(|threads| if let Extent::Fixed(threads) = threads { threads } else { 0 });
+        ensure!(block.iter().all(|&threads| threads > 0), "a block cannot have {} threads", grid.threads);
+        ensure!(
+            block.iter().zip(self.block).all(|(&threads, most)| threads <= most.into())
+                && block.iter().map(|&threads| threads as u128).product::<u128>()
+                    <= self.threads_per_block.into(),
+            "a block of {block:?} threads is beyond the device's limit of {} in all, and {:?} along the axes",
+            self.threads_per_block,
+            self.block
+        );
+        let (shared, most) = (grid.shared_bytes, self.shared_bytes_per_block);
+        ensure!(shared <= most, "{shared} bytes of shared memory are beyond the device's limit of {most}");
+        Ok(block.map(|threads| threads as u32))
+    }
+
+    pub(crate) fn blocks_along(&self, axis: usize, blocks: i64) -> Result<u32> {
+        let (name, most) = (['x', 'y', 'z'][axis], self.grid[axis]);
+        u32::try_from(blocks).ok().filter(|&blocks| blocks <= most).ok_or_else(|| {
+            Error::invalid(format!(
+                "a grid of {blocks} blocks along {name} is beyond the device's limit of {most}"
+            ))
+        })
+    }
+
+    pub(crate) fn check_parameters(&self, bytes: usize) -> Result<()> {
+        let most = self.parameter_bytes;
+        ensure!(
+            bytes <= most as usize,
+            "the parameters take {bytes} bytes, and the device's limit is {most}"
+        );
+        Ok(())
+    }
+}
+
 /// What differs between backends and drivers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -82,6 +124,9 @@ pub struct Capabilities {
     /// The backend checks accesses, and wants the `note_` calls, [`Discard`](super::Action::Discard)
     /// and [`Launch::windows`](super::Launch::windows).
     pub checks: bool,
+    /// Freeing pinned memory and unloading a module wait for all running work, so the runtime puts
+    /// them off until the device is idle.
+    pub releases_wait: bool,
     /// The scratch memory that each matrix product is given.
     pub matmul_workspace_bytes: usize,
 }

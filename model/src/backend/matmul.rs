@@ -3,7 +3,7 @@
 use crate::ElementType;
 
 /// `out[i] = lhs[i] × rhs[i] + bias` for each `i` in a batch, accumulated in `f32` (in `f64` for
-/// `f64`). No dimension is zero.
+/// `f64`). No dimension of one that is prepared is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Matmul {
@@ -32,6 +32,11 @@ pub struct Matmul {
 }
 
 impl Matmul {
+    /// Whether any size is zero.
+    pub fn is_empty(&self) -> bool {
+        [self.batch, self.m, self.n, self.k].contains(&0)
+    }
+
     /// One product of row-major matrices of one type, with no bias.
     pub fn new(element_type: ElementType, m: usize, n: usize, k: usize) -> Self {
         Self {

@@ -93,6 +93,19 @@ pub enum Update {
     NeedsRebuild,
 }
 
+/// The cause of a failure to build or update a graph, where another thread disturbed the capture of a
+/// library's call. The runtime tries again.
+#[derive(Clone, Copy, Debug)]
+pub struct CaptureInterrupted;
+
+impl std::fmt::Display for CaptureInterrupted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the capture was interrupted")
+    }
+}
+
+impl std::error::Error for CaptureInterrupted {}
+
 /// A set of devices, and the host that they are driven from.
 pub trait Backend: Send + Sync + 'static {
     /// A short lower-case name, such as `cuda` or `sim`.
@@ -122,7 +135,8 @@ pub trait Backend: Send + Sync + 'static {
 ///
 /// A call that adds to a queue may do the work before it returns, at the cost of blocking the user's
 /// calls. Ids and addresses are always live ones that this same device gave out, or addresses that
-/// the user vouched for in a view: a copy between devices goes through the host.
+/// the user vouched for in a view or an [`Allocator`](crate::Allocator). A copy may also read the memory
+/// of a device that has been [opened](Self::open_to_peer) to this one.
 ///
 /// A call that fails has queued nothing, so a command that fails as it runs is the device's fault
 /// and not the call's. A kernel that traps gives `DeviceFault`.
@@ -151,6 +165,12 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
 
     /// Gives memory that the backend keeps in a pool back to the system.
     fn trim(&self) {}
+
+    /// Lets copies on the device with this ordinal read this one's memory, present and future, and says
+    /// whether they can. If not, copies between the two go through the host.
+    fn open_to_peer(&self, _ordinal: usize) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Loads a module. Code that is malformed, or not for this device, is `InvalidArgument`.
     fn load_module(&self, image: Image<'_>) -> Result<ModuleId>;
@@ -217,6 +237,12 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     /// The highest value that the queue has passed, or 0. It never blocks.
     fn completed(&self, queue: QueueId) -> Result<u64>;
 
+    /// As [`completed`](Self::completed), for a caller that only asks whether the queue has passed
+    /// `value`. If it has not, any earlier answer will do.
+    fn completed_toward(&self, queue: QueueId, _value: u64) -> Result<u64> {
+        self.completed(queue)
+    }
+
     /// Blocks until everything on the queue has ended.
     fn synchronize(&self, queue: QueueId) -> Result<()>;
 
@@ -227,7 +253,8 @@ pub unsafe trait BackendDevice: Send + Sync + 'static {
     unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId>;
 
     /// Gives the nodes at the indices in `changed` their commands from `nodes`, for later launches
-    /// only. Just operand addresses, parameter values, grids and communicators differ from before.
+    /// only. Just operands' addresses and lengths, parameter values, grids and the sizes of unprepared
+    /// products differ from before.
     /// After an error the graph is only fit to be destroyed.
     ///
     /// # Safety

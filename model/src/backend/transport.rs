@@ -121,9 +121,7 @@ impl fmt::Display for Fabric {
 ///
 /// The caller keeps these rules, which are NCCL's:
 ///
-/// 1. Either every rank submits a collective, or every rank launches it in a graph from the same
-///    capture. Building or updating a node captures it, and a rank's nth capture pairs with the
-///    others' nth. The runtime puts no collective in a graph.
+/// 1. Ranks must not launch a collective from different captures, so the runtime puts none in a graph.
 /// 2. A device's collectives are ordered one after another, whatever their communicators, and all
 ///    devices agree on that order.
 /// 3. [`connect`](Self::connect), and adding a collective to a queue, may block until the other ranks
@@ -151,7 +149,7 @@ pub trait Transport: Send + Sync {
     fn connect(&self, communicator: CommunicatorId, invitation: &[u8]) -> Result<()>;
 
     /// Starts to set up what a collective with an input and an output of these sizes needs, so that
-    /// adding one to a queue or a graph has nothing left to connect. Every rank makes the same
+    /// adding one to a queue has nothing left to connect. Every rank makes the same
     /// calls, each when its communicator is ready and idle.
     fn prepare(&self, communicator: CommunicatorId, collective: &Collective, bytes: [usize; 2])
     -> Result<()>;
@@ -169,6 +167,6 @@ pub trait Transport: Send + Sync {
     /// Destroys a communicator.
     ///
     /// # Safety
-    /// No unfinished command uses it, and no graph that holds it will be launched.
+    /// No unfinished command uses it.
     unsafe fn destroy(&self, communicator: CommunicatorId);
 }

@@ -46,6 +46,7 @@ macro_rules! forward {
         }
         forward! {
             fn trim();
+            fn open_to_peer(ordinal: usize) -> Result<bool>;
             fn transport() -> Option<&dyn $crate::backend::Transport>;
             fn prepare_matmul(matmul: &$crate::backend::Matmul) -> Result<$crate::backend::MatmulId>;
             fn find_variable(module: ModuleId, name: &str) -> Result<$crate::backend::Region>;

@@ -115,7 +115,7 @@ impl RawBuffer {
             // A use that conflicts like `access`, without counting as the memory's last write.
             let mode = if access.writes() { Mode::Exclude } else { Mode::Read };
             let op = self.mark_foreign_use(mode, ("lend to a stream", at))?;
-            if !matches!(device.with(|core| core.attend(op.id))?, Status::Queued | Status::Resolved(_)) {
+            if !matches!(device.with(|core| core.attend(op.id))?, Status::Queued(_) | Status::Resolved(_)) {
                 role::check_may_block("lend_to_stream")?;
             }
             let Some(mark) = op.await_signal()? else { return Ok(()) };

@@ -8,6 +8,7 @@ use crate::backend::DeviceDescription;
 use crate::backend::host::Progress;
 use crate::error::at_caller;
 use crate::event::OpRef;
+use crate::program::IntoShape;
 use crate::state::Lane;
 use crate::{
     Buffer, Client, Device, Element, Error, ErrorKind, Event, GraphStats, MemoryKind, MemorySpace,
@@ -66,6 +67,12 @@ impl Device {
         self.memory().upload(data, dims)
     }
 
+    /// A buffer of its own memory in which every byte is zero.
+    #[track_caller]
+    pub fn zeros(&self, shape: impl IntoShape) -> Result<Buffer> {
+        self.memory().zeros(shape)
+    }
+
     /// The accounts of its own memory.
     #[track_caller]
     pub fn memory_stats(&self) -> Result<MemoryStats> {
@@ -90,6 +97,7 @@ impl Device {
         self.refresh();
         MemoryKind::ALL.into_iter().for_each(|kind| self.free_cached(kind));
         self.make_room_for_graph();
+        self.release_deferred_if_idle();
         Ok(())
     }
 

@@ -15,15 +15,29 @@ use crate::{
 };
 
 /// One kind of memory of one device.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub struct MemorySpace {
     device: Device,
     kind: MemoryKind,
+    retry: Option<bool>,
+}
+
+impl PartialEq for MemorySpace {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.device, self.kind) == (&other.device, other.kind)
+    }
 }
 
 impl MemorySpace {
     pub(super) fn new(device: Device, kind: MemoryKind) -> Self {
-        Self { device, kind }
+        Self { device, kind, retry: None }
+    }
+
+    /// The same space, whose allocations take this in place of
+    /// [`ClientOptions::retry_out_of_memory`](crate::ClientOptions::retry_out_of_memory).
+    #[must_use]
+    pub fn retry_out_of_memory(&self, retry: bool) -> Self {
+        Self { retry: Some(retry), ..self.clone() }
     }
 
     /// A number that no other memory space of the client has.
@@ -80,11 +94,11 @@ impl MemorySpace {
             let access =
                 HostAccess::begin(&handle, Mode::Define, Holder::Outside, ("deferred allocation", at))?;
             event.op().inspect(|earlier| access.hold().op.note_behind(earlier));
-            let (device, event) = (self.device.clone(), event.clone());
+            let (device, event, retry) = (self.device.clone(), event.clone(), self.retry);
             self.device.runtime.spawn(async move {
                 let allocate = async {
                     event.await?;
-                    let memory = device.allocate_async(new).await.map_err(|error| error.at(at))?;
+                    let memory = device.allocate_async(new, retry).await.map_err(|error| error.at(at))?;
                     device.with(|core| core.supply_memory(access.hold().op.id, memory.id))?;
                     access.bind().map(drop)
                 };
@@ -131,9 +145,11 @@ impl MemorySpace {
         lane: Option<Lane>,
         at: Caller,
     ) -> Result<Buffer> {
-        let handle = self
-            .device
-            .allocate(NewBuffer { kind: self.kind, len: shape.byte_size(), name, location: at }, lane)?;
+        let handle = self.device.allocate(
+            NewBuffer { kind: self.kind, len: shape.byte_size(), name, location: at },
+            lane,
+            self.retry,
+        )?;
         Ok(Buffer { handle, shape: shape.clone(), kind: self.kind })
     }
 }
@@ -143,7 +159,7 @@ impl Buffer {
     pub(crate) fn note_as_new(&self, label: &str, location: Caller) -> Result<u64> {
         let state = self.device().state();
         let address = self.device().with(|core| core.address(self.handle.id))??.unwrap_or(0);
-        if state.checks && self.kind != MemoryKind::UnpinnedHost && self.byte_size() > 0 {
+        if state.checks && state.heaps.is_backends(self.kind) && self.byte_size() > 0 {
             state.backend.note_new_buffer(
                 None,
                 Region { address, len: self.byte_size() },

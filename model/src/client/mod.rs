@@ -1,5 +1,6 @@
 //! The client, its devices and their memory spaces.
 
+mod allocator;
 mod device;
 mod memory_space;
 mod options;
@@ -8,6 +9,7 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
+pub use allocator::Allocator;
 pub use device::Queue;
 pub use memory_space::MemorySpace;
 pub use options::ClientOptions;

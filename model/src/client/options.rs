@@ -6,7 +6,7 @@ use crate::backend::BackendDevice;
 use crate::cluster::ClusterOptions;
 use crate::error::ensure;
 use crate::runtime::Staging;
-use crate::{Error, Result};
+use crate::{Allocator, Error, Result};
 
 /// A client's limits and policies. Each limit holds for each device.
 ///
@@ -27,8 +27,13 @@ pub struct ClientOptions {
     /// The same for each of the two host memory spaces. By default there is none.
     pub host_memory_limit: Option<usize>,
     /// Whether an allocation that does not fit waits for pending frees before it fails, and evicts
-    /// graphs too if the device itself is full. On by default.
+    /// graphs too if the device itself is full. On by default. A
+    /// [memory space](crate::MemorySpace::retry_out_of_memory) or a [call](crate::Call::retry_out_of_memory) can differ.
     pub retry_out_of_memory: bool,
+    /// Where device memory comes from, if not from the backend.
+    pub device_allocator: Option<Arc<dyn Allocator>>,
+    /// The same for pinned memory, staging included.
+    pub pinned_allocator: Option<Arc<dyn Allocator>>,
     /// The most freed memory that each space keeps for reuse. 1 GiB by default.
     pub cache_bytes: usize,
     /// The most pinned memory that transfers of pageable memory go through. 160 MiB by default,
@@ -53,6 +58,8 @@ impl Default for ClientOptions {
             memory_limit: None,
             host_memory_limit: None,
             retry_out_of_memory: true,
+            device_allocator: None,
+            pinned_allocator: None,
             cache_bytes: 1 << 30,
             staging_bytes: 160 << 20,
             max_in_flight: 32,

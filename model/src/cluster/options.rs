@@ -30,6 +30,9 @@ pub struct ClusterOptions {
     pub machine: Option<String>,
     /// A topology to pretend, with no store and no peers.
     pub mock_topology: Option<TopologyShape>,
+    /// Whether a group may hold the other nodes' devices of the mock topology. No data then moves: each
+    /// collective gives a replica its own input, repeated or cut to the size of the result. Off by default.
+    pub mock_collectives: bool,
     /// How long node 0 waits for the others to start. Two minutes by default.
     pub gather_timeout: Duration,
     /// How long the others wait for node 0, and any node for a group to form. Five minutes by default.
@@ -63,6 +66,7 @@ impl Default for ClusterOptions {
             partition: None,
             machine: None,
             mock_topology: None,
+            mock_collectives: false,
             gather_timeout: Duration::from_secs(120),
             join_timeout: Duration::from_secs(300),
             collective_timeout: Duration::from_secs(300),
@@ -111,6 +115,10 @@ impl ClusterOptions {
                 shape.nodes()
             );
         }
+        ensure!(
+            self.mock_topology.is_some() || !self.mock_collectives,
+            "mock_collectives needs a mock_topology"
+        );
         ensure!((1..=most).contains(&count), "a job has 1 to {most} nodes, not {count}");
         ensure!(id < count, "the node id {id} is out of range: the job has {count} node(s)");
         if self.has_peers() {

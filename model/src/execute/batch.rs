@@ -7,7 +7,7 @@
 use smallvec::smallvec;
 
 use super::call::{self, Started};
-use super::{Call, Execution, WarmUp};
+use super::{Call, Execution, WarmUp, admit};
 use crate::backend::host::Point;
 use crate::error::{Caller, at_caller, ensure};
 use crate::event::OpRef;
@@ -122,10 +122,11 @@ impl<'c, 'a> Part<'c, 'a> {
         device.runtime.reach(Point::Call(at));
         let refused = |error| refusal(call, &device, error);
         let (program, warm_up) = call.executable.loaded_for_run(&device).map_err(refused)?;
-        let (slots, lane) = call.slots(&device, program, None).map_err(refused)?;
+        let (mut slots, lane) = call.slots(&device, program, None).map_err(refused)?;
+        let shapes = call.bind_sizes(&program.plan, &mut slots).map_err(refused)?;
         let events = Vec::from_iter(call.after.iter().map(|event| device.import(event, at).into_owned()));
         let after = events.iter().filter_map(Event::dependency).collect();
-        let started = Started { device, program, owned: smallvec![None; slots.len()], done: None };
+        let started = Started { device, program, owned: smallvec![None; slots.len()], shapes, done: None };
         Ok(Self { call, started, warm_up, slots, lane, after, _events: events, is_reserved: false, at })
     }
 
@@ -137,7 +138,8 @@ impl<'c, 'a> Part<'c, 'a> {
         let Started { device, program, owned, .. } = &mut self.started;
         let execution = self.call.describe(program, &self.slots, &self.after, self.lane, self.at);
         let missing = device.with(|core| core.prepare_execution(&execution, owned))?;
-        let allocated = missing.and_then(|missing| call::allocate(device, &execution, missing, owned));
+        let allocated =
+            missing.and_then(|missing| admit::allocate(device, &execution, missing, owned, self.call.retry));
         allocated.map_err(|error| refusal(self.call, device, error))
     }
 

@@ -5,21 +5,17 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::args::Value;
-use super::{Args, Executable, Loaded, host_driven};
+use super::{Args, Executable, Loaded, admit, host_driven};
 use crate::backend::host::Point;
 use crate::buffer::BufferRef;
 use crate::cluster::{Group, Seat};
 use crate::error::{Caller, at_caller, ensure};
 use crate::event::OpRef;
-use crate::plan::{BufferParameter, Parameter, Plan, Signature};
-use crate::rare::Rare;
-use crate::role::{self, Role};
+use crate::plan::{BufferParameter, Output, Parameter, Plan, Signature};
 use crate::runtime::Job;
-use crate::state::{
-    self, Accepted, Admission, BufferId, Dependency, HostOps, Lane, NewBuffer, PerSlot, Runner, Slot,
-};
+use crate::state::{self, Accepted, BufferId, Dependency, HostOps, Lane, PerSlot, Runner, Slot};
 use crate::transfer::HostAccess;
-use crate::{Buffer, Device, Error, Event, MemoryKind, Queue, Result};
+use crate::{Buffer, Device, Error, Event, MemoryKind, Queue, Result, Shape};
 
 /// An execution being described, from [`Executable::call`].
 #[must_use = "nothing happens until `run`"]
@@ -32,6 +28,7 @@ pub struct Call<'a> {
     pub(super) group: Option<&'a Group>,
     lane: Lane,
     strict: bool,
+    pub(super) retry: Option<bool>,
 }
 
 /// An execution that has been accepted.
@@ -50,16 +47,9 @@ pub(super) struct Started<'a> {
     pub program: &'a Arc<Loaded>,
     /// The new buffer of each slot. After acceptance, just the outputs.
     pub owned: PerSlot<Option<BufferId>>,
+    /// The shape of each output, if the program has run-time sizes.
+    pub shapes: Vec<Shape>,
     pub done: Option<OpRef>,
-}
-
-/// What came of asking the state machine once.
-enum Attempt {
-    Answered(Admission),
-    /// It was accepted, and nothing is left to do.
-    Finished,
-    /// Another thread has reserved a buffer that this call donates.
-    Contended,
 }
 
 impl<'a> Call<'a> {
@@ -72,6 +62,7 @@ impl<'a> Call<'a> {
             group: None,
             lane: Lane::COMPUTE,
             strict: false,
+            retry: None,
         }
     }
 
@@ -106,6 +97,13 @@ impl<'a> Call<'a> {
         self
     }
 
+    /// Takes this in place of [`ClientOptions::retry_out_of_memory`](crate::ClientOptions::retry_out_of_memory),
+    /// for the execution's outputs and temporaries.
+    pub fn retry_out_of_memory(mut self, retry: bool) -> Self {
+        self.retry = Some(retry);
+        self
+    }
+
     /// Submits the execution, without waiting for its inputs.
     ///
     /// A refusal, even for lack of memory, leaves every argument as it was. It may wait for
@@ -124,15 +122,25 @@ impl<'a> Call<'a> {
         let plan = &program.plan;
         let _span = tracing::trace_span!("execute", program = &*plan.name).entered();
         let in_program = |error: Error| error.context(format_args!("cannot execute {:?}", plan.name));
-        let (slots, lane) = self.slots(&device, program, output_count).map_err(in_program)?;
+        let (mut slots, lane) = self.slots(&device, program, output_count).map_err(in_program)?;
+        let shapes = self.bind_sizes(plan, &mut slots).map_err(in_program)?;
 
         let mut owned = smallvec![None; slots.len()];
         let admit = |after: &[Dependency]| {
             let execution = self.describe(program, &slots, after, lane, at);
-            admit(&device, program, &execution, &mut owned, output_count.is_none())
+            let wishes = (output_count.is_none(), self.retry);
+            let Some(accepted) = admit::admit(&device, &execution, &mut owned, || runner(program), wishes)?
+            else {
+                return Ok(None);
+            };
+            let done = adopt(&device, program, &accepted, lane, at);
+            if accepted.awaits_slot {
+                done.await_slot()?;
+            }
+            Ok(Some(done))
         };
         let admitted = device.with_dependencies(self.after.iter().copied(), at, admit);
-        let mut started = Started { device, program, owned, done: None };
+        let mut started = Started { device, program, owned, shapes, done: None };
         started.done = admitted.map_err(|refusal| {
             started.roll_back();
             in_program(refusal)
@@ -193,12 +201,7 @@ impl<'a> Call<'a> {
                     parameter.shape
                 ))),
             };
-            slots[position] = slot.map_err(|error| match parameter {
-                Parameter::Buffer(BufferParameter { name: Some(name), .. }) => {
-                    error.context(format_args!("argument {position} ({name:?})"))
-                }
-                _ => error.context(format_args!("argument {position}")),
-            })?;
+            slots[position] = slot.map_err(|error| in_argument(error, position, parameter))?;
         }
         for output in plan.outputs.iter().filter(|output| output.slot >= expected) {
             slots[output.slot] =
@@ -216,7 +219,7 @@ impl<'a> Call<'a> {
         let mut lane = self.lane;
         if let Some(signature) = &plan.signature {
             let seat = self.seat(device, signature)?;
-            slots
+            slots[..plan.sizes.as_ref().map_or(plan.slot_count, |sizes| sizes.first_slot)]
                 .iter_mut()
                 .rev()
                 .zip(seat.slots.iter().rev())
@@ -229,6 +232,39 @@ impl<'a> Call<'a> {
         Ok((slots, lane))
     }
 
+    /// Fills in what follows from run-time sizes, and gives the outputs' shapes if there are any such.
+    #[inline]
+    pub(super) fn bind_sizes(&self, plan: &Plan, slots: &mut [Slot<'_>]) -> Result<Vec<Shape>> {
+        let Some(sizes) = &plan.sizes else { return Ok(Vec::new()) };
+        let value = |slot: usize| if let Slot::Value(value) = slots[slot] { value } else { 0 };
+        for (position, (parameter, arg)) in plan.parameters.iter().zip(&self.args.0).enumerate() {
+            if let Parameter::Buffer(BufferParameter { rows: Some(rows), shape, .. }) = parameter
+                && let Value::Buffer { buffer, .. } = arg.0
+            {
+                let (expected, given) = (rows.shape(shape, value)?, &buffer.shape);
+                if expected != *given {
+                    let message =
+                        format!("expected {expected}, as argument {} says, and got {given}", rows.slot);
+                    return Err(in_argument(Error::invalid(message), position, parameter));
+                }
+            }
+        }
+        let shape_of =
+            |it: &Output| it.rows.map_or_else(|| Ok(it.shape.clone()), |rows| rows.shape(&it.shape, value));
+        let shapes = plan.outputs.iter().map(shape_of).collect::<Result<Vec<_>>>()?;
+        let derived = sizes.evaluate(value)?;
+        slots[sizes.first_slot..]
+            .iter_mut()
+            .zip(derived)
+            .for_each(|(slot, value)| *slot = Slot::Value(value));
+        for (output, shape) in plan.outputs.iter().zip(&shapes) {
+            if let Slot::Fresh { len, .. } = &mut slots[output.slot] {
+                *len = shape.byte_size();
+            }
+        }
+        Ok(shapes)
+    }
+
     fn buffer_slot(
         &self,
         device: &Device,
@@ -237,15 +273,9 @@ impl<'a> Call<'a> {
         buffer: &Buffer,
         donated: bool,
     ) -> Result<Slot<'static>> {
-        let home = buffer.device();
-        ensure!(Arc::ptr_eq(&home.runtime, &device.runtime), "the buffer belongs to another client");
-        ensure!(home == device, "the buffer is on {home}, and the execution is on {device}");
-        ensure!(
-            buffer.kind == MemoryKind::Device,
-            "the buffer is in {} memory, not device memory",
-            buffer.kind
-        );
-        ensure!(buffer.shape == parameter.shape, "expected {}, and got {}", parameter.shape, buffer.shape);
+        admit::check_argument(device, buffer)?;
+        let (expected, given) = (&parameter.shape, &buffer.shape);
+        ensure!(expected == given || parameter.rows.is_some(), "expected {expected}, and got {given}");
         ensure!(donated || !parameter.must_alias, "it must alias an output, so it has to be donated");
         let is_output = parameter.output.is_some();
         if donated && self.strict && !is_output {
@@ -268,56 +298,19 @@ impl<'a> Call<'a> {
         lane: Lane,
         at: Caller,
     ) -> state::Execution<'e, Job> {
-        state::Execution {
-            slots,
-            after,
-            lane,
-            signature: program.plan.signature.as_ref(),
-            strict: self.strict,
-            attended: role::current() == Role::Caller,
-            name: &program.plan.name,
-            location: at,
-            copy_job: |len| Job::Copy { len, label: "copy of an argument" },
-        }
+        let plain = admit::execution(&program.plan.name, slots, after, lane, at);
+        state::Execution { signature: program.plan.signature.as_ref(), strict: self.strict, ..plain }
     }
 }
 
-/// Asks the state machine until it has all the memory that it needs, or refuses.
-fn admit(
-    device: &Device,
-    program: &Arc<Loaded>,
-    execution: &state::Execution<'_, Job>,
-    owned: &mut [Option<BufferId>],
-    wants_event: bool,
-) -> Result<Option<OpRef>> {
-    let accepted = loop {
-        let attempt = device.submit(|core| -> Result<_> {
-            if core.donates_reserved(execution.slots) {
-                return Ok(Attempt::Contended);
-            }
-            // An op that nobody names needs no signal of its own.
-            Ok(match core.execute(execution, owned, || runner(program))? {
-                Admission::Accepted(Accepted { op, start: None, awaits_slot: false }) if !wants_event => {
-                    core.release_op(op);
-                    Attempt::Finished
-                }
-                admission => Attempt::Answered(admission),
-            })
-        })??;
-        match attempt {
-            Attempt::Finished => return Ok(None),
-            Attempt::Contended => device.yield_to_reservation(),
-            Attempt::Answered(Admission::Accepted(accepted)) => break accepted,
-            Attempt::Answered(Admission::NeedsMemory(missing)) => {
-                allocate(device, execution, missing, owned)?
-            }
+#[cold]
+fn in_argument(error: Error, position: usize, parameter: &Parameter) -> Error {
+    match parameter {
+        Parameter::Buffer(BufferParameter { name: Some(name), .. }) => {
+            error.context(format_args!("argument {position} ({name:?})"))
         }
-    };
-    let done = adopt(device, program, &accepted, execution.lane, execution.location);
-    if accepted.awaits_slot {
-        done.await_slot()?;
+        _ => error.context(format_args!("argument {position}")),
     }
-    Ok(Some(done))
 }
 
 #[inline]
@@ -326,21 +319,6 @@ pub(super) fn runner(program: &Arc<Loaded>) -> Runner<Job> {
         true => Runner::Host,
         false => Runner::Queue(Job::Run { program: program.clone(), section: None }),
     }
-}
-
-/// Gives each slot in `missing` its bytes.
-pub(super) fn allocate(
-    device: &Device,
-    execution: &state::Execution<'_, Job>,
-    missing: Vec<(usize, usize)>,
-    owned: &mut [Option<BufferId>],
-) -> Result<()> {
-    for (index, len) in missing {
-        let name = if let Slot::Fresh { name, .. } = execution.slots[index] { name } else { None };
-        let new = NewBuffer { kind: MemoryKind::Device, len, name, location: execution.location };
-        owned[index] = Some(device.allocate(new, Some(execution.lane))?.share_id());
-    }
-    Ok(())
 }
 
 /// Takes over an accepted execution's op, and starts the task of one that the host drives.
@@ -359,13 +337,8 @@ pub(super) fn adopt(
 }
 
 impl Started<'_> {
-    /// Gives back the memory that a refused execution had taken.
     pub fn roll_back(&mut self) {
-        if self.owned.iter().any(Option::is_some) {
-            Rare::RefusedAfterReserving.log();
-        }
-        let owned = self.owned.iter_mut().filter_map(Option::take);
-        _ = self.device.with(|core| owned.for_each(|id| core.release_buffer(id)));
+        admit::roll_back(&self.device, &mut self.owned);
     }
 
     pub fn take_execution(&mut self) -> Execution {
@@ -379,7 +352,7 @@ impl Started<'_> {
         let id = self.owned[output.slot].take().expect("each output has a slot of its own");
         Buffer {
             handle: BufferRef::adopt(&self.device, id),
-            shape: output.shape.clone(),
+            shape: self.shapes.get(index).unwrap_or(&output.shape).clone(),
             kind: MemoryKind::Device,
         }
     }

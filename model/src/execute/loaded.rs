@@ -25,12 +25,12 @@ pub(crate) struct Loaded {
 }
 
 /// What the backend holds for a program. It is given back once the program's runs have ended.
-struct Resources {
-    device: Device,
-    location: Caller,
-    modules: Vec<ModuleId>,
-    matmuls: Vec<MatmulId>,
-    key: Option<usize>,
+pub(super) struct Resources {
+    pub device: Device,
+    pub location: Caller,
+    pub modules: Vec<ModuleId>,
+    pub matmuls: Vec<MatmulId>,
+    pub key: Option<usize>,
 }
 
 impl Loaded {
@@ -46,6 +46,7 @@ impl Loaded {
                 graphs,
                 conditional_nodes: description.capabilities.conditional_nodes
                     && runtime.options.conditional_nodes,
+                mock_collectives: runtime.options.cluster.mock_collectives,
                 custom_calls: &|name| runtime.custom_calls.lock().get(name).cloned(),
             },
         )?;

@@ -1,9 +1,11 @@
 //! Loading programs and executing them.
 
+mod admit;
 mod args;
 mod batch;
 mod call;
 mod host_driven;
+mod kernel;
 mod loaded;
 mod replicas;
 mod variable;
@@ -13,6 +15,8 @@ use std::sync::{Arc, OnceLock};
 
 pub use args::{Arg, Args};
 pub use call::{Call, Execution};
+pub use kernel::{KernelCall, LaunchArg};
+pub(crate) use kernel::{KernelJob, Launchers};
 pub(crate) use loaded::Loaded;
 pub use variable::Variable;
 

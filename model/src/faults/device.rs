@@ -61,6 +61,11 @@ impl FaultyDevice {
         if self.strikes(fault) { Err(self.quieted(injected(kind, what))) } else { Ok(()) }
     }
 
+    fn capture(&self) -> Result<()> {
+        let struck = self.fail(Fault::CaptureInterrupted, ErrorKind::FailedPrecondition, "a capture failed");
+        struck.map_err(|error| error.caused_by(crate::backend::CaptureInterrupted))
+    }
+
     fn quieted(&self, error: Error) -> Error {
         if self.rules.lock().is_quiet {
             error.mark_read();
@@ -224,6 +229,7 @@ unsafe impl BackendDevice for FaultyDevice {
     unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
         const NO_ROOM: &str = "out of memory for a graph";
         self.enter(BackendCall::BuildGraph)?;
+        self.capture()?;
         self.fail(Fault::GraphBuild, ErrorKind::DeviceFault, "the graph cannot be built")?;
         self.fail(Fault::GraphBuildOutOfMemory, ErrorKind::ResourceExhausted, NO_ROOM)?;
         let _adding = self.adding()?;
@@ -236,6 +242,7 @@ unsafe impl BackendDevice for FaultyDevice {
 
     unsafe fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
         self.enter(BackendCall::UpdateGraph)?;
+        self.capture()?;
         self.fail(Fault::GraphUpdate, ErrorKind::ResourceExhausted, "out of memory for a graph's update")?;
         if self.strikes(Fault::GraphNeedsRebuild) {
             return Ok(Update::NeedsRebuild);

@@ -49,6 +49,8 @@ pub enum Fault {
     GraphUpdate,
     /// Updating a graph needs a rebuild.
     GraphNeedsRebuild,
+    /// Building or updating a graph fails with the cause [`CaptureInterrupted`](crate::backend::CaptureInterrupted).
+    CaptureInterrupted,
     /// The device is lost at a launch or a transfer, as by [`Faults::lose_device`].
     LostDevice,
     /// A wait between queues is left out. This happens only on a backend that checks accesses,

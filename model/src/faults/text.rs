@@ -5,7 +5,7 @@ use std::str::FromStr;
 use super::{Fault, Faults, When};
 use crate::{Error, Result};
 
-const NAMES: [(&str, Fault); 10] = [
+const NAMES: [(&str, Fault); 11] = [
     ("device_allocation", Fault::DeviceAllocation),
     ("pinned_allocation", Fault::PinnedAllocation),
     ("launch", Fault::Launch),
@@ -14,6 +14,7 @@ const NAMES: [(&str, Fault); 10] = [
     ("graph_build_out_of_memory", Fault::GraphBuildOutOfMemory),
     ("graph_update", Fault::GraphUpdate),
     ("graph_needs_rebuild", Fault::GraphNeedsRebuild),
+    ("capture_interrupted", Fault::CaptureInterrupted),
     ("lost_device", Fault::LostDevice),
     ("dropped_wait", Fault::DroppedWait),
 ];

@@ -6,7 +6,7 @@ use thin_vec::ThinVec;
 
 use super::number::HostTerm;
 use super::{Plan, Section};
-use crate::backend::{Action, Node};
+use crate::backend::{Action, Matmul, Node};
 use crate::error::ensure;
 use crate::program::Index;
 use crate::program::narrowing::CounterLimit;
@@ -25,6 +25,10 @@ pub(super) struct Patch {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Field {
     Operand(u32),
+    /// Of an operand.
+    Length(u32),
+    /// Of a product: its batch, `m`, `n` or `k`.
+    ProductSize(u8),
     Communicator,
     Parameter {
         offset: u32,
@@ -74,6 +78,14 @@ impl Patch {
         match (self.field, &mut command.action) {
             (Field::Operand(index), _) => {
                 std::mem::replace(&mut command.operands[index as usize].region.address, value) != value
+            }
+            (Field::Length(index), _) => {
+                std::mem::replace(&mut command.operands[index as usize].region.len, value as usize) as u64
+                    != value
+            }
+            (Field::ProductSize(which), Action::UnpreparedMatmul(matmul)) => {
+                let Matmul { batch, m, n, k, .. } = &mut **matmul;
+                std::mem::replace([batch, m, n, k][usize::from(which)], value as usize) as u64 != value
             }
             (Field::Parameter { offset, width }, Action::Launch(launch)) => {
                 let old = &mut launch.parameters[offset as usize..][..width.into()];
@@ -130,24 +142,32 @@ pub(super) struct ScalarRule {
     pub range: Option<RangeInclusive<i128>>,
     /// The most that the device's grid limits allow, if a grid depends on it.
     pub grid_limit: Option<i128>,
+    /// If it is a size: the most that it may be, and the array that allows no more.
+    pub size_limit: Option<(usize, String)>,
     /// The counts that it sets, of the loops whose counters may not fit where they are passed.
     pub loops: Vec<(Index, CounterLimit)>,
 }
 
 impl Plan {
     /// The slot value for scalar parameter `position`. It refuses the wrong type, a value outside
-    /// the declared range, and one that makes a grid or a loop too large.
+    /// the declared range, and one that makes an array, a grid or a loop too large.
     pub fn bind_scalar(&self, position: usize, value: Scalar) -> Result<u64> {
         let Some(Some(rule)) = self.scalar_rules.get(position) else {
             return Err(Error::invalid(format!("a buffer is expected, not the scalar {value}")));
         };
-        let ScalarRule { title, element_type, range, grid_limit, loops } = rule;
+        let ScalarRule { title, element_type, range, grid_limit, size_limit, loops } = rule;
         ensure!(
             value.element_type() == *element_type,
             "{title} is of type {element_type}, and was given {value}"
         );
         if let (Some(range), Some(number)) = (range, value.as_integer()) {
             ensure!(range.contains(&number), "{title} is {number}, outside its declared range {range:?}");
+            if let Some((most, array)) = size_limit {
+                ensure!(
+                    (0..=*most as i128).contains(&number),
+                    "{title} is {number}, and sets the size of {array}, which allows 0..={most}"
+                );
+            }
             for (count, limit) in loops {
                 limit.check(number.saturating_mul(count.stride).saturating_add(count.start))?;
             }

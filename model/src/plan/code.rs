@@ -266,10 +266,16 @@ mod tests {
     fn rewritten_modules_assemble() {
         let listed = std::env::var_os("GREENROOM_PTX_FILES");
         let files = listed.iter().flat_map(std::env::split_paths).map(|path| std::fs::read(path).unwrap());
-        for text in [include_str!("builtin.ptx"), include_str!("counter.ptx"), WITH_VARIABLES]
-            .map(Vec::from)
-            .into_iter()
-            .chain(files)
+        for text in [
+            include_str!("builtin.ptx"),
+            include_str!("counter.ptx"),
+            include_str!("strided.ptx"),
+            include_str!("table.ptx"),
+            WITH_VARIABLES,
+        ]
+        .map(Vec::from)
+        .into_iter()
+        .chain(files)
         {
             let (rewritten, refused) = shift_everything(&text);
             println!("{} kernels were rewritten, and not {refused:?}", rewritten.matches("__gated").count());

@@ -3,8 +3,8 @@
 use super::bind::ScalarRule;
 use super::constants::Constants;
 use super::number::{Base, Location};
-use super::{BufferParameter, Output, Parameter};
-use crate::program::{self, Definition, Storage};
+use super::{BufferParameter, Output, Parameter, Rows};
+use crate::program::{self, Array, Definition, Storage};
 
 pub(super) struct Interface {
     pub parameters: Vec<Parameter>,
@@ -38,7 +38,34 @@ impl Interface {
         this.written.extend([false, true]);
         this.add_outputs(program);
         this.add_constants(program);
+        this.add_sizes(program);
         this
+    }
+
+    fn add_sizes(&mut self, program: &Definition) {
+        for (index, info) in program.arrays.iter().enumerate() {
+            for size in &info.sizes {
+                let (slot, most) =
+                    (self.scalar_slots[size.scalar.index], info.shape.dims()[size.dim] / size.factor);
+                let rule = self.scalar_rules[slot].as_mut().expect("every scalar has a rule");
+                if rule.size_limit.as_ref().is_none_or(|(known, _)| most < *known) {
+                    rule.size_limit = Some((most, program.describe(Array { owner: program.owner, index })));
+                }
+            }
+        }
+        let rows = |array: Array| {
+            let size = program.arrays[array.index].rows()?;
+            Some(Rows { dim: size.dim, slot: self.scalar_slots[size.scalar.index], factor: size.factor })
+        };
+        for pair in self.parameters.iter_mut().zip(&program.parameters) {
+            if let (Parameter::Buffer(parameter), program::Parameter::Buffer(array)) = pair {
+                parameter.rows = rows(*array);
+            }
+        }
+        self.outputs
+            .iter_mut()
+            .zip(&program.outputs)
+            .for_each(|(output, declared)| output.rows = rows(declared.array));
     }
 
     fn add_parameters(&mut self, program: &Definition) {
@@ -56,6 +83,7 @@ impl Interface {
                     self.parameters.push(Parameter::Buffer(BufferParameter {
                         name,
                         shape,
+                        rows: None,
                         written,
                         output: None,
                         must_alias: false,
@@ -75,6 +103,7 @@ impl Interface {
                         element_type,
                         range,
                         grid_limit: None,
+                        size_limit: None,
                         loops: Vec::new(),
                     }));
                     self.written.push(false);
@@ -95,7 +124,12 @@ impl Interface {
                 *location = Location::of(Base::Slot(slot), info.shape.byte_size());
                 self.written.push(true);
             }
-            self.outputs.push(Output { name: info.name.clone(), shape: info.shape.clone(), slot });
+            self.outputs.push(Output {
+                name: info.name.clone(),
+                shape: info.shape.clone(),
+                rows: None,
+                slot,
+            });
         }
     }
 

@@ -1,7 +1,7 @@
 //! A program lowered for one kind of device: command templates, and the slots that fill them in.
 //!
 //! Each run gives every *slot* a 64-bit value: the address of a buffer, of the constants or of the
-//! arena, or the bits of a scalar.
+//! arena, the bits of a scalar, or a number that follows from run-time `sizes`.
 //!
 //! Steps are first `lower`ed to a `tape` of commands over symbolic `number`s. The temporaries are
 //! then packed into an `arena`, and the tape is `assemble`d into sections, with the edges that
@@ -10,7 +10,7 @@
 mod arena;
 mod assemble;
 mod bind;
-mod builtin;
+pub(crate) mod builtin;
 mod code;
 mod constants;
 mod early;
@@ -20,6 +20,7 @@ mod number;
 pub(crate) mod order;
 mod rewrite;
 mod signature;
+mod sizes;
 mod tape;
 
 use std::sync::Arc;
@@ -30,6 +31,8 @@ use interface::Interface;
 use lower::Lowerer;
 pub(crate) use number::Ramp;
 pub(crate) use signature::Signature;
+pub(crate) use sizes::Rows;
+use sizes::Sizes;
 
 use crate::backend::{Access, DeviceDescription, Launch, Matmul, Node};
 use crate::program::{Definition, Lowering, Program};
@@ -42,6 +45,8 @@ pub(crate) struct Target<'a> {
     pub graphs: bool,
     /// Whether loops and branches may be graph nodes. Otherwise they are unrolled or host-driven.
     pub conditional_nodes: bool,
+    /// Whether collectives become copies.
+    pub mock_collectives: bool,
     pub custom_calls: &'a dyn Fn(&str) -> Option<CustomCall>,
 }
 
@@ -59,6 +64,8 @@ pub(crate) struct Plan {
     pub slot_count: usize,
     /// Present if the program runs in a group.
     pub signature: Option<Arc<Signature>>,
+    /// Present if any array has a run-time size. Its slots are the last.
+    pub sizes: Option<Box<Sizes>>,
     pub modules: Vec<ModuleUse>,
     pub variables: Vec<VariableUse>,
     /// In the templates, a `KernelId` is an index into this.
@@ -81,6 +88,7 @@ pub(crate) enum Parameter {
 pub(crate) struct BufferParameter {
     pub name: Option<Arc<str>>,
     pub shape: Shape,
+    pub rows: Option<Rows>,
     /// Whether any step writes it.
     pub written: bool,
     /// The output that is this memory.
@@ -92,6 +100,7 @@ pub(crate) struct BufferParameter {
 pub(crate) struct Output {
     pub name: Option<Arc<str>>,
     pub shape: Shape,
+    pub rows: Option<Rows>,
     /// Its own slot, or that of the parameter that it aliases. No two outputs share one.
     pub slot: usize,
 }
@@ -176,8 +185,10 @@ impl Plan {
             &mut interface.scalar_rules,
         );
         lowerer.signature = signature.as_deref().map(|signature| (signature, replica_slot));
+        lowerer.sizes = Sizes::starting_at(interface.written.len());
         let decisions = lowerer.run()?;
-        let Lowerer { mut tape, code, matmuls, .. } = lowerer;
+        let Lowerer { mut tape, code, matmuls, sizes, .. } = lowerer;
+        interface.written.extend(std::iter::repeat_n(false, sizes.slot_count()));
 
         let (modules, kernels, variables) = code.finish()?;
         let items = tape.close();
@@ -214,6 +225,7 @@ impl Plan {
             arena_slot,
             slot_count: written.len(),
             signature,
+            sizes: program.arrays.iter().any(|info| !info.sizes.is_empty()).then(|| Box::new(sizes)),
             modules: fitted(modules),
             variables,
             kernels: fitted(kernels),

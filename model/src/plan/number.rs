@@ -5,6 +5,7 @@ use std::ops::{Range, RangeInclusive};
 
 use thin_vec::ThinVec;
 
+use super::sizes::Size;
 use crate::backend::Access;
 use crate::{ElementType, ForeignMemory};
 
@@ -54,6 +55,8 @@ pub(super) struct DeviceTerm {
 pub(super) struct Location {
     pub start: Number,
     pub len: usize,
+    /// The length in each run, of which `len` is then the bound. Such a location never floats.
+    pub run_time_len: Option<Box<Size>>,
 }
 
 /// Memory that a command touches.
@@ -121,6 +124,14 @@ impl Number {
         self.ramps().map(Ramp::reach).sum()
     }
 
+    /// A power of two, up to that of foreign memory, that divides all that it can add to its base.
+    pub fn alignment(&self) -> usize {
+        let bits = self
+            .ramps()
+            .fold(self.constant | ForeignMemory::ALIGNMENT as u64, |bits, ramp| bits | ramp.scale);
+        1 << bits.trailing_zeros()
+    }
+
     fn ramps(&self) -> impl Iterator<Item = &Ramp> {
         self.host.iter().map(|term| &term.ramp).chain(self.device.iter().map(|term| &term.ramp))
     }
@@ -128,13 +139,23 @@ impl Number {
 
 impl Location {
     pub fn of(base: Base, len: usize) -> Self {
-        Self { start: Number::of(base), len }
+        Self { start: Number::of(base), len, run_time_len: None }
     }
 
     pub fn part(&self, offset: usize, len: usize) -> Self {
         let mut start = self.start.clone();
         start.constant += offset as u64;
-        Self { start, len }
+        Self { start, len, run_time_len: None }
+    }
+
+    pub fn size(&self) -> Size {
+        self.run_time_len.as_deref().cloned().unwrap_or(Size::fixed(self.len))
+    }
+
+    /// The same memory, of which each run uses this many bytes.
+    pub fn sized(self, bytes: Size) -> Self {
+        let run_time_len = (self.len > 0 && !bytes.is_fixed()).then(|| Box::new(bytes));
+        Self { run_time_len, ..self }
     }
 
     /// Whether only the device knows where it is.
@@ -157,11 +178,7 @@ impl Location {
 
     /// A power of two that divides the address in every run, even where an argument is foreign memory.
     pub fn alignment(&self) -> usize {
-        let bits = self
-            .start
-            .ramps()
-            .fold(self.start.constant | ForeignMemory::ALIGNMENT as u64, |bits, ramp| bits | ramp.scale);
-        1 << bits.trailing_zeros()
+        self.start.alignment()
     }
 
     pub fn may_overlap(&self, other: &Self) -> bool {

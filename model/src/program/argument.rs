@@ -62,6 +62,20 @@ pub enum KernelArg {
     Value(Value),
     /// A struct.
     Struct(Struct),
+    /// The address of a table that holds the address of each array. The parameter says what is done to those.
+    Table(Vec<Array>),
+}
+
+impl From<Vec<Array>> for KernelArg {
+    fn from(arrays: Vec<Array>) -> Self {
+        Self::Table(arrays)
+    }
+}
+
+impl From<&[Array]> for KernelArg {
+    fn from(arrays: &[Array]) -> Self {
+        Self::Table(arrays.into())
+    }
 }
 
 impl From<Array> for KernelArg {

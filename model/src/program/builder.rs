@@ -9,13 +9,13 @@ use super::MatmulOptions;
 use super::narrowing::CounterLimit;
 use super::slice::Windows;
 use super::{
-    Array, ArrayInfo, Body, Counter, CustomCallSite, Definition, Grid, Index, Kernel, KernelArg, Launch,
-    List, Op, Output, Owner, Parameter, Program, ScalarInfo, ScalarInput, Slices, Step, Storage, Value,
-    values_of,
+    Array, ArrayInfo, ArrayShape, Body, Counter, CustomCallSite, Definition, Grid, Index, Kernel, KernelArg,
+    Launch, List, Op, Output, Owner, Parameter, Program, ScalarInfo, ScalarInput, Slices, Step, Storage,
+    Value, values_of,
 };
 use crate::backend::Access;
 use crate::error::ensure;
-use crate::{Element, ElementType, Error, Result, Shape, host_memory};
+use crate::{Element, ElementType, Error, Result, Scalar, Shape, host_memory};
 
 /// A [`Shape`], text such as `"f32[2,3]"`, or the result of making a shape.
 pub trait IntoShape {
@@ -85,8 +85,8 @@ impl Builder {
     /// Declares the next argument: a buffer. If a step writes it and the caller does not donate
     /// it, the execution works on a copy.
     #[track_caller]
-    pub fn input(&mut self, shape: impl IntoShape) -> Array {
-        let array = self.declare(shape.into_shape(), Storage::Input);
+    pub fn input(&mut self, shape: impl Into<ArrayShape>) -> Array {
+        let array = self.declare(shape, Storage::Input);
         self.definition.parameters.push(array.into());
         array
     }
@@ -137,16 +137,16 @@ impl Builder {
     /// Declares scratch memory, which starts out holding nothing. One that is declared inside a
     /// loop, an arm or another nested step exists only there, afresh each time.
     #[track_caller]
-    pub fn temporary(&mut self, shape: impl IntoShape) -> Array {
-        let array = self.declare(shape.into_shape(), Storage::Temporary);
+    pub fn temporary(&mut self, shape: impl Into<ArrayShape>) -> Array {
+        let array = self.declare(shape, Storage::Temporary);
         self.definition.body.temporaries.push(array);
         array
     }
 
     /// Declares the next result: a new buffer for steps to write.
     #[track_caller]
-    pub fn new_output(&mut self, shape: impl IntoShape) -> Array {
-        let array = self.declare(shape.into_shape(), Storage::Output);
+    pub fn new_output(&mut self, shape: impl Into<ArrayShape>) -> Array {
+        let array = self.declare(shape, Storage::Output);
         self.definition.outputs.push(Output { array, must_alias: false });
         array
     }
@@ -163,7 +163,8 @@ impl Builder {
             Storage::Input if self.aliased.insert(array) => {}
             _ => {
                 let from = array;
-                array = self.declare(Ok(info.shape), Storage::Output);
+                array =
+                    self.declare(ArrayShape { shape: Ok(info.shape), sizes: info.sizes }, Storage::Output);
                 self.final_copies.push(located(Op::Copy { from, to: array }));
             }
         }
@@ -178,15 +179,21 @@ impl Builder {
         self.definition.outputs.push(Output { array: input, must_alias: true });
     }
 
-    /// The memory of `array` from `byte_offset` on, seen with another shape or element type.
+    /// The memory of `array` from `byte_offset` on, seen with another shape or element type. If `array`
+    /// has run-time sizes, the view covers all of it and takes them over.
     #[track_caller]
     pub fn view(&mut self, array: Array, byte_offset: usize, shape: impl IntoShape) -> Array {
         let view = self.declare(shape.into_shape(), Storage::View { of: array, offset: byte_offset });
         let inside = super::validate::view_fits(&self.definition, view);
-        if self.check(inside).is_some()
-            && let Storage::View { of, offset } = self.definition.arrays[array.index].storage
-        {
-            self.definition.arrays[view.index].storage = Storage::View { of, offset: offset + byte_offset };
+        if self.check(inside).is_some() {
+            let arrays = &mut self.definition.arrays;
+            let (of, offset) = match arrays[array.index].storage {
+                Storage::View { of, offset } => (of, offset + byte_offset),
+                _ => (array, byte_offset),
+            };
+            arrays[view.index].storage = Storage::View { of, offset };
+            let sizes = arrays[of.index].sizes_of_view(offset, &arrays[view.index].shape);
+            self.definition.arrays[view.index].sizes = self.check(sizes).unwrap_or_default();
         }
         view
     }
@@ -232,16 +239,27 @@ impl Builder {
         self.check(named);
     }
 
-    /// The shape of an array, unless it is another builder's.
+    /// The shape of an array, with any run-time sizes at their bounds, unless it is another builder's.
     pub fn shape(&self, array: Array) -> Result<Shape> {
         Ok(self.definition.array(array)?.shape.clone())
     }
 
     #[track_caller]
-    pub(super) fn declare(&mut self, shape: Result<Shape>, storage: Storage) -> Array {
+    pub(super) fn declare(&mut self, shape: impl Into<ArrayShape>, storage: Storage) -> Array {
+        let ArrayShape { shape, sizes } = shape.into();
         let shape = self.check(shape).unwrap_or_else(|| Shape::scalar(ElementType::U8));
-        self.definition.arrays.push(ArrayInfo { name: None, shape, storage });
+        self.definition.arrays.push(ArrayInfo { name: None, shape, sizes, storage });
         Array { owner: self.definition.owner, index: self.definition.arrays.len() - 1 }
+    }
+
+    pub(super) fn sizes(&self, array: Array) -> &[super::RunTimeSize] {
+        self.definition.array(array).map_or(&[], |info| &info.sizes)
+    }
+
+    /// The most that an integer scalar can be, as a size.
+    pub(super) fn most_of(&self, scalar: ScalarInput) -> usize {
+        let range = self.definition.scalar(scalar).ok().and_then(|info| info.range.as_ref());
+        range.map_or(usize::MAX, |range| (*range.end()).clamp(0, usize::MAX as i128) as usize)
     }
 
     #[track_caller]
@@ -268,7 +286,7 @@ fn located(op: Op) -> Step {
 /// Steps.
 impl Builder {
     /// Runs a kernel. `args` is a tuple, an array, a slice or a `Vec`, with an [`Array`] for each
-    /// pointer (`None` for null), a number, [`ScalarInput`] or [`Counter`] for each scalar, and a
+    /// pointer (`None` for null, or a `Vec` of them for a table of pointers), a number, [`ScalarInput`] or [`Counter`] for each scalar, and a
     /// [`Struct`](super::Struct) for each struct.
     ///
     /// # Safety
@@ -297,6 +315,12 @@ impl Builder {
     /// Sets every byte to zero, whatever the element type.
     #[track_caller]
     pub fn clear(&mut self, array: Array) {
+        // A view of bytes could not keep several run-time sizes.
+        if let Some(info) = self.definition.array(array).ok().filter(|info| !info.sizes.is_empty())
+            && let Ok(zero) = Scalar::from_bits(info.shape.element_type(), 0)
+        {
+            return self.fill(array, zero);
+        }
         let shape = self.shape(array).and_then(|shape| Shape::of::<u8>([shape.byte_size()]));
         let bytes = self.view(array, 0, shape);
         self.fill(bytes, 0u8);

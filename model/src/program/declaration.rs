@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{Array, ScalarInput};
+use super::{Array, RunTimeSize, ScalarInput};
 use crate::{ElementType, Shape};
 
 /// An array's shape, and where its bytes are.
@@ -12,8 +12,10 @@ use crate::{ElementType, Shape};
 pub struct ArrayInfo {
     /// What the user called it.
     pub name: Option<Arc<str>>,
-    /// Its shape.
+    /// Its shape. A dimension with a run-time size is at its bound.
     pub shape: Shape,
+    /// The dimensions whose sizes each execution gives.
+    pub sizes: Vec<RunTimeSize>,
     /// Where its bytes are.
     pub storage: Storage,
 }

@@ -60,6 +60,8 @@ pub enum Strategy {
     PatchedAddress,
     /// Only the device knows a window's offset.
     DeviceOffset,
+    /// A window is not one range of known length, so a kernel copies it to and from dense memory.
+    Strided,
     /// The kernel was rewritten to read its offsets and counters from device memory.
     OffsetInKernel,
     /// An operand is copied through scratch memory.
@@ -82,6 +84,7 @@ impl Strategy {
             Self::FixedAddress => "fixed-address",
             Self::PatchedAddress => "patched-address",
             Self::DeviceOffset => "device-offset",
+            Self::Strided => "strided",
             Self::OffsetInKernel => "offset-in-kernel",
             Self::ThroughScratch => "through-scratch",
             Self::Enumerated => "enumerated",
@@ -106,7 +109,9 @@ impl Program {
         let custom_calls =
             &|name: &str| Some(CustomCall::new(name).on_device(|_| Ok(())).stand_in(|_| Ok(())));
         let conditional_nodes = device.capabilities.conditional_nodes;
-        Ok(Plan::new(self, &Target { device, graphs: true, conditional_nodes, custom_calls })?.lowering)
+        let target =
+            Target { device, graphs: true, conditional_nodes, mock_collectives: false, custom_calls };
+        Ok(Plan::new(self, &target)?.lowering)
     }
 }
 
@@ -123,6 +128,7 @@ impl fmt::Display for Strategy {
             Self::FixedAddress => "a fixed address",
             Self::PatchedAddress => "an address that each run patches",
             Self::DeviceOffset => "an offset that the device reads",
+            Self::Strided => "copied to and from dense memory",
             Self::OffsetInKernel => "the kernel is rewritten to read device values",
             Self::ThroughScratch => "copied through scratch memory",
             Self::Enumerated => "one copy for each offset, behind a branch",

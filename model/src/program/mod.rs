@@ -14,6 +14,7 @@ mod lowering;
 mod matmul;
 pub(crate) mod narrowing;
 mod print;
+pub(crate) mod size;
 mod slice;
 mod step;
 mod stored;
@@ -34,6 +35,7 @@ pub use index::{Index, Source};
 pub use kernel::{Kernel, Module, Param};
 pub use lowering::{Decision, Lowering, Strategy};
 pub use matmul::MatmulOptions;
+pub use size::{ArrayShape, RunTimeSize};
 pub use slice::{Slice, Slices};
 pub use step::{Body, CustomCallSite, Launch, Op, Step, Window};
 
@@ -270,9 +272,12 @@ impl Definition {
 
     /// How messages refer to an array: `a3 "weights" (f32[8])`.
     pub fn describe(&self, array: Array) -> String {
-        match &self.arrays[array.index] {
-            ArrayInfo { name: Some(name), shape, .. } => format!("{array} {name:?} ({shape})"),
-            ArrayInfo { shape, .. } => format!("{array} ({shape})"),
-        }
+        let ArrayInfo { name, shape, sizes, .. } = &self.arrays[array.index];
+        let name = name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
+        let sizes = sizes.iter().map(|&RunTimeSize { dim, scalar, factor }| match factor {
+            1 => format!(", dimension {dim} being {scalar}"),
+            _ => format!(", dimension {dim} being {factor}*{scalar}"),
+        });
+        format!("{array}{name} ({shape}{})", String::from_iter(sizes))
     }
 }

@@ -153,6 +153,13 @@ impl Launch {
         &self.args
     }
 
+    /// The tables of pointers among them.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &[Array]> {
+        self.args
+            .iter()
+            .filter_map(|arg| if let KernelArg::Table(arrays) = arg { Some(&arrays[..]) } else { None })
+    }
+
     /// The kernel, the grid and the arguments, to change them.
     ///
     /// # Safety
@@ -250,6 +257,9 @@ impl Op {
                 for (arg, param) in launch.args.iter().zip(launch.kernel.params()) {
                     match (arg, param.access()) {
                         (KernelArg::Array(array), Some(access)) => report(*array, access),
+                        (KernelArg::Table(arrays), Some(access)) => {
+                            arrays.iter().for_each(|&array| report(array, access))
+                        }
                         (KernelArg::Struct(members), _) => members.fields.iter().for_each(|field| {
                             if let Field::Pointer(array, access) = field {
                                 report(*array, *access);

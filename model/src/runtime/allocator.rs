@@ -1,11 +1,9 @@
 //! Getting memory, and making room when there is none: free idle blocks, wait for pending frees,
 //! evict graphs, and only then fail.
 
-use std::alloc::Layout;
 use std::time::Duration;
 
-use super::{Device, DeviceState};
-use crate::backend::Heap;
+use super::Device;
 use crate::backend::host::Point;
 use crate::buffer::BufferRef;
 use crate::event::OpRef;
@@ -19,21 +17,19 @@ enum Attempt {
     Await(OpRef),
 }
 
-/// The system's allocator clears every page by hand for any greater alignment.
-const HOST_ALIGNMENT: usize = 16;
-
-fn host_layout(bytes: usize) -> Result<Layout> {
-    Layout::from_size_align(bytes, HOST_ALIGNMENT)
-        .map_err(|_| Error::invalid(format!("{bytes} bytes overflow")))
-}
-
 impl Device {
-    /// A buffer whose memory is idle, or at most in use on `lane`. It may wait for pending frees.
-    pub(crate) fn allocate(&self, new: NewBuffer<'_>, lane: Option<Lane>) -> Result<BufferRef> {
+    /// A buffer whose memory is idle, or at most in use on `lane`. It may wait for pending frees,
+    /// if `retry` or else the client's options say so.
+    pub(crate) fn allocate(
+        &self,
+        new: NewBuffer<'_>,
+        lane: Option<Lane>,
+        retry: Option<bool>,
+    ) -> Result<BufferRef> {
         self.check_callable()?;
         self.runtime.reach(Point::Call(new.location));
         loop {
-            match self.try_allocate(new, lane)? {
+            match self.try_allocate(new, lane, retry)? {
                 Attempt::Allocated(buffer) => return Ok(buffer),
                 Attempt::Await(op) => {
                     let _span = tracing::debug_span!("await_memory", bytes = new.len).entered();
@@ -44,9 +40,9 @@ impl Device {
     }
 
     /// As [`Device::allocate`], for a task.
-    pub(crate) async fn allocate_async(&self, new: NewBuffer<'_>) -> Result<BufferRef> {
+    pub(crate) async fn allocate_async(&self, new: NewBuffer<'_>, retry: Option<bool>) -> Result<BufferRef> {
         loop {
-            match self.try_allocate(new, None)? {
+            match self.try_allocate(new, None, retry)? {
                 Attempt::Allocated(buffer) => return Ok(buffer),
                 Attempt::Await(op) => _ = Event::from(op).await,
             }
@@ -74,7 +70,7 @@ impl Device {
         self.free(&self.with(|core| core.evict_all(kind)).unwrap_or_default());
     }
 
-    fn try_allocate(&self, new: NewBuffer<'_>, lane: Option<Lane>) -> Result<Attempt> {
+    fn try_allocate(&self, new: NewBuffer<'_>, lane: Option<Lane>, retry: Option<bool>) -> Result<Attempt> {
         let reserved = self.with(|core| core.check_alive().map(|()| core.reuse(new, lane)))??;
         if let Some(buffer) = reserved {
             return Ok(Attempt::Allocated(BufferRef::adopt(self, buffer)));
@@ -82,7 +78,7 @@ impl Device {
         // A cached block may have become idle without anybody noticing.
         self.poll_queues();
 
-        let retry = self.runtime.options.retry_out_of_memory;
+        let retry = retry.unwrap_or(self.runtime.options.retry_out_of_memory);
         let mut evicted_graphs = false;
         loop {
             let (short_by, generation, refusal) = match self.with(|core| core.reserve(new, lane))? {
@@ -147,6 +143,7 @@ impl Device {
         // SAFETY: the state machine hands out only blocks that are idle and that it has forgotten.
         allocations.iter().for_each(|&allocation| unsafe { self.state().free(allocation) });
         _ = self.with(|core| core.freed(allocations));
+        self.release_deferred_if_idle();
     }
 
     #[cold]
@@ -170,39 +167,5 @@ impl Device {
         }
         let error = Error::new(ErrorKind::ResourceExhausted, message);
         cause.into_iter().fold(error, Error::caused_by)
-    }
-}
-
-impl DeviceState {
-    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<u64> {
-        if let Some(heap) = heap_of(kind) {
-            return self.backend.allocate(heap, bytes);
-        }
-        // SAFETY: empty buffers never get here, so the layout's size is not zero.
-        let pointer = unsafe { std::alloc::alloc_zeroed(host_layout(bytes)?) };
-        if pointer.is_null() {
-            return Err(Error::new(ErrorKind::ResourceExhausted, "the system has no more memory"));
-        }
-        Ok(pointer.expose_provenance() as u64)
-    }
-
-    /// # Safety
-    /// The allocation came from `allocate`, and nothing uses it any more.
-    pub(super) unsafe fn free(&self, Allocation { kind, address, bytes }: Allocation) {
-        if let Some(heap) = heap_of(kind) {
-            // SAFETY: the caller's promise.
-            unsafe { self.backend.free(heap, address) };
-        } else if let Ok(layout) = host_layout(bytes) {
-            // SAFETY: the caller's promise, and it was allocated with this layout.
-            unsafe { std::alloc::dealloc(std::ptr::with_exposed_provenance_mut(address as usize), layout) };
-        }
-    }
-}
-
-fn heap_of(kind: MemoryKind) -> Option<Heap> {
-    match kind {
-        MemoryKind::Device => Some(Heap::Device),
-        MemoryKind::PinnedHost => Some(Heap::PinnedHost),
-        MemoryKind::UnpinnedHost => None,
     }
 }

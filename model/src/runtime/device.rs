@@ -1,20 +1,22 @@
 //! One device's lock, and what follows each use of it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use super::device_thread::DeviceThread;
 use super::fork::Process;
 use super::graphs::Graphs;
+use super::heaps::Heaps;
 use super::modules::Modules;
 use super::staging::Staging;
 use super::{Core, Job, Runtime, run_callback};
 use crate::backend::host::{Point, Progress};
 use crate::backend::{BackendDevice, QueueId};
 use crate::role::{self, Role};
-use crate::state::{Effect, Lane, Listener, Settings, Step};
+use crate::state::{Effect, Lane, Listener, Mark, Settings, Step};
 use crate::sync::atomic::AtomicBool;
 use crate::sync::{Mutex, MutexGuard};
-use crate::{ClientOptions, Error, ErrorKind, Result};
+use crate::{ClientOptions, Error, ErrorKind, MemoryKind, Result};
 
 /// After this many steps, a caller leaves other threads' work to a background thread.
 const MOST_STEPS_PER_CALL: usize = 256;
@@ -33,6 +35,9 @@ pub(crate) struct DeviceState {
     pub graphs: Mutex<Graphs>,
     pub modules: Mutex<Modules>,
     pub staging: Staging,
+    pub heaps: Heaps,
+    /// For each device that has been asked about, by index, whether its copies can read this one's memory.
+    pub peers: Mutex<BTreeMap<usize, bool>>,
     /// The backend's queue for each lane, made on first use.
     pub queues: Box<[OnceLock<QueueId>]>,
     /// Whether the backend wants the `note_` calls.
@@ -54,7 +59,9 @@ impl DeviceState {
         let description = backend.description();
         let device_limit = options.memory_limit.unwrap_or(usize::MAX).min(description.memory_bytes);
         let host_limit = options.host_memory_limit.unwrap_or(usize::MAX);
+        let heaps = Heaps::new(options);
         let settings = Settings {
+            is_backends: MemoryKind::ALL.map(|kind| heaps.is_backends(kind)),
             index,
             max_in_flight: options.max_in_flight,
             limits: [device_limit, host_limit, host_limit],
@@ -65,6 +72,8 @@ impl DeviceState {
             graphs: Mutex::new(Graphs::new(options.graph_budget)),
             modules: Mutex::new(Modules::default()),
             staging: Staging::new(options.staging_bytes, process),
+            heaps,
+            peers: Mutex::default(),
             queues: (0..Lane::MAX).map(|_| OnceLock::new()).collect(),
             checks: description.capabilities.checks,
             thread: DeviceThread::default(),
@@ -170,16 +179,31 @@ impl Device {
 
     /// Polls the queues that have a signal outstanding, and says whether anything came of it.
     pub(crate) fn poll_queues(&self) -> bool {
+        let lanes = self.lock().lanes_to_poll();
+        let poll = |(lane, known)| self.poll_lane(lane, known, |backend, queue| backend.completed(queue));
+        lanes.into_iter().map(poll).fold(false, |any, advanced| any | advanced)
+    }
+
+    /// Polls just for one mark. On a GPU, each other signal that is seen to have passed costs a launch's time.
+    pub(super) fn poll_mark(&self, mark: Mark) -> bool {
+        self.poll_lane(mark.lane, mark.seq - 1, |backend, queue| backend.completed_toward(queue, mark.seq))
+    }
+
+    #[inline]
+    fn poll_lane(
+        &self,
+        lane: Lane,
+        known: u64,
+        ask: impl FnOnce(&dyn BackendDevice, QueueId) -> Result<u64>,
+    ) -> bool {
         let state = self.state();
-        let (lanes, mut advanced) = (self.lock().lanes_to_poll(), false);
-        for (lane, known) in lanes {
-            let Some(&queue) = state.queues[lane.index()].get() else { continue };
-            advanced |= match state.backend.completed(queue) {
-                Ok(completed) if completed <= known => continue,
-                Ok(completed) => self.submit(|core| core.observe(lane, completed)) == Ok(true),
-                Err(fault) => self.submit(|core| core.fail(fault)).is_ok(),
-            };
-        }
+        let Some(&queue) = state.queues[lane.index()].get() else { return false };
+        let advanced = match ask(&*state.backend, queue) {
+            Ok(completed) if completed <= known => return false,
+            Ok(completed) => self.submit(|core| core.observe(lane, completed)) == Ok(true),
+            Err(fault) => self.submit(|core| core.fail(fault)).is_ok(),
+        };
+        self.release_deferred_if_idle();
         advanced
     }
 

@@ -4,7 +4,7 @@ use slab::Slab;
 
 use super::DeviceState;
 use crate::Result;
-use crate::backend::{GraphId, Node, Origin, QueueId, Update};
+use crate::backend::{Action, Command, GraphId, Node, Origin, QueueId, Update};
 use crate::plan::Section;
 use crate::rare::Rare;
 use crate::state::{Mark, Marks};
@@ -65,11 +65,9 @@ pub(crate) struct Graph {
     pub launches: Marks,
 }
 
-pub(super) struct Run<'a> {
+pub(crate) struct Run<'a> {
     pub program: usize,
     pub section: usize,
-    pub template: &'a Section,
-    pub slots: &'a [u64],
     pub queue: QueueId,
     pub mark: Mark,
     pub origin: Origin<'a>,
@@ -130,13 +128,18 @@ impl Graphs {
     ///
     /// # Safety
     /// As for [`crate::backend::BackendDevice::submit`], for the commands once they are bound.
-    pub(super) unsafe fn run(&mut self, device: &DeviceState, run: &Run<'_>) -> Result<()> {
+    pub(super) unsafe fn run(
+        &mut self,
+        device: &DeviceState,
+        run: &Run<'_>,
+        template: &Section,
+        slots: &[u64],
+    ) -> Result<()> {
         let bindings = &mut self.programs[run.program].sections[run.section];
-        self.changed.clear();
-        run.template.bind(&mut bindings.nodes, bindings.slots.as_deref(), run.slots, &mut self.changed);
-        run.slots.clone_into(bindings.slots.get_or_insert_default());
+        template.bind(&mut bindings.nodes, bindings.slots.as_deref(), slots, &mut self.changed);
+        slots.clone_into(bindings.slots.get_or_insert_default());
 
-        if !run.template.is_graph {
+        if !template.is_graph {
             for node in &bindings.nodes {
                 let origin =
                     Origin { label: &node.label, location: node.location.unwrap_or(run.origin.location) };
@@ -149,9 +152,60 @@ impl Graphs {
             return Ok(());
         }
 
-        if !self.patch(device, run)? {
-            self.build(device, run)?;
+        self.prepare(device, run)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(device, run) }
+    }
+
+    /// Adds a launch to a queue as a graph of one node, which a driver takes faster than the launch itself.
+    /// It says whether it did: such a graph is only an aid, so it never takes another's place or reports
+    /// that it cannot be made. `command` may be exchanged for an earlier one.
+    ///
+    /// # Safety
+    /// As for [`crate::backend::BackendDevice::submit`]. The section has only ever been given this kernel.
+    pub unsafe fn run_kernel(
+        &mut self,
+        device: &DeviceState,
+        run: &Run<'_>,
+        command: &mut Command,
+    ) -> Result<bool> {
+        let bindings = &mut self.programs[run.program].sections[run.section];
+        self.changed.clear();
+        if bindings.graph.is_some() {
+            let held = &mut bindings.nodes[0].command;
+            let (Action::Launch(old), Action::Launch(new)) = (&held.action, &command.action) else {
+                unreachable!("the section is of one kernel")
+            };
+            if (old.block, old.shared_bytes) != (new.block, new.shared_bytes) {
+                return Ok(false);
+            } else if old.grid != new.grid
+                || old.parameters != new.parameters
+                || held.operands != command.operands
+            {
+                std::mem::swap(held, command);
+                self.changed.push(0);
+            }
+        } else if self.resident.len() < self.budget / 2 {
+            let node = Node::new(run.origin.label, command.clone(), 0, &[]);
+            bindings.nodes = vec![Node { location: None, ..node }];
+        } else {
+            return Ok(false);
         }
+        if self.prepare(device, run).is_err() {
+            command.clone_from(&self.programs[run.program].sections[run.section].nodes[0].command);
+            return Ok(false);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(device, run) }.map(|()| true)
+    }
+
+    fn prepare(&mut self, device: &DeviceState, run: &Run<'_>) -> Result<()> {
+        if self.patch(device, run)? { Ok(()) } else { self.build(device, run) }
+    }
+
+    /// # Safety
+    /// The section's commands may run.
+    unsafe fn launch(&mut self, device: &DeviceState, run: &Run<'_>) -> Result<()> {
         self.clock += 1;
         let graph =
             self.programs[run.program].sections[run.section].graph.as_mut().expect("it was patched or built");

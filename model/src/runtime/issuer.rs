@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use super::graphs::Run;
 use super::{Core, Device};
-use crate::backend::{Command, ForeignStream, Origin, QueueId};
-use crate::execute::Loaded;
+use crate::backend::{CaptureInterrupted, Command, ForeignStream, Origin, QueueId, Region};
+use crate::execute::{KernelJob, Loaded};
 use crate::rare::Rare;
 use crate::state::{Bound, Issue, Lane, Mark, OpId, Step};
 use crate::{ErrorKind, Result};
+
+/// The one thing that another thread can do to a capture is to synchronize the whole context, which is rare.
+const CAPTURE_ATTEMPTS: usize = 4;
 
 /// A device op's work. Its addresses are the op's slots.
 pub(crate) enum Job {
@@ -16,6 +19,10 @@ pub(crate) enum Job {
     Nothing,
     /// From slot 0 to slot 1.
     Copy { len: usize, label: &'static str },
+    /// Of slot 0, with a pattern of `width` bytes.
+    Fill { len: usize, pattern: u32, width: u8 },
+    /// One kernel, with no program.
+    Kernel(Box<KernelJob>),
     /// A command with its addresses in it.
     Command { command: Box<Command>, label: &'static str },
     /// One section of a program, or all of them in order.
@@ -49,17 +56,13 @@ impl Device {
     pub(super) fn perform(&self, step: Step<Job>) -> Outcome {
         match step {
             Step::Signal(mark) => Outcome::Stepped { ordering: self.signal(mark), issued: None, job: None },
-            Step::Issue(issue) => {
-                let queue = self.order(&issue);
-                let result = match (&queue, &issue.job) {
+            Step::Issue(mut issue) => {
+                let (queue, mut job) = (self.order(&issue), issue.job.take());
+                let result = match (&queue, &mut job) {
                     (Ok(queue), Some(job)) if !issue.skipped => self.run(*queue, job, &issue),
                     _ => Ok(()),
                 };
-                Outcome::Stepped {
-                    ordering: queue.map(drop),
-                    issued: Some((issue.op, result)),
-                    job: issue.job,
-                }
+                Outcome::Stepped { ordering: queue.map(drop), issued: Some((issue.op, result)), job }
             }
             Step::Abandon => {
                 tracing::error!(device = self.index, "the device is lost");
@@ -100,11 +103,18 @@ impl Device {
         Ok(queue)
     }
 
-    fn run(&self, queue: QueueId, job: &Job, issue: &Issue<Job>) -> Result<()> {
+    fn run(&self, queue: QueueId, job: &mut Job, issue: &Issue<Job>) -> Result<()> {
         let (backend, values, location) = (&self.state().backend, &issue.bound.values, issue.location);
         self.note_new_buffers(Some(queue), &issue.bound);
         match job {
-            Job::Nothing | Job::Copy { len: 0, .. } => Ok(()),
+            Job::Nothing | Job::Copy { len: 0, .. } | Job::Fill { len: 0, .. } => Ok(()),
+            &mut Job::Fill { len, pattern, width } => {
+                let fill = Command::fill(Region { address: values[0], len }, pattern, width);
+                // SAFETY: the op keeps the memory, and was ordered after its other uses.
+                unsafe { backend.submit(queue, &fill, Origin { label: "fill", location }) }
+            }
+            // SAFETY: likewise, and whoever launched the kernel vouched for it.
+            Job::Kernel(job) => unsafe { job.issue(self.state(), values, (queue, issue.mark), location) },
             Job::Copy { len, label } => {
                 let copy = Command::copy(values[0], values[1], *len);
                 // SAFETY: the op keeps both sides until its queue passes it, and was ordered
@@ -132,30 +142,36 @@ impl Device {
         issue: &Issue<Job>,
     ) -> Result<()> {
         let state = self.state();
+        let template = &program.plan.sections[section];
         let run = Run {
             program: program.key,
             section,
-            template: &program.plan.sections[section],
-            slots: &issue.bound.values,
             queue,
             mark: issue.mark,
             origin: Origin { label: &program.plan.name, location: issue.location },
         };
         // SAFETY: the op keeps the memory of every slot, and was ordered after its conflicting
         // uses. Whoever built the program vouched that its steps stay within what they declare.
-        let launch = || unsafe { state.graphs.lock().run(state, &run) };
-        match launch() {
-            // A graph that failed has queued nothing, so it is safe to try again.
-            Err(error)
-                if error.kind() == ErrorKind::ResourceExhausted
-                    && run.template.is_graph
-                    && self.runtime.options.retry_out_of_memory =>
-            {
-                Rare::GraphRetry.log();
-                self.make_room_for_graph();
-                launch()
+        let launch = || unsafe { state.graphs.lock().run(state, &run, template, &issue.bound.values) };
+        let (mut may_make_room, mut captures) = (self.runtime.options.retry_out_of_memory, 1);
+        loop {
+            match launch() {
+                // A graph that failed has queued nothing, so it is safe to try again.
+                Err(error) if template.is_graph => {
+                    if error.kind() == ErrorKind::ResourceExhausted && std::mem::take(&mut may_make_room) {
+                        Rare::GraphRetry.log();
+                        self.make_room_for_graph();
+                    } else if error.find_cause::<CaptureInterrupted>().is_some()
+                        && captures < CAPTURE_ATTEMPTS
+                    {
+                        Rare::CaptureRetry.log();
+                        captures += 1;
+                    } else {
+                        return Err(error);
+                    }
+                }
+                result => return result,
             }
-            result => result,
         }
     }
 }

@@ -101,7 +101,7 @@ impl Device {
         if let Some(raced) = modules.share(&key) {
             drop(modules);
             // SAFETY: nothing has used this copy.
-            unsafe { state.backend.unload_module(id) };
+            unsafe { state.unload_module(id) };
             return Ok(raced);
         }
         let has_state = module.identity().is_some();
@@ -127,7 +127,8 @@ impl Device {
     pub(crate) unsafe fn release_module(&self, id: ModuleId) {
         let unused = self.state().modules.lock().release(id);
         // SAFETY: every user has made the same promise.
-        unused.into_iter().for_each(|id| unsafe { self.state().backend.unload_module(id) });
+        unused.into_iter().for_each(|id| unsafe { self.state().unload_module(id) });
+        self.release_deferred_if_idle();
     }
 
     /// A variable of a module with state, which is loaded if need be.

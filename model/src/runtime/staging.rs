@@ -9,8 +9,8 @@ use std::task::{Poll, Waker};
 
 use super::Device;
 use super::fork::Process;
-use crate::backend::{Access, Heap, Operand, Origin, Region};
-use crate::state::Lane;
+use crate::backend::{Access, Operand, Origin, Region};
+use crate::state::{Allocation, Lane};
 use crate::sync::Mutex;
 use crate::{ErrorKind, MemoryKind, Result};
 
@@ -80,8 +80,16 @@ impl Staging {
         self.0.iter().flatten().map(|pool| pool.state.lock().allocated.len() * pool.chunk_bytes).sum()
     }
 
-    pub(super) fn take_all(&self) -> Vec<u64> {
-        self.0.iter().flatten().flat_map(|pool| std::mem::take(&mut pool.state.lock().allocated)).collect()
+    pub(super) fn take_all(&self) -> Vec<Allocation> {
+        let chunks = |pool: &Arc<ChunkPool>| {
+            let (addresses, bytes) = (std::mem::take(&mut pool.state.lock().allocated), pool.chunk_bytes);
+            addresses.into_iter().map(move |address| Allocation {
+                kind: MemoryKind::PinnedHost,
+                address,
+                bytes,
+            })
+        };
+        self.0.iter().flatten().flat_map(chunks).collect()
     }
 
     fn pool(&self, direction: Direction, len: usize) -> &Arc<ChunkPool> {
@@ -143,7 +151,7 @@ impl Device {
 
     fn back(&self, mut chunk: Chunk) -> Result<Chunk> {
         if chunk.address == 0 {
-            let allocate = || self.state().backend.allocate(Heap::PinnedHost, chunk.pool.chunk_bytes);
+            let allocate = || self.state().allocate(MemoryKind::PinnedHost, chunk.pool.chunk_bytes);
             let allocated = allocate().or_else(|error| {
                 if error.kind() != ErrorKind::ResourceExhausted || !self.runtime.options.retry_out_of_memory {
                     return Err(error);

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::unread::print_if_unread;
 use super::{Device, DeviceState, Runtime};
-use crate::backend::Heap;
 use crate::backend::host::Progress;
 use crate::sync::Mutex;
 use crate::{Error, Result};
@@ -104,8 +103,9 @@ impl DeviceState {
             graphs.into_iter().for_each(|graph| graph.destroy(self));
             modules.into_iter().for_each(|module| self.backend.unload_module(module));
             allocations.into_iter().for_each(|allocation| self.free(allocation));
-            self.staging.take_all().into_iter().for_each(|chunk| self.backend.free(Heap::PinnedHost, chunk));
+            self.staging.take_all().into_iter().for_each(|chunk| self.free(chunk));
         }
+        self.release_deferred();
         self.queues.iter().filter_map(|queue| queue.get()).for_each(|&queue| {
             // SAFETY: the queue is ours, and the device is ending.
             unsafe { self.backend.destroy_queue(queue) }

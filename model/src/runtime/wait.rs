@@ -80,16 +80,21 @@ impl OpRef {
     /// The op's result, after one look at the device.
     pub(crate) fn query(&self) -> Option<Result<()>> {
         let device = &self.device;
-        if device.check_callable().is_ok()
-            && !matches!(device.submit(|core| core.attend(self.id)), Ok(Status::Resolved(_)))
-        {
-            if device.runtime.progress != Progress::Inline {
-                device.poll_queues();
-            } else if !device.runtime.turn_inline() {
-                // A simulated device moves only when asked, and the caller may be spinning on this.
-                let host = &device.runtime.host;
-                host.pause(Duration::ZERO, Some(host.now() + Duration::from_millis(1)));
+        if device.check_callable().is_err() {
+            return self.result();
+        }
+        match device.submit(|core| core.attend(self.id)) {
+            Ok(Status::Resolved(result)) => return Some(result),
+            _ if device.runtime.progress == Progress::Inline => {
+                if !device.runtime.turn_inline() {
+                    // A simulated device moves only when asked, and the caller may be spinning on this.
+                    let host = &device.runtime.host;
+                    host.pause(Duration::ZERO, Some(host.now() + Duration::from_millis(1)));
+                }
             }
+            Ok(Status::Queued(mark)) if !device.poll_mark(mark) => return None,
+            Ok(Status::Queued(_)) => {}
+            _ => _ = device.poll_queues(),
         }
         self.result()
     }
@@ -105,7 +110,7 @@ impl OpRef {
                 Ok(Status::Resolved(result)) => return Some(result),
                 Err(forked) => return Some(Err(forked)),
                 Ok(_) if expired => return None,
-                Ok(status) => !matches!(status, Status::Queued),
+                Ok(status) => !matches!(status, Status::Queued(_)),
             };
             expired = deadline.is_some_and(|deadline| runtime.host.now() >= deadline);
             let advanced = if inline { runtime.turn_inline() } else { device.poll_queues() };

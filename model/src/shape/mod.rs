@@ -171,6 +171,16 @@ impl Shape {
         self.is_dynamic().then(|| self.data_bytes().next_multiple_of(4))
     }
 
+    /// A static shape with another size along one dimension.
+    pub(crate) fn with_dim(&self, dim: usize, size: usize) -> Result<Self> {
+        if self.dims()[dim] == size {
+            return Ok(self.clone());
+        }
+        let mut dims = self.dims().to_vec();
+        dims[dim] = size;
+        Self::new(self.element_type(), dims)?.with_layout(self.layout())
+    }
+
     pub(crate) fn data_bytes(&self) -> usize {
         match self.element_type().bits() {
             bits @ ..8 => self.element_count().div_ceil(8 / bits),

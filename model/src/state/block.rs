@@ -51,8 +51,8 @@ pub(super) struct Block {
 }
 
 impl Block {
-    pub fn is_known_to_backend(&self) -> bool {
-        self.allocated_bytes() > 0 && self.kind != MemoryKind::UnpinnedHost
+    pub fn is_known_to_backend(&self, is_backends: [bool; 3]) -> bool {
+        self.allocated_bytes() > 0 && is_backends[self.kind.index()]
     }
 
     pub fn allocated_bytes(&self) -> usize {

@@ -138,7 +138,7 @@ impl<J: Send + 'static> Core<J> {
         let block = self.live(buffer).ok()?.block;
         let block = &mut self.blocks[block.index()];
         block.name = Some(name);
-        block.is_known_to_backend().then_some(block.address)
+        block.is_known_to_backend(self.is_backends).then_some(block.address)
     }
 
     /// The buffer's address, or `None` if it should have memory and has none.
@@ -235,7 +235,8 @@ impl<J: Send + 'static> Core<J> {
         values: &[u64],
         (label, at): (&'static str, Caller),
     ) -> Result<OpId> {
-        let claims = uses.iter().map(|&(slot, buffer, mode)| Ok((slot, self.live(buffer)?, mode)));
+        let claims =
+            uses.iter().map(|&(slot, buffer, mode)| Ok((slot, self.accessible(buffer, mode)?, mode)));
         match self.check_alive().and_then(|()| claims.collect::<Result<SmallVec<[_; 2]>>>()) {
             Ok(uses) => Ok(self.accept_device_op((lane, job), &uses, values, (label, at))),
             Err(refusal) => {
@@ -273,8 +274,7 @@ impl<J: Send + 'static> Core<J> {
         at: Caller,
     ) -> Result<HostOps> {
         self.check_alive()?;
-        let claim = self.live(buffer)?;
-        ensure!(!mode.writes() || !self.blocks[claim.block.index()].read_only, "the memory is read-only");
+        let claim = self.accessible(buffer, mode)?;
         let ops = self.begin_host_ops(holder, Label::Fixed(label), at);
         self.ops[ops.finish.index()].values = smallvec![0];
         self.order_on_claim(ops.start, claim, mode);
@@ -282,6 +282,12 @@ impl<J: Send + 'static> Core<J> {
         self.commit_start(&ops);
         self.commit(ops.finish);
         Ok(ops)
+    }
+
+    fn accessible(&self, buffer: BufferId, mode: Mode) -> Result<Claim> {
+        let claim = self.live(buffer)?;
+        ensure!(!mode.writes() || !self.blocks[claim.block.index()].read_only, "the memory is read-only");
+        Ok(claim)
     }
 
     pub(super) fn begin_host_ops(&mut self, holder: Holder, label: Label, at: Caller) -> HostOps {

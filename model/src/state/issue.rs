@@ -162,7 +162,7 @@ impl<J: Send + 'static> Core<J> {
             if let Some(value) = bound.values.get_mut(used.slot as usize) {
                 *value += block.address;
             }
-            if list_new_buffers && used.mode == Mode::Define && block.is_known_to_backend() {
+            if list_new_buffers && used.mode == Mode::Define && block.is_known_to_backend(self.is_backends) {
                 let name = block.name.clone().map_or_else(|| op.label.clone(), Label::Named);
                 bound.new_buffers.push((
                     Region { address: block.address, len: block.len },

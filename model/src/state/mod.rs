@@ -74,6 +74,7 @@ pub(crate) struct Core<J> {
     blocks: Slab<block::Block>,
     buffers: Slab<buffer::Record>,
     spaces: [memory::Space; 3],
+    is_backends: [bool; 3],
     next_call: u64,
 
     effects: Vec<Effect>,
@@ -86,6 +87,8 @@ pub(crate) struct Settings {
     /// The bytes allowed in each [`MemoryKind`].
     pub limits: [usize; 3],
     pub cache_bytes: usize,
+    /// For each kind, whether its memory is the backend's, which then hears of each new buffer.
+    pub is_backends: [bool; 3],
 }
 
 enum Health {
@@ -132,6 +135,7 @@ impl<J: Send + 'static> Core<J> {
             blocks: Slab::new(),
             buffers: Slab::new(),
             spaces: settings.limits.map(|limit| memory::Space::new(limit, settings.cache_bytes)),
+            is_backends: settings.is_backends,
             next_call: 0,
             effects: Vec::new(),
             rare: RareSet::default(),

@@ -60,7 +60,7 @@ pub(crate) enum Status {
     Parked,
     /// Free to run but for the limit on executions in flight.
     AwaitingSlot,
-    Queued,
+    Queued(Mark),
     Resolved(Result<()>),
 }
 
@@ -202,7 +202,7 @@ impl<J: Send + 'static> Core<J> {
             Stage::AwaitingSlot => Status::AwaitingSlot,
             Stage::Queued(mark) => {
                 self.want(mark);
-                Status::Queued
+                Status::Queued(mark)
             }
             Stage::Resolved => Status::Resolved(self.outcome(op)),
         }

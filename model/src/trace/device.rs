@@ -87,7 +87,7 @@ impl TracedDevice {
             }
             Action::Copy => ("copy", bytes()),
             Action::Fill { .. } => ("fill", bytes()),
-            Action::Matmul(_) => ("matmul", json!({})),
+            Action::Matmul(_) | Action::UnpreparedMatmul(_) => ("matmul", json!({})),
             Action::Collective { collective, .. } => (collective.exchange.name(), bytes()),
             Action::Custom { call, .. } => ("custom call", json!({"call": call.name()})),
             Action::Discard | Action::While { .. } | Action::Branch { .. } => return None,

@@ -200,6 +200,11 @@ impl Site {
         Event::join(&lanes).await
     }
 
+    /// Fills this device memory from another device's, which has been opened to it.
+    pub fn copy_from_peer(&self, peer: &Site, len: usize) -> Result<Event> {
+        self.copy(Lane::UPLOAD, peer.address, self.address, len)
+    }
+
     fn region(&self, range: Range<usize>) -> Region {
         Region { address: self.address + range.start as u64, len: range.len() }
     }

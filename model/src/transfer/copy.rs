@@ -6,13 +6,14 @@ use super::access::HostAccess;
 use crate::error::{Caller, at_caller};
 use crate::runtime::Job;
 use crate::state::{Holder, Lane, Mode};
-use crate::{Buffer, MemoryKind, MemorySpace, Result};
+use crate::{Buffer, Device, MemoryKind, MemorySpace, Result};
 
 const LABEL: &str = "copy";
 
 impl Buffer {
     /// An independent copy in any memory space, of any device or client. It returns at once, and
-    /// the copy is poisoned if this buffer is.
+    /// the copy is poisoned if this buffer is. Between a client's devices the data goes directly, where they
+    /// can reach each other.
     #[track_caller]
     pub fn copy_to(&self, space: &MemorySpace) -> Result<Buffer> {
         use MemoryKind::{Device, PinnedHost};
@@ -31,7 +32,7 @@ impl Buffer {
             let copy = space.allocate_buffer(&self.shape, None, lane, at)?;
             match lane {
                 Some(lane) => self.copy_on_queue(&copy, lane, at),
-                None => self.copy_through_host(&copy, at),
+                None => self.copy_by_task(&copy, at),
             }?;
             Ok(copy)
         })
@@ -44,19 +45,25 @@ impl Buffer {
             .submit(|core| core.device_op(work, &uses, &[0, 0], (LABEL, at)).map(|op| core.release_op(op)))?
     }
 
-    fn copy_through_host(&self, copy: &Buffer, at: Caller) -> Result<()> {
+    /// The host orders the two sides, so that no two devices are locked at once.
+    fn copy_by_task(&self, copy: &Buffer, at: Caller) -> Result<()> {
         let origin = (LABEL, at);
+        let is_foreign = !Arc::ptr_eq(&self.device().runtime, &copy.device().runtime);
+        let is_direct = !(is_foreign || self.is_on_host() || copy.is_on_host())
+            && self.device().open_to(copy.device())?;
         let mut reading = HostAccess::begin(&self.handle, Mode::Read, Holder::Runtime, origin)?;
         let mut writing =
             HostAccess::begin(&copy.handle, Mode::Define, reading.hold().op.holder_behind(), origin)?;
         writing.hold().op.note_behind(&reading.hold().op);
         let (from_kind, to_kind, len) = (self.kind, copy.kind, self.byte_size());
-        let is_foreign = !Arc::ptr_eq(&self.device().runtime, &copy.device().runtime);
         copy.device().runtime.spawn(async move {
             let pump = async {
                 let from = reading.site(from_kind, origin).await?;
                 writing.hold().set_holder(Holder::Runtime);
                 let to = writing.site(to_kind, origin).await?;
+                if is_direct {
+                    return to.copy_from_peer(&from, len)?.await;
+                }
                 let sites = Arc::new((from, to.clone()));
                 to.for_each_chunk(len, move |range| {
                     let sites = sites.clone();
@@ -79,5 +86,18 @@ impl Buffer {
             copy.device().runtime.expect_progress();
         }
         Ok(())
+    }
+}
+
+impl Device {
+    /// Whether the copies of another device of the client can read this one's memory.
+    fn open_to(&self, peer: &Device) -> Result<bool> {
+        let state = self.state();
+        if let Some(&known) = state.peers.lock().get(&peer.index) {
+            return Ok(known);
+        }
+        let is_open = state.backend.open_to_peer(peer.description().ordinal)?;
+        state.peers.lock().insert(peer.index, is_open);
+        Ok(is_open)
     }
 }

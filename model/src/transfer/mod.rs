@@ -3,6 +3,7 @@
 mod access;
 mod copy;
 mod download;
+mod fill;
 mod host_array;
 mod manager;
 mod mapping;

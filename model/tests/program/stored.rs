@@ -1,4 +1,4 @@
-use greenroom_model::{Program, Result};
+use greenroom_model::{Grid, Program, Result};
 
 use crate::every_step;
 
@@ -12,6 +12,23 @@ fn load(bytes: &[u8]) -> Result<Program> {
 #[test]
 fn the_version_1_file_still_loads() {
     assert_eq!(load(VERSION_1).unwrap(), every_step());
+}
+
+/// What version 2 adds. `data/version-2.program` holds it, so it never changes.
+fn sizes_and_tables() -> Program {
+    let mut p = Program::builder("sizes and tables");
+    let (rows, columns) = (p.scalar_in(0..=8u32), p.scalar::<i32>());
+    let (x, y) = (p.input(rows.rows_of("i32[8,4]")), p.new_output(rows.rows_of("i32[8,4]")));
+    let flat = p.reshape(y, [32]);
+    // SAFETY: it is never run.
+    unsafe { p.launch(&crate::add(), Grid::new(rows, 1), (vec![flat, flat], x, 1u32)) };
+    p.sliced(y.slice((0, 1), [1, 3]).sized(1, columns), |p, window| p.clear(window));
+    p.build().unwrap()
+}
+
+#[test]
+fn the_version_2_file_still_loads() {
+    assert_eq!(load(include_bytes!("../data/version-2.program")).unwrap(), sizes_and_tables());
 }
 
 #[test]

@@ -37,6 +37,11 @@ impl<'a> WaitGraph<'a> {
                 };
                 (thread.at, "waits for", thread.awaits.clone(), otherwise)
             }
+            Awaited::Object(object) => {
+                let holders = self.snapshot.holders.get(&object.address).map_or(&[][..], Vec::as_slice);
+                let threads = holders.iter().map(|&(holder, _)| Awaited::Thread(holder)).collect();
+                (holders.first().map(|&(_, at)| at).or(object.made), "is held by", threads, object.complaint)
+            }
             Awaited::Event { .. } => {
                 let event = self.event(node)?;
                 let otherwise = match event.state {
@@ -85,6 +90,7 @@ impl<'a> WaitGraph<'a> {
     fn name(&self, node: Awaited) -> Option<String> {
         match node {
             Awaited::Thread(id) => self.thread(id).map(|thread| thread.name.clone()),
+            Awaited::Object(object) => Some(object.noun.into()),
             Awaited::Event { .. } => self.event(node).map(|event| format!("{:?}", event.label)),
         }
     }

@@ -41,8 +41,36 @@ use crate::{Chooser, SimOptions};
 /// At the first error, panic or finding, with a shrunk schedule and the command that replays it.
 #[track_caller]
 pub fn explore<T: PartialEq + Debug>(seeds: u64, test: impl FnMut(&Client) -> Result<T>) {
+    or_panic(|explorer| explorer.run(seeds, test));
+}
+
+/// Runs `test` as [`explore`] does, under the one schedule that `bytes` stand for. Any bytes will do, so they
+/// can come from `cargo fuzz` or a proptest strategy. They also decide each [`choose`](crate::choose).
+///
+/// ```ignore
+/// libfuzzer_sys::fuzz_target!(|bytes: &[u8]| greenroom::sim::fuzz(bytes, my_test));
+/// ```
+///
+/// # Panics
+/// If the run fails, with a shrunk schedule and the call of [`replay`] that runs it again.
+#[track_caller]
+pub fn fuzz<T: PartialEq + Debug>(bytes: &[u8], test: impl FnMut(&Client) -> Result<T>) {
+    or_panic(|explorer| explorer.fuzz(bytes, test));
+}
+
+/// Runs `test` under the seed and the schedule that a report gave. It means the same until the code changes.
+///
+/// # Panics
+/// As [`explore`] does.
+#[track_caller]
+pub fn replay<T: PartialEq + Debug>(seed: u64, schedule: &str, test: impl FnMut(&Client) -> Result<T>) {
+    or_panic(|explorer| explorer.replay(seed, schedule, test));
+}
+
+#[track_caller]
+fn or_panic(search: impl FnOnce(Explorer) -> Result<()>) {
     let explorer = |options| Explorer { simulator: SimOptions { seed: 0, ..options }, ..Explorer::default() };
-    if let Err(error) = SimOptions::from_env().and_then(|options| explorer(options).run(seeds, test)) {
+    if let Err(error) = SimOptions::from_env().map(explorer).and_then(search) {
         panic!("{}", report::for_a_panic(&error));
     }
 }
@@ -161,8 +189,30 @@ impl Explorer {
         search.keep_last_trace().map(|()| coverage)
     }
 
+    /// As [`fuzz`].
+    pub fn fuzz<T: PartialEq + Debug>(
+        &self,
+        bytes: &[u8],
+        test: impl FnMut(&Client) -> Result<T>,
+    ) -> Result<()> {
+        let mut search = Search::new(self, test);
+        search.fuzz(Trial::fuzzed(bytes)).and_then(|()| search.keep_last_trace())
+    }
+
+    /// As [`replay`].
+    pub fn replay<T: PartialEq + Debug>(
+        &self,
+        seed: u64,
+        schedule: &str,
+        test: impl FnMut(&Client) -> Result<T>,
+    ) -> Result<()> {
+        let mut search = Search::new(self, test);
+        search.replay(Trial::written(seed, Schedule::default()), Trial::written(seed, schedule.parse()?))?;
+        search.keep_last_trace()
+    }
+
     /// Runs `test` once, with a fuzzer's bytes making every choice. Even bytes schedule the threads,
-    /// and odd ones the devices.
+    /// and odd ones the devices. Unlike [`fuzz`](Self::fuzz) it gives the test's value, and shrinks nothing.
     pub fn run_bytes<T>(&self, bytes: &[u8], test: impl FnOnce(&Client) -> Result<T>) -> Result<T> {
         let half = |first| Chooser::from_bytes(Vec::from_iter(bytes.iter().copied().skip(first).step_by(2)));
         let trial = Trial { seed: self.simulator.seed, devices: half(1), plan: Plan::drawn(half(0)) };

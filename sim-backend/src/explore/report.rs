@@ -5,7 +5,7 @@ use std::error::Error as _;
 use greenroom_model::Error;
 
 use super::environment::Trace;
-use super::run::Trial;
+use super::run::{Purpose, Trial};
 use super::search::Failure;
 use crate::Finding;
 use crate::threads::{Decision, Occasion, Plan, Schedule};
@@ -14,8 +14,22 @@ const MOST_LISTED: usize = 20;
 /// A longer schedule is no use on a command line, and the seed alone fails too.
 const MOST_IN_COMMAND: usize = 200;
 
+/// How a report says to see its failure again.
+#[derive(Clone, Copy)]
+pub(super) enum Replay {
+    Command,
+    /// A fuzzer's program is no use for that, so it is a line for a test.
+    Code,
+}
+
+impl Replay {
+    pub fn after(purpose: Purpose) -> Self {
+        if purpose == Purpose::Fuzz { Self::Code } else { Self::Command }
+    }
+}
+
 /// A failure whose departures have been recorded.
-pub(super) fn shrunk(failure: Failure, seed: u64) -> Error {
+pub(super) fn shrunk(failure: Failure, seed: u64, way: Replay) -> Error {
     let record = &failure.record;
     let departures: Vec<_> = record.decisions.iter().filter(|decision| decision.is_departure()).collect();
     let mut text = match departures.len() {
@@ -29,32 +43,37 @@ pub(super) fn shrunk(failure: Failure, seed: u64) -> Error {
         text += &format!("\n  and {} more", departures.len() - MOST_LISTED);
     }
     let schedule = (departures.len() <= MOST_IN_COMMAND).then(|| Schedule::of(departures));
-    conclude(failure, &text, seed, schedule.as_ref())
+    conclude(failure, &text, seed, schedule.as_ref(), way)
 }
 
 /// A failure that may not happen again.
-pub(super) fn unsteady(failure: Failure, trial: &Trial, why: &str) -> Error {
+pub(super) fn unsteady(failure: Failure, trial: &Trial, why: &str, way: Replay) -> Error {
     let text = format!("seed {} failed, and may not replay: {why}", trial.seed);
-    conclude(failure, &text, trial.seed, schedule_of(trial))
+    conclude(failure, &text, trial.seed, schedule_of(trial), way)
 }
 
 /// A failure that takes too long to run again.
-pub(super) fn unshrunk(failure: Failure, trial: &Trial) -> Error {
+pub(super) fn unshrunk(failure: Failure, trial: &Trial, way: Replay) -> Error {
     let text = format!("seed {} fails, in a run that is too long to shrink", trial.seed);
-    conclude(failure, &text, trial.seed, schedule_of(trial))
+    conclude(failure, &text, trial.seed, schedule_of(trial), way)
 }
 
 fn schedule_of(trial: &Trial) -> Option<&Schedule> {
     match &trial.plan {
         Plan::Written(schedule) => Some(schedule),
-        Plan::Drawn { .. } => None,
+        Plan::Drawn { .. } | Plan::Fuzzed { .. } => None,
     }
 }
 
 /// Writes the failure's trace, and puts the report in front of its error.
-fn conclude(failure: Failure, text: &str, seed: u64, schedule: Option<&Schedule>) -> Error {
+fn conclude(failure: Failure, text: &str, seed: u64, schedule: Option<&Schedule>, way: Replay) -> Error {
     let trace = failure.trace.as_ref().map(Trace::keep_failure).unwrap_or_default();
-    failure.error.context(format_args!("{text}\nreplay: {}{trace}\nfailure", command(seed, schedule)))
+    let replay = match (way, schedule) {
+        (Replay::Command, _) => command(seed, schedule),
+        (Replay::Code, Some(schedule)) => format!("sim::replay({seed}, \"{schedule}\", test)"),
+        (Replay::Code, None) => "sim::fuzz(bytes, test), with the same bytes".into(),
+    };
+    failure.error.context(format_args!("{text}\nreplay: {replay}{trace}\nfailure"))
 }
 
 /// The error with its causes, less what the finding would repeat.

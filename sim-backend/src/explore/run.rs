@@ -82,6 +82,13 @@ impl Trial {
         Self { seed, devices: Chooser::from_seed(seed), plan: Plan::drawn(Chooser::from_stream(seed, 1)) }
     }
 
+    /// The first two bytes are the seed, so that a shrunk schedule says all about the run.
+    pub fn fuzzed(bytes: &[u8]) -> Self {
+        let (seed, rest) = bytes.split_at(bytes.len().min(2));
+        let seed = seed.iter().rev().fold(0, |seed, &byte| seed << 8 | u64::from(byte));
+        Self { seed, devices: Chooser::from_seed(seed), plan: Plan::fuzzed(rest) }
+    }
+
     pub fn written(seed: u64, schedule: Schedule) -> Self {
         Self { seed, devices: Chooser::from_seed(seed), plan: Plan::Written(schedule) }
     }
@@ -90,6 +97,8 @@ impl Trial {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Search,
+    /// Its panics print nothing, and so do not reach a fuzzer's hook, which would abort before shrinking.
+    Fuzz,
     /// Its decisions are kept.
     Enumerate,
     /// Its departures are kept, its panics print nothing, and it waits for no stranger.
@@ -161,13 +170,13 @@ impl Explorer {
 
     fn set_up(&self, trial: Trial, purpose: Purpose) -> Result<(Stage, Client)> {
         self.simulator.validate()?;
-        let is_quiet = purpose == Purpose::Shrink;
+        let is_quiet = matches!(purpose, Purpose::Shrink | Purpose::Fuzz);
         if is_quiet {
             silence_quiet_runs();
         }
-        let patience = if is_quiet { Duration::ZERO } else { self.patience };
+        let patience = if purpose == Purpose::Shrink { Duration::ZERO } else { self.patience };
         let kept = match purpose {
-            Purpose::Search => Kept::None,
+            Purpose::Search | Purpose::Fuzz => Kept::None,
             Purpose::Enumerate => Kept::All,
             Purpose::Shrink => Kept::Departures,
         };

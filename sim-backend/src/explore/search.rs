@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use greenroom_model::{Client, Error, ErrorKind, Result};
 
 use super::environment::Trace;
+use super::report::Replay;
 use super::run::{Purpose, Run, Trial};
 use super::{Bounds, Coverage, Explorer, diagnose, report};
 use crate::threads::{Decision, Occasion, Record, Schedule};
@@ -49,6 +50,14 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
         self.check_for(trial, Purpose::Search).map(drop)
     }
 
+    /// As [`replay`](Self::replay), beside the plain order of the same seed.
+    pub fn fuzz(&mut self, trial: Trial) -> Result<()> {
+        if size_of::<T>() > 0 {
+            self.check_for(Trial::written(trial.seed, Schedule::default()), Purpose::Fuzz)?;
+        }
+        self.check_for(trial, Purpose::Fuzz).map(drop)
+    }
+
     /// Runs one trial alone, after the one that gives the value to compare with, if values can differ.
     pub fn replay(&mut self, first: Trial, trial: Trial) -> Result<()> {
         if size_of::<T>() > 0 {
@@ -89,16 +98,16 @@ impl<'a, T: PartialEq + Debug, F: FnMut(&Client) -> Result<T>> Search<'a, T, F> 
             return Ok(record);
         };
         let is_slow = started.elapsed() > LONGEST_SHRINK.saturating_add(self.explorer.patience);
-        let first = Failure { error, record, trace };
+        let (first, way) = (Failure { error, record, trace }, Replay::after(purpose));
         if let Some(escape) = first.record.escape.clone() {
-            return Err(report::unsteady(first, &trial, &escape));
+            return Err(report::unsteady(first, &trial, &escape, way));
         }
         if is_slow || first.record.has_stalled {
-            return Err(report::unshrunk(first, &trial));
+            return Err(report::unshrunk(first, &trial, way));
         }
         Err(match self.fails_again(trial.clone(), &first.error) {
-            Some(failure) => report::shrunk(self.shrink(trial.seed, failure), trial.seed),
-            None => report::unsteady(first, &trial, "it did not fail in the same way a second time"),
+            Some(failure) => report::shrunk(self.shrink(trial.seed, failure), trial.seed, way),
+            None => report::unsteady(first, &trial, "it did not fail in the same way a second time", way),
         })
     }
 

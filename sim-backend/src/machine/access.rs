@@ -95,7 +95,7 @@ impl Step {
             Action::Launch(_) => "kernel",
             Action::Copy => "copy",
             Action::Fill { .. } => "fill",
-            Action::Matmul(_) => "matrix product",
+            Action::Matmul(_) | Action::UnpreparedMatmul(_) => "matrix product",
             Action::Custom { .. } => "custom call",
             Action::Collective { collective, .. } => collective.exchange.name(),
             Action::Discard => "new temporary",

@@ -296,6 +296,12 @@ impl Machine {
                     execute::multiply(&matmul, operands)
                 })?;
             }
+            Action::UnpreparedMatmul(matmul) if matmul.is_empty() => {}
+            Action::UnpreparedMatmul(matmul) => {
+                self.with_operands(lane, step, &command.operands, |operands| {
+                    execute::multiply(matmul, operands)
+                })?;
+            }
             Action::Custom { call, shapes, attributes } => {
                 self.with_operands(lane, step, &command.operands, |operands| {
                     let _inside = InStandIn::enter();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use greenroom_model::Error;
-use greenroom_model::backend::{Access, Action, Command, Heap, Operand, Origin, Region};
+use greenroom_model::backend::{Access, Action, Command, Heap, Matmul, Operand, Origin, Region};
 
 use super::access::{Deed, Use, verb};
 use super::allocation::{Allocation, Tenant};
@@ -66,20 +66,9 @@ impl Machine {
                     && to.access.writes()),
                 "a fill needs one operand, which is not empty and is aligned to a width of 1, 2 or 4",
             ),
-            (Action::Matmul(id), operands) => {
-                let matmul = &self.matmuls.get(device, id.0)?.value;
-                let sizes = execute::matmul_operand_bytes(matmul)?;
-                let suits = |(operand, bytes): (&Operand, usize)| {
-                    bytes == 0 || (operand.region.len >= bytes && fits(operand, matmul.alignment))
-                };
-                let valid = operands.len() == 5
-                    && operands[2].access.writes()
-                    && operands.iter().zip(sizes).all(suits);
-                (
-                    valid,
-                    "a matrix product needs five operands with the sizes and alignment that it was prepared for",
-                )
-            }
+            (Action::Matmul(id), operands) => suits(&self.matmuls.get(device, id.0)?.value, operands)?,
+            (Action::UnpreparedMatmul(matmul), _) if matmul.is_empty() => return Ok(()),
+            (Action::UnpreparedMatmul(matmul), operands) => suits(matmul, operands)?,
             (Action::Custom { shapes, .. }, operands) => {
                 (shapes.len() == operands.len(), "a custom call needs a shape for each operand")
             }
@@ -230,6 +219,16 @@ impl Machine {
     pub fn free(&mut self, device: usize, heap: Heap, address: u64) -> Checked {
         self.memory.free(device, heap, address, |it| check_unused(it, &self.host_clock, &self.queues))
     }
+}
+
+/// Whether these are a product's operands, and what those must be.
+fn suits(matmul: &Matmul, operands: &[Operand]) -> Result<(bool, &'static str), Failure> {
+    let holds = |(Operand { region, .. }, bytes): (&Operand, usize)| {
+        bytes == 0 || (region.len >= bytes && region.address.is_multiple_of(matmul.alignment as u64))
+    };
+    let sizes = execute::matmul_operand_bytes(matmul)?;
+    let valid = operands.len() == 5 && operands[2].access.writes() && operands.iter().zip(sizes).all(holds);
+    Ok((valid, "a matrix product needs five operands with the sizes and alignment that it was prepared for"))
 }
 
 /// Checks that the host knows the end of all work that declared an allocation.

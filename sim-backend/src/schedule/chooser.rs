@@ -46,6 +46,10 @@ impl Chooser {
         }
     }
 
+    pub(crate) fn has_run_out(&self) -> bool {
+        matches!(&self.0, Source::Bytes(bytes) if bytes.len() == 0)
+    }
+
     pub(crate) fn seed(&self) -> Option<u64> {
         match self.0 {
             Source::Seed(seed, _) => Some(seed),

@@ -4,6 +4,7 @@
 //! lock, and so around every public call and every backend call, but never under a lock.
 
 mod host;
+mod objects;
 mod places;
 mod plan;
 mod spawn;
@@ -12,19 +13,20 @@ mod state;
 mod watchdog;
 
 use std::any::Any;
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use greenroom_model::internal::observe_panics;
+use greenroom_model::internal::{is_inside_backend, observe_panics};
 use greenroom_model::{Error, Result};
 
 pub(crate) use self::host::ScheduledHost;
+pub(crate) use self::objects::{Held, Holders, Object};
 pub(crate) use self::plan::{Decision, Kept, Occasion, Plan, Schedule};
-pub(crate) use self::spawn::sleep_unnoted;
 pub use self::spawn::{JoinHandle, Scope, block_on, choose, now, scope, sleep, spawn, spawn_task, yield_now};
+pub(crate) use self::spawn::{host, sleep_unnoted};
 pub(crate) use self::state::{Awaited, Record, Status, Thread, Wake};
 use self::state::{Phase, State};
 use crate::host::{VirtualTime, lock};
@@ -37,6 +39,8 @@ type Guard<'a> = MutexGuard<'a, State>;
 
 thread_local! {
     static CURRENT: RefCell<Option<Member>> = const { RefCell::new(None) };
+    /// Whether `CURRENT` is set. It has no destructor, so reading it is one load.
+    static IS_MEMBER: Cell<bool> = const { Cell::new(false) };
 }
 
 /// What a thread unwinds with when its run cannot go on.
@@ -72,6 +76,8 @@ pub(crate) struct Snapshot {
     pub threads: Vec<Thread>,
     /// Those that poll, sleep or yield in a loop.
     pub looping: BTreeSet<ThreadId>,
+    /// By each lock's address.
+    pub holders: BTreeMap<usize, Holders>,
 }
 
 /// One of a run's threads.
@@ -167,6 +173,16 @@ impl Member {
         CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
     }
 
+    /// The calling thread, if it may lose its turn here. Inside a backend's call it may not.
+    #[inline]
+    pub fn switchable() -> Option<Self> {
+        #[cold]
+        fn look() -> Option<Member> {
+            Member::current().filter(|_| !is_inside_backend())
+        }
+        if IS_MEMBER.get() { look() } else { None }
+    }
+
     pub fn is_quiet(&self) -> bool {
         self.threads.settings.is_quiet
     }
@@ -234,11 +250,13 @@ impl Member {
 
     fn as_current(&self, body: impl FnOnce()) {
         let outer = CURRENT.replace(Some(self.clone()));
+        IS_MEMBER.set(true);
         let stat = watchdog::own_stat();
         let mut state = self.threads.lock();
         state.thread(self.id).stat = stat;
         drop(self.await_turn(state));
         body();
+        IS_MEMBER.set(outer.is_some());
         CURRENT.set(outer);
     }
 
@@ -266,7 +284,7 @@ impl Member {
         state
     }
 
-    fn switch(&self, gives_way: bool) {
+    pub fn switch(&self, gives_way: bool) {
         let mut state = self.enter();
         if state.phase != Phase::Over {
             state.offer_turn(self.id, gives_way);

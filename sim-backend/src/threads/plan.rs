@@ -107,13 +107,27 @@ impl FromStr for Schedule {
 /// Makes a run's decisions.
 #[derive(Clone)]
 pub(crate) enum Plan {
-    Drawn { chooser: Chooser, odds: usize },
+    Drawn {
+        chooser: Chooser,
+        odds: usize,
+    },
+    /// From a fuzzer's bytes. A run has thousands of switch points, so a byte gives the number until the next
+    /// that it decides.
+    Fuzzed {
+        chooser: Chooser,
+        gap: usize,
+    },
     Written(Schedule),
 }
 
 impl Plan {
     pub fn drawn(mut chooser: Chooser) -> Self {
         Self::Drawn { odds: ODDS[chooser.below(ODDS.len())], chooser }
+    }
+
+    pub fn fuzzed(bytes: &[u8]) -> Self {
+        let mut chooser = Chooser::from_bytes(bytes);
+        Self::Fuzzed { gap: next_gap(&mut chooser), chooser }
     }
 
     /// Picks one of two options or more.
@@ -128,7 +142,25 @@ impl Plan {
                 let preempts = chooser.below(*odds) == 1;
                 options.get(if preempts { 1 + chooser.below(count - 1) } else { 0 })
             }
-            Self::Drawn { chooser, .. } => options.get(chooser.below(count)),
+            Self::Fuzzed { gap: gap @ 1.., .. } if occasion == Occasion::Preemption => {
+                *gap -= 1;
+                options.get(0)
+            }
+            Self::Fuzzed { chooser, gap } if occasion == Occasion::Preemption => {
+                let chosen = options.get(chooser.below(count));
+                *gap = next_gap(chooser);
+                chosen
+            }
+            Self::Drawn { chooser, .. } | Self::Fuzzed { chooser, .. } => options.get(chooser.below(count)),
         }
     }
+}
+
+/// Exact up to 127, and then ever coarser up to about a thousand.
+fn next_gap(chooser: &mut Chooser) -> usize {
+    if chooser.has_run_out() {
+        return usize::MAX;
+    }
+    let byte = chooser.below(256);
+    byte + byte.saturating_sub(128).pow(2) / 16
 }

@@ -272,7 +272,7 @@ fn block_on_at<T>(future: impl Future<Output = T>, at: Caller) -> T {
     }
 }
 
-fn host() -> Arc<dyn Host> {
+pub(crate) fn host() -> Arc<dyn Host> {
     static OS: LazyLock<Arc<OsHost>> = LazyLock::new(Arc::default);
     match Member::current() {
         Some(member) => Arc::new(ScheduledHost(member.threads.clone(), member.place())),

@@ -8,7 +8,7 @@ use greenroom_model::Error;
 
 use super::plan::{Decision, Kept, Moment, Occasion, Plan, Rotation};
 use super::stall::Stall;
-use super::{Caller, ThreadId};
+use super::{Caller, Holders, Object, ThreadId};
 use crate::host::VirtualTime;
 
 /// A thread that passes this many switch points in one turn may be spinning, and gives way.
@@ -35,7 +35,7 @@ pub(crate) enum Status {
 /// What ends a sleep before its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Wake {
-    /// The parker at this address.
+    /// The parker or the lock at this address.
     Parker(usize),
     /// Anything that a polling loop at this place might want to see.
     News(usize),
@@ -49,6 +49,7 @@ pub(crate) enum Wake {
 pub(crate) enum Awaited {
     Event { device: usize, id: u64 },
     Thread(ThreadId),
+    Object(Object),
 }
 
 #[derive(Clone)]
@@ -134,6 +135,8 @@ pub(super) struct State {
     threads: Vec<Option<Box<Thread>>>,
     /// The living threads of the user's.
     pub users: BTreeSet<ThreadId>,
+    /// For each of the user's locks that a thread here holds, by address.
+    pub holders: BTreeMap<usize, Holders>,
     pub stall: Stall,
     pub rounds_after_failure: u64,
     pub holder: Option<ThreadId>,
@@ -168,6 +171,7 @@ impl State {
         Self {
             threads: Vec::new(),
             users: BTreeSet::new(),
+            holders: BTreeMap::new(),
             stall: Stall::default(),
             rounds_after_failure: 0,
             holder: None,

@@ -132,7 +132,11 @@ impl Threads {
         let threads = Vec::from_iter(state.threads().cloned());
         let looping =
             threads.iter().filter(|it| state.record.has_stalled && it.is_looping_in(state.stall.number));
-        let snapshot = Snapshot { looping: looping.map(|thread| thread.id).collect(), threads };
+        let snapshot = Snapshot {
+            looping: looping.map(|thread| thread.id).collect(),
+            holders: state.holders.clone(),
+            threads,
+        };
         let (escape, had_strangers) = (state.record.escape.clone(), state.has_strangers);
         drop(state);
         self.fail(diagnose(&snapshot));

@@ -3,9 +3,11 @@
 mod callbacks;
 mod environment;
 mod findings;
+mod fuzzing;
 mod hangs;
 mod levels;
 mod search;
+mod sync;
 mod threads;
 
 use std::process::Command;

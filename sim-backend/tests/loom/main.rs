@@ -2,18 +2,21 @@
 //! `scripts/loom` runs it.
 #![cfg(loom)]
 
+mod cluster;
 mod host;
+mod user;
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use greenroom_model::backend::Backend;
-use greenroom_model::backend::host::{Parker, Progress};
+use greenroom_model::backend::host::Progress;
 use greenroom_model::faults::Faults;
 use greenroom_model::{Buffer, Call, Client, ErrorKind, Executable, Program, Result};
+use greenroom_sim::loom::{JoinHandle, Model, spawn};
 use greenroom_sim::{SimOptions, Simulator};
-use host::{Flag, check, check_on, spawn};
+use host::{Flag, check, check_on};
 
 /// The progress policy of a real GPU.
 const THREADS: Progress = Progress::Background { workers: 1 };
@@ -46,7 +49,7 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T>, word: &str) {
 }
 
 /// Donates `x` on another thread, to be overwritten with `value`.
-fn donor(exchange: &Executable, x: &Buffer, value: i32) -> loom::thread::JoinHandle<Result<[Buffer; 2]>> {
+fn donor(exchange: &Executable, x: &Buffer, value: i32) -> JoinHandle<Result<[Buffer; 2]>> {
     let (exchange, x) = (exchange.clone(), x.clone());
     spawn(move || exchange.execute((x.donate(), value)))
 }
@@ -65,7 +68,7 @@ fn two_donors_and_a_reader() {
             let (exchange, x) = (exchange(client), one(client, 1));
             let donors = [donor(&exchange, &x, 2), donor(&exchange, &x, 3)];
             let download = x.to_vec::<i32>();
-            match donors.map(|donor| donor.join().unwrap()) {
+            match donors.map(|donor| donor.join()) {
                 [won @ Ok(_), lost] => (assert_exchanged(won, 2, 1), assert_refused(lost, "donated")),
                 [lost, won] => (assert_exchanged(won, 3, 1), assert_refused(lost, "donated")),
             };
@@ -90,7 +93,7 @@ fn a_donor_on_two_devices_against_a_donor_on_the_second() {
             exchange.lowering(y.device()).unwrap();
             let donor = donor(&exchange, &y, 2);
             let both = Call::run_all([&x, &y].map(|it| exchange.call((it.donate(), 3))));
-            match (both, donor.join().unwrap()) {
+            match (both, donor.join()) {
                 (Ok(runs), lost) => {
                     assert_refused(lost, "donated");
                     assert_eq!([read(&runs[0].outputs[1]), read(&runs[1].outputs[1])], [Ok(1), Ok(5)]);
@@ -114,7 +117,7 @@ fn donation_against_delete() {
             let (exchange, x) = (exchange(client), one(client, 1));
             let donor = donor(&exchange, &x, 2);
             x.delete();
-            match donor.join().unwrap() {
+            match donor.join() {
                 won @ Ok(_) => assert_exchanged(won, 2, 1),
                 lost => assert_refused(lost, "deleted"),
             }
@@ -127,7 +130,7 @@ fn donation_against_an_external_reference_or_a_release() {
     fn race(client: &Client, take: fn(&Buffer) -> Result<greenroom_model::RawBuffer>, refusal: &str) {
         let (exchange, x) = (exchange(client), one(client, 1));
         let donor = donor(&exchange, &x, 2);
-        match (take(&x), donor.join().unwrap()) {
+        match (take(&x), donor.join()) {
             (Ok(raw), lost) => {
                 assert_refused(lost, refusal);
                 assert_eq!(raw.read_bytes(0, 4).wait().unwrap(), [1, 0, 0, 0]);
@@ -148,7 +151,7 @@ fn a_refused_donation_against_a_reader() {
             let (exchange, x) = (exchange(client), one(client, 1));
             let donor = donor(&exchange, &x, 2);
             assert_eq!(read(&x), Ok(1));
-            assert_eq!(donor.join().unwrap().unwrap_err().kind(), ErrorKind::ResourceExhausted);
+            assert_eq!(donor.join().unwrap_err().kind(), ErrorKind::ResourceExhausted);
             assert!(!x.is_deleted());
         },
     );
@@ -161,7 +164,7 @@ fn a_dropped_promise_against_a_waiter() {
         let dropper = spawn(move || drop(promise));
         let run = exchange.call((x.donate(), 2)).after(&gate).run().unwrap();
         assert_eq!(run.done.wait().unwrap_err().kind(), ErrorKind::Cancelled);
-        dropper.join().unwrap();
+        dropper.join();
     }
     check(Progress::Inline, |_| {}, model);
 }
@@ -171,7 +174,7 @@ fn a_waker_against_completion() {
     struct Raise(Flag);
     impl Wake for Raise {
         fn wake(self: Arc<Self>) {
-            self.0.unpark();
+            self.0.raise();
         }
     }
     fn model(client: &Client) {
@@ -181,7 +184,7 @@ fn a_waker_against_completion() {
         loop {
             match download.as_mut().poll(&mut Context::from_waker(&waker)) {
                 Poll::Ready(values) => return assert_eq!(values, Ok(vec![1])),
-                Poll::Pending => raise.0.park(None),
+                Poll::Pending => raise.0.wait(),
             }
         }
     }
@@ -197,7 +200,7 @@ fn two_threads_on_one_graph_and_one_slot() {
             let (exchange, x, y) = (exchange(client), one(client, 1), one(client, 2));
             let other = donor(&exchange, &x, 3);
             let mine = exchange.execute((y.donate(), 4));
-            assert_exchanged(other.join().unwrap(), 3, 1);
+            assert_exchanged(other.join(), 3, 1);
             assert_exchanged(mine, 4, 2);
         },
     );
@@ -213,7 +216,7 @@ fn eviction_against_a_launch() {
             let [x, _] = exchange.execute((x.donate(), 2)).unwrap();
             let launcher = donor(&exchange, &x, 3);
             client.device(0).unwrap().release_caches().unwrap();
-            assert_exchanged(launcher.join().unwrap(), 3, 2);
+            assert_exchanged(launcher.join(), 3, 2);
         },
     );
 }
@@ -232,7 +235,7 @@ fn a_retry_against_a_free() {
                 move || device.release_caches().unwrap()
             });
             let whole = device.upload(&[2; 128], [128]).unwrap();
-            trimmer.join().unwrap();
+            trimmer.join();
             assert_eq!(read(&whole), Ok(2));
         },
     );
@@ -250,10 +253,10 @@ fn the_last_handles_against_each_other() {
             ready.on_ready(move |result| {
                 assert_eq!(result, Ok(()));
                 drop(x);
-                raise.unpark();
+                raise.raise();
             });
             drop(ready);
-            called.park(None);
+            called.wait();
         },
     );
 }
@@ -278,7 +281,7 @@ fn shutdown_against_a_donor_and_a_reader() {
             drop((exchange, x));
             shut_down_beside_other_handles(client);
             assert_eq!(download.wait(), Ok(vec![1]));
-            assert_exchanged(donor.join().unwrap(), 2, 1);
+            assert_exchanged(donor.join(), 2, 1);
         },
     );
 }
@@ -296,7 +299,7 @@ fn shutdown_against_a_promise_and_a_drop() {
                 drop((run.outputs, exchange));
             });
             shut_down_beside_other_handles(client);
-            releaser.join().unwrap();
+            releaser.join();
             assert_eq!((run.done.wait(), client.clone().shutdown()), (Ok(()), Ok(())));
         },
     );
@@ -328,8 +331,7 @@ fn a_poll_against_the_loss_of_a_held_device() {
         let poller = spawn(move || device.completed(queue));
         faults.lose_device();
         drop(hold);
-        assert_ne!(poller.join().unwrap(), Ok(1), "progress showed although it was held until the loss");
+        assert_ne!(poller.join(), Ok(1), "progress showed although it was held until the loss");
     }
-    // loom's first thread has too small a stack.
-    loom::model(|| spawn(race).join().unwrap());
+    Model::default().check(|_| race());
 }

@@ -20,6 +20,7 @@ cases![
     d10_a_topology_is_stored_and_damage_is_refused: once,
     d11_a_mock_topology_needs_no_peers: once,
     d12_the_default_assignment_prefers_local_devices: once,
+    d24_one_device_rehearses_a_large_job,
 ];
 
 /// A client as node `node` of a mock topology with two devices on each host.
@@ -188,5 +189,36 @@ fn d12_the_default_assignment_prefers_local_devices(rig: &Rig) -> Result<()> {
     for (replicas, partitions) in [(7, 1), (0, 1), (usize::MAX, 2)] {
         assert_error!(client.default_assignment(replicas, partitions), InvalidArgument, "6 device(s)");
     }
+    Ok(())
+}
+
+fn d24_one_device_rehearses_a_large_job(rig: &Rig) -> Result<()> {
+    let alone = rig.with_options(|options| options.cluster.mock_collectives = true);
+    assert_error!(alone, InvalidArgument, "needs a mock_topology");
+    if !rig.has_transport() {
+        return rig.skip("transport");
+    }
+    let shape = "2x50x1".parse()?;
+    let rig = rig.with_options(|options| {
+        (options.cluster.mock_topology, options.cluster.mock_collectives) = (Some(shape), true);
+        (options.cluster.node_id, options.visible_devices) = (37, Some(vec![0]));
+    })?;
+    let step = rig.load("step", |p| {
+        let (x, all, part) = (p.input("i32[2]"), p.new_output("i32[200]"), p.new_output("i32[2]"));
+        p.all_reduce(x, x, greenroom::Reduction::Sum);
+        p.all_gather(x, all);
+        p.reduce_scatter(all, part, greenroom::Reduction::Max);
+        let id = p.replica_id();
+        p.output(id);
+        Ok(())
+    })?;
+    let (group, x) = (rig.client.group("all", &Vec::from_iter(0..100))?, rig.ints(&[4, 5])?);
+    for _ in 0..3 {
+        let outputs = step.execute_replicas(&group, [&x])?.remove(0).outputs;
+        assert_eq!((read(&outputs[0])?, read(&outputs[1])?), ([4, 5].repeat(100), vec![4, 5]));
+        assert_eq!(outputs[2].to_vec::<u32>().wait()?, [37]);
+    }
+    let smaller = rig.client.group("some", &[36, 37])?;
+    assert_error!(step.execute_replicas(&smaller, [&x]), InvalidArgument, "all-gather");
     Ok(())
 }

@@ -137,8 +137,8 @@ fn s15_damaged_bytes_are_an_error(_: &Rig) -> Result<()> {
     }
     // The version is the field after the name of the format.
     let mut newer = bytes.clone();
-    newer[2 + usize::from(bytes[1]) + 1] += 1;
-    assert_error!(load(&newer), Unimplemented, "version 2");
+    newer[2 + usize::from(bytes[1]) + 1] = 100;
+    assert_error!(load(&newer), Unimplemented, "version 100");
 
     // The checksum is right, and the list of outputs names an array that is not there.
     let mut dangling = build(|p| {

@@ -6,10 +6,12 @@ mod early;
 mod inspection;
 mod random;
 mod scenarios;
+mod sizes;
 mod slices;
 mod steps;
 mod tools;
 mod variables;
+mod windows;
 
 use crate::Case;
 
@@ -19,6 +21,8 @@ pub(super) fn all() -> Vec<Case> {
         steps::CASES,
         control::CASES,
         slices::CASES,
+        windows::CASES,
+        sizes::CASES,
         early::CASES,
         inspection::CASES,
         random::CASES,

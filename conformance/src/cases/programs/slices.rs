@@ -22,7 +22,7 @@ cases![
     s6_a_new_offset_needs_no_update_and_no_wait,
     s7_counters_take_any_start_and_stride,
     s7_a_counter_restarts_and_is_private_to_its_run,
-    s8_a_slice_must_be_contiguous_in_its_layout,
+    s8_only_a_slice_of_packed_elements_must_be_contiguous,
     s9_malformed_slices_are_refused,
     s10_arguments_may_be_whole_or_absent,
     s11_a_sliced_step_reports_and_obeys_its_accesses,
@@ -295,8 +295,8 @@ fn slicing(shape: &str, slice: impl FnOnce(&mut Builder, Array) -> Slice) -> Res
     })
 }
 
-fn s8_a_slice_must_be_contiguous_in_its_layout(rig: &Rig) -> Result<()> {
-    for (shape, dims) in [("i32[3,4]", [3, 1]), ("i32[3,4]", [2, 2]), ("i32[3,4]{0,1}", [1, 4])] {
+fn s8_only_a_slice_of_packed_elements_must_be_contiguous(rig: &Rig) -> Result<()> {
+    for (shape, dims) in [("i4[4,4]", [4, 2]), ("i4[4,4]", [2, 2]), ("i4[4,4]{0,1}", [2, 4])] {
         assert_error!(
             slicing(shape, |_, x| x.slice([0, 0], dims)),
             InvalidArgument,

@@ -76,6 +76,9 @@ impl Player<'_> {
                 read_only = upload().would_share(&words);
                 upload().share(words)
             }
+            Source::Filled => {
+                space.zeros(vector(LEN)).and_then(|zeros| zeros.fill(word(value)).map(|_| zeros))
+            }
             Source::Raw => filled_raw(&space, value).and_then(|(raw, _)| raw.define(&vector(LEN), &[])),
             Source::View { read_only: is_so } => {
                 read_only = is_so;

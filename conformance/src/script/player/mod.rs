@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use greenroom::{Buffer, Event, Executable, RawBuffer};
+use greenroom::{Buffer, ErrorKind, Event, Executable, RawBuffer};
 
 use self::buffers::Download;
 use super::contest::Contest;
@@ -96,9 +96,14 @@ impl<'a> Player<'a> {
     fn apply(&mut self, step: Step) -> Option<()> {
         match step {
             Step::Create { place, value, source } => self.create(place, value, source)?,
-            Step::Execute { function, form, args, after, queue } => {
-                let executable = self.executable(function, form)?;
-                self.execute(function, &executable, args, after, queue)?;
+            Step::Execute { function, form, args, after, queue, retry } => {
+                self.execute((function, form), args, after, queue, retry)?
+            }
+            Step::Fill { buffer, value } => {
+                let (buffer, id) = picked(&self.buffers, buffer)?;
+                let filled =
+                    self.accepted(buffer.fill(word(value)), self.reference.check_writable(id).err())?;
+                self.events.push((filled, self.reference.write(id, word(value))));
             }
             Step::CopyTo { buffer, place } => {
                 let (buffer, id) = picked(&self.buffers, buffer)?;
@@ -180,6 +185,7 @@ impl<'a> Player<'a> {
             Step::Collect { download } => self.collect(download.among(self.downloads.len())?),
             Step::ReleaseCaches => self.accepted(self.stage.devices[0].release_caches(), [])?,
             Step::Synchronize => self.accepted(self.stage.devices[0].synchronize(), [])?,
+            Step::Rehearse { value } => self.rehearse(word(value))?,
             Step::Inspect { place } => self.check_accounts(place)?,
             Step::OnReady { event, uploads } => self.relay(picked(&self.events, event)?, uploads),
             Step::TransferManager { place, value, in_chunks, succeeds } => {
@@ -198,6 +204,22 @@ impl<'a> Player<'a> {
                 self.race(how);
                 self.renew_contest(next_value?)?;
             }
+        }
+        Some(())
+    }
+
+    /// A device's collectives keep one order, so this one is given nothing that could park it ahead of another thread's.
+    fn rehearse(&self, value: i32) -> Option<()> {
+        let Stage { client, devices, conditions, groups_formed, .. } = self.stage;
+        let rehearse = || {
+            let group = client.group(&groups_formed.fetch_add(1, Ordering::Relaxed).to_string(), &[0, 3])?;
+            let (gather, x) = (programs::gather(client)?, devices[0].upload(&[value; LEN], [LEN])?);
+            x.ready().wait()?;
+            gather.call(&x).in_group(&group).run()?.outputs[0].to_vec::<i32>().wait()
+        };
+        match conditions.options.cluster.mock_collectives.then(rehearse)? {
+            Err(error) if error.kind() == ErrorKind::Unimplemented => {}
+            result => assert_eq!(self.accepted(result, [])?, [value; 2 * LEN]),
         }
         Some(())
     }
@@ -280,12 +302,13 @@ impl<'a> Player<'a> {
 
     fn execute(
         &mut self,
-        function: Function,
-        executable: &Executable,
+        (function, form): (Function, Form),
         args: [(Pick, bool); 2],
         after: Option<Pick>,
         queue: Option<usize>,
+        retry: Option<bool>,
     ) -> Option<()> {
+        let executable = if form == Form::Kernel { None } else { Some(self.executable(function, form)?) };
         let buffers = [picked(&self.buffers, args[0].0)?, picked(&self.buffers, args[1].0)?];
         let ids = [0, 1].map(|index| (buffers[index].1, args[index].1));
         let given = [0, 1]
@@ -294,11 +317,20 @@ impl<'a> Player<'a> {
             .and_then(|after| picked(&self.events, after))
             .unwrap_or((Event::succeeded(), Fate::default()));
 
-        let mut call = executable.call(given).after(&event);
-        if let Some(queue) = queue.filter(|_| buffers[0].0.device().index() == 0) {
-            call = call.on_queue(&self.stage.queues[queue]);
+        let (stage, device) = (self.stage, buffers[0].0.device());
+        let queue = queue.filter(|_| device.index() == 0).map(|queue| &stage.queues[queue]);
+        macro_rules! run {
+            ($call:expr) => {{
+                let call = queue.into_iter().fold($call.after(&event), |call, queue| call.on_queue(queue));
+                retry.into_iter().fold(call, |call, retry| call.retry_out_of_memory(retry)).run()
+            }};
         }
-        let mut run = self.accepted(call.run(), self.reference.execution_refusals(ids))?;
+        let size = (form == Form::Strided).then(|| (LEN as u32).into());
+        let run = match &executable {
+            Some(executable) => run!(executable.call(Vec::from_iter(given.into_iter().chain(size)))),
+            None => run!(programs::launch(device, &stage.kernels, function, given)),
+        };
+        let mut run = self.accepted(run, self.reference.execution_refusals(ids))?;
         let (output, fate) = self.reference.execute(function, ids, &fate);
         self.buffers.push((run.outputs.remove(0), output));
         // An execution that nobody holds an event for takes other paths through the runtime.

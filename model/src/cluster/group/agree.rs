@@ -35,12 +35,23 @@ impl Supervisor {
     pub(super) fn agree(&mut self, run: u64, signature: &Signature) -> Result<()> {
         let group = self.group.clone();
         self.compare(run)?;
+        if !self.runtime().options.cluster.mock_collectives {
+            self.prepare(&group, run, signature)?;
+        }
+        for Member { lease, .. } in &group.members {
+            lease.device.with(|core| core.open_gate(lease.lane))?;
+        }
+        group.first_device().runtime.expect_progress();
+        Ok(())
+    }
+
+    fn prepare(&mut self, group: &Shared, run: u64, signature: &Signature) -> Result<()> {
         let seat = |member: &Member| member.seat(signature, group.devices.len());
         let seats = group.members.iter().map(seat).collect::<Result<Vec<_>>>()?;
         let communicators =
             |groups: usize| Vec::from_iter(seats.iter().map(|seat| CommunicatorId(seat.slots[1 + groups])));
         for (index, groups) in signature.groups.iter().enumerate() {
-            self.connect(&group, &format!("run/{run}/invitation/{index}"), groups, &communicators(index))?;
+            self.connect(group, &format!("run/{run}/invitation/{index}"), groups, &communicators(index))?;
         }
         for step in signature.steps.iter().filter(|step| step.bytes()[0] > 0) {
             if self.done.prepared.insert((
@@ -52,13 +63,9 @@ impl Supervisor {
                 for (member, &communicator) in group.members.iter().zip(&communicators) {
                     member.lease.device.transport()?.prepare(communicator, &step.collective, step.bytes())?;
                 }
-                self.await_ready(&group, &communicators)?;
+                self.await_ready(group, &communicators)?;
             }
         }
-        for Member { lease, .. } in &group.members {
-            lease.device.with(|core| core.open_gate(lease.lane))?;
-        }
-        group.first_device().runtime.expect_progress();
         Ok(())
     }
 

@@ -31,12 +31,12 @@ pub(super) fn meet(
     nodes: &[usize],
 ) -> Result<(Board, Vec<Life>)> {
     let (node, options) = (&runtime.node, &runtime.options.cluster);
-    if nodes.len() == 1 {
+    if nodes.len() == 1 || options.mock_collectives {
         return Ok((node.board.private(), vec![node.life]));
     } else if !options.has_peers() {
         return Err(Error::new(
             ErrorKind::FailedPrecondition,
-            "the other nodes of a mock topology do not exist",
+            "the other nodes of a mock topology do not exist: set `mock_collectives` to rehearse without them",
         ));
     }
     let board = node.board.for_at_most(options.join_timeout);

@@ -53,6 +53,10 @@ impl Member {
         signature.check_replicas(replicas)?;
         let mut slots = vec![self.replica.into()];
         for groups in &signature.groups {
+            if self.lease.device.runtime.options.cluster.mock_collectives {
+                slots.push(0);
+                continue;
+            }
             let peers = self.peers(groups);
             let known = links.communicators.iter().find(|(known, _)| known.as_deref() == peers);
             let communicator = match known {

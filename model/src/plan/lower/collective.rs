@@ -15,6 +15,9 @@ impl Lowerer<'_> {
         if from.len == 0 {
             return Ok(());
         }
+        if self.target.mock_collectives {
+            return self.repeat_row(&from.part(0, from.len.min(to.len)), to);
+        }
         let mut result = to.clone();
         if to.floats() {
             self.decide(Strategy::ThroughScratch);

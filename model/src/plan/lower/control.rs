@@ -132,6 +132,11 @@ impl<'a> Lowerer<'a> {
 
     pub(super) fn repeat_while(&mut self, condition: Array, body: &'a Body) -> Result<()> {
         let element_type = self.shape(condition).element_type();
+        crate::error::ensure!(
+            !self.is_strided(condition),
+            "the condition {} is in a window that is copied to be used, and the loop would not see it change",
+            self.program.describe(condition)
+        );
         let condition = self.locate(condition)?.part(0, element_type.host_bytes());
         let test = |lowerer: &mut Self, flag: &Location| {
             let bits = Number::constant(element_type.bits() as u64);

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use super::Lowerer;
 use super::opaque::Operands;
-use crate::backend::{self, Access, Action, Image, KernelId, Offset, Window};
+use crate::Result;
+use crate::backend::{self, Access, Action, KernelId, Offset, Window};
 use crate::error::ensure;
 use crate::plan::bind::Field;
+use crate::plan::builtin::{MOST_BLOCKS, grid_for, threads_for};
 use crate::plan::number::{Base, DeviceTerm, Location, Number, Use};
 use crate::plan::rewrite::{Shift, term_words};
+use crate::plan::sizes::{Formula, Size};
 use crate::program::kernel::Declared;
-use crate::program::narrowing::largest_in;
 use crate::program::validate::struct_layout;
 use crate::program::{self, Extent, Grid, Kernel, KernelArg, Launch, Strategy};
-use crate::{Error, ErrorKind, Result};
 
 /// Where a launch's [`Operands`] go among its parameters.
 struct Layout<'a> {
@@ -25,28 +26,51 @@ struct Layout<'a> {
     pointers: Vec<u32>,
     /// The offset and width of each value.
     values: Vec<(u32, u8)>,
+    /// What the kernel reaches through tables.
+    indirect: Vec<Use>,
+    /// The slot that gives the blocks along x, of which the grid then has the bound.
+    blocks_slot: Option<usize>,
 }
 
-struct Arguments<'a> {
+pub(super) struct Arguments<'a> {
     layout: Layout<'a>,
     operands: Operands,
 }
 
 impl<'a> Arguments<'a> {
-    fn new(kernel: &'a Kernel, grid: Grid) -> Self {
+    pub fn new(kernel: &'a Kernel, grid: Grid) -> Self {
         let parameters = vec![0; kernel.entry().parameters.last().map_or(0, Declared::end) as usize];
-        let layout = Layout { kernel, grid, parameters, pointers: Vec::new(), values: Vec::new() };
+        let (pointers, values, indirect, blocks_slot) = Default::default();
+        let layout = Layout { kernel, grid, parameters, pointers, values, indirect, blocks_slot };
         // Exact, because shrinking it later would leave a small hole in the heap for each step.
         let uses = Vec::with_capacity(kernel.params().iter().filter_map(|param| param.access()).count());
         Self { layout, operands: Operands { uses, values: Vec::new() } }
     }
 
-    fn pointer(&mut self, offset: u32, used: Use) {
+    /// For one of our own kernels.
+    fn of_words(
+        kernel: &'a Kernel,
+        grid: Grid,
+        pointers: impl IntoIterator<Item = Location>,
+        values: impl IntoIterator<Item = Number>,
+    ) -> Self {
+        let mut arguments = Self::new(kernel, grid);
+        let accesses = kernel.params().iter().filter_map(|param| param.access());
+        for (position, (pointer, access)) in pointers.into_iter().zip(accesses).enumerate() {
+            arguments.pointer(position as u32 * 8, pointer.used(access, position));
+        }
+        for (position, value) in (arguments.operands.uses.len() as u32..).zip(values) {
+            arguments.value(position * 8, 8, value);
+        }
+        arguments
+    }
+
+    pub fn pointer(&mut self, offset: u32, used: Use) {
         self.layout.pointers.push(offset);
         self.operands.uses.push(used);
     }
 
-    fn value(&mut self, offset: u32, width: usize, value: Number) {
+    pub fn value(&mut self, offset: u32, width: usize, value: Number) {
         self.layout.values.push((offset, width as u8));
         self.operands.values.push(value);
     }
@@ -59,9 +83,9 @@ impl Layout<'_> {
     }
 }
 
-/// The uses that float. A launch reads their terms, in order, through the operands that follow `uses`.
-fn windows(uses: &[Use]) -> Option<Arc<[Window]>> {
-    let mut term_operands = uses.len()..;
+/// The uses that float. A launch reads their terms, in order, through the operands that follow both lists.
+fn windows(uses: &[Use], indirect: &[Use]) -> Option<Arc<[Window]>> {
+    let mut term_operands = uses.len() + indirect.len()..;
     let window = |(operand, used): (usize, &Use)| {
         let offset =
             |(&DeviceTerm { element_type, ramp, .. }, operand)| Offset { operand, element_type, ramp };
@@ -75,35 +99,28 @@ fn windows(uses: &[Use]) -> Option<Arc<[Window]>> {
 impl Lowerer<'_> {
     pub(super) fn launch(&mut self, launch: &Launch) -> Result<()> {
         let kernel = &launch.kernel;
-        if matches!(kernel.module().image(), Image::Cubin(_)) && !self.target.device.capabilities.cubins {
-            return Err(Error::new(
-                ErrorKind::Unimplemented,
-                "this backend cannot run a cubin: give it the PTX",
-            ));
-        }
-        let own @ (major, minor) = self.target.device.compute_capability;
-        if let Some(needed) = kernel.module().oldest_device().filter(|&needed| needed > own) {
-            let message = format!(
-                "its PTX needs compute capability {}.{}, and the device has {major}.{minor}",
-                needed.0, needed.1
-            );
-            return Err(Error::new(ErrorKind::Unimplemented, message));
-        }
-        let mut arguments = Arguments::new(kernel, launch.grid);
+        kernel.module().check_runs_on(self.target.device)?;
+        // The user cannot know to wait for the kernels that we put in front.
+        let is_prepared = self.has_dense_copies || launch.tables().next().is_some();
+        let grid = Grid { starts_early: launch.grid.starts_early && !is_prepared, ..launch.grid };
+        let mut arguments = Arguments::new(kernel, grid);
         for (position, (arg, declared)) in launch.args.iter().zip(&kernel.entry().parameters).enumerate() {
             match (arg, kernel.params()[position].access()) {
                 (KernelArg::Array(array), Some(access)) => {
                     arguments.pointer(declared.offset, self.locate(*array)?.used(access, position));
                 }
-                (&KernelArg::Value(program::Value::Size(size)), _)
-                    if size > largest_in(declared.size) && declared.size < 8 =>
-                {
-                    return Err(Error::invalid(format!(
-                        "argument {position}: the kernel takes {declared}, where the size {size} is negative if \
-                         that is signed: if it is not, pass an unsigned number of that width"
-                    )));
+                (KernelArg::Table(arrays), Some(access)) => {
+                    let members =
+                        arrays.iter().map(|&array| self.locate(array)).collect::<Result<Vec<_>>>()?;
+                    arguments.pointer(declared.offset, self.table(&members)?.used(Access::Read, position));
+                    arguments.layout.indirect.extend(members.into_iter().map(|it| it.used(access, position)));
                 }
                 (KernelArg::Value(value), _) => {
+                    if let program::Value::Size(size) = *value {
+                        declared
+                            .check_sign(size)
+                            .map_err(|it| it.context(format_args!("argument {position}")))?;
+                    }
                     arguments.value(declared.offset, declared.size as usize, self.value(value))
                 }
                 (KernelArg::Struct(members), _) => {
@@ -136,14 +153,27 @@ impl Lowerer<'_> {
         pointers: impl IntoIterator<Item = Location>,
         values: impl IntoIterator<Item = Number>,
     ) -> Result<()> {
-        let mut arguments = Arguments::new(kernel, grid);
-        let accesses = kernel.params().iter().filter_map(|param| param.access());
-        for (position, (pointer, access)) in pointers.into_iter().zip(accesses).enumerate() {
-            arguments.pointer(position as u32 * 8, pointer.used(access, position));
+        self.launch_builtin(Arguments::of_words(kernel, grid, pointers, values))
+    }
+
+    /// As [`builtin`](Self::builtin), for a kernel that strides over `bytes`, at most `bound`, in pieces of `width`.
+    pub(super) fn builtin_over(
+        &mut self,
+        kernel: &Kernel,
+        (bytes, bound, width): (&Size, usize, usize),
+        pointers: impl IntoIterator<Item = Location>,
+        values: impl IntoIterator<Item = Number>,
+    ) -> Result<()> {
+        let mut arguments = Arguments::of_words(kernel, grid_for(bound / width), pointers, values);
+        if !bytes.is_fixed() {
+            let (divisor, most) = ((width * threads_for(bound / width)) as u64, MOST_BLOCKS as u64);
+            arguments.layout.blocks_slot =
+                Some(self.sizes.slot(Formula::Quotient { size: bytes.clone(), divisor, most }));
         }
-        for (position, value) in (arguments.operands.uses.len() as u32..).zip(values) {
-            arguments.value(position * 8, 8, value);
-        }
+        self.launch_builtin(arguments)
+    }
+
+    pub(super) fn launch_builtin(&mut self, mut arguments: Arguments<'_>) -> Result<()> {
         let sent = self.try_launch(&arguments.layout, &mut arguments.operands)?;
         ensure!(sent, "its windows depend on more device values than a kernel's parameters can describe");
         Ok(())
@@ -172,12 +202,8 @@ impl Lowerer<'_> {
                 element_type: term.element_type,
             }));
         }
-        let most_bytes = self.target.device.limits.parameter_bytes as usize;
-        let bytes = layout.parameters.len();
-        ensure!(
-            bytes <= most_bytes,
-            "the parameters take {bytes} bytes, and the device's limit is {most_bytes}"
-        );
+        let limits = &self.target.device.limits;
+        limits.check_parameters(layout.parameters.len())?;
         let gated = self
             .gate
             .as_ref()
@@ -195,17 +221,28 @@ impl Lowerer<'_> {
         let mut launch = backend::Launch {
             kernel: KernelId(0),
             grid: [0; 3],
-            block: self.block(&layout.grid)?,
+            block: limits.block_of(&layout.grid)?,
             shared_bytes: layout.grid.shared_bytes,
             cooperative: layout.grid.cooperative,
             starts_early,
             parameters: layout.parameters.clone(),
             parameter_offsets: variant.parameter_offsets.clone(),
-            windows: self.target.device.capabilities.checks.then(|| windows(&operands.uses)).flatten(),
+            windows: self
+                .target
+                .device
+                .capabilities
+                .checks
+                .then(|| windows(&operands.uses, &layout.indirect))
+                .flatten(),
         };
         launch.parameters.resize(variant.parameter_bytes, 0);
         let mut fields = Vec::with_capacity(operands.uses.len());
         let largest_grid = self.blocks(&layout.grid, &mut launch.grid, &mut fields)?;
+        fields.extend(
+            layout
+                .blocks_slot
+                .map(|slot| (Field::Grid { axis: 0, divisor: 1 }, Number::of(Base::Slot(slot)))),
+        );
         launch.kernel = self.code.kernel(&variant, &launch, largest_grid);
         if largest_grid.contains(&0) {
             return Ok(true);
@@ -236,7 +273,7 @@ impl Lowerer<'_> {
         }
         let anchored =
             std::mem::take(&mut operands.uses).into_iter().map(|used| Use { at: used.at.anchored(), ..used });
-        let mut uses: Vec<_> = anchored.collect();
+        let mut uses: Vec<_> = anchored.chain(layout.indirect.iter().cloned()).collect();
         let entry_reads = term_reads.len() as u32;
         uses.append(&mut term_reads);
         uses.shrink_to_fit();
@@ -248,25 +285,6 @@ impl Lowerer<'_> {
         Ok(true)
     }
 
-    fn block(&self, grid: &Grid) -> Result<[u32; 3]> {
-        let limits = &self.target.device.limits;
-        let block = grid
-            .threads
-            .0
-            .map(|threads| if let Extent::Fixed(threads) = threads { threads as u32 } else { 1 });
-        ensure!(
-            block.iter().zip(limits.block).all(|(&threads, most)| threads <= most)
-                && block.iter().map(|&threads| u128::from(threads)).product::<u128>()
-                    <= limits.threads_per_block.into(),
-            "a block of {block:?} threads is beyond the device's limit of {} in all, and {:?} along the axes",
-            limits.threads_per_block,
-            limits.block
-        );
-        let (shared, most) = (grid.shared_bytes, limits.shared_bytes_per_block);
-        ensure!(shared <= most, "{shared} bytes of shared memory are beyond the device's limit of {most}");
-        Ok(block)
-    }
-
     /// Sets the axes that are fixed and adds fields for the rest. It returns the largest grid.
     fn blocks(
         &mut self,
@@ -275,15 +293,12 @@ impl Lowerer<'_> {
         fields: &mut Vec<(Field, Number)>,
     ) -> Result<[u32; 3]> {
         let mut largest = [0; 3];
-        for (axis, name) in "xyz".chars().enumerate() {
+        for axis in 0..3 {
             let most = self.target.device.limits.grid[axis];
             match grid.blocks.0[axis] {
                 Extent::Fixed(blocks) => {
-                    ensure!(
-                        blocks <= most.into(),
-                        "a grid of {blocks} blocks along {name} is beyond the device's limit of {most}"
-                    );
-                    (fixed[axis], largest[axis]) = (blocks as u32, blocks as u32);
+                    fixed[axis] = self.target.device.limits.blocks_along(axis, blocks)?;
+                    largest[axis] = fixed[axis];
                 }
                 Extent::Scalar { scalar, divisor } => {
                     let slot = self.scalar_slots[scalar.index];

@@ -5,8 +5,10 @@ mod control;
 mod data;
 mod launch;
 mod opaque;
+mod table;
+mod window;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use thin_vec::ThinVec;
@@ -14,13 +16,14 @@ use thin_vec::ThinVec;
 use super::bind::{Field, ScalarRule};
 use super::code::Code;
 use super::number::{Base, DeviceTerm, HostTerm, Location, Number, Ramp, Use};
+use super::sizes::Sizes;
 use super::tape::{Item, Tape, Work};
 use super::{Signature, Target};
 use crate::backend::{Action, Matmul};
 use crate::error::ensure;
 use crate::program::validate::in_step;
 use crate::program::{
-    Array, Body, Decision, Definition, Index, Op, Source, Step, Storage, Strategy, Value, Window, values_of,
+    Array, Body, Decision, Definition, Index, Op, Source, Step, Storage, Strategy, Value, values_of,
 };
 use crate::{ElementType, Program, Result, Shape};
 
@@ -32,12 +35,17 @@ pub(super) struct Lowerer<'a> {
     pub matmuls: Vec<Matmul>,
     /// With the first of its slots.
     pub signature: Option<(&'a Signature, usize)>,
+    pub sizes: Sizes,
     matmul_indices: HashMap<Matmul, usize>,
     /// By slot.
     scalar_rules: &'a mut [Option<ScalarRule>],
     scalar_slots: &'a [usize],
-    /// Where each array that is in scope lies, views aside.
+    /// Where each array that is in scope lies, views and strided windows aside.
     arrays: Vec<Location>,
+    /// By the window's number.
+    strided: HashMap<usize, window::Frame>,
+    /// Whether the present step is given copies of some windows.
+    has_dense_copies: bool,
     counters: Vec<CounterValue>,
     /// A byte that launches read first, and do nothing if it is zero. One that cannot takes it away.
     gate: Option<Location>,
@@ -78,6 +86,9 @@ impl<'a> Lowerer<'a> {
             code: Code::default(),
             matmuls: Vec::new(),
             signature: None,
+            sizes: Sizes::default(),
+            strided: HashMap::new(),
+            has_dense_copies: false,
             matmul_indices: HashMap::new(),
             scalar_rules,
             scalar_slots,
@@ -133,6 +144,17 @@ impl<'a> Lowerer<'a> {
 
     fn op(&mut self, op: &'a Op) -> Result<()> {
         match op {
+            Op::Sequence { name, body } => self.sequence(name, body),
+            Op::Repeat { count, counter, body } => self.repeat(count, *counter, body),
+            Op::While { condition, body } => self.repeat_while(*condition, body),
+            Op::Branch { index, arms } => self.branch(index, arms),
+            Op::Sliced { windows, body } => self.sliced(windows, body),
+            _ => self.with_dense_windows(op),
+        }
+    }
+
+    fn command_step(&mut self, op: &'a Op) -> Result<()> {
+        match op {
             Op::Launch(launch) => self.launch(launch),
             Op::Copy { from, to } => self.copy(self.locate(*from)?, self.locate(*to)?),
             Op::Fill { array, value } => self.fill_array(*array, value),
@@ -140,11 +162,7 @@ impl<'a> Lowerer<'a> {
             Op::CustomCall(call) => self.custom_call(call),
             Op::Collective(step) => self.collective(step),
             Op::ReplicaId(array) => self.replica_id(*array),
-            Op::Sequence { name, body } => self.sequence(name, body),
-            Op::Repeat { count, counter, body } => self.repeat(count, *counter, body),
-            Op::While { condition, body } => self.repeat_while(*condition, body),
-            Op::Branch { index, arms } => self.branch(index, arms),
-            Op::Sliced { windows, body } => self.sliced(windows, body),
+            _ => self.op(op),
         }
     }
 
@@ -160,35 +178,6 @@ impl<'a> Lowerer<'a> {
         Ok(())
     }
 
-    fn sliced(&mut self, windows: &[Window], body: &'a Body) -> Result<()> {
-        let reads_device =
-            windows.iter().flat_map(|window| &window.offsets).any(|offset| offset.array().is_some());
-        let written = if reads_device { self.program.written_in(body) } else { HashSet::new() };
-        for Window { array, offsets } in windows {
-            let Storage::Window { of } = self.program.arrays[array.index].storage else { continue };
-            let (whole, part) = (self.shape(of), self.shape(*array));
-            let mut window = self.locate(of)?.part(0, part.byte_size());
-            for (dim, stride) in whole.strides().into_iter().enumerate().filter(|_| part.byte_size() > 0) {
-                let (mut index, mut room) = (offsets[dim], whole.dims()[dim] - part.dims()[dim]);
-                let mut bits = stride as u128 * whole.element_type().bits() as u128;
-                // Validation found that every offset of a packed type is a whole number of bytes.
-                while !bits.is_multiple_of(8) {
-                    (index.start, index.stride, room, bits) =
-                        (index.start >> 1, index.stride >> 1, room / 2, bits * 2);
-                }
-                let changes = index.array().is_some_and(|array| written.contains(&self.program.root(array)));
-                window.start.add(self.clamped(&index, room as u64, (bits / 8) as u64, changes)?);
-            }
-            self.decide(match (window.floats(), window.start.has_terms()) {
-                (true, _) => Strategy::DeviceOffset,
-                (false, true) => Strategy::PatchedAddress,
-                (false, false) => Strategy::FixedAddress,
-            });
-            self.arrays[array.index] = if window.len == 0 { Location::default() } else { window };
-        }
-        self.body(body)
-    }
-
     fn shape(&self, array: Array) -> &'a Shape {
         &self.program.arrays[array.index].shape
     }
@@ -196,12 +185,12 @@ impl<'a> Lowerer<'a> {
     fn locate(&self, array: Array) -> Result<Location> {
         let shape = self.shape(array);
         let Storage::View { of, offset } = self.program.arrays[array.index].storage else {
-            return Ok(self.arrays[array.index].clone());
+            return Ok(self.arrays[array.index].clone().sized(self.byte_size(array)));
         };
         if shape.byte_size() == 0 {
             return Ok(Location::default());
         }
-        let view = self.arrays[of.index].part(offset, shape.byte_size());
+        let view = self.arrays[of.index].part(offset, shape.byte_size()).sized(self.byte_size(array));
         ensure!(
             view.alignment() >= shape.element_type().host_bytes(),
             "the view {} is not aligned to its elements at every offset of its window",
@@ -229,7 +218,7 @@ impl<'a> Lowerer<'a> {
                 let (least, ramp) = ramp.over(values_of(element_type));
                 number.constant = least;
                 if let Some(ramp) = ramp {
-                    let mut at = self.locate(array)?.part(0, element_type.host_bytes());
+                    let mut at = self.locate_to_read(array)?.part(0, element_type.host_bytes());
                     if snapshot || at.floats() {
                         at = self.gather(at)?;
                     }
@@ -260,7 +249,12 @@ impl<'a> Lowerer<'a> {
         self.push(Work::Command(action, fields), uses, label, false);
     }
 
-    fn push(&mut self, work: Work, uses: Vec<Use>, label: &Arc<str>, needs_host: bool) {
+    fn push(&mut self, mut work: Work, uses: Vec<Use>, label: &Arc<str>, needs_host: bool) {
+        if let Work::Command(_, fields) = &mut work {
+            let lengths =
+                (0..).zip(&uses).filter_map(|(index, used)| Some((index, used.at.run_time_len.as_ref()?)));
+            fields.extend(lengths.map(|(index, len)| (Field::Length(index), self.sizes.number(len))));
+        }
         let label = if self.path.is_empty() { label.clone() } else { format!("{}{label}", self.path).into() };
         self.tape.push(Item {
             work,

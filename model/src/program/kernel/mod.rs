@@ -1,6 +1,7 @@
 //! Modules of device code, and their kernels with what each parameter is for.
 
 pub(crate) mod cubin;
+mod declared;
 mod excerpt;
 mod flow;
 mod ptx;
@@ -16,16 +17,18 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use greenroom_ptx_syntax::{Item, Span};
 
+pub(crate) use self::declared::{Declared, Kind};
 use self::excerpt::{Declarations, Excerpt};
 pub(crate) use self::rebase::rebase;
 pub(crate) use self::usage::KernelUsage;
 use self::usage::{Ptx, Usage};
 use self::variables::{Scope, VariableTable};
-use crate::backend::{Access, Image};
+use crate::backend::{Access, DeviceDescription, Image};
 use crate::error::ensure;
+use crate::execute::Launchers;
 use crate::runtime::Residence;
 use crate::sync::lock;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Device code. Cheap to clone.
 ///
@@ -84,28 +87,6 @@ pub(crate) struct Source {
     pub list: Span,
     /// From after the opening brace, through the closing one.
     pub body: Span,
-}
-
-/// A parameter as the code declares it.
-pub(crate) struct Declared {
-    pub name: Box<str>,
-    pub offset: u32,
-    pub size: u32,
-    pub kind: Kind,
-}
-
-impl Declared {
-    pub fn end(&self) -> u32 {
-        self.offset + self.size
-    }
-}
-
-/// What a declared type says about the values that suit it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Integer,
-    Float,
-    Bits,
 }
 
 impl Module {
@@ -201,9 +182,19 @@ impl Module {
         residences.push(residence);
     }
 
-    /// The least compute capability that its PTX runs on.
-    pub(crate) fn oldest_device(&self) -> Option<(u32, u32)> {
-        self.0.oldest_device
+    pub(crate) fn check_runs_on(&self, device: &DeviceDescription) -> Result<()> {
+        let own @ (major, minor) = device.compute_capability;
+        let objection = match self.0.oldest_device {
+            _ if matches!(self.image(), Image::Cubin(_)) && !device.capabilities.cubins => {
+                "this backend cannot run a cubin: give it the PTX".into()
+            }
+            Some(needed) if needed > own => format!(
+                "its PTX needs compute capability {}.{}, and the device has {major}.{minor}",
+                needed.0, needed.1
+            ),
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Unimplemented, objection))
     }
 
     /// The start of a module that has only part of this one's PTX.
@@ -248,7 +239,12 @@ impl Module {
         let size = declared.last().map_or(0, Declared::end);
         let most = Kernel::MAX_PARAMETER_BYTES;
         ensure!(size <= most, "the parameters of {name} take {size} bytes, and the limit is {most}");
-        Ok(Kernel(Arc::new(Signature { module: self.clone(), entry, params })))
+        Ok(Kernel(Arc::new(Signature {
+            module: self.clone(),
+            entry,
+            params,
+            launchers: Launchers::default(),
+        })))
     }
 }
 
@@ -263,16 +259,6 @@ fn not_found<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>) -
         count => format!("{} and {} more", names[..SHOWN].join(", "), count - SHOWN),
     };
     Error::invalid(format!("the module has no {kind} {name:?}; it has {known}"))
-}
-
-impl fmt::Display for Declared {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            Kind::Integer => write!(f, "a {}-bit integer", self.size * 8),
-            Kind::Float => write!(f, "an f{}", self.size * 8),
-            Kind::Bits => write!(f, "a {}-byte value", self.size),
-        }
-    }
 }
 
 /// Modules are equal when their code is, though each has its own variables.
@@ -334,6 +320,7 @@ struct Signature {
     module: Module,
     entry: usize,
     params: Box<[Param]>,
+    launchers: Launchers,
 }
 
 impl Kernel {
@@ -353,6 +340,10 @@ impl Kernel {
     /// What it does with each parameter.
     pub fn params(&self) -> &[Param] {
         &self.0.params
+    }
+
+    pub(crate) fn launchers(&self) -> &Launchers {
+        &self.0.launchers
     }
 
     pub(crate) fn entry(&self) -> &Entry {

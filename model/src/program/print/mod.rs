@@ -112,6 +112,12 @@ fn launch_details(launch: &Launch) -> String {
     };
     let args = launch.args.iter().zip(launch.kernel.params()).map(|(arg, param)| match arg {
         KernelArg::Array(array) => pointer(*array, param.access().unwrap_or(Access::Read)),
+        KernelArg::Table(arrays) => {
+            format!(
+                "[{}]",
+                list(arrays.iter().map(|&it| pointer(it, param.access().unwrap_or(Access::Read))))
+            )
+        }
         KernelArg::Null => "null".into(),
         KernelArg::Value(value) => value.to_string(),
         KernelArg::Struct(members) => format!("{{{}}}", list(members.fields.iter().map(member))),

@@ -5,8 +5,8 @@ use crate::backend::{Access, Exchange, Reduction};
 use crate::error::ensure;
 use crate::program::{
     Array, ArrayInfo, Axes, Body, Collective, Counter, CustomCallSite, Definition, Extent, Field, Grid,
-    Index, Kernel, KernelArg, Launch, Module, Op, Output, Owner, Param, Parameter, ReplicaGroups, ScalarInfo,
-    ScalarInput, Source, Step, Storage, Struct, Value, Window, validate,
+    Index, Kernel, KernelArg, Launch, Module, Op, Output, Owner, Param, Parameter, ReplicaGroups,
+    RunTimeSize, ScalarInfo, ScalarInput, Source, Step, Storage, Struct, Value, Window, validate,
 };
 use crate::{Error, Result, Scalar, host_memory};
 
@@ -126,7 +126,12 @@ impl Decoder {
             },
             array::Storage::Window(of) => Storage::Window { of: self.array(of) },
         };
-        Ok(ArrayInfo { name: array.name.map(Into::into), shape: array.shape.parse()?, storage })
+        let sizes = Vec::from_iter(array.sizes.iter().map(|size| RunTimeSize {
+            dim: size.dim as usize,
+            scalar: self.scalar(size.scalar),
+            factor: size.factor.try_into().unwrap_or(usize::MAX),
+        }));
+        Ok(ArrayInfo { name: array.name.map(Into::into), shape: array.shape.parse()?, sizes, storage })
     }
 
     fn body(&mut self, body: proto::Body, depth: usize) -> Result<Body> {
@@ -206,6 +211,9 @@ impl Decoder {
         };
         let args = each(launch.arguments, |argument| match required(argument.kind, "an argument's kind")? {
             argument::Kind::Array(index) => Ok(KernelArg::Array(self.array(index))),
+            argument::Kind::Table(table) => {
+                Ok(KernelArg::Table(table.arrays.into_iter().map(|index| self.array(index)).collect()))
+            }
             argument::Kind::Null(_) => Ok(KernelArg::Null),
             argument::Kind::Value(value) => self.value(value).map(KernelArg::Value),
             argument::Kind::ByValue(members) => {

@@ -112,6 +112,11 @@ fn array(info: &ArrayInfo) -> proto::Array {
     proto::Array {
         name: info.name.as_deref().map(Into::into),
         shape: info.shape.to_string(),
+        sizes: Vec::from_iter(info.sizes.iter().map(|size| proto::RunTimeSize {
+            dim: size.dim as u32,
+            scalar: size.scalar.index as u32,
+            factor: size.factor as u64,
+        })),
         storage: Some(storage),
     }
 }
@@ -208,6 +213,9 @@ fn launch(launch: &Launch, kernel: u32) -> proto::Launch {
     };
     let arguments = launch.args.iter().map(|arg| match arg {
         KernelArg::Array(array) => argument::Kind::Array(id(array)),
+        KernelArg::Table(arrays) => {
+            argument::Kind::Table(proto::Table { arrays: arrays.iter().map(id).collect() })
+        }
         KernelArg::Null => argument::Kind::Null(proto::Empty {}),
         KernelArg::Value(number) => argument::Kind::Value(value(number)),
         KernelArg::Struct(members) => {

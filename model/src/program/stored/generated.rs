@@ -59,12 +59,14 @@ pub struct Kernel {
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Empty {}
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Array {
     #[prost(string, optional, tag = "1")]
     pub name: ::core::option::Option<::prost::alloc::string::String>,
     #[prost(string, tag = "2")]
     pub shape: ::prost::alloc::string::String,
+    #[prost(message, repeated, tag = "9")]
+    pub sizes: ::prost::alloc::vec::Vec<RunTimeSize>,
     #[prost(oneof = "array::Storage", tags = "3, 4, 5, 6, 7, 8")]
     pub storage: ::core::option::Option<array::Storage>,
 }
@@ -85,6 +87,15 @@ pub mod array {
         #[prost(uint32, tag = "8")]
         Window(u32),
     }
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RunTimeSize {
+    #[prost(uint32, tag = "1")]
+    pub dim: u32,
+    #[prost(uint32, tag = "2")]
+    pub scalar: u32,
+    #[prost(uint64, tag = "3")]
+    pub factor: u64,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct View {
@@ -203,7 +214,7 @@ pub struct Extent {
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Argument {
-    #[prost(oneof = "argument::Kind", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "argument::Kind", tags = "1, 2, 3, 4, 5")]
     pub kind: ::core::option::Option<argument::Kind>,
 }
 /// Nested message and enum types in `Argument`.
@@ -218,7 +229,14 @@ pub mod argument {
         Value(super::Value),
         #[prost(message, tag = "4")]
         ByValue(super::Struct),
+        #[prost(message, tag = "5")]
+        Table(super::Table),
     }
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Table {
+    #[prost(uint32, repeated, tag = "1")]
+    pub arrays: ::prost::alloc::vec::Vec<u32>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Value {

@@ -10,7 +10,7 @@ mod proto {
 use prost::Message;
 use prost::bytes::Bytes;
 
-use super::Program;
+use super::{Op, Program, Step};
 use crate::error::ensure;
 use crate::sealed::borrow;
 use crate::{Error, ErrorKind, Result, host_memory};
@@ -22,15 +22,18 @@ const PROGRAM_KEY: u8 = 3 << 3 | 2;
 const TRAILER_BYTES: usize = 5;
 
 impl Program {
-    /// The version of the stored form that is written, and the newest that can be read.
-    pub const FORMAT_VERSION: u32 = 1;
+    /// The newest version of the stored form. A program is written in the oldest that can hold it.
+    pub const FORMAT_VERSION: u32 = 2;
     /// The most bytes that a stored program may have, which is protobuf's limit.
     pub const MAX_STORED_BYTES: usize = i32::MAX as usize;
 
     /// The program with its kernels and constants, as a versioned and checksummed protobuf message.
     /// Source locations are left out.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        seal(&encode::program(&self.0)?, Self::FORMAT_VERSION)
+        let has_table =
+            |step: &Step| matches!(&step.op, Op::Launch(launch) if launch.tables().next().is_some());
+        let is_new = self.arrays().any(|(_, info)| !info.sizes.is_empty()) || self.steps().any(has_table);
+        seal(&encode::program(&self.0)?, if is_new { 2 } else { 1 })
     }
 
     /// Whether `bytes` start as a stored program does.
@@ -121,10 +124,10 @@ mod tests {
 
     #[test]
     fn a_newer_version_is_named() {
-        let sealed = seal(&proto::Program::decode(version_1()).unwrap(), 2).unwrap();
+        let sealed = seal(&proto::Program::decode(version_1()).unwrap(), 3).unwrap();
         let error = unseal(sealed.into()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unimplemented);
-        assert!(error.message().contains("version 2"), "{error}");
+        assert!(error.message().contains("version 3"), "{error}");
     }
 
     #[test]

@@ -69,7 +69,9 @@ impl Checker<'_> {
 
     fn argument(&self, arg: &KernelArg, param: Param, declared: &Declared) -> Result<()> {
         match (arg, param) {
-            (KernelArg::Array(_) | KernelArg::Null, Param::In | Param::Out | Param::InOut) => Ok(()),
+            (KernelArg::Array(_) | KernelArg::Table(_) | KernelArg::Null, _) if param.access().is_some() => {
+                Ok(())
+            }
             (KernelArg::Value(value), Param::Scalar) => self.scalar_argument(value, declared),
             (KernelArg::Struct(members), Param::ByValue) => {
                 for field in &members.fields {
@@ -103,25 +105,11 @@ impl Checker<'_> {
     }
 
     fn scalar_argument(&self, value: &Value, declared: &Declared) -> Result<()> {
-        let integer = declared.kind != Kind::Float;
         match (self.type_of(value)?, *value) {
-            (Some(ty), _) => {
-                let float = matches!(ty, ElementType::F32 | ElementType::F64);
-                ensure!(
-                    ty.host_bytes() == declared.size as usize
-                        && (declared.kind == Kind::Bits || float != integer),
-                    "the kernel takes {declared}, not a value of type {ty}"
-                );
-            }
-            (_, Value::Size(_)) if !integer => {
-                return Err(Error::invalid(format!("the kernel takes {declared}, not a usize")));
-            }
-            (_, Value::Size(size)) => ensure!(
-                declared.size <= 8 && u128::from(size) >> (declared.size * 8) == 0,
-                "the kernel takes {declared}, which cannot hold the size {size}"
-            ),
+            (Some(ty), _) => declared.check_type(ty)?,
+            (_, Value::Size(size)) => declared.check_size(size)?,
             _ => ensure!(
-                integer && matches!(declared.size, 4 | 8),
+                declared.kind != Kind::Float && matches!(declared.size, 4 | 8),
                 "the kernel takes {declared}, not a counter"
             ),
         }

@@ -2,6 +2,7 @@
 
 mod launch;
 mod shapes;
+mod sizes;
 
 use std::collections::HashSet;
 
@@ -55,7 +56,7 @@ pub(super) fn declaration(definition: &Definition, array: Array) -> Result<()> {
         }
         _ => {}
     }
-    Ok(())
+    sizes::declaration(definition, array)
 }
 
 pub(super) fn view_fits(definition: &Definition, view: Array) -> Result<()> {
@@ -175,7 +176,7 @@ impl<'a> Checker<'a> {
         let blame = |error| in_step(error, number, step);
         self.steps += 1;
         self.bodies += step.op.bodies().len();
-        self.enter(&step.op, depth).map_err(blame)?;
+        self.enter(&step.op, depth).and_then(|()| self.sizes(&step.op)).map_err(blame)?;
         step.op.bodies().iter().try_for_each(|body| self.body(body, depth + 1))?;
         self.leave(&step.op).map_err(blame)
     }
@@ -194,11 +195,13 @@ impl<'a> Checker<'a> {
 
         match op {
             Op::Launch(launch) => self.launch(launch),
-            Op::Copy { from, to } => shapes::copy(self.shape(*from), self.shape(*to)),
+            &Op::Copy { from, to } => shapes::copy(
+                &self.definition.shape_among(from, &[to])?,
+                &self.definition.shape_among(to, &[from])?,
+            ),
             Op::Fill { array, value } => self.fill(self.shape(*array).element_type(), value),
-            Op::Matmul { lhs, rhs, bias, out, .. } => {
-                let bias = bias.map(|bias| self.shape(bias));
-                product(self.shape(*lhs), self.shape(*rhs), bias, self.shape(*out)).map(drop)
+            &Op::Matmul { lhs, rhs, bias, out, .. } => {
+                product(self.definition, [lhs, rhs, out], bias).map(drop)
             }
             Op::Collective(step) => step.check(self.shape(step.from), self.shape(step.to)),
             Op::ReplicaId(array) => shapes::copy(&Shape::scalar(ElementType::U32), self.shape(*array)),

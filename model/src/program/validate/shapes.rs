@@ -2,7 +2,7 @@
 
 use crate::backend::Matrix;
 use crate::error::ensure;
-use crate::program::Index;
+use crate::program::{Array, Definition, Index};
 use crate::{ElementType, Result, Shape};
 
 /// The size and stride of each dimension that has more or less than one element.
@@ -33,13 +33,13 @@ pub(super) fn slice(whole: &Shape, part: &Shape, offsets: &[Index]) -> Result<()
         part.dims().iter().zip(whole.dims()).all(|(part, whole)| part <= whole),
         "the slice {part} is larger than the whole, {whole}"
     );
-    if part.element_count() == 0 {
+    if part.element_count() == 0 || whole.element_type().bits() >= 8 {
         return Ok(());
     }
     let (strides, own_strides) = (whole.strides(), part.strides());
     ensure!(
         (0..rank).all(|dim| part.dims()[dim] == 1 || strides[dim] == own_strides[dim]),
-        "the slice {part} is not contiguous in {whole}"
+        "the slice {part} is not contiguous in {whole}, as one of packed elements must be"
     );
     let per_byte = (8 / whole.element_type().bits()).max(1);
     let starts_on_a_byte = |dim: usize| {
@@ -59,7 +59,7 @@ pub(super) fn slice(whole: &Shape, part: &Shape, offsets: &[Index]) -> Result<()
     Ok(())
 }
 
-/// The sizes of a matrix product, any of which may be zero.
+/// The sizes of a matrix product, or their bounds. Any may be zero.
 pub(crate) struct Product {
     pub batch: usize,
     pub m: usize,
@@ -69,7 +69,13 @@ pub(crate) struct Product {
     pub rhs: Matrix,
 }
 
-pub(crate) fn product(lhs: &Shape, rhs: &Shape, bias: Option<&Shape>, out: &Shape) -> Result<Product> {
+pub(crate) fn product(definition: &Definition, arrays: [Array; 3], bias: Option<Array>) -> Result<Product> {
+    let all = [arrays[0], arrays[1], arrays[2], bias.unwrap_or(arrays[2])];
+    let [lhs, rhs, out, last] = all.map(|array| definition.shape_among(array, &all));
+    product_of(&lhs?, &rhs?, bias.and(Some(&last?)), &out?)
+}
+
+fn product_of(lhs: &Shape, rhs: &Shape, bias: Option<&Shape>, out: &Shape) -> Result<Product> {
     use ElementType::{BF16, F16, F32, F64};
 
     let (input, output) = (lhs.element_type(), out.element_type());

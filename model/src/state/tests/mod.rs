@@ -73,8 +73,13 @@ impl Rig {
     }
 
     fn with(change: impl FnOnce(&mut Settings)) -> Self {
-        let mut settings =
-            Settings { index: 0, max_in_flight: 32, limits: [1 << 30; 3], cache_bytes: 1 << 30 };
+        let mut settings = Settings {
+            index: 0,
+            max_in_flight: 32,
+            limits: [1 << 30; 3],
+            cache_bytes: 1 << 30,
+            is_backends: [true, true, false],
+        };
         change(&mut settings);
         Self { core: Core::new(&settings), program: "program".into(), next_address: 0x1000 }
     }

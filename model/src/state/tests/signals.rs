@@ -36,7 +36,7 @@ fn the_last_op_is_signalled_when_somebody_asks() {
     assert!(!rig.observe(COMPUTE, 1), "a backend cannot pass a signal that it was never given");
     assert_eq!(rig.tails().iter().collect::<Vec<_>>(), [Mark { lane: COMPUTE, seq: 1 }]);
 
-    assert!(matches!(rig.attend(op), Status::Queued));
+    assert!(matches!(rig.attend(op), Status::Queued(_)));
     assert_eq!(rig.issue(), ["signal compute 1"]);
     assert!(!rig.keep_watching(), "the caller polls for itself");
     rig.listen_to(op);

@@ -1,0 +1,155 @@
+//! A kernel made ready on one device. It lasts as long as its [`Kernel`], which keeps no client alive.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use crate::backend::{KernelId, Launch, ModuleId};
+use crate::error::Caller;
+use crate::execute::loaded::Resources;
+use crate::program::kernel::Declared;
+use crate::program::{Extent, Grid};
+use crate::runtime::Runtime;
+use crate::state::Slot;
+use crate::sync::lock;
+use crate::{Device, Error, Kernel, Module, Result};
+
+/// A kernel's launchers. They take no part in its equality.
+#[derive(Default)]
+pub(crate) struct Launchers(Mutex<Vec<Arc<Launcher>>>);
+
+impl PartialEq for Launchers {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Launchers {}
+
+impl Hash for Launchers {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+pub(super) struct Launcher {
+    runtime: Weak<Runtime>,
+    device: usize,
+    location: Caller,
+    pub name: Arc<str>,
+    module: ModuleId,
+    /// Its variables must outlive the launches that are parked.
+    _code: Module,
+    /// What every launch adds to its slots.
+    pub variables: Vec<Slot<'static>>,
+    /// Its name in the device's graph cache.
+    pub key: usize,
+    has_run: AtomicBool,
+    parameter_offsets: Arc<[u32]>,
+    parameter_bytes: usize,
+    kernel: OnceLock<KernelId>,
+    /// By block and dynamic shared memory that the backend has accepted, the most blocks of a cooperative grid.
+    accepted: Mutex<BTreeMap<([u32; 3], u32), u128>>,
+}
+
+impl Launcher {
+    pub fn of(device: &Device, kernel: &Kernel, at: Caller) -> Result<Arc<Self>> {
+        let is_ours = |it: &&Arc<Self>| {
+            it.device == device.index && std::ptr::eq(it.runtime.as_ptr(), &*device.runtime)
+        };
+        if let Some(known) = lock(&kernel.launchers().0).iter().find(is_ours) {
+            return Ok(known.clone());
+        }
+        let new = Arc::new(Self::new(device, kernel, at)?);
+        let mut all = lock(&kernel.launchers().0);
+        // A static kernel may outlive any number of clients.
+        let _ended = Vec::from_iter(all.extract_if(.., |it| it.runtime.strong_count() == 0));
+        let raced = all.iter().find(is_ours).cloned();
+        all.extend(raced.is_none().then(|| new.clone()));
+        drop(all);
+        Ok(raced.unwrap_or(new))
+    }
+
+    #[cold]
+    fn new(device: &Device, kernel: &Kernel, location: Caller) -> Result<Self> {
+        let (code, declared) = (kernel.module(), &kernel.entry().parameters);
+        let parameter_bytes = declared.last().map_or(0, Declared::end) as usize;
+        device.with(|core| core.check_alive())??;
+        code.check_runs_on(device.description())?;
+        device.description().limits.check_parameters(parameter_bytes)?;
+        let mut launcher = Self {
+            runtime: Arc::downgrade(&device.runtime),
+            device: device.index,
+            location,
+            name: kernel.entry().name.clone(),
+            module: device.acquire_module(code, location)?,
+            _code: code.clone(),
+            variables: Vec::new(),
+            key: device.state().graphs.lock().add_program(vec![Vec::new()]),
+            has_run: AtomicBool::new(false),
+            parameter_offsets: declared.iter().map(|parameter| parameter.offset).collect(),
+            parameter_bytes,
+            kernel: OnceLock::new(),
+            accepted: Mutex::default(),
+        };
+        for (index, access) in kernel.usage().variables {
+            if !code.variables().all[index].is_fixed {
+                let buffer = device.load_variable(code, index, location)?.buffer;
+                launcher.variables.push(Slot::Variable { buffer, is_written: access.writes() });
+            }
+        }
+        Ok(launcher)
+    }
+
+    /// A launch on `grid`, if the kernel can have that, with every parameter zero.
+    pub fn configure(&self, device: &Device, grid: &Grid) -> Result<Launch> {
+        let limits = &device.description().limits;
+        let blocks = |axis: usize| match grid.blocks.0[axis] {
+            Extent::Fixed(blocks) => limits.blocks_along(axis, blocks),
+            Extent::Scalar { .. } => Err(Error::invalid("its grid depends on a program's scalar")),
+        };
+        let mut launch = Launch {
+            kernel: KernelId(0),
+            grid: [blocks(0)?, blocks(1)?, blocks(2)?],
+            block: limits.block_of(grid)?,
+            shared_bytes: grid.shared_bytes,
+            cooperative: grid.cooperative,
+            starts_early: false,
+            parameters: vec![0; self.parameter_bytes],
+            parameter_offsets: self.parameter_offsets.clone(),
+            windows: None,
+        };
+        let together = if grid.cooperative { launch.grid.into_iter().map(u128::from).product() } else { 0 };
+        // More shared memory only ever makes a launch harder to fit.
+        let (key, no_easier) = ((launch.block, launch.shared_bytes), (launch.block, u32::MAX));
+        if !lock(&self.accepted).range(key..=no_easier).any(|(_, &most)| most >= together) {
+            let largest = Launch { grid: launch.grid.map(|blocks| blocks.max(1)), ..launch.clone() };
+            let id = device.state().backend.load_kernel(self.module, &self.name, &largest)?;
+            self.kernel.get_or_init(|| id);
+            let mut accepted = lock(&self.accepted);
+            accepted.retain(|known, most| known.0 != key.0 || known.1 > key.1 || *most > together);
+            accepted.insert(key, together);
+        }
+        launch.kernel = *self.kernel.get().expect("some configuration has been accepted");
+        Ok(launch)
+    }
+
+    /// Notes a launch, and says whether there was an earlier one.
+    pub fn has_run_before(&self) -> bool {
+        self.has_run.load(Ordering::Relaxed) || self.has_run.swap(true, Ordering::Relaxed)
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.upgrade() {
+            let (device, location) = (Device::new(runtime, self.device), self.location);
+            drop(Resources {
+                device,
+                location,
+                modules: vec![self.module],
+                matmuls: Vec::new(),
+                key: Some(self.key),
+            });
+        }
+    }
+}
