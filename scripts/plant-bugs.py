@@ -15,22 +15,26 @@ ROOT = Path(__file__).resolve().parent.parent
 # Always the same place, so that builds stay incremental.
 COPY = ROOT / "target" / "planted"
 HUNG_AFTER_SECONDS = 90
+FUZZ_SECONDS = 120
+ENVIRONMENT = {**os.environ, "CARGO_TARGET_DIR": str(COPY / "target"), "RUST_BACKTRACE": "0"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bug:
     name: str
     file: str
-    old: str
-    new: str
+    old: str | list[str]
+    new: str | list[str]
     check: str
 
     def planted_in(self, source: str) -> str:
-        pattern = r"\s*".join(map(re.escape, "".join(self.old.split())))
-        planted, count = re.subn(pattern, lambda _: self.new, source)
-        if count != 1:
-            sys.exit(f"{self.name}: its `old` text occurs {count} times in {self.file}")
-        return planted
+        olds, news = ([it] if isinstance(it, str) else it for it in (self.old, self.new))
+        for old, new in zip(olds, news, strict=True):
+            parts = re.split(r"\s*".join(map(re.escape, "".join(old.split()))), source)
+            if len(parts) != 2:
+                sys.exit(f"{self.name}: `{old}` occurs {len(parts) - 1} times in {self.file}")
+            source = new.join(parts)
+        return source
 
 
 def copy_tree() -> None:
@@ -51,8 +55,40 @@ def copy_tree() -> None:
             shutil.copy(source, copy)
 
 
+def failure_of_server(command: str) -> str | None:
+    """Runs a command in the server's folder, and gives its report from the line on replaying, if it fails."""
+    folder = COPY / "examples" / "serve"
+    ran = subprocess.run(command, shell=True, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, check=False)
+    if ran.returncode == 0:
+        return None
+    if not (report := re.search(r"^replay: .*\nfailure: .*", ran.stdout + ran.stderr, re.MULTILINE)):
+        sys.exit(ran.stdout + ran.stderr)
+    return report[0]
+
+
+def outcome_of_server() -> str:
+    """It fails only if an exploration and the fuzzer both find the bug, and both reports replay."""
+    test = "cargo test --no-default-features"
+    explore = f"{test} --test engine -- --exact traffic_is_sound"
+    fuzz = f"cargo fuzz run --sanitizer none --codegen-units 16 traffic -- -seed=1 -max_total_time={FUZZ_SECONDS}"
+    shutil.rmtree(COPY / "examples/serve/fuzz/corpus", ignore_errors=True)
+    explored, fuzzed = failure_of_server(explore), failure_of_server(fuzz)
+    if not (explored and fuzzed):
+        return "is found by only one search" if explored or fuzzed else "passes"
+    print(explored, fuzzed, sep="\n")
+    variables = " ".join(re.findall(r"GREENROOM_\S+", explored))
+    call = fuzzed.splitlines()[0].removeprefix("replay: ")
+    replay = f"#[test] fn replays() {{ let test = greenroom_serve::scenario::traffic; greenroom::{call}; }}"
+    (COPY / "examples/serve/tests/replay.rs").write_text(replay)
+    again = [failure_of_server(f"{variables} {explore}"), failure_of_server(f"{test} --test replay")]
+    is_same = [report and report.splitlines()[1] for report in again] == [it.splitlines()[1] for it in (explored, fuzzed)]
+    return "fails" if is_same else "does not replay"
+
+
 def outcome(check: str) -> str:
-    """Builds and runs a check in the copy: 'passes', 'fails' or 'hangs'."""
+    """Builds and runs a check in the copy. It has caught a bug if it 'fails' or 'hangs'."""
+    if check == "serve":
+        return outcome_of_server()
     layer, *filters = check.split()
     if layer == "loom":
         build, run = ["scripts/loom", "--no-run"], ["scripts/loom", *filters]
@@ -60,12 +96,11 @@ def outcome(check: str) -> str:
         build = ["cargo", "build", "-p", "greenroom-conformance"]
         seeds = "24" if layer == "suite" else "200"
         run = ["target/debug/greenroom-conformance", layer, "--backend=sim", f"--seeds={seeds}", *filters]
-    environment = {**os.environ, "CARGO_TARGET_DIR": "target", "RUST_BACKTRACE": "0"}
-    built = subprocess.run(build, cwd=COPY, env=environment, capture_output=True, text=True, check=False)
+    built = subprocess.run(build, cwd=COPY, env=ENVIRONMENT, capture_output=True, text=True, check=False)
     if built.returncode != 0:
         sys.exit(built.stderr)
     timed = ["timeout", "--kill-after=5", str(HUNG_AFTER_SECONDS), *run]
-    status = subprocess.run(timed, cwd=COPY, env=environment, capture_output=True, check=False).returncode
+    status = subprocess.run(timed, cwd=COPY, env=ENVIRONMENT, capture_output=True, check=False).returncode
     return {0: "passes", 124: "hangs"}.get(status, "fails")
 
 
@@ -93,8 +128,9 @@ def main() -> int:
         file.write_text(source)
         result = outcome(bug.check)
         file.write_text(original)
-        missed += result == "passes"
-        print(f"{'MISSED' if result == 'passes' else 'caught'}: {bug.name}: `{bug.check}` {result}", flush=True)
+        is_caught = result in ("fails", "hangs")
+        missed += not is_caught
+        print(f"{'caught' if is_caught else 'MISSED'}: {bug.name}: `{bug.check}` {result}", flush=True)
     print(f"{len(bugs) - missed} caught, {missed} missed")
     return int(missed > 0)
 
