@@ -48,6 +48,17 @@ fn only_what_a_gpu_notices_stops_the_device() {
 }
 
 #[test]
+fn a_programs_habits_neither_break_the_check_nor_hide_a_bug() {
+    let Some(folder) = built(&["habits.cu"], "-O2") else { return };
+    let check = |habit| folder.check("", &["./program", habit]);
+    ["blocked-signals", "short-streams", "short-threads"].map(check).iter().for_each(|it| _ = it.is_clean());
+    assert!(check("late-handler").ends_with(3).headings().is_empty());
+    check("abrupt-exit").ends_with(1).says("error[race]").says("habits.cu:12").says("habits.cu:38");
+    check("unmapped-source").ends_with(1).says("where there is no memory");
+    folder.check("--seeds 4", &["./program", "ignored-query"]).ends_with(1).says("the host reads");
+}
+
+#[test]
 fn any_flags_give_a_program_that_can_be_checked() {
     for flags in [
         "-arch=native",

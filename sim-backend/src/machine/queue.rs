@@ -130,7 +130,9 @@ impl Machine {
         let queue = &mut self.queues[lane];
         let generation = queue.generation + 1;
         let id = QueueId(generation << LANE_BITS | lane as u64);
-        let (clock, done) = (std::mem::take(&mut queue.clock), queue.done);
+        // Its ticks go on from those of the last queue here, but it has waited for nothing.
+        let (mut clock, done) = (QueueClock::default(), queue.done);
+        clock.raise(lane, queue.clock.get(lane));
         *queue =
             Queue { name: name.into(), device, clock, done, id: Some(id), generation, ..Queue::default() };
         Ok(id)

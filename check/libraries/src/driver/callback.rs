@@ -1,18 +1,24 @@
 //! Host functions. They run one at a time on a thread of their own, with no lock held.
+//!
+//! A function may tell the program that it has run, in a way that we cannot see. So once it starts, the host counts as
+//! knowing all that was before it, which hides races. Each is therefore held back until something needs it.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, Once, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use greenroom_sim::raw::{Progress, Task, TaskFn};
+use greenroom_sim::raw::{Marker, Origin, Progress, Queue, Task};
 
-use super::{Work, submit};
+use super::{Driver, Work, submit};
 use crate::status::Status;
 
 /// A function that takes longer than this is taken to be waiting for the program.
 const PATIENCE: Duration = Duration::from_millis(100);
+
+/// A program that has let this many ticks pass is taken to be waiting for a function that is held back.
+const LONGEST_HOLD: u32 = 50;
 
 pub(crate) type HostFunction = Option<extern "C" fn(u64)>;
 pub(crate) type StreamCallback = Option<extern "C" fn(u64, u32, u64)>;
@@ -22,6 +28,80 @@ pub(crate) enum HostCall {
     Function(extern "C" fn(u64), u64),
     /// With the stream's handle as the program gave it, and its data.
     Callback(extern "C" fn(u64, u32, u64), u64, u64),
+}
+
+/// It is set to let a queue go on, and says whether the function is then called.
+type Gate = Arc<OnceLock<bool>>;
+
+/// The functions that are held back.
+#[derive(Default)]
+pub(super) struct Held {
+    /// Each with its place in its queue, and its address.
+    calls: BTreeMap<Queue, VecDeque<(Marker, Gate, usize)>>,
+    ticks: u32,
+    /// Those that the program has been seen to wait for. They are not held again.
+    awaited: BTreeSet<usize>,
+}
+
+impl Held {
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    /// Lets go of those that are before a marker.
+    pub fn release_before(&mut self, marker: &Marker) {
+        self.calls.retain(|_, calls| {
+            while let Some((_, gate, _)) = calls.pop_front_if(|(place, ..)| marker.covers(place)) {
+                _ = gate.set(true);
+            }
+            !calls.is_empty()
+        });
+    }
+
+    pub fn tick(&mut self) {
+        self.ticks += 1;
+        if self.ticks >= LONGEST_HOLD {
+            for (_, gate, function) in std::mem::take(&mut self.calls).into_values().flatten() {
+                self.awaited.insert(function);
+                _ = gate.set(true);
+            }
+        }
+    }
+
+    /// At the end of the process, when what the functions use may be gone.
+    pub fn skip_all(&mut self) {
+        std::mem::take(&mut self.calls).into_values().flatten().for_each(|(_, gate, _)| _ = gate.set(false));
+    }
+}
+
+impl Driver {
+    /// Adds a function to a queue, which it holds until it returns.
+    pub(super) fn issue_host_call(&mut self, queue: Queue, call: HostCall, origin: Origin) {
+        // Nothing is then left for the ticker to run, at a time that no seed decides.
+        self.run(None);
+        let gate = Gate::default();
+        let opened = gate.clone();
+        let task = move |task: &mut Task<'_>| {
+            match opened.get() {
+                None => return Ok(Progress::Blocked),
+                Some(false) => return Ok(Progress::Done),
+                Some(true) if task.state::<Option<Arc<AtomicBool>>>().is_none() => task.tell_host(),
+                Some(true) => {}
+            }
+            let has_returned = task.state::<Option<Arc<AtomicBool>>>().get_or_insert_with(|| call.start());
+            Ok(if has_returned.load(SeqCst) { Progress::Done } else { Progress::Blocked })
+        };
+        self.machine.run_task(queue, Arc::new(task), origin);
+        let (place, held) = (self.machine.mark(queue), &mut self.held);
+        if held.is_empty() {
+            held.ticks = 0;
+        }
+        held.calls.entry(queue).or_default().push_back((place.clone(), gate, call.address()));
+        if held.awaited.contains(&call.address()) {
+            held.release_before(&place);
+        }
+        self.run(Some(&place));
+    }
 }
 
 struct Calls {
@@ -55,15 +135,11 @@ impl HostCall {
         has_returned
     }
 
-    /// It holds its queue until the function returns.
-    pub(super) fn task(self) -> Arc<TaskFn> {
-        Arc::new(move |task: &mut Task<'_>| {
-            if task.state::<Option<Arc<AtomicBool>>>().is_none() {
-                task.tell_host();
-            }
-            let has_returned = task.state::<Option<Arc<AtomicBool>>>().get_or_insert_with(|| self.start());
-            Ok(if has_returned.load(SeqCst) { Progress::Done } else { Progress::Blocked })
-        })
+    fn address(self) -> usize {
+        match self {
+            Self::Function(function, _) => function as usize,
+            Self::Callback(function, ..) => function as usize,
+        }
     }
 }
 

@@ -172,6 +172,11 @@ impl Copy {
         }
     }
 
+    /// The start of what it takes from pageable memory, where a table of pointers would show.
+    pub(super) fn first_words(&self) -> impl Iterator<Item = u64> {
+        self.staged.iter().flat_map(|it| it.as_chunks().0).take(256).map(|&word| u64::from_ne_bytes(word))
+    }
+
     fn stage(&mut self) -> Result {
         let mut staged = Vec::new();
         let len = self.shape.size.into_iter().fold(1, usize::saturating_mul);

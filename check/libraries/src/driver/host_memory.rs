@@ -1,5 +1,6 @@
 //! Pinned, registered and managed memory: the host's own bytes, which devices use at the same addresses.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use greenroom_model::faults::Fault;
@@ -40,6 +41,20 @@ pub(super) fn map(len: usize) -> Option<(u64, HostMemory)> {
     guard::watch(address..address + padded as u64);
     // SAFETY: the pages stay until their owner is dropped, and our handler opens them for the simulator.
     Some((address, unsafe { HostMemory::new(start, len, Mapping { start: address, len: padded }) }))
+}
+
+/// The pages at the ends of registered memory may hold anything, such as a stack. They can be watched only if it is
+/// all of a large block, which `malloc` gives a mapping of its own after a header of two words.
+fn own_pages(addresses: Range<u64>) -> Range<u64> {
+    const HEADER: u64 = 16;
+    const IS_MAPPED: u64 = 2;
+    let pages = addresses.start / PAGE * PAGE..addresses.end.next_multiple_of(PAGE);
+    // SAFETY: the caller has found the page to be mapped.
+    let header = || unsafe { std::ptr::with_exposed_provenance::<[u64; 2]>(pages.start as usize).read() };
+    let len = pages.end - pages.start;
+    let is_alone = addresses.start - pages.start == HEADER
+        && [len, len + PAGE].map(|it| [0, it | IS_MAPPED]).contains(&header());
+    if is_alone { pages } else { addresses }
 }
 
 fn allocate(out: Out<'_, u64>, len: usize, source: Source, flags: u32) -> Result {
@@ -102,8 +117,7 @@ calls! {
         // SAFETY: it changes nothing, and fails unless all the pages are mapped.
         Status::INVALID_VALUE.unless(unsafe { libc::msync(first_page as _, (end - first_page) as usize, libc::MS_ASYNC) } == 0)?;
         driver.inject(current.device, Fault::PinnedAllocation, Status::OUT_OF_MEMORY)?;
-        // The pages at its ends may hold anything, such as a stack, so only those within it are watched.
-        guard::watch(if flags & READ_ONLY == 0 { address..end } else { 0..0 });
+        guard::watch(if flags & READ_ONLY == 0 { own_pages(address..end) } else { 0..0 });
         // SAFETY: the program must keep the memory until it is unregistered, which waits for all work.
         driver.machine.add_host_memory(unsafe { HostMemory::new(start, len, ()) }, false, false, call.origin());
         driver.remember(address, len, Source::Registered, current).flags = flags;

@@ -81,6 +81,9 @@ pub(crate) struct Driver {
     allocations: BTreeMap<u64, Allocation>,
     /// How many of them are managed.
     managed: usize,
+    /// Whether an address of pinned memory has gone to a device, where any kernel could find it.
+    may_hold_host_pointers: bool,
+    held: callback::Held,
     pools: Table<Pool>,
     modules: Table<module::Module>,
     functions: Table<Function>,
@@ -110,6 +113,7 @@ impl Driver {
         faults.inject_listed(&settings.faults).map_err(|_| Status::UNKNOWN)?;
         // SAFETY: the handler only stores to atomics.
         unsafe { libc::pthread_atfork(None, None, Some(forget)) };
+        crate::guard::signals::install();
         Ok(Mutex::new(Self {
             machine,
             faults,
@@ -120,13 +124,15 @@ impl Driver {
             captures: Table::new(Status::ILLEGAL_STATE),
             allocations: BTreeMap::new(),
             managed: 0,
+            may_hold_host_pointers: false,
+            held: callback::Held::default(),
             pools: Table::new(Status::INVALID_VALUE),
             modules: Table::new(Status::INVALID_HANDLE),
             functions: Table::new(Status::INVALID_HANDLE),
             libraries: Table::new(Status::INVALID_HANDLE),
             kernels: Table::new(Status::INVALID_HANDLE),
             graphs: Graphs::new(),
-            progress: progress::State::default(),
+            progress: progress::State::new(),
         }))
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use greenroom_check::protocol::{Message, Span};
 use greenroom_sim::FindingKind;
-use greenroom_sim::raw::{Marker, Origin};
+use greenroom_sim::raw::{Marker, Origin, RawMachine};
 
 use super::{DRIVER, Driver, IS_FORKED, callback, is_locked_here, lock};
 use crate::status::Result;
@@ -30,6 +30,14 @@ pub(super) struct State {
     /// What the host knew when pages were last opened.
     host_version: u64,
     has_ticker: bool,
+    /// The process that it belongs to.
+    process: u32,
+}
+
+impl State {
+    pub fn new() -> Self {
+        Self { process: std::process::id(), ..Self::default() }
+    }
 }
 
 impl Driver {
@@ -48,7 +56,12 @@ impl Driver {
 
     /// Whether the work before a marker has ended, for a host that polls.
     pub(super) fn poll(&mut self, marker: &Marker) -> bool {
-        if !self.machine.has_passed(marker) && self.machine.moves_for_poll() && !self.run(Some(marker)) {
+        // Work that we have run early must still be able to seem unfinished.
+        if self.machine.known_tick(marker.queue()) < marker.tick() && !self.machine.moves_for_poll() {
+            return false;
+        }
+        self.held.release_before(marker);
+        if !self.machine.has_passed(marker) && !self.run(Some(marker)) {
             self.machine.spin(!self.machine.waits_for_host());
         }
         self.machine.observe(marker)
@@ -76,10 +89,14 @@ impl Driver {
         if self.progress.launches >= if self.progress.has_told_of_launches { 1024 } else { 1 } {
             self.send_launches();
         }
-        if !self.progress.has_ticker && self.machine.is_stalled() {
+        if !self.progress.has_ticker && self.needs_ticker() {
             self.progress.has_ticker =
                 thread::Builder::new().name("greenroom-tick".into()).spawn(tick).is_ok();
         }
+    }
+
+    fn needs_ticker(&self) -> bool {
+        self.machine.is_stalled() || !self.held.is_empty()
     }
 
     fn send_launches(&mut self) {
@@ -107,8 +124,9 @@ fn tick() {
     loop {
         thread::sleep(TICK);
         let Ok(mut driver) = lock() else { return };
+        driver.held.tick();
         driver.run(None);
-        if !driver.machine.is_stalled() {
+        if !driver.needs_ticker() {
             driver.progress.has_ticker = false;
             return;
         }
@@ -118,17 +136,20 @@ fn tick() {
 
 /// Waits for the work before some markers, and gives the device's fault if it has one.
 pub(crate) fn wait(device: usize, markers: &[Marker]) -> Result {
-    let mut markers = markers.iter().peekable();
+    let mut unpassed = markers.iter().peekable();
     loop {
         let (mut driver, mut has_moved) = (lock()?, false);
-        while let Some(marker) = markers.peek() {
+        while let Some(marker) = unpassed.peek() {
+            driver.held.release_before(marker);
             has_moved |= driver.run(Some(marker));
-            if !driver.machine.observe(marker) {
+            if !driver.machine.has_passed(marker) {
                 break;
             }
-            markers.next();
+            unpassed.next();
         }
-        if markers.peek().is_none() {
+        if unpassed.peek().is_none() {
+            // Only now, so that a host function still races with the work of the other markers.
+            markers.iter().for_each(|marker| _ = driver.machine.observe(marker));
             let (outcome, output) = (driver.notice_fault(device), driver.machine.take_output());
             drop(driver);
             print(&output);
@@ -185,8 +206,25 @@ pub(crate) fn judge_host_access(addresses: Range<u64>, writes: bool, interrupted
     true
 }
 
-/// Checks the work that the program never waited for, and what it never freed.
-pub(crate) fn end_process() {
+/// Says what we know of an access that is about to end the process.
+pub(crate) fn explain_crash(address: u64, registers: &[i64], instruction: usize) {
+    if is_locked_here() {
+        return report::finding(RawMachine::unmapped_host_memory(address));
+    }
+    let Some(driver) = (!registers.is_empty()).then(lock).and_then(Result::ok) else { return };
+    let is_devices = |&it: &u64| RawMachine::is_device_address(it) && driver.allocation(it).is_some();
+    let pointer = registers.iter().map(|&it| it as u64).find(is_devices);
+    drop(driver);
+    if let Some(address) = pointer {
+        let stack = stack::capture(Some(instruction));
+        let origin = Origin { what: "the host".into(), place: "".into(), is_node: false, stack };
+        let misuse = (FindingKind::OutOfBounds, "the host uses a pointer to device memory", "touches it");
+        _ = lock().map(|mut driver| driver.machine.report_misuse(misuse, address, origin));
+    }
+}
+
+/// Checks the work that the program never waited for, and if it has run its destructors, what it never freed.
+pub(crate) fn end_process(has_cleaned_up: bool) {
     let Some(Ok(mutex)) = DRIVER.get().filter(|_| !IS_FORKED.load(SeqCst) && !is_locked_here()) else {
         return;
     };
@@ -199,7 +237,14 @@ pub(crate) fn end_process() {
         thread::sleep(TICK);
     }
     let Ok(mut driver) = lock() else { return };
+    // The child of a `vfork` shares our memory.
+    if driver.progress.process != std::process::id() {
+        return;
+    }
+    driver.held.skip_all();
     while driver.run(None) && Instant::now() < deadline {}
-    driver.report_leaks();
+    if has_cleaned_up {
+        driver.report_leaks();
+    }
     driver.send_launches();
 }

@@ -1,6 +1,6 @@
 //! Streams, and how the legacy stream orders the blocking ones.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use greenroom_sim::raw::{Marker, Progress, Queue, Task};
@@ -16,6 +16,27 @@ const PRIORITY_ATTRIBUTE: u32 = 8;
 
 thread_local! {
     static THREAD_NUMBER: Cell<u64> = const { Cell::new(0) };
+    static OWN_STREAMS: OwnStreams = const { OwnStreams(RefCell::new(Vec::new())) };
+}
+
+/// The contexts in which a thread has a stream of its own, which ends with it.
+struct OwnStreams(RefCell<Vec<u64>>);
+
+impl Drop for OwnStreams {
+    fn drop(&mut self) {
+        // SAFETY: it only reads the thread's id.
+        let is_main = unsafe { libc::gettid() } as u32 == std::process::id();
+        // The program's exit handlers may still use the main thread's.
+        let Some(Ok(mut driver)) = (!is_main).then(lock) else { return };
+        for context in self.0.take() {
+            let stream = driver
+                .contexts
+                .get(context)
+                .ok()
+                .and_then(|it| it.per_thread_streams.remove(&thread_number()));
+            stream.map(|stream| driver.destroy_stream(stream));
+        }
+    }
 }
 
 pub(super) fn thread_number() -> u64 {
@@ -48,9 +69,22 @@ pub(super) struct Stream {
     attributes: std::collections::BTreeMap<u32, AttributeValue>,
 }
 
+pub(super) fn too_many_queues(_: greenroom_model::Error) -> Status {
+    Status::lacking("over 4,096 streams and branches of graphs at once")
+}
+
 impl Driver {
+    fn create_queue(&mut self, device: usize) -> Result<Queue> {
+        // A destroyed stream keeps its queue until its work has run.
+        let queue = self.machine.create_queue(device).or_else(|_| {
+            self.run(None);
+            self.machine.create_queue(device)
+        });
+        queue.map_err(too_many_queues)
+    }
+
     fn create_stream(&mut self, Current { context, device }: Current, kind: Kind, name: &str) -> Result<u64> {
-        let queue = self.machine.create_queue(device).map_err(|error| Status::lacking(error.message()))?;
+        let queue = self.create_queue(device)?;
         let of_device = if self.devices.len() > 1 { format!(" of device {device}") } else { String::new() };
         let (place, attributes) = (format!("on {name}{of_device}").into(), Default::default());
         Ok(self.streams.insert(Stream {
@@ -85,6 +119,7 @@ impl Driver {
                 context.per_thread_streams.get(&thread_number()).copied().map(Ok).unwrap_or_else(|| {
                     let stream = self.create_stream(current, Kind::Blocking, "a thread's own stream")?;
                     self.contexts.get(current.context)?.per_thread_streams.insert(thread_number(), stream);
+                    _ = OWN_STREAMS.try_with(|own| own.0.borrow_mut().push(current.context));
                     Ok(stream)
                 })
             }

@@ -85,10 +85,13 @@ impl Driver {
     pub(super) fn is_urgent(&self, work: &Work) -> bool {
         match work {
             // Managed structures hold pointers to each other, which no parameter shows.
-            Work::Kernel(kernel) => self.managed > 0 || kernel.words().any(|word| self.is_host_memory(word)),
+            Work::Kernel(kernel) => {
+                self.managed > 0
+                    || self.may_hold_host_pointers
+                    || kernel.words().any(|word| self.is_host_memory(word))
+            }
             Work::Copy(copy) => copy.is_urgent(),
             Work::Fill(fill) => self.is_host_memory(fill.address),
-            Work::Host(_) => true,
             Work::Task { is_urgent, .. } => *is_urgent,
             _ => false,
         }
@@ -96,6 +99,17 @@ impl Driver {
 
     /// Adds work to a queue. A graph deals with its own kinds of node.
     pub(super) fn issue(&mut self, queue: Queue, device: usize, work: &Work, mut origin: Origin) -> Result {
+        if !self.held.is_empty() && self.is_urgent(work) {
+            self.held.release_before(&self.machine.mark(queue));
+        }
+        self.may_hold_host_pointers = self.may_hold_host_pointers
+            || match work {
+                Work::Kernel(kernel) => kernel.words().any(|word| self.is_host_memory(word)),
+                Work::Copy(copy) => {
+                    copy.first_words().any(|word| word >> 47 == 0 && self.is_host_memory(word))
+                }
+                _ => false,
+            };
         let task: Arc<TaskFn> = match work {
             &Work::Record(event) => return self.record(event, queue, origin),
             &Work::Wait(event) => return self.follow_event(event, queue),
@@ -109,7 +123,10 @@ impl Driver {
             }
             Work::Copy(copy) => copy.clone().task(),
             Work::Fill(fill) => fill.task(),
-            Work::Host(call) => call.task(),
+            &Work::Host(call) => {
+                self.issue_host_call(queue, call, origin);
+                return Ok(());
+            }
             Work::Task { task, .. } => task.clone(),
             Work::Allocate(memory) => {
                 let address = memory.address;

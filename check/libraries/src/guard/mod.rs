@@ -6,7 +6,7 @@
 //! The driver's lock is taken before the guard's, and no memory of the program's is touched under the guard's.
 
 mod pages;
-mod signals;
+pub(crate) mod signals;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -50,12 +50,12 @@ pub(crate) fn stop_in_child() {
 /// Pages that stay open during a system call.
 pub(crate) struct Loan(Vec<Range<u64>>);
 
-/// Opens the pages of some buffers, each a start and a length, and judges the kernel's access to them.
-pub(crate) fn lend(buffers: impl IntoIterator<Item = [u64; 2]>, writes: bool) -> Loan {
+/// Opens the pages of some buffers, each a start and a length, and judges the kernel's access if that is known.
+pub(crate) fn lend(buffers: impl IntoIterator<Item = [u64; 2]>, writes: Option<bool>) -> Loan {
     let mut loan = Loan(Vec::new());
     for addresses in buffers.into_iter().map(|[start, len]| start..start.saturating_add(len)) {
         let Some(was_protected) = with(|guard| guard.hold(addresses.clone())) else { continue };
-        if was_protected && !driver::is_locked_here() {
+        if let Some(writes) = writes.filter(|_| was_protected && !driver::is_locked_here()) {
             driver::judge_host_access(addresses.clone(), writes, None);
         }
         loan.0.push(addresses);

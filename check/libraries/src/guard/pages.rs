@@ -65,8 +65,8 @@ impl Guard {
     /// Opens the pages within some addresses for good.
     pub fn remove(&mut self, addresses: Range<u64>) {
         self.update(addresses.clone(), |page| *page = Page::default());
-        let start = addresses.start.next_multiple_of(PAGE);
-        if self.regions.get(&start).is_some_and(|it| it.end <= addresses.end) {
+        let last = self.regions.range(..addresses.end).next_back();
+        if let Some((&start, _)) = last.filter(|(_, region)| addresses.start < region.end) {
             self.regions.remove(&start);
         }
         // The addresses may be watched again, for another allocation.

@@ -1,17 +1,18 @@
 //! Calls that hand a buffer to the kernel, which would refuse a guarded page.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
 
+use super::next;
 use crate::guard;
 use crate::pointer::In;
 
-/// Defines a hook that lends the kernel some buffers, which it `writes` or only reads.
+/// Defines a hook that lends the kernel some buffers, which it `writes` or only reads. With `None` they are not judged.
 macro_rules! hooks {
-    ($([$($name:ident)+] $parameters:tt writes $writes:literal: $buffers:expr;)*) => {
+    ($([$($name:ident)+] $parameters:tt writes $writes:tt: $buffers:expr;)*) => {
         $($(hooks!(@one $name $parameters $writes $buffers);)+)*
     };
-    (@one $name:ident ($($argument:ident: $type:ty),*) $writes:literal $buffers:expr) => {
+    (@one $name:ident ($($argument:ident: $type:ty),*) $writes:tt $buffers:expr) => {
         const _: () = {
             // A thread may be cancelled in such a call.
             type Real = unsafe extern "C-unwind" fn($($type),*) -> isize;
@@ -19,23 +20,12 @@ macro_rules! hooks {
             #[unsafe(export_name = concat!("greenroom_hook_", stringify!($name)))]
             extern "C-unwind" fn hook($($argument: $type),*) -> isize {
                 static REAL: AtomicUsize = AtomicUsize::new(0);
-                let _loan = guard::is_in_use().then(|| guard::lend($buffers, $writes));
+                let _loan = guard::is_in_use().then(|| guard::lend($buffers, Option::<bool>::from($writes)));
                 // SAFETY: it is the function that the program has called, with the same arguments.
                 unsafe { std::mem::transmute::<usize, Real>(next(stringify!($name), &REAL))($($argument),*) }
             }
         };
     };
-}
-
-fn next(name: &str, cache: &AtomicUsize) -> usize {
-    if cache.load(Relaxed) == 0 {
-        let mut bytes = [0; 32];
-        // An allocator may make these calls, so this allocates nothing.
-        bytes[..name.len()].copy_from_slice(name.as_bytes());
-        let name = std::ffi::CStr::from_bytes_until_nul(&bytes).unwrap_or_default();
-        cache.store(super::find(libc::RTLD_NEXT, name).unwrap_or(libc::abort as *const () as usize), Relaxed);
-    }
-    cache.load(Relaxed)
 }
 
 fn parts(vectors: In<'_, [u64; 2]>, count: usize) -> impl Iterator<Item = [u64; 2]> {
@@ -74,4 +64,9 @@ hooks! {
     [fwrite fwrite_unlocked] (start: u64, size: u64, count: u64, a: u64) writes false:
         [[start, size.saturating_mul(count)]];
     [getrandom] (start: u64, len: u64, a: u64) writes true: [[start, len]];
+    // These take paths and small structs, so a page from each argument that could be an address is enough.
+    [open open64 openat openat64 fopen fopen64 access readlink getcwd mkdir unlink rename
+        stat stat64 lstat lstat64 fstat fstat64 fstatat fstatat64 statx
+        ioctl pipe pipe2 poll select epoll_wait waitpid nanosleep clock_nanosleep getrusage]
+        (a: u64, b: u64, c: u64, d: u64, e: u64) writes None: [a, b, c, d, e].map(|start| [start, guard::PAGE]);
 }

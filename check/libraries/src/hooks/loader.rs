@@ -41,6 +41,18 @@ pub(crate) fn find(library: *mut c_void, name: &CStr) -> Option<usize> {
     (address != 0).then_some(address)
 }
 
+/// The function that a hook of ours stands in front of.
+pub(crate) fn next(name: &str, cache: &AtomicUsize) -> usize {
+    if cache.load(Relaxed) == 0 {
+        let mut bytes = [0; 32];
+        // An allocator may make these calls, so this allocates nothing.
+        bytes[..name.len()].copy_from_slice(name.as_bytes());
+        let name = CStr::from_bytes_until_nul(&bytes).unwrap_or_default();
+        cache.store(find(libc::RTLD_NEXT, name).unwrap_or(libc::abort as *const () as usize), Relaxed);
+    }
+    cache.load(Relaxed)
+}
+
 /// Comes back in two registers.
 #[repr(C)]
 struct Redirection {

@@ -5,11 +5,12 @@
 mod compilers;
 mod io;
 mod loader;
+mod signals;
 mod tools;
 
 use std::ffi::{c_char, c_int};
 
-pub(crate) use self::loader::find;
+pub(crate) use self::loader::{find, next};
 use crate::pointer::In;
 
 #[used]
@@ -27,7 +28,17 @@ static AT_START: extern "C" fn(c_int, In<'_, In<'_, c_char>>) = {
 #[unsafe(link_section = ".fini_array")]
 static AT_END: extern "C" fn() = {
     extern "C" fn end() {
-        _ = std::panic::catch_unwind(crate::driver::end_process);
+        _ = std::panic::catch_unwind(|| crate::driver::end_process(true));
     }
     end
 };
+
+/// Python's `multiprocessing` ends its children so.
+#[unsafe(no_mangle)]
+extern "C" fn greenroom_hook__exit(status: c_int) -> ! {
+    _ = std::panic::catch_unwind(|| crate::driver::end_process(false));
+    loop {
+        // SAFETY: it ends the process, as the C library's function does.
+        unsafe { libc::syscall(libc::SYS_exit_group, status) };
+    }
+}

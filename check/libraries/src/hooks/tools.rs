@@ -78,7 +78,8 @@ fn for_nvcc(arguments: &[OsString]) -> Option<Vec<OsString>> {
     }
     // These outputs have one architecture, and are PTX or cannot hold any.
     let is_single = has(&["-ptx", "--ptx", "-cubin", "--cubin", "-E", "-M", "-MM", "-optix-ir", "-ltoir"]);
-    let mut flags = vec![MARK.to_owned(), "-Xcompiler=-g".into()];
+    // A launch is often a function's last call, whose frame would be gone.
+    let mut flags = vec![MARK.to_owned(), "-Xcompiler=-g,-fno-optimize-sibling-calls".into()];
     let chosen = architectures.iter().min_by_key(|it| (it.len() > 2 || it.as_str() > OURS, distance(it)));
     flags.extend(
         chosen.filter(|_| !is_single).map(|it| format!("-gencode=arch=compute_{it},code=compute_{it}")),

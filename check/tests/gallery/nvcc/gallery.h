@@ -2,7 +2,9 @@
 // Its first line names the finding, which must show every line that is marked FOUND.
 #pragma once
 
+#include <atomic>
 #include <cstdio>
+#include <vector>
 #include <cuda_runtime.h>
 
 constexpr int N = 1024;

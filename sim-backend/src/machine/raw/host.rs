@@ -72,6 +72,14 @@ impl RawMachine {
         Some((byte, (machine.queues[by.lane()].device, buffer, sites)))
     }
 
+    /// For a fault in the driver's own access to the program's memory.
+    pub fn unmapped_host_memory(address: u64) -> Finding {
+        let message =
+            format!("a call or its work uses the host's address {address:#x}, where there is no memory");
+        *Finding::new(FindingKind::OutOfBounds, message)
+            .help("keep what a copy or a graph uses until it has run")
+    }
+
     /// Reports a race, once the host's side of it is known.
     pub fn report_host_race(&mut self, HostRace { mut finding, deed, device }: HostRace, stack: &dyn Stack) {
         finding.sites.insert(0, Site::of_lines(deed, stack.lines()));

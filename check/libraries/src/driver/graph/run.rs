@@ -12,6 +12,7 @@ use greenroom_sim::{Finding, FindingKind};
 use super::exec::{AUTO_FREE, Plan, Step};
 use super::nodes::{Conditional, SWITCH, WHILE};
 use crate::driver::memory::Source;
+use crate::driver::stream::too_many_queues;
 use crate::driver::work::done;
 use crate::driver::{Driver, Work, lock};
 use crate::stack::Call;
@@ -71,14 +72,7 @@ impl Launch<'_> {
             |it: &&(Queue, usize)| it.1 == device && self.tails.iter().all(|tail| tail.0.queue() != it.0);
         let queue = match beside.iter().find(is_unused) {
             Some(&(queue, _)) => queue,
-            None => {
-                beside
-                    .push_mut((
-                        machine.create_queue(device).map_err(|it| Status::lacking(it.message()))?,
-                        device,
-                    ))
-                    .0
-            }
+            None => beside.push_mut((machine.create_queue(device).map_err(too_many_queues)?, device)).0,
         };
         self.tails.push((machine.mark(queue), device));
         Ok(self.tails.len() - 1)
@@ -187,9 +181,8 @@ impl Driver {
         let is_any = !requests.is_empty();
         for Request { before, device, plan, place, end } in requests {
             let lanes = self.graphs.lanes.entry(before.queue()).or_default();
-            lanes.body = lanes.body.or_else(|| {
-                self.machine.create_queue(device).map_err(|it| Status::lacking(it.message())).ok()
-            });
+            lanes.body =
+                lanes.body.or_else(|| self.machine.create_queue(device).map_err(too_many_queues).ok());
             let marker = lanes.body.map(|queue| {
                 self.machine.follow(queue, &before);
                 _ = self.expand(&plan, queue, device, place);
@@ -204,7 +197,9 @@ impl Driver {
     pub(in crate::driver) fn destroy_queue(&mut self, queue: Queue) {
         if self.graphs.lanes.contains_key(&queue) {
             // Its conditional nodes still need theirs.
-            self.run(Some(&self.machine.mark(queue)));
+            let end = self.machine.mark(queue);
+            self.held.release_before(&end);
+            self.run(Some(&end));
         }
         let mut due = vec![queue];
         while let Some(queue) = due.pop() {
