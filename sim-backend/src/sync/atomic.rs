@@ -50,15 +50,36 @@ macro_rules! atomic {
                 fn swap(value: $value, order: Ordering) -> $value;
                 fn compare_exchange(current: $value, new: $value, success: Ordering, failure: Ordering) -> Result<$value, $value>;
                 fn compare_exchange_weak(current: $value, new: $value, success: Ordering, failure: Ordering) -> Result<$value, $value>;
-            }
-            operations! { step:
-                fn store(value: $value, order: Ordering);
                 $(fn $fetch(value: $value, order: Ordering) -> $value;)*
             }
+            operations! { step: fn store(value: $value, order: Ordering); }
 
-            /// As `std`'s `fetch_update`. Another thread may come between its load and its exchange.
+            /// Its address.
+            pub const fn as_ptr(&self) -> *mut $value {
+                self.0.as_ptr()
+            }
+
+            /// As [`try_update`](Self::try_update), for a change that always applies.
+            #[track_caller]
+            pub fn update(&self, set_order: Ordering, fetch_order: Ordering, mut update: impl FnMut($value) -> $value) -> $value {
+                let (Ok(old) | Err(old)) = self.try_update(set_order, fetch_order, |value| Some(update(value)));
+                old
+            }
+
+            /// Another name for [`try_update`](Self::try_update).
             #[track_caller]
             pub fn fetch_update(
+                &self,
+                set_order: Ordering,
+                fetch_order: Ordering,
+                update: impl FnMut($value) -> Option<$value>,
+            ) -> Result<$value, $value> {
+                self.try_update(set_order, fetch_order, update)
+            }
+
+            /// As `std`'s `try_update`. Another thread may come between its load and its exchange.
+            #[track_caller]
+            pub fn try_update(
                 &self,
                 set_order: Ordering,
                 fetch_order: Ordering,

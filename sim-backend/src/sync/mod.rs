@@ -31,7 +31,7 @@ pub use condvar::{Condvar, WaitTimeoutResult};
 pub use mutex::{Mutex, MutexGuard};
 pub use rwlock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::threads::{Caller, Held, Member};
+use crate::threads::{Caller, Claim, Held, Member};
 
 /// Changes a guard, and keeps its poison.
 #[inline]
@@ -56,7 +56,7 @@ type Guard<G> = (G, Option<Held>);
 
 #[inline]
 fn lock<G>(
-    object: (usize, &'static str),
+    object: (usize, Claim),
     at: Caller,
     attempt: impl Fn() -> TryLockResult<G>,
     block: impl FnOnce() -> LockResult<G>,
@@ -75,7 +75,8 @@ fn try_lock<G, T>(
 ) -> TryLockResult<T> {
     let member = Member::switchable().inspect(|member| member.poll(at));
     let result = unless_blocked(attempt()).ok_or(TryLockError::WouldBlock)?;
-    Ok(map_guard(result, |guard| wrap((guard, member.map(|member| member.hold(address, at)))))?)
+    let held = member.map(|member| member.hold(address, at));
+    Ok(map_guard(result, |guard| wrap((guard, held)))?)
 }
 
 /// What a mutex and a read-write lock have alike.

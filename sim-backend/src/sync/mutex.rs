@@ -24,7 +24,7 @@ impl<T: ?Sized> Mutex<T> {
     #[track_caller]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
         let locked = super::lock(
-            (self.address(), "a mutex"),
+            (self.address(), crate::threads::Claim::Mutex),
             Location::caller(),
             || self.0.try_lock(),
             || self.0.lock(),

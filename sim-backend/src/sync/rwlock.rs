@@ -3,10 +3,9 @@
 use std::panic::Location;
 
 use super::{Guard, LockResult, TryLockResult, guard_traits, lock_basics, map_guard};
+use crate::threads::Claim;
 
-const NOUN: &str = "a read-write lock";
-
-/// As [`std::sync::RwLock`]. In an exploration, a writer that waits does not hold up readers.
+/// As [`std::sync::RwLock`]. In an exploration a writer that waits holds up new readers, as on Linux.
 #[derive(Default)]
 pub struct RwLock<T: ?Sized>(std::sync::RwLock<T>);
 
@@ -26,13 +25,26 @@ lock_basics!(RwLock);
 guard_traits!(RwLockReadGuard);
 guard_traits!(RwLockWriteGuard, mut);
 
+impl<'a, T: ?Sized> RwLockWriteGuard<'a, T> {
+    /// Lets readers in, with no writer between.
+    pub fn downgrade(this: Self) -> RwLockReadGuard<'a, T> {
+        let guard = (std::sync::RwLockWriteGuard::downgrade(this.guard.0), this.guard.1);
+        guard.1.iter().for_each(|held| held.wake_waiters());
+        RwLockReadGuard { guard }
+    }
+}
+
 impl<T: ?Sized> RwLock<T> {
     /// Waits until there is no writer.
     #[inline]
     #[track_caller]
     pub fn read(&self) -> LockResult<RwLockReadGuard<'_, T>> {
-        let locked =
-            super::lock((self.address(), NOUN), Location::caller(), || self.0.try_read(), || self.0.read());
+        let locked = super::lock(
+            (self.address(), Claim::Read),
+            Location::caller(),
+            || self.0.try_read(),
+            || self.0.read(),
+        );
         map_guard(locked, |guard| RwLockReadGuard { guard })
     }
 
@@ -40,8 +52,12 @@ impl<T: ?Sized> RwLock<T> {
     #[inline]
     #[track_caller]
     pub fn write(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
-        let locked =
-            super::lock((self.address(), NOUN), Location::caller(), || self.0.try_write(), || self.0.write());
+        let locked = super::lock(
+            (self.address(), Claim::Write),
+            Location::caller(),
+            || self.0.try_write(),
+            || self.0.write(),
+        );
         map_guard(locked, |guard| RwLockWriteGuard { guard })
     }
 

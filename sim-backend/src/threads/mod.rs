@@ -23,7 +23,7 @@ use greenroom_model::internal::{is_inside_backend, observe_panics};
 use greenroom_model::{Error, Result};
 
 pub(crate) use self::host::ScheduledHost;
-pub(crate) use self::objects::{Held, Holders, Object};
+pub(crate) use self::objects::{Claim, Held, Holders, Object};
 pub(crate) use self::plan::{Decision, Kept, Occasion, Plan, Schedule};
 pub use self::spawn::{JoinHandle, Scope, block_on, choose, now, scope, sleep, spawn, spawn_task, yield_now};
 pub(crate) use self::spawn::{host, sleep_unnoted};

@@ -16,6 +16,25 @@ pub(crate) struct Object {
     pub made: Option<Caller>,
 }
 
+/// How a thread wants a lock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    Mutex,
+    Read,
+    Write,
+}
+
+impl Claim {
+    fn on(self, address: usize) -> Awaited {
+        let noun = match self {
+            Self::Mutex => "a mutex",
+            Self::Read => "a lock to read",
+            Self::Write => "a lock to write",
+        };
+        Awaited::Object(Object { address, noun, complaint: "is never released", made: None })
+    }
+}
+
 /// A scheduled thread's hold on a lock. It is dropped just after the real one.
 pub(crate) struct Held {
     member: Member,
@@ -52,14 +71,16 @@ impl Member {
     /// Takes a lock, asleep while another of the run's threads has it. For any other holder it must `block`.
     pub fn acquire<G>(
         self,
-        (address, noun): (usize, &'static str),
+        (address, claim): (usize, Claim),
         at: Caller,
         attempt: impl Fn() -> Option<G>,
         block: impl FnOnce() -> G,
     ) -> (G, Held) {
-        self.step(at);
+        self.poll(at);
         let guard = loop {
-            if let Some(guard) = attempt() {
+            let is_writer = |thread: &super::state::Thread| thread.awaits.contains(&Claim::Write.on(address));
+            let gives_way = claim == Claim::Read && self.enter().threads().any(is_writer);
+            if !gives_way && let Some(guard) = attempt() {
                 break guard;
             }
             let mut state = self.enter();
@@ -67,16 +88,25 @@ impl Member {
                 drop(state);
                 break block();
             }
-            let lock = Object { address, noun, complaint: "is never released", made: None };
-            state.thread(self.id).awaits = vec![Awaited::Object(lock)];
+            state.thread(self.id).awaits = vec![claim.on(address)];
             self.sleep(state, None, Wake::Parker(address));
         };
         (guard, self.hold(address, at))
     }
 
+    /// Notes a lock that it has just taken. It may then lose its turn, so that another's `try_lock` can fail.
     pub fn hold(self, address: usize, at: Caller) -> Held {
         self.enter().holders.entry(address).or_default().push((self.id, at));
+        self.switch(false);
         Held { member: self, address }
+    }
+}
+
+impl Held {
+    pub fn wake_waiters(&self) {
+        let mut state = self.member.threads.lock();
+        state.wake(Wake::Parker(self.address));
+        self.member.threads.release(state);
     }
 }
 

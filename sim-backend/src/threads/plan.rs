@@ -116,6 +116,8 @@ pub(crate) enum Plan {
     Fuzzed {
         chooser: Chooser,
         gap: usize,
+        /// Each gap is halved this often, since a small test has only tens.
+        halvings: usize,
     },
     Written(Schedule),
 }
@@ -127,7 +129,8 @@ impl Plan {
 
     pub fn fuzzed(bytes: &[u8]) -> Self {
         let mut chooser = Chooser::from_bytes(bytes);
-        Self::Fuzzed { gap: next_gap(&mut chooser), chooser }
+        let halvings = chooser.below(10);
+        Self::Fuzzed { gap: next_gap(&mut chooser, halvings), chooser, halvings }
     }
 
     /// Picks one of two options or more.
@@ -146,9 +149,9 @@ impl Plan {
                 *gap -= 1;
                 options.get(0)
             }
-            Self::Fuzzed { chooser, gap } if occasion == Occasion::Preemption => {
+            Self::Fuzzed { chooser, gap, halvings } if occasion == Occasion::Preemption => {
                 let chosen = options.get(chooser.below(count));
-                *gap = next_gap(chooser);
+                *gap = next_gap(chooser, *halvings);
                 chosen
             }
             Self::Drawn { chooser, .. } | Self::Fuzzed { chooser, .. } => options.get(chooser.below(count)),
@@ -157,10 +160,10 @@ impl Plan {
 }
 
 /// Exact up to 127, and then ever coarser up to about a thousand.
-fn next_gap(chooser: &mut Chooser) -> usize {
+fn next_gap(chooser: &mut Chooser, halvings: usize) -> usize {
     if chooser.has_run_out() {
         return usize::MAX;
     }
     let byte = chooser.below(256);
-    byte + byte.saturating_sub(128).pow(2) / 16
+    (byte + byte.saturating_sub(128).pow(2) / 16) >> halvings
 }

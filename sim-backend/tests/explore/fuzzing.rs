@@ -3,6 +3,7 @@
 use greenroom_model::{Client, Event, Result};
 use greenroom_sim::{Explorer, scope};
 use proptest::prelude::*;
+use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, TestError, TestRng, TestRunner};
 
 /// A reader checks that the buffer is there, and then reads it, while another thread donates it.
@@ -34,6 +35,20 @@ fn a_failing_input_shrinks_to_a_schedule_that_replays() {
 }
 
 #[test]
+fn random_bytes_soon_find_a_lost_update_in_a_small_test() {
+    use greenroom_sim::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+    let lose_an_update = |_: &Client| {
+        let count = AtomicU32::new(0);
+        scope(|s| (0..2).for_each(|_| _ = s.spawn(|| count.store(count.load(SeqCst) + 1, SeqCst))));
+        Ok(count.into_inner())
+    };
+    let (mut runner, explorer) = (TestRunner::deterministic(), Explorer::default());
+    let inputs = (0..256).map(|_| any::<Vec<u8>>().new_tree(&mut runner).unwrap().current());
+    assert!(inputs.filter(|bytes| explorer.fuzz(bytes, lose_an_update).is_err()).count() >= 5);
+}
+
+#[test]
 fn bytes_decide_choices_and_any_will_do() {
     let picks = |bytes: &[u8]| {
         let mut picked = 0;
@@ -43,7 +58,7 @@ fn bytes_decide_choices_and_any_will_do() {
         });
         picked
     };
-    assert_eq!([picks(&[]), picks(&[1]), picks(&[0, 0, 0, 7])], [0, 0, 7]);
+    assert_eq!([picks(&[]), picks(&[1]), picks(&[0, 0, 0, 0, 7])], [0, 0, 7]);
     assert!(
         Explorer::default().replay(0, "1@", check_then_use).unwrap_err().message().contains("THREAD@POINT")
     );

@@ -106,7 +106,7 @@ fn a_deadlock_names_the_locks_and_their_holders() {
         let _both = (lock.read(), lock.write());
         Ok(())
     });
-    assert!(upgrade.to_string().contains("main -> a read-write lock -> main"), "{upgrade}");
+    assert!(upgrade.to_string().contains("main -> a lock to write -> main"), "{upgrade}");
 }
 
 #[test]
@@ -229,4 +229,49 @@ fn a_thread_that_is_not_scheduled_can_share_them() {
         });
         Ok(())
     });
+}
+
+#[test]
+fn a_second_read_behind_a_waiting_writer_is_a_deadlock() {
+    let finding = deadlock(|_| {
+        let lock = RwLock::new(0);
+        scope(|s| {
+            s.spawn(|| *lock.write().unwrap() += 1);
+            let _both = (lock.read().unwrap(), lock.read().unwrap());
+        });
+        Ok(())
+    });
+    assert!(finding.to_string().contains("a lock to read"), "{finding}");
+}
+
+#[test]
+fn the_shortest_hold_can_make_a_try_lock_fail() {
+    let error = found(|_| {
+        let count = Mutex::new(0);
+        scope(|s| {
+            s.spawn(|| *count.lock().unwrap() += 1);
+            s.spawn(|| *count.try_lock().unwrap() += 1);
+        });
+        Ok(())
+    });
+    assert!(error.to_string().contains("WouldBlock"), "{error}");
+}
+
+#[test]
+fn every_kind_of_spin_ends_or_is_reported() {
+    type Look = fn(&AtomicBool, &Mutex<bool>) -> bool;
+    let looks: [Look; 2] = [|flag, _| flag.fetch_or(false, SeqCst), |_, mutex| *mutex.lock().unwrap()];
+    for look in looks {
+        let spin = |is_ever_set: bool| {
+            let (flag, mutex) = (AtomicBool::new(false), Mutex::new(false));
+            scope(|s| {
+                s.spawn(|| (flag.store(is_ever_set, SeqCst), *mutex.lock().unwrap() = is_ever_set));
+                while !look(&flag, &mutex) {}
+            });
+            Ok(())
+        };
+        assert!(impatient().exhaust(Bounds::preemptions(1), |_| spin(true)).unwrap().finished);
+        let error = impatient().run(1, |_| spin(false)).unwrap_err();
+        assert_eq!(error.find_cause::<Finding>().unwrap().kind, FindingKind::Deadlock);
+    }
 }
