@@ -83,3 +83,19 @@ fn a_packed_input_must_fit_its_type() {
     folder.save("x.npy", &[-8i8, 100], &[2]);
     folder.fails(2, "run packed.program inout:x.npy:y.npy", "100");
 }
+
+#[test]
+fn numbers_set_run_time_sizes() {
+    let mut p = Program::builder("copy");
+    let n = p.scalar::<i32>();
+    let (x, y) = (p.input(n.rows_of("i32[8,2]")), p.new_output(n.rows_of("i32[8,2]")));
+    p.copy(x, y);
+    let folder = Folder::new();
+    folder.write("copy.program", p.build().unwrap().to_bytes().unwrap());
+    folder.save("x.npy", &[1, 2, 3, 4], &[2, 2]);
+    folder.run(0, "run copy.program i32:2 in:x.npy out:i32[2,2]:y.npy");
+    folder.assert_holds("y.npy", &[1, 2, 3, 4], &[2, 2]);
+    for wrong in [-1, 3, 9] {
+        folder.run(2, &format!("run copy.program i32:{wrong} in:x.npy out:i32[2,2]:y.npy"));
+    }
+}

@@ -162,7 +162,7 @@ fn a_call_that_fails_or_changes_shape_leaves_the_device_usable() {
 }
 
 #[test]
-fn other_threads_cannot_break_a_capture() {
+fn only_a_synchronize_of_the_context_interrupts_a_capture_and_the_error_says_so() {
     let Some(rig) = Rig::new() else { return };
     let (value, device, done) = (rig.upload(&[0]), rig.device.clone(), AtomicBool::new(false));
     let disturbed = move |call: &DeviceCall<'_>| {
@@ -180,6 +180,9 @@ fn other_threads_cannot_break_a_capture() {
         std::thread::scope(|scope| scope.spawn(disturb).join()).unwrap();
         write_seven(call)
     };
-    rig.launch(own!(rig.device.build_graph(&chain([custom(value, disturbed)]))).unwrap());
+    let nodes = chain([custom(value, disturbed)]);
+    let error = own!(rig.device.build_graph(&nodes)).unwrap_err();
+    assert!(error.find_cause::<greenroom_model::backend::CaptureInterrupted>().is_some(), "{error:?}");
+    rig.launch(own!(rig.device.build_graph(&nodes)).unwrap());
     assert_eq!(rig.read::<i32>(value, 1), [7]);
 }

@@ -74,14 +74,38 @@ impl Rows {
     }
 }
 
+/// The count of a loop, where the host knows it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Count {
+    pub slot: usize,
+    pub element_type: ElementType,
+    pub start: i128,
+    pub stride: i128,
+}
+
+impl Count {
+    fn is_zero(&self, slot: &impl Fn(usize) -> u64) -> bool {
+        self.element_type.widen(slot(self.slot)).saturating_mul(self.stride).saturating_add(self.start) <= 0
+    }
+}
+
+/// A window's size and its array's, along one dimension.
+#[derive(PartialEq)]
+pub(super) struct Fit {
+    pub part: Size,
+    pub whole: Size,
+    /// It need not hold in a run that skips one of these loops.
+    pub loops: Vec<Count>,
+}
+
 #[derive(Default)]
 pub(crate) struct Sizes {
     /// That of the first formula.
     pub first_slot: usize,
     formulas: Vec<Formula>,
     indices: HashMap<Formula, usize>,
-    /// A window's size, its array's, and what to call the two.
-    windows: Vec<(Size, Size, String)>,
+    /// Each with what to call it.
+    windows: Vec<(Fit, String)>,
 }
 
 impl Sizes {
@@ -112,18 +136,21 @@ impl Sizes {
         })))
     }
 
-    /// Refuses the runs in which `part` exceeds `whole`.
-    pub(super) fn require_fit(&mut self, part: &Size, whole: &Size, describe: impl FnOnce() -> String) {
-        if part != whole && !self.windows.iter().any(|known| (&known.0, &known.1) == (part, whole)) {
-            self.windows.push((part.clone(), whole.clone(), describe()));
+    /// Refuses the runs in which the part exceeds the whole.
+    pub(super) fn require(&mut self, fit: Fit, describe: impl FnOnce() -> String) {
+        if !self.windows.iter().any(|known| known.0 == fit) {
+            self.windows.push((fit, describe()));
         }
     }
 
     /// The value of each formula, given those of the scalars' slots.
     pub fn evaluate(&self, slot: impl Fn(usize) -> u64) -> Result<SmallVec<[u64; 16]>> {
-        for (part, whole, what) in &self.windows {
+        for (Fit { part, whole, loops }, what) in &self.windows {
             let (part, whole) = (part.at(&slot), whole.at(&slot));
-            ensure!(part <= whole, "{what} would have the size {part}, where its array has {whole}");
+            ensure!(
+                part <= whole || loops.iter().any(|count| count.is_zero(&slot)),
+                "{what} would have the size {part}, where its array has {whole}"
+            );
         }
         let value = |formula: &Formula| match formula {
             Formula::Quotient { size, divisor, most } => size.at(&slot).div_ceil(*divisor).min(*most),

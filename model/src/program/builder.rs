@@ -291,7 +291,7 @@ impl Builder {
     ///
     /// # Safety
     /// With this grid and these arguments, and for every value that the scalars and counters among
-    /// them may take, the kernel touches only the arrays that it is given and only as its
+    /// them may take in any run, whatever steps are around it, the kernel touches only the arrays that it is given and only as its
     /// [`Param`](super::Param)s say. It keeps the rules of [`Grid::start_early`], if the grid asks for
     /// that. The simulator checks these claims on every run, except that a read of an `Out` array
     /// shows only where nothing has written it.

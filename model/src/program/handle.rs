@@ -41,15 +41,19 @@ impl fmt::Display for Table {
 /// The programs that one was transformed from, with the length of each [`Table`] in them. Their
 /// handles stay good. Like an [`Owner`], it takes no part in equality.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Heritage(Vec<(Owner, [usize; 3])>);
+pub(crate) struct Heritage {
+    programs: Vec<(Owner, [usize; 3])>,
+    /// By counter, the count of its loop in the latest of them that had that loop.
+    pub counts: std::collections::HashMap<usize, super::Index>,
+}
 
 impl Heritage {
     pub fn push(&mut self, owner: Owner, lengths: [usize; 3]) {
-        self.0.push((owner, lengths));
+        self.programs.push((owner, lengths));
     }
 
     pub fn holds(&self, owner: Owner, table: Table, index: usize) -> bool {
-        self.0.iter().any(|(known, lengths)| known.is(owner) && index < lengths[table as usize])
+        self.programs.iter().any(|(known, lengths)| known.is(owner) && index < lengths[table as usize])
     }
 }
 

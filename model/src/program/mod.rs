@@ -205,6 +205,10 @@ impl Program {
         let mut definition = Definition::clone(&self.0);
         let lengths = [definition.arrays.len(), definition.scalars.len(), definition.counters.len()];
         definition.heritage.push(std::mem::replace(&mut definition.owner, Owner::new()), lengths);
+        definition.heritage.counts.extend(self.steps().filter_map(|step| match step.op {
+            Op::Repeat { count, counter, .. } => Some((counter.index, count)),
+            _ => None,
+        }));
         let mut body = Body { temporaries: Vec::new(), steps: std::mem::take(&mut definition.body.steps) };
         let mut builder = Builder::resume(definition);
         apply(&mut body, &mut |step| {

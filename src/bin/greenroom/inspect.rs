@@ -42,7 +42,15 @@ impl Inspect {
 fn as_json(program: &Program, device: &str, lowering: &Result<Lowering>) -> Result<Value> {
     let array = |array: Array| {
         let info = program.array(array)?;
-        Ok(json!({ "id": array.to_string(), "name": info.name.as_deref(), "shape": info.shape.to_string() }))
+        let mut entry =
+            json!({ "id": array.to_string(), "name": info.name.as_deref(), "shape": info.shape.to_string() });
+        if !info.sizes.is_empty() {
+            let sizes = info.sizes.iter();
+            entry["sizes"] = sizes
+                .map(|it| json!({ "dim": it.dim, "scalar": it.scalar.to_string(), "factor": it.factor }))
+                .collect();
+        }
+        Ok(entry)
     };
     let parameters = program.parameters().iter().map(|&parameter| match parameter {
         Parameter::Buffer(buffer) => array(buffer),

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use greenroom::io::npy::HostArray;
-use greenroom::program::Parameter;
+use greenroom::program::{Parameter, ScalarInput};
 use greenroom::stablehlo::{self, Compiled};
-use greenroom::{Error, Program, Result, Shape};
+use greenroom::{Array, Error, Program, Result, Scalar, Shape};
 
 use crate::argument::Argument;
 use crate::job::{Input, Job};
@@ -55,16 +55,21 @@ impl Run {
             )));
         }
 
+        let scalars = program.parameters().iter().zip(&given).filter_map(|pair| match pair {
+            (&Parameter::Scalar(scalar), &Argument::Scalar(value)) => Some((scalar, value)),
+            _ => None,
+        });
+        let shapes = Shapes { program: &program, scalars: scalars.collect() };
         let mut paths = vec![None; program.outputs().len()];
         let mut inputs = Vec::new();
         for (position, (&parameter, argument)) in program.parameters().iter().zip(given).enumerate() {
-            let input = input(&program, parameter, argument, &mut paths);
+            let input = input(&shapes, parameter, argument, &mut paths);
             inputs.push(input.map_err(|error| error.context(format_args!("argument {position}")))?);
         }
 
         let mut results = results.into_iter();
         for (position, output) in program.outputs().iter().enumerate() {
-            let shape = &program.array(output.array)?.shape;
+            let shape = shapes.of(output.array)?;
             let refusal =
                 |problem: &str| Err(Error::invalid(format!("output {position} is {shape}, {problem}")));
             if paths[position].is_none() {
@@ -87,12 +92,39 @@ impl Run {
     }
 }
 
+/// A program, and the numbers that set its run-time sizes.
+struct Shapes<'a> {
+    program: &'a Program,
+    scalars: Vec<(ScalarInput, Scalar)>,
+}
+
+impl Shapes<'_> {
+    fn of(&self, array: Array) -> Result<Shape> {
+        let info = self.program.array(array)?;
+        let mut dims = info.shape.dims().to_vec();
+        for size in &info.sizes {
+            let Some((scalar, value)) = self.scalars.iter().find(|(scalar, _)| *scalar == size.scalar) else {
+                continue;
+            };
+            let given = usize::try_from(value.bits()).ok().and_then(|it| it.checked_mul(size.factor));
+            dims[size.dim] = given.filter(|&given| given <= dims[size.dim]).ok_or_else(|| {
+                Error::invalid(format!("{scalar} is {value}, which is no size within {}", info.shape))
+            })?;
+        }
+        if info.sizes.is_empty() {
+            return Ok(info.shape.clone());
+        }
+        Shape::new(info.shape.element_type(), dims)?.with_layout(info.shape.layout())
+    }
+}
+
 fn input(
-    program: &Program,
+    shapes: &Shapes<'_>,
     parameter: Parameter,
     argument: Argument,
     paths: &mut [Option<PathBuf>],
 ) -> Result<Input> {
+    let program = shapes.program;
     let (array, path) = match (parameter, argument) {
         (Parameter::Scalar(_), Argument::Scalar(value)) => return Ok(Input::Scalar(value)),
         (Parameter::Buffer(array), Argument::In(path)) => (array, path),
@@ -118,5 +150,5 @@ fn input(
         }
         _ => return Err(Error::invalid("no kind of argument fits it")),
     };
-    Ok(Input::Array { data: HostArray::read(&path)?, shape: program.array(array)?.shape.clone(), path })
+    Ok(Input::Array { data: HostArray::read(&path)?, shape: shapes.of(array)?, path })
 }

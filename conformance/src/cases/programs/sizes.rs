@@ -13,6 +13,7 @@ cases![
     c19_an_interrupted_capture_is_tried_again,
     s16_one_graph_serves_every_batch,
     s16_each_size_of_a_product_may_vary,
+    s16_a_transform_cannot_take_a_counter_past_a_size: once,
     s16_views_keep_run_time_sizes,
     s16_sizes_that_cannot_work_are_refused,
 ];
@@ -104,6 +105,30 @@ fn s16_each_size_of_a_product_may_vary(rig: &Rig) -> Result<()> {
         }
         Ok(())
     })
+}
+
+fn s16_a_transform_cannot_take_a_counter_past_a_size(_: &Rig) -> Result<()> {
+    use greenroom::program::{Index, Op};
+
+    let increase = kernel("increase", [InOut, Scalar, Scalar])?;
+    let program = build(|p| {
+        let n = p.scalar_in(0..=32u32);
+        let x = p.input(n.rows_of("i32[32]"));
+        // SAFETY: it touches `i` words, and `i` is below `n`.
+        p.repeat(n, |p, i| unsafe { p.launch(&increase, Grid::new(1, 32), (x, 1u32, i)) });
+        Ok(())
+    })?;
+    let recount = |change: fn(Index) -> Index| {
+        program.transform(|_, step| {
+            if let Op::Repeat { count, .. } = &mut step.op {
+                *count = change(*count);
+            }
+            Ok(())
+        })
+    };
+    assert_error!(recount(|_| 32.into()), InvalidArgument, "in some run");
+    assert_error!(recount(|n| 32 - n), InvalidArgument, "in some run");
+    recount(|n| n - 1).map(drop)
 }
 
 fn s16_views_keep_run_time_sizes(rig: &Rig) -> Result<()> {

@@ -13,6 +13,8 @@ cases![
     s8_a_kernel_sees_a_column_as_dense,
     s8_one_position_of_every_head_is_written_by_one_kernel,
     s8_a_product_takes_blocks,
+    s8_a_copy_that_a_kernel_could_tell_from_its_window_is_refused: once,
+    s17_a_loop_takes_each_row_of_any_batch,
     s17_random_nested_windows_agree_with_indexing,
     s17_a_window_must_fit_its_array_in_each_run,
 ];
@@ -63,6 +65,49 @@ fn s8_a_product_takes_blocks(rig: &Rig) -> Result<()> {
     let [x] = square.execute(&rig.device.upload(&[1f32, 2., 0., 0., 3., 4., 0., 0.], [2, 4])?)?;
     assert_eq!(x.to_vec::<f32>().wait()?, [1., 2., 5., 11., 3., 4., 11., 25.]);
     Ok(())
+}
+
+fn s8_a_copy_that_a_kernel_could_tell_from_its_window_is_refused(rig: &Rig) -> Result<()> {
+    let increase = kernel("increase_table", [InOut, Scalar])?;
+    let load = |is_sized: bool, dims: [usize; 2], is_apart: bool| {
+        rig.load("step", |p| {
+            let (n, at) = (p.scalar::<u32>(), p.input("i32[]"));
+            let x = if is_sized { p.input(n.rows_of("i32[2,2]")) } else { p.input("i32[2,2]") };
+            let other = if is_apart { p.input("i32[2]") } else { x };
+            // SAFETY: it never runs.
+            p.sliced(x.slice((at, 0), dims), |p, part| unsafe {
+                p.launch(&increase, Grid::new(2, 2), (vec![part, other], 2))
+            });
+            Ok(())
+        })
+    };
+    for (is_sized, dims) in [(true, [1, 2]), (false, [1, 2]), (false, [2, 1])] {
+        assert_error!(load(is_sized, dims, false), Unimplemented, "may overlap", "temporary");
+        load(is_sized, dims, true)?;
+    }
+    Ok(())
+}
+
+fn s17_a_loop_takes_each_row_of_any_batch(rig: &Rig) -> Result<()> {
+    let program = build(|p| {
+        let n = p.scalar_in(0..=9u32);
+        let x = p.input(n.rows_of("i32[9,4]"));
+        p.output(x);
+        p.repeat(n, |p, i| {
+            p.sliced(x.row(i), |p, row| {
+                let heads = p.reshape(row, [2, 2]);
+                p.sliced(heads.row(1), |p, head| p.fill(head, i));
+            })
+        });
+        Ok(())
+    })?;
+    Modes::new(rig)?.each(&program, |mode, device, step| {
+        for n in [3, 0, 9] {
+            let [x] = step.execute((n as u32, device.upload(&vec![-1; 4 * n], [n, 4])?.donate()))?;
+            assert!(read(&x)?.into_iter().eq((0..n as i32).flat_map(|i| [-1, -1, i, i])), "{mode}, {n}");
+        }
+        Ok(())
+    })
 }
 
 /// One dimension of a random window.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use crate::backend::{KernelId, Launch, ModuleId};
@@ -17,7 +17,11 @@ use crate::{Device, Error, Kernel, Module, Result};
 
 /// A kernel's launchers. They take no part in its equality.
 #[derive(Default)]
-pub(crate) struct Launchers(Mutex<Vec<Arc<Launcher>>>);
+pub(crate) struct Launchers {
+    /// Most kernels have only this one, which needs no lock.
+    first: OnceLock<Arc<Launcher>>,
+    others: Mutex<Vec<Arc<Launcher>>>,
+}
 
 impl PartialEq for Launchers {
     fn eq(&self, _: &Self) -> bool {
@@ -45,10 +49,13 @@ pub(super) struct Launcher {
     pub key: usize,
     has_run: AtomicBool,
     parameter_offsets: Arc<[u32]>,
-    parameter_bytes: usize,
+    /// Zeros. A copy is several times faster than `calloc`.
+    parameters: Vec<u8>,
     kernel: OnceLock<KernelId>,
     /// By block and dynamic shared memory that the backend has accepted, the most blocks of a cooperative grid.
     accepted: Mutex<BTreeMap<([u32; 3], u32), u128>>,
+    /// The last of those that was used without cooperation, packed, which spares the lock.
+    last_accepted: AtomicU64,
 }
 
 impl Launcher {
@@ -56,11 +63,17 @@ impl Launcher {
         let is_ours = |it: &&Arc<Self>| {
             it.device == device.index && std::ptr::eq(it.runtime.as_ptr(), &*device.runtime)
         };
-        if let Some(known) = lock(&kernel.launchers().0).iter().find(is_ours) {
-            return Ok(known.clone());
+        let Launchers { first, others } = kernel.launchers();
+        if let Some(known) =
+            first.get().filter(is_ours).cloned().or_else(|| lock(others).iter().find(is_ours).cloned())
+        {
+            return Ok(known);
         }
         let new = Arc::new(Self::new(device, kernel, at)?);
-        let mut all = lock(&kernel.launchers().0);
+        if let Some(known) = Some(first.get_or_init(|| new.clone())).filter(is_ours) {
+            return Ok(known.clone());
+        }
+        let mut all = lock(others);
         // A static kernel may outlive any number of clients.
         let _ended = Vec::from_iter(all.extract_if(.., |it| it.runtime.strong_count() == 0));
         let raced = all.iter().find(is_ours).cloned();
@@ -87,7 +100,8 @@ impl Launcher {
             key: device.state().graphs.lock().add_program(vec![Vec::new()]),
             has_run: AtomicBool::new(false),
             parameter_offsets: declared.iter().map(|parameter| parameter.offset).collect(),
-            parameter_bytes,
+            parameters: vec![0; parameter_bytes],
+            last_accepted: AtomicU64::new(0),
             kernel: OnceLock::new(),
             accepted: Mutex::default(),
         };
@@ -101,6 +115,7 @@ impl Launcher {
     }
 
     /// A launch on `grid`, if the kernel can have that, with every parameter zero.
+    #[inline]
     pub fn configure(&self, device: &Device, grid: &Grid) -> Result<Launch> {
         let limits = &device.description().limits;
         let blocks = |axis: usize| match grid.blocks.0[axis] {
@@ -114,11 +129,27 @@ impl Launcher {
             shared_bytes: grid.shared_bytes,
             cooperative: grid.cooperative,
             starts_early: false,
-            parameters: vec![0; self.parameter_bytes],
+            parameters: self.parameters.clone(),
             parameter_offsets: self.parameter_offsets.clone(),
             windows: None,
         };
-        let together = if grid.cooperative { launch.grid.into_iter().map(u128::from).product() } else { 0 };
+        let packed = launch
+            .block
+            .iter()
+            .fold(u64::from(launch.shared_bytes), |bits, &size| bits << 12 | u64::from(size));
+        let fits = launch.block.iter().all(|&size| size < 1 << 12) && launch.shared_bytes < 1 << 28;
+        if grid.cooperative || !fits {
+            self.have_accepted(device, &launch)?;
+        } else if self.last_accepted.load(Ordering::Acquire) != packed {
+            self.have_accepted(device, &launch)?;
+            self.last_accepted.store(packed, Ordering::Release);
+        }
+        launch.kernel = *self.kernel.get().expect("some configuration has been accepted");
+        Ok(launch)
+    }
+
+    fn have_accepted(&self, device: &Device, launch: &Launch) -> Result<()> {
+        let together = if launch.cooperative { launch.grid.into_iter().map(u128::from).product() } else { 0 };
         // More shared memory only ever makes a launch harder to fit.
         let (key, no_easier) = ((launch.block, launch.shared_bytes), (launch.block, u32::MAX));
         if !lock(&self.accepted).range(key..=no_easier).any(|(_, &most)| most >= together) {
@@ -129,8 +160,7 @@ impl Launcher {
             accepted.retain(|known, most| known.0 != key.0 || known.1 > key.1 || *most > together);
             accepted.insert(key, together);
         }
-        launch.kernel = *self.kernel.get().expect("some configuration has been accepted");
-        Ok(launch)
+        Ok(())
     }
 
     /// Notes a launch, and says whether there was an earlier one.

@@ -51,10 +51,8 @@ impl Device {
     ) -> Result<[Buffer; N]> {
         // SAFETY: the caller's promise.
         let call = unsafe { self.call_kernel(kernel, grid, args) };
-        at_caller(|at| {
-            let mut outputs = call.start::<SmallVec<[Buffer; 4]>>(Some(N), at)?.0.into_iter();
-            Ok(std::array::from_fn(|_| outputs.next().expect("the results were counted")))
-        })
+        let gather = |output: &dyn Fn(usize) -> Buffer, _, _| std::array::from_fn(output);
+        at_caller(|at| call.start(Some(N), at, gather))
     }
 
     /// Describes a [`launch`](Self::launch) that needs more: its event, any number of results, control
@@ -94,6 +92,7 @@ pub struct KernelCall<'a> {
 }
 
 /// The memory of a launch. Parameter `i` has slot `i`, and the members of tables follow.
+#[derive(Default)]
 struct Operands<'a> {
     slots: PerSlot<Slot<'static>>,
     operands: SmallVec<[Operand; 2]>,
@@ -124,16 +123,20 @@ impl<'a> KernelCall<'a> {
     /// Submits the launch, without waiting for its inputs. A refusal leaves every argument as it was.
     #[track_caller]
     pub fn run(self) -> Result<Execution> {
-        let (outputs, done) = at_caller(|at| self.start(None, at))?;
-        Ok(Execution { outputs, done: done.map_or_else(Event::succeeded, Event::from) })
+        let gather = |output: &dyn Fn(usize) -> Buffer, count, done: Option<OpRef>| Execution {
+            outputs: (0..count).map(output).collect(),
+            done: done.map_or_else(Event::succeeded, Event::from),
+        };
+        at_caller(|at| self.start(None, at, gather))
     }
 
-    /// With `output_count`, the caller takes that many results and no event.
-    fn start<C: FromIterator<Buffer>>(
+    /// With `output_count`, the caller takes that many results and no event. `gather` must ask for each once.
+    fn start<T>(
         &self,
         output_count: Option<usize>,
         at: Caller,
-    ) -> Result<(C, Option<OpRef>)> {
+        gather: impl FnOnce(&dyn Fn(usize) -> Buffer, usize, Option<OpRef>) -> T,
+    ) -> Result<T> {
         let device = self.device;
         device.check_callable()?;
         device.runtime.reach(Point::Call(at));
@@ -141,23 +144,24 @@ impl<'a> KernelCall<'a> {
         let refused = |error: Error| error.context(format_args!("cannot launch {:?}", self.kernel.name()));
         let launcher = Launcher::of(device, self.kernel, at).map_err(refused)?;
         let mut launch = launcher.configure(device, &self.grid).map_err(refused)?;
-        let Operands { mut slots, operands, outputs, tables } =
-            self.bind(&mut launch.parameters, at).map_err(refused)?;
+        let mut bound = Operands::default();
+        self.bind(&mut bound, &mut launch.parameters, at).map_err(refused)?;
+        let (slots, outputs, tables) = (&mut bound.slots, &bound.outputs, bound.tables);
         if let Some(taken) = output_count.filter(|&taken| taken != outputs.len()) {
             let written = outputs.len();
             return Err(refused(Error::invalid(format!(
                 "it writes {written} buffer(s), and the call takes {taken}"
             ))));
         }
-        slots.extend_from_slice(&launcher.variables);
+        launcher.variables.iter().for_each(|&variable| slots.push(variable));
 
         let (name, has_tables) = (&self.kernel.entry().name, tables.is_some());
-        let command = Command { action: Action::Launch(launch), operands };
+        let command = Command { action: Action::Launch(launch), operands: bound.operands };
         let mut job = Some(Box::new(KernelJob { launcher, command, tables }));
         let runner = || Runner::Queue(Job::Kernel(job.take().expect("a call is accepted once")));
         let mut owned: PerSlot<_> = smallvec![None; slots.len()];
         let admit = |after: &[Dependency]| {
-            let execution = admit::execution(name, &slots, after, self.lane, at);
+            let execution = admit::execution(name, slots, after, self.lane, at);
             let accepted =
                 admit::admit(device, &execution, &mut owned, runner, (output_count.is_none(), self.retry))?;
             let Some(accepted) = accepted else { return Ok(None) };
@@ -176,19 +180,19 @@ impl<'a> KernelCall<'a> {
                     error
                 })
             })?;
-        let output = |(slot, shape): (usize, &Shape)| {
+        let output = |index: usize| {
+            let (slot, shape) = outputs[index];
             let handle = BufferRef::adopt(device, owned[slot].expect("each result has a slot of its own"));
             Buffer { handle, shape: shape.clone(), kind: MemoryKind::Device }
         };
-        Ok((outputs.into_iter().map(output).collect(), done))
+        Ok(gather(&output, outputs.len(), done))
     }
 
     /// Checks the arguments, and writes those that are not pointers to `parameters`.
-    fn bind(&self, parameters: &mut [u8], at: Caller) -> Result<Operands<'a>> {
+    fn bind(&self, bound: &mut Operands<'a>, parameters: &mut [u8], at: Caller) -> Result<()> {
         let (params, given) = (self.kernel.params(), self.args.len());
         ensure!(params.len() == given, "it takes {} argument(s), and {given} were given", params.len());
-        let (operands, outputs, tables) = Default::default();
-        let mut bound = Operands { slots: smallvec![Slot::Value(0); given], operands, outputs, tables };
+        (0..given).for_each(|_| bound.slots.push(Slot::Value(0)));
         for (position, (arg, declared)) in self.args.iter().zip(&self.kernel.entry().parameters).enumerate() {
             let bytes = &mut parameters[declared.offset as usize..declared.end() as usize];
             match (&arg.0, params[position].access()) {
@@ -200,7 +204,7 @@ impl<'a> KernelCall<'a> {
             }
             .map_err(|error| error.context(format_args!("argument {position}")))?;
         }
-        Ok(bound)
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ use super::{CounterValue, Lowerer};
 use crate::backend::{Access, Action};
 use crate::plan::builtin::{BUILTINS, LOOP_FLAG_OFFSET, LOOP_STATE_BYTES};
 use crate::plan::number::{Location, Number};
+use crate::plan::sizes::Count;
 use crate::plan::tape::{Item, Work};
 use crate::program::narrowing::CounterLimit;
 use crate::program::{Array, Body, Counter, Grid, Index, Kernel, Op, Source, Strategy};
@@ -49,6 +50,16 @@ fn iterations_in_a_pass(weight: u64) -> u64 {
 
 impl<'a> Lowerer<'a> {
     pub(super) fn repeat(&mut self, count: &Index, counter: Counter, body: &'a Body) -> Result<()> {
+        let depth = self.host_counts.len();
+        if let Index { source: Some(Source::Scalar(scalar)), start, stride } = *count {
+            let (slot, element_type) =
+                (self.scalar_slots[scalar.index], self.program.scalars[scalar.index].element_type);
+            self.host_counts.push(Count { slot, element_type, start, stride });
+        }
+        self.counted_loop(count, counter, body).inspect(|()| self.host_counts.truncate(depth))
+    }
+
+    fn counted_loop(&mut self, count: &Index, counter: Counter, body: &'a Body) -> Result<()> {
         let weight = weight(body);
         let (index, count) = (
             count,

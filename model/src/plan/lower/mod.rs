@@ -47,6 +47,8 @@ pub(super) struct Lowerer<'a> {
     /// Whether the present step is given copies of some windows.
     has_dense_copies: bool,
     counters: Vec<CounterValue>,
+    /// The loops around the present step whose counts the host knows.
+    host_counts: Vec<super::sizes::Count>,
     /// A byte that launches read first, and do nothing if it is zero. One that cannot takes it away.
     gate: Option<Location>,
     /// The step that is being lowered, with its number.
@@ -94,6 +96,7 @@ impl<'a> Lowerer<'a> {
             scalar_slots,
             arrays,
             counters: vec![CounterValue::default(); program.counters.len()],
+            host_counts: Vec::new(),
             gate: None,
             step: None,
             path: String::new(),

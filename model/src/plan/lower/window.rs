@@ -7,10 +7,10 @@ use super::Lowerer;
 use crate::error::ensure;
 use crate::plan::builtin::{BUILTINS, STRIDED_DIMS};
 use crate::plan::number::{DeviceTerm, HostTerm, Location, Number, Ramp};
-use crate::plan::sizes::{Factor, Formula, Size};
+use crate::plan::sizes::{Factor, Fit, Formula, Size};
 use crate::program::size::matching_dims;
 use crate::program::{Array, Body, Grid, Index, Op, Source, Storage, Strategy, Window};
-use crate::{ElementType, Error, Result};
+use crate::{ElementType, Error, ErrorKind, Result};
 
 /// Where an array's elements lie in some dense memory.
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl<'a> Lowerer<'a> {
             self.arrays[array.index] = Location::default();
             return Ok(());
         }
-        let mut frame = self.frame(of)?;
+        let (mut frame, mut fits) = (self.frame(of)?, Vec::new());
         for (dim, mut index) in offsets.iter().copied().enumerate() {
             let (whole, part) = (self.dim_size(of, dim), self.dim_size(array, dim));
             let changes = index.array().is_some_and(|array| written.contains(&self.program.root(array)));
@@ -66,8 +66,7 @@ impl<'a> Lowerer<'a> {
             if whole.is_fixed() && part.is_fixed() {
                 frame.offset.add(self.clamped(&index, room, scale, changes)?);
             } else if whole != part {
-                let describe = || format!("dimension {dim} of the slice {}", self.program.describe(array));
-                self.sizes.require_fit(&part, &whole, describe);
+                fits.push((dim, part.clone(), whole.clone()));
                 let offset = self.clamped_at_run_time(&index, [whole, part], room, scale)?;
                 frame.is_clamped_late |= !offset.device.is_empty();
                 frame.offset.add(offset);
@@ -78,7 +77,14 @@ impl<'a> Lowerer<'a> {
         let floats = frame.within.floats() || !frame.offset.device.is_empty();
         let is_packed = self.shape(array).element_type().bits() < 8;
         let is_one_range = is_packed || self.runs(array, &frame.strides).len() == 1;
-        if !is_one_range || frame.is_clamped_late || floats && !size.is_fixed() {
+        let is_strided = !is_one_range || frame.is_clamped_late || floats && !size.is_fixed();
+        for (dim, part, whole) in fits {
+            // A graph declares the operands of a loop that it skips. Only those of a strided window always exist.
+            let loops = if is_strided { self.host_counts.clone() } else { Vec::new() };
+            let describe = || format!("dimension {dim} of the slice {}", self.program.describe(array));
+            self.sizes.require(Fit { part, whole, loops }, describe);
+        }
+        if is_strided {
             self.decide(Strategy::Strided);
             self.strided.insert(array.index, frame);
             return Ok(());
@@ -96,12 +102,19 @@ impl<'a> Lowerer<'a> {
 
     fn frame(&self, array: Array) -> Result<Frame> {
         let (shape, base) = (self.shape(array), self.base(array));
+        let bits = shape.element_type().bits() as u128;
+        let strides = shape.strides().into_iter().map(|stride| stride as u128 * bits).collect();
         let Some(frame) = self.strided.get(&base.index) else {
-            let bits = shape.element_type().bits() as u128;
-            let strides = shape.strides().into_iter().map(|stride| stride as u128 * bits).collect();
             let (within, offset) = (self.locate(array)?, Number::default());
             return Ok(Frame { within, offset, strides, is_clamped_late: false });
         };
+        if self.is_contiguous(base) {
+            let mut frame = Frame { strides, ..frame.clone() };
+            if let Storage::View { offset, .. } = self.program.arrays[array.index].storage {
+                frame.offset.constant += offset as u64;
+            }
+            return Ok(frame);
+        }
         let pairs = matching_dims(self.shape(base), shape).ok_or_else(|| {
             let [array, base] = [array, base].map(|array| self.program.describe(array));
             Error::invalid(format!(
@@ -189,6 +202,50 @@ impl<'a> Lowerer<'a> {
         !self.strided.is_empty() && self.strided.contains_key(&self.base(array).index)
     }
 
+    fn is_contiguous(&self, window: Array) -> bool {
+        self.strided.get(&window.index).is_none_or(|frame| self.runs(window, &frame.strides).len() == 1)
+    }
+
+    /// All the memory that an array may touch, without a copy.
+    fn reach(&self, array: Array) -> Result<Location> {
+        let base = self.base(array);
+        let Some(frame) = self.strided.get(&base.index) else { return self.locate(array) };
+        let (shape, mut start) = (self.shape(base), frame.within.clone());
+        let to_last = shape.dims().iter().zip(&frame.strides).map(|(&size, bits)| (size as u128 - 1) * bits);
+        start.start.add(frame.offset.clone());
+        Ok(start.part(0, (to_last.sum::<u128>() + shape.element_type().bits() as u128).div_ceil(8) as usize))
+    }
+
+    /// Refuses a step that could tell a copied window from the memory that it stands for. One with gaps is
+    /// promised as a copy, but its return must not undo a write to the array itself.
+    fn check_copies_are_unseen(&self, op: &Op, copied: &[(Array, bool, bool)]) -> Result<()> {
+        let mut uses = Vec::new();
+        op.own_uses(|array, access| uses.push((array, access.writes())));
+        let uses = uses.into_iter().map(|(array, writes)| Ok((array, writes, self.reach(array)?)));
+        let uses = uses.collect::<Result<Vec<_>>>()?;
+        for &(window, _, is_written) in copied {
+            let (reach, is_contiguous) = (self.reach(window)?, self.is_contiguous(window));
+            let clashes = |(other, writes, theirs): &&(Array, bool, Location)| {
+                let could_tell = match is_contiguous {
+                    true => is_written || *writes,
+                    false => is_written && *writes && !self.is_strided(*other),
+                };
+                could_tell && self.base(*other) != window && reach.may_overlap(theirs)
+            };
+            if let Some(&(other, ..)) = uses.iter().find(clashes) {
+                let [window, other] = [window, other].map(|array| self.program.describe(array));
+                return Err(Error::new(
+                    ErrorKind::Unimplemented,
+                    format!(
+                        "this step needs a copy of the window {window}, which may overlap {other}, and it writes one of them: \
+                             copy one to a temporary, and pass that"
+                    ),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn covers_its_base(&self, array: Array) -> bool {
         self.shape(array).byte_size() == self.shape(self.base(array)).byte_size()
     }
@@ -244,6 +301,9 @@ impl<'a> Lowerer<'a> {
                 }
             }
         });
+        if !writes_whole {
+            self.check_copies_are_unseen(op, &windows)?;
+        }
         let mut homes = Vec::new();
         for &(window, is_read, _) in &windows {
             let dense = self.scratch_for(window);

@@ -213,6 +213,7 @@ impl<'a> Checker<'a> {
                     self.definition.most_iterations(count)? <= limit,
                     "the count may exceed {limit}, the most that the counter {counter} was declared for"
                 );
+                self.check_count_is_vouched_for(op, count, *counter)?;
                 let was_open = std::mem::replace(&mut self.open_counters[counter.index], true);
                 ensure!(!was_open, "an enclosing loop has the counter {counter} too");
                 Ok(())
@@ -229,6 +230,28 @@ impl<'a> Checker<'a> {
                 windows.iter().try_for_each(|window| self.open(window.array))
             }
         }
+    }
+
+    /// A launch may rely on its counter staying below a run-time size, so that must hold in each run.
+    fn check_count_is_vouched_for(&self, op: &Op, count: &Index, counter: super::Counter) -> Result<()> {
+        let Some(was) = self.definition.heritage.counts.get(&counter.index) else { return Ok(()) };
+        let is_no_larger =
+            (count.source, count.stride) == (was.source, was.stride) && count.start <= was.start;
+        if was.source.is_none() || is_no_larger || self.definition.most_iterations(count)? == 0 {
+            return Ok(());
+        }
+        let mut is_relied_on = false;
+        for step in op.bodies()[0].walk().filter(|step| matches!(step.op, Op::Launch(_))) {
+            step.op.own_uses(|array, _| {
+                is_relied_on |= self.definition.array(array).is_ok_and(|info| !info.sizes.is_empty())
+            });
+        }
+        ensure!(
+            !is_relied_on,
+            "in some run the count may exceed the one that the counter {counter} was declared for, \
+             and a launch in the loop takes an array with a run-time size"
+        );
+        Ok(())
     }
 
     fn leave(&mut self, op: &Op) -> Result<()> {
