@@ -61,7 +61,7 @@ def failure_of_server(command: str) -> str | None:
     ran = subprocess.run(command, shell=True, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, check=False)
     if ran.returncode == 0:
         return None
-    if not (report := re.search(r"^replay: .*\nfailure: .*", ran.stdout + ran.stderr, re.MULTILINE)):
+    if not (report := re.search(r"^replay: .*\n.*", ran.stdout + ran.stderr, re.MULTILINE)):
         sys.exit(ran.stdout + ran.stderr)
     return report[0]
 

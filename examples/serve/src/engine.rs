@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use anyhow::ensure;
 use greenroom::sim::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use greenroom::sim::sync::{Arc, Condvar, Mutex, MutexGuard};
+use greenroom::sim::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use greenroom::sim::{self, JoinHandle};
 use greenroom::{Client, Error, ErrorKind, Result, Transfer};
 use greenroom_gpt2::{Checkpoint, Config};
@@ -79,14 +79,18 @@ impl Drop for Engine {
             state.is_stopped = true;
             state.batcher.fail_all(&Error::new(ErrorKind::Cancelled, "the engine has stopped"));
         });
-        self.threads.drain(..).for_each(JoinHandle::join);
+        // Joining passes a thread's panic on, and a second one would abort.
+        if !std::thread::panicking() {
+            self.threads.drain(..).for_each(JoinHandle::join);
+        }
     }
 }
 
 impl Shared {
+    /// Destructors need it too, so poison is no reason to panic.
     #[track_caller]
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics with the lock")
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[track_caller]
@@ -102,7 +106,7 @@ impl Shared {
             if let Some(batch) = state.batcher.plan() {
                 return Some(batch);
             }
-            state = self.changed.wait(state).expect("nothing panics with the lock");
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
         None
     }

@@ -86,7 +86,8 @@ impl Trial {
     pub fn fuzzed(bytes: &[u8]) -> Self {
         let (seed, rest) = bytes.split_at(bytes.len().min(2));
         let seed = seed.iter().rev().fold(0, |seed, &byte| seed << 8 | u64::from(byte));
-        Self { seed, devices: Chooser::from_seed(seed), plan: Plan::fuzzed(rest) }
+        let drawn = Self::drawn(seed);
+        Self { plan: Plan::fuzzed(rest, drawn.plan), ..drawn }
     }
 
     pub fn written(seed: u64, schedule: Schedule) -> Self {

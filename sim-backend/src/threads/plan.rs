@@ -118,6 +118,8 @@ pub(crate) enum Plan {
         gap: usize,
         /// Each gap is halved this often, since a small test has only tens.
         halvings: usize,
+        /// It takes over when the bytes run out. A fuzzer starts with very few, and is slow to add more.
+        afterwards: Box<Plan>,
     },
     Written(Schedule),
 }
@@ -127,10 +129,15 @@ impl Plan {
         Self::Drawn { odds: ODDS[chooser.below(ODDS.len())], chooser }
     }
 
-    pub fn fuzzed(bytes: &[u8]) -> Self {
+    pub fn fuzzed(bytes: &[u8], afterwards: Self) -> Self {
         let mut chooser = Chooser::from_bytes(bytes);
         let halvings = chooser.below(10);
-        Self::Fuzzed { gap: next_gap(&mut chooser, halvings), chooser, halvings }
+        Self::Fuzzed {
+            gap: next_gap(&mut chooser, halvings),
+            chooser,
+            halvings,
+            afterwards: afterwards.into(),
+        }
     }
 
     /// Picks one of two options or more.
@@ -145,11 +152,14 @@ impl Plan {
                 let preempts = chooser.below(*odds) == 1;
                 options.get(if preempts { 1 + chooser.below(count - 1) } else { 0 })
             }
+            Self::Fuzzed { chooser, afterwards, .. } if chooser.has_run_out() => {
+                afterwards.decide(moment, occasion, options)
+            }
             Self::Fuzzed { gap: gap @ 1.., .. } if occasion == Occasion::Preemption => {
                 *gap -= 1;
                 options.get(0)
             }
-            Self::Fuzzed { chooser, gap, halvings } if occasion == Occasion::Preemption => {
+            Self::Fuzzed { chooser, gap, halvings, .. } if occasion == Occasion::Preemption => {
                 let chosen = options.get(chooser.below(count));
                 *gap = next_gap(chooser, *halvings);
                 chosen
@@ -161,9 +171,6 @@ impl Plan {
 
 /// Exact up to 127, and then ever coarser up to about a thousand.
 fn next_gap(chooser: &mut Chooser, halvings: usize) -> usize {
-    if chooser.has_run_out() {
-        return usize::MAX;
-    }
     let byte = chooser.below(256);
     (byte + byte.saturating_sub(128).pow(2) / 16) >> halvings
 }

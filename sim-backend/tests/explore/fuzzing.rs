@@ -58,7 +58,9 @@ fn bytes_decide_choices_and_any_will_do() {
         });
         picked
     };
-    assert_eq!([picks(&[]), picks(&[1]), picks(&[0, 0, 0, 0, 7])], [0, 0, 7]);
+    assert_eq!([picks(&[0, 0, 0, 0, 7]), picks(&[9, 9, 0, 0, 3])], [7, 3]);
+    let of_one_byte = std::collections::BTreeSet::from_iter((0..100).map(|byte| picks(&[byte])));
+    assert_eq!((of_one_byte.len(), picks(&[])), (10, picks(&[0])), "the seed decides what bytes do not");
     assert!(
         Explorer::default().replay(0, "1@", check_then_use).unwrap_err().message().contains("THREAD@POINT")
     );
