@@ -96,7 +96,8 @@ impl<J: Send + 'static> Core<J> {
         let Some((op, result)) = issued else { return };
         let done = &mut self.ops[op.index()];
         if let Err(error) = result {
-            done.error = Some(error.at(done.location));
+            // If its team has failed meanwhile, that is why the backend refused.
+            done.error.get_or_insert(error.at(done.location));
         }
         if let Stage::Queued(mark) = done.stage {
             self.queues[mark.lane.index()].issued = mark.seq;

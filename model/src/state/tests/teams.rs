@@ -248,6 +248,18 @@ fn runs_are_accepted_up_to_the_end() {
 }
 
 #[test]
+fn a_run_that_is_cut_short_as_it_is_issued_keeps_the_teams_error() {
+    let mut rig = Rig::after_runs(1);
+    let run = rig.team_run(1, &[]);
+    let Some(Step::Issue(issue)) = rig.next_step(false) else { panic!("the run is not issued") };
+    rig.fail_team(TEAM, &error("a node is dead"));
+    rig.finish_step(Ok(()), Some((issue.op, Err(error("the communicator has been aborted")))));
+    rig.settle();
+    assert_eq!(rig.message_of(run).as_deref(), Some("a node is dead"));
+    rig.end_with_team(&[run], &[]);
+}
+
+#[test]
 fn teams_keep_to_themselves() {
     let mut rig = Rig::after_runs(1);
     let other = rig.new_team().unwrap();
