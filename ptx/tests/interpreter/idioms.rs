@@ -82,12 +82,13 @@ fn a_finding_in_a_header_names_the_users_line_before_it() {
 }
 
 #[test]
-fn a_warp_may_read_the_matrix_that_it_has_stored() {
+fn a_warp_may_read_the_matrix_that_it_has_stored_and_then_store_another() {
     let read_from = |tile: &str| {
         let body = format!(
             "shr.u32 %r0, %t, 5; mov.u32 %r1, tiles; mad.lo.u32 %r2, %r0, 1024, %r1;
              wmma.store.d.sync.aligned.row.m16n16k16.shared.s32 [%r2], {{%t, %t, %t, %t, %t, %t, %t, %t}}, 16;
-             {tile} mad.lo.u32 %r2, %r0, 1024, %r1; ld.shared.b32 %r3, [%r2+1020];
+             {tile} mad.lo.u32 %r0, %r0, 1024, %r1; ld.shared.b32 %r3, [%r0+1020];
+             wmma.store.d.sync.aligned.row.m16n16k16.shared.s32 [%r2], {{%t, %t, %t, %t, %t, %t, %t, %t}}, 16;
              mad.wide.u32 %b, %t, 4, %b; st.global.b32 [%b], %r3;"
         );
         verdicts(".shared .align 32 .b8 tiles[4096];", &body)

@@ -29,8 +29,8 @@ impl Lowering<'_, '_> {
         self.collective(Collective::Converge, &WHOLE_WARP, &[], &[])
     }
 
-    /// A warp stores a matrix as one, so whatever a lane does next comes after all of it. Libraries rely on that.
-    fn end_store(&mut self) -> Result<()> {
+    /// A warp stores a matrix as one, after what each lane did before and ahead of what it does next. Libraries rely on that.
+    fn order_store(&mut self) -> Result<()> {
         self.collective(Collective::Sync, &WHOLE_WARP, &[], &[])
     }
 
@@ -63,8 +63,9 @@ impl Lowering<'_, '_> {
         let (src, base) = (self.read_words(from, Ty::B32, count)?, self.address(to, &mut access)?);
         let collect = Collective::Permute(Permutation::ToLines { trans });
         self.collective(collect, &WHOLE_WARP, &lines, &src)?;
+        self.order_store()?;
         self.in_first_lanes(count * 8, Op::Store(access), &[], &[&base[..], &lines].concat());
-        self.end_store()
+        self.order_store()
     }
 
     fn in_first_lanes(&mut self, count: u32, op: Op, dst: &[Reg], src: &[Reg]) {
@@ -181,7 +182,7 @@ impl Lowering<'_, '_> {
         let bits = if ty.bits() < 8 { 32 } else { ty.bits() };
         let mut access = plain(self.space(), bits / 8, 0);
         let (base, lane) = (self.address(address, &mut access)?, self.preloaded(Preload::Lane));
-        self.converge()?;
+        if is_load { self.converge() } else { self.order_store() }?;
         let mut loaded = Rows::new();
         for element in (0..fragment.elements()).step_by((bits / ty.bits()) as usize) {
             let locate = Operation::Locate { fragment, element, contiguous: lines_are_contiguous };
@@ -196,7 +197,7 @@ impl Lowering<'_, '_> {
             }
         }
         if !is_load {
-            return self.end_store();
+            return self.order_store();
         }
         let words = self.pack(&loaded, bits);
         rows.chunks(words.len()).for_each(|copy| self.copy(copy, &words));
