@@ -255,7 +255,10 @@ fn d22_groups_in_opposite_orders_end_with_an_error(rig: &Rig) -> Result<()> {
         host.meet("warm")?;
         let x = earlier.run(&sum, &x)?;
         later.run(&sum, &y)?;
-        read(&x).map(drop)
+        let outcome = read(&x).map(drop);
+        // Dropping the promise would give a slower host another error before its deadline.
+        is_parked.then(|| host.meet("failed")).transpose()?;
+        outcome
     };
     rig.hosts(2, 1, |host| {
         assert_error!(cross(host, true), DeadlineExceeded, "in the same order");
