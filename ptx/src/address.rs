@@ -28,6 +28,9 @@ const CONSTANTS: u32 = 0x0080_1000;
 const CONSTANT_START: u64 = 1 << 30;
 const _: () = assert!((CONSTANTS as u64 + limits::MODULE_VARIABLES as u64) << 32 <= RESERVED_ADDRESSES.end);
 
+/// As on a GPU, a shared address has its block's rank from this bit up.
+pub const RANK_SHIFT: u32 = 24;
+
 const SLOT_BITS: u32 = 20;
 const SLOT_START: u32 = 1 << 18;
 /// The bytes of a slot from the start of its variable.

@@ -73,6 +73,10 @@ pub enum FaultKind {
     Assertion,
     /// A call or jump to something that is no valid target.
     InvalidTarget,
+    /// A tensor map, a descriptor, a count or a handle that its instruction does not take.
+    InvalidOperand,
+    /// `wgmma` reads a tile in another swizzle than it was copied in.
+    Swizzle,
     /// `free` of what `malloc` did not give, or of what was freed before.
     InvalidFree,
     /// The kernel went past a stated limit, such as the depth of calls.
@@ -209,6 +213,8 @@ impl fmt::Display for FaultKind {
             Self::Trap => "trap",
             Self::Assertion => "assertion failed",
             Self::InvalidTarget => "invalid call or jump",
+            Self::InvalidOperand => "invalid operand",
+            Self::Swizzle => "mismatched swizzle",
             Self::InvalidFree => "invalid free",
             Self::Limit => "limit exceeded",
         })

@@ -1,6 +1,6 @@
 //! What a launch is given, and what it gives back.
 
-use crate::{Fault, Level, Site, limits};
+use crate::{Fault, Level, Profile, Site, limits};
 use std::{fmt, sync::Arc};
 
 /// Decides what becomes of a finding after which a launch can go on.
@@ -14,6 +14,8 @@ pub struct Launch<'a> {
     pub grid: [u32; 3],
     /// Threads of a block along x, y and z.
     pub block: [u32; 3],
+    /// Blocks of a cluster along x, y and z, unless the kernel says so itself.
+    pub cluster: Option<[u32; 3]>,
     /// The size of the kernel's `extern __shared__` array.
     pub dynamic_shared_bytes: u32,
     /// Whether the kernel may synchronise its whole grid.
@@ -45,6 +47,10 @@ pub struct Launch<'a> {
     pub goes_on: bool,
     /// Whether to keep [`Run::accesses`](crate::Run::accesses).
     pub logs_accesses: bool,
+    /// Whether to keep [`Stats::profile`].
+    pub profiles: bool,
+    /// The most threads of the host that it may run on. No result depends on it.
+    pub threads: usize,
 }
 
 impl<'a> Launch<'a> {
@@ -56,6 +62,7 @@ impl<'a> Launch<'a> {
         Self {
             grid,
             block,
+            cluster: None,
             dynamic_shared_bytes: 0,
             cooperative: false,
             windows: None,
@@ -70,6 +77,8 @@ impl<'a> Launch<'a> {
             policy: None,
             goes_on: false,
             logs_accesses: false,
+            profiles: false,
+            threads: 1,
         }
     }
 }
@@ -150,6 +159,8 @@ pub struct Stats {
     pub warnings: Vec<Fault>,
     /// The first `activemask` that left out lanes which took the same branch.
     pub split_active_mask: Option<Site>,
+    /// What each instruction did, if the launch [asked](Launch::profiles).
+    pub profile: Option<Profile>,
     /// What the clock read at its end.
     pub clock: u64,
 }

@@ -37,6 +37,7 @@
 mod address;
 mod check;
 mod compute;
+mod coverage;
 mod decode;
 mod error;
 mod exec;
@@ -56,12 +57,13 @@ mod standalone;
 use greenroom_ptx_syntax as syntax;
 
 pub use address::RESERVED_ADDRESSES;
+pub use coverage::Coverage;
 pub use error::{KernelError, ParseError};
-pub use exec::{Accesses, Run, Scratch, Step};
+pub use exec::{Accesses, Profile, Run, Scratch, Step};
 pub use fault::{Fault, FaultKind, Level, Place, Region, Site, SourceLine};
 pub use launch::{Access, Checks, Launch, Policy, Stats, Window};
 pub use memory::{ByteSet, Memory};
-pub use module::{Kernel, Module, Param, Placement, Variable, has_outline};
+pub use module::{Kernel, Module, Outline, Param, Placement, Variable, has_outline};
 pub use space::{AddressSpace, Allocation, Touch, TouchKind};
 pub use standalone::{Instance, launch};
-pub use syntax::{link, target, version};
+pub use syntax::{Clusters, link, target, tensor_map, version};

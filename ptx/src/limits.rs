@@ -20,6 +20,8 @@ pub const KERNEL_VARIABLES: usize = 1023;
 pub const CALL_DEPTH: usize = 2048;
 /// Threads in a block.
 pub const BLOCK_THREADS: u64 = 1024;
+/// Blocks in a cluster.
+pub const CLUSTER_BLOCKS: u64 = 16;
 /// Blocks in a grid. A GPU takes more, but the interpreter would not reach their end.
 pub const GRID_BLOCKS: u64 = u32::MAX as u64;
 /// Multiprocessors of the simulated GPU, as on an H100.

@@ -56,6 +56,18 @@ pub struct Param {
     pub size: usize,
 }
 
+/// A kernel as it is declared, whether or not it can run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outline {
+    /// Its entry's name.
+    pub name: String,
+    /// The name, the element type and the size in bytes of each parameter.
+    pub params: Vec<(String, String, u64)>,
+    /// All that keeps it from running.
+    pub refusals: Vec<KernelError>,
+}
+
 impl Module {
     /// Parses PTX text. CRLF line ends and trailing NULs are fine.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
@@ -74,6 +86,26 @@ impl Module {
     pub fn has_kernel(&self, name: &str) -> bool {
         let Some(&Symbol::Function(index)) = self.ast.symbols.get(name) else { return false };
         self.ast.functions[index].is_entry && self.ast.functions[index].is_defined
+    }
+
+    /// Every kernel, in the order of the text.
+    pub fn outlines(&self) -> impl Iterator<Item = Outline> {
+        let entries = self.ast.functions.iter().enumerate().filter(|(_, it)| it.is_entry && it.is_defined);
+        entries.map(|(index, entry)| {
+            let name = self.ast.str(entry.name).to_owned();
+            let params = entry.params.iter().map(|it| {
+                (
+                    self.ast.str(it.name).into(),
+                    it.ty.map_or("opaque".into(), |ty| format!("{ty:?}").to_lowercase()),
+                    it.size,
+                )
+            });
+            let refusals = match self.kernel(&name) {
+                Err(KernelError::Unsupported { .. }) => decode::survey(&self.ast, index),
+                other => Vec::from_iter(other.err()),
+            };
+            Outline { name, params: params.collect(), refusals }
+        })
     }
 
     /// The kernel called `name`, decoded on first use.
@@ -235,6 +267,11 @@ impl Kernel {
     /// `.maxntid`: a block may have at most the product of these in threads.
     pub fn max_threads(&self) -> Option<[u32; 3]> {
         self.0.ast.functions[self.0.kernel].max_threads
+    }
+
+    /// What its directives say of its clusters.
+    pub fn clusters(&self) -> syntax::Clusters {
+        self.0.ast.functions[self.0.kernel].clusters
     }
 
     /// `.reqntid`: the only block shape allowed.

@@ -14,6 +14,12 @@ pub trait AddressSpace {
     /// The contents of the allocation with this [`Allocation::key`]. Every access asks.
     fn memory(&mut self, key: usize) -> &mut Memory;
 
+    /// The same, to be read.
+    #[inline]
+    fn contents(&mut self, key: usize) -> &Memory {
+        self.memory(key)
+    }
+
     /// Brings some bytes of a [host allocation](Allocation::is_host)'s memory up to date, before an access.
     fn fetch(&mut self, _key: usize, _bytes: Range<usize>) {}
 

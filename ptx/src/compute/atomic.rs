@@ -1,7 +1,6 @@
 //! What atomics do to memory.
 
 use crate::ir::{Reduction, Update};
-use crate::lanes::spread;
 use crate::numeric::float::{Format, Round};
 use crate::syntax::Ty;
 
@@ -33,9 +32,6 @@ impl Update {
             Self::Cas if old == operand => second,
             Self::Cas => old,
             Self::Integer(reduction, ty) => reduction.combine(ty, old as u64, operand as u64).into(),
-            Self::Arrive { drop } => {
-                MemoryBarrier::from_bits(old as u64).arrive(operand as u32, drop).to_bits()
-            }
             Self::Float { extreme, ty, count } => {
                 let format = Format::of(ty).unwrap_or(Format::F32);
                 // The adder in front of global memory flushes; shared memory has none, and uses a loop.
@@ -49,40 +45,6 @@ impl Update {
                     new | u128::from(flush(result)) << shift
                 })
             }
-        }
-    }
-}
-
-/// An `mbarrier` object, which is also the token that arriving at it gives.
-#[derive(Clone, Copy)]
-pub struct MemoryBarrier {
-    pub phase: u32,
-    expected: u32,
-    pub pending: u32,
-}
-
-impl MemoryBarrier {
-    const COUNT: u32 = (1 << 20) - 1;
-
-    pub fn expecting(count: u32) -> Self {
-        Self { phase: 0, expected: count, pending: count }
-    }
-
-    pub fn from_bits(bits: u64) -> Self {
-        let field = |shift: u32| (bits >> shift) as u32 & Self::COUNT;
-        Self { pending: field(0), expected: field(20), phase: field(40) }
-    }
-
-    pub fn to_bits(self) -> u128 {
-        let field = |value: u32, shift: u32| u128::from(value & Self::COUNT) << shift;
-        field(self.pending, 0) | field(self.expected, 20) | field(self.phase, 40)
-    }
-
-    fn arrive(self, count: u32, drops: bool) -> Self {
-        let expected = self.expected.wrapping_sub(count & spread(drops));
-        match self.pending.wrapping_sub(count) {
-            0 => Self { phase: self.phase + 1, expected, pending: expected },
-            pending => Self { expected, pending, ..self },
         }
     }
 }

@@ -6,6 +6,7 @@ mod compare;
 mod convert;
 mod float;
 mod integer;
+mod mbarrier;
 mod warp;
 
 use crate::address;
@@ -13,7 +14,7 @@ use crate::ir::Operation;
 use crate::lanes::{Lanes, spread, widely};
 use crate::numeric::single::{Flush, canonical};
 use crate::syntax::Ty;
-use atomic::MemoryBarrier;
+pub use mbarrier::MemoryBarrier;
 
 impl Operation {
     /// What kernels are mostly made of is inlined into the warp's loop, which already has wide vectors.
@@ -129,11 +130,9 @@ impl Operation {
                 let index = u64::from(major) * stride + u64::from(minor);
                 base.wrapping_add(index * u64::from(fragment.ty.bits()) / 8)
             }),
-            BarrierInit => lanes.scalar(|[count, ..]| MemoryBarrier::expecting(count as u32).to_bits()),
             BarrierPending => lanes.scalar(|[state, ..]| MemoryBarrier::from_bits(state).pending),
-            BarrierPassed { parity } => lanes.scalar(|[now, token, ..]| {
-                let awaited = if parity { token as u32 } else { MemoryBarrier::from_bits(token).phase };
-                spread((MemoryBarrier::from_bits(now).phase ^ awaited) & 1 != 0)
+            MapShared => lanes.map2(|at: u32, rank: u32| {
+                at & ((1 << address::RANK_SHIFT) - 1) | rank.min(u8::MAX.into()) << address::RANK_SHIFT
             }),
 
             Mov

@@ -14,6 +14,7 @@ pub struct Allocator {
     /// The real row of each virtual one.
     assigned: Vec<Reg>,
     next: Reg,
+    unset: Vec<Reg>,
 }
 
 /// The instructions between which a row must keep its value.
@@ -21,7 +22,7 @@ struct Interval {
     row: Reg,
     first: usize,
     last: usize,
-    /// Whether the first instruction always writes it.
+    /// Whether the first instruction always writes it, and once loops are known, whether every path starts there.
     starts_fresh: bool,
 }
 
@@ -35,7 +36,14 @@ impl Allocator {
                 preloads.push(preload);
             }
         }
-        (Self { assigned, next: preloads.len() as Reg }, preloads)
+        (Self { assigned, next: preloads.len() as Reg, unset: Vec::new() }, preloads)
+    }
+
+    /// The rows of values that some path may read without writing them.
+    pub fn unset_rows(mut self) -> Vec<Reg> {
+        self.unset.sort_unstable();
+        self.unset.dedup();
+        self.unset
     }
 
     pub fn rows(&self) -> usize {
@@ -60,6 +68,7 @@ impl Allocator {
             let row = free.pop().unwrap_or(self.next);
             self.next = self.next.max(row + 1);
             self.assigned[interval.row as usize] = row;
+            self.unset.extend((!interval.starts_fresh).then_some(row));
             live.push(Reverse((interval.last, row)));
         }
         for inst in code {
@@ -115,7 +124,8 @@ fn extend_over_loops(intervals: &mut [Interval], code: &[Inst]) {
         .collect();
     for interval in intervals {
         let has_one_entry = entries_before[interval.first] == entries_before[interval.last];
-        if !(interval.starts_fresh && has_one_entry) {
+        interval.starts_fresh &= has_one_entry;
+        if !interval.starts_fresh {
             (interval.first, interval.last) = (around(interval.first).0, around(interval.last).1);
         }
     }

@@ -49,6 +49,8 @@ struct Linker<'a> {
     inlined_calls: Vec<InlinedCall>,
     /// How many more PTX instructions may be inlined.
     inlining_budget: usize,
+    /// If it is only a survey: the instructions that were passed over.
+    refused: Option<Vec<KernelError>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,26 +62,19 @@ enum SlotOwner {
     ReservedShared,
 }
 
-pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
-    let mut linker = Linker {
-        ast,
-        kernel,
-        params: Vec::new(),
-        rows: Vec::new(),
-        preloaded: FxHashMap::default(),
-        slots: Slots::default(),
-        slot_indices: FxHashMap::default(),
-        functions: vec![kernel],
-        met: FxHashSet::default(),
-        indirect: None,
-        instructions: 0,
-        call_trees: FxHashMap::default(),
-        inlined_calls: Vec::new(),
-        inlining_budget: lower::MOST_INLINED,
-    };
-    if let Some(directive) = ast.functions[kernel].cluster {
-        return Err(linker.unsupported("directive", directive));
+/// Everything in a kernel that keeps it from running.
+pub fn survey(ast: &Ast, kernel: usize) -> Vec<KernelError> {
+    let mut linker = Linker { refused: Some(Vec::new()), ..Linker::new(ast, kernel) };
+    let (mut outcome, mut lowered) = (linker.lay_out_params(), 0);
+    while let (Ok(()), Some(&function)) = (&outcome, linker.functions.get(lowered)) {
+        let code = linker.check_room(function).and_then(|()| lower::function(&mut linker, function, None));
+        (outcome, lowered) = (code.map(|code| linker.instructions += code.len()), lowered + 1);
     }
+    linker.refused.into_iter().flatten().chain(outcome.err()).collect()
+}
+
+pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
+    let mut linker = Linker::new(ast, kernel);
     linker.lay_out_params()?;
 
     let mut bodies = Vec::new();
@@ -99,7 +94,27 @@ pub fn decode(ast: &Arc<Ast>, kernel: usize) -> Result<Program> {
     linker.link(Arc::clone(ast), bodies)
 }
 
-impl Linker<'_> {
+impl<'a> Linker<'a> {
+    fn new(ast: &'a Ast, kernel: usize) -> Self {
+        Self {
+            ast,
+            kernel,
+            params: Vec::new(),
+            rows: Vec::new(),
+            preloaded: FxHashMap::default(),
+            slots: Slots::default(),
+            slot_indices: FxHashMap::default(),
+            functions: vec![kernel],
+            met: FxHashSet::default(),
+            indirect: None,
+            instructions: 0,
+            call_trees: FxHashMap::default(),
+            inlined_calls: Vec::new(),
+            inlining_budget: lower::MOST_INLINED,
+            refused: None,
+        }
+    }
+
     fn unsupported(&self, kind: &str, name: Span) -> KernelError {
         KernelError::Unsupported {
             kernel: self.ast.str(self.ast.functions[self.kernel].name).to_owned(),
@@ -201,11 +216,16 @@ impl Linker<'_> {
         let Self { kernel, params, slots, inlined_calls, .. } = self;
         let entry = functions.remove(&kernel).map_or(0, |function| function.entry);
         let accesses = || code.iter().filter_map(|inst| inst.op.access());
-        let races_with_itself = accesses().any(|it| it.is_async || it.is_non_coherent);
+        let races_with_itself =
+            accesses().any(|it| it.is_async || it.is_non_coherent || it.completion.is_some());
+        let repeats = |(pc, inst): (Pc, &Inst)| inst.op.targets().iter().any(|&target| target <= pc);
         let may_handshake = accesses().any(|it| it.roles.only_fetches)
             && accesses().any(|it| it.roles.signals && !it.roles.only_fetches);
         Ok(Program {
             polls: accesses().any(|it| it.polls),
+            unset_rows: allocator.unset_rows(),
+            has_loop: !functions.is_empty() || (0..).zip(&code).any(repeats),
+            last_cost: 0.into(),
             arena: arena::lay_out(&slots.shared),
             races_with_itself,
             may_handshake,

@@ -90,6 +90,7 @@ fn result(inst: &Inst, word: usize, origin: impl Fn(Reg) -> Origin) -> Origin {
         Mov | Mov64 => origin(src[word]),
         Add(_) | Sub(_) | Mad(..) | SelP(_) | Extract { .. } | CvtInt { .. } if word > 0 => Origin::Number,
         Add(_) => source(0).plus(source(1)),
+        MapShared => source(0),
         Sub(_) => source(0).plus(scrambled(1..2)),
         Mad(..) => source(2).plus(scrambled(0..2)),
         SelP(_) => source(0).or(source(1)),

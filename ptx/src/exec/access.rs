@@ -2,51 +2,74 @@
 
 use super::Result;
 use super::group::Group;
-use super::regions::{Storage, memory};
+use super::regions::{Storage, contents, memory};
 use super::warp::Turn;
 use crate::check::race::Touch;
+use crate::footprint::Footprint;
 use crate::ir::{Access, Order, Scope, Update, Users};
 use crate::lanes::{ALL, LANES, Mask, Operands, Reg, Row, each, has, spread, widely};
 use crate::{Memory, TouchKind};
 
 /// What an access does to its bytes.
 #[derive(Clone, Copy, Default)]
-struct Effect {
+pub struct Effect {
     /// Whether a value is read and used.
-    reads: bool,
-    writes: bool,
+    pub reads: bool,
+    pub writes: bool,
     /// The lanes that write what is already there, and those of them that do so only up to rounding.
-    silent: Mask,
-    inexact: Mask,
+    pub silent: Mask,
+    pub inexact: Mask,
     /// Whether it is the end of an asynchronous copy.
-    completes: bool,
+    pub completes: bool,
 }
 
 impl Turn<'_> {
     #[inline(always)]
     pub fn memory(&mut self, storage: Storage) -> &mut Memory {
-        memory(storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals)
+        memory(storage, self.space, self.grid, &mut self.cluster.memory, &mut self.warp.locals)
+    }
+
+    #[inline(always)]
+    pub fn contents(&mut self, storage: Storage) -> &Memory {
+        contents(storage, self.space, self.grid, &mut self.cluster.memory, &mut self.warp.locals)
+    }
+
+    /// Shows an access to global memory to the checks between launches.
+    #[inline(always)]
+    pub fn touch_global(
+        &mut self,
+        access: &Access,
+        index: usize,
+        footprint: &Footprint<'_>,
+        reads: bool,
+        writes: bool,
+    ) -> Result<()> {
+        if access.order != Order::Plain && self.grid.overlay.is_some() && !self.can_be_put_off(access) {
+            return Err(self.leave_isolation());
+        }
+        if !self.grid.launch.unfinished.is_empty() {
+            self.check_early(access, footprint, writes)?;
+        }
+        let is_atomic = access.order != Order::Plain && access.scope == Scope::Device;
+        let kind = TouchKind::ALL[2 * usize::from(is_atomic) + usize::from(writes)];
+        if let grown @ 1.. = self.grid.mappings.touch(index, kind, footprint) {
+            self.take_room(grown, footprint.lanes, "the race checker to follow more accesses")?;
+        }
+        if self.grid.launch.logs_accesses {
+            self.log_access(index, footprint, writes);
+        }
+        if is_atomic {
+            self.signal(access, footprint, reads, writes);
+        }
+        Ok(())
     }
 
     /// Shows an access to the checks between launches and between threads.
     #[inline(always)]
-    fn check_races(&mut self, access: &Access, group: &Group<'_>, effect: Effect) -> Result<()> {
+    pub fn check_races(&mut self, access: &Access, group: &Group<'_>, effect: Effect) -> Result<()> {
         let (Effect { reads, writes, silent, inexact, completes }, footprint) = (effect, group.footprint);
         if let Storage::Global(index) = group.storage {
-            if !self.grid.launch.unfinished.is_empty() {
-                self.check_early(access, &footprint, writes)?;
-            }
-            let is_atomic = access.order != Order::Plain && access.scope == Scope::Device;
-            let kind = TouchKind::ALL[2 * usize::from(is_atomic) + usize::from(writes)];
-            if let grown @ 1.. = self.grid.mappings.touch(index, kind, &footprint) {
-                self.take_room(grown, footprint.lanes, "the race checker to follow more accesses")?;
-            }
-            if self.grid.launch.logs_accesses {
-                self.log_access(index, &footprint, writes);
-            }
-            if is_atomic {
-                self.signal(access, &footprint, reads, writes);
-            }
+            self.touch_global(access, index, &footprint, reads, writes)?;
         }
         if !group.can_race {
             return Ok(());
@@ -55,7 +78,11 @@ impl Turn<'_> {
         let shared = if let Storage::Shared(index) = group.storage { Some(index) } else { None };
         let touch =
             Touch { program, access, footprint, warp, shared, reads, writes, silent, inexact, completes };
-        match self.block.races.touch(&mut self.grid.races, &mut self.grid.room, &touch) {
+        match self.block.races.touch(
+            (&mut self.grid.races, &mut self.cluster.races),
+            &mut self.grid.room,
+            &touch,
+        ) {
             Ok(()) => Ok(()),
             Err(problem) => self.race(problem, footprint.lanes),
         }
@@ -163,9 +190,11 @@ impl Turn<'_> {
             if access.is_async && group.can_race {
                 self.put_in_flight(access, &operands.src, footprint.lanes, false)?;
             }
-            let Self { space, grid, block, warp, .. } = self;
+            let mut moved = None;
+            let group = self.overlaid(group, false, &mut moved)?;
+            let (Self { space, grid, cluster, warp, .. }, footprint) = (&mut *self, &group.footprint);
             let checks_initialisation = grid.launch.checks.uninitialised;
-            let memory = memory(group.storage, *space, grid, &mut block.shared, &mut warp.locals);
+            let memory = contents(group.storage, *space, grid, &mut cluster.memory, &mut warp.locals);
             if let Storage::Global(_) = group.storage {
                 footprint.prefetch_neighbours(memory.bytes());
             }
@@ -182,7 +211,7 @@ impl Turn<'_> {
     fn load_uninitialised(&mut self, access: &Access, operands: &Operands, group: &Group<'_>) {
         self.note_uninitialised(access, operands, group);
         let memory =
-            memory(group.storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals);
+            contents(group.storage, self.space, self.grid, &mut self.cluster.memory, &mut self.warp.locals);
         group.footprint.gather(memory.bytes(), &mut self.warp.registers.rows, &operands.dst);
     }
 
@@ -194,13 +223,20 @@ impl Turn<'_> {
             let Some(group) = self.group_or_skip(access, src, &mut lanes, true, &mut offsets)? else {
                 continue;
             };
-            let footprint = &group.footprint;
-            lanes &= !footprint.lanes;
+            lanes &= !group.footprint.lanes;
             if group.is_host {
                 self.mirror(&group, false);
             }
-            let memory =
-                memory(group.storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals);
+            let mut moved = None;
+            let target = self.overlaid(group, true, &mut moved)?;
+            let footprint = &target.footprint;
+            let memory = memory(
+                target.storage,
+                self.space,
+                self.grid,
+                &mut self.cluster.memory,
+                &mut self.warp.locals,
+            );
             if !matches!(group.storage, Storage::Local(_)) {
                 self.warp.last_store = (self.pc, all);
             }
@@ -209,7 +245,7 @@ impl Turn<'_> {
                 close = self.warp.terms.lanes_that_agree(footprint, memory.bytes(), rows, &src[2..]);
             }
             let changed = footprint.scatter(memory.bytes_mut(), rows, &src[2..]);
-            group.mark_initialised(memory);
+            target.mark_initialised(memory);
             self.note_change(group.storage, changed != 0);
             let (silent, inexact) = (!changed | close, changed & close);
             self.check_races(
@@ -217,7 +253,13 @@ impl Turn<'_> {
                 &group,
                 Effect { reads: false, writes: true, silent, inexact, completes },
             )?;
-            if self.warp.registers.any_undefined() {
+            if target.storage == Storage::Overlay {
+                if self.warp.registers.any_undefined()
+                    && self.warp.registers.undefined_in(&src[2..]) & footprint.lanes != 0
+                {
+                    return Err(self.leave_isolation());
+                }
+            } else if self.warp.registers.any_undefined() {
                 self.store_undefined(&src[2..], &group)?;
             } else if let Storage::Global(_) = group.storage {
                 self.store_fields(&group, footprint.lanes);
@@ -273,6 +315,15 @@ impl Turn<'_> {
                 &group,
                 Effect { reads: !dst.is_empty(), writes: true, ..Effect::default() },
             )?;
+            // The seed picks the lane that goes first, and the direction.
+            let (turn, step) = (self.grid.rng.below(LANES), [1, LANES - 1][self.grid.rng.below(2)]);
+            let turns = (0..LANES)
+                .map(|nth| (turn + nth * step) % LANES)
+                .filter(|&lane| has(group.footprint.lanes, lane));
+            if let (Storage::Global(index), true) = (group.storage, self.grid.overlay.is_some()) {
+                self.put_off(access, index, &group.footprint, &src[2..], turns)?;
+                continue;
+            }
             let reads = update != Update::Exch || !dst.is_empty();
             if self.grid.launch.checks.uninitialised
                 && !group.is_initialised(self.memory(group.storage))
@@ -284,17 +335,12 @@ impl Turn<'_> {
                     self.require_initialised(access, src, &group)?;
                 }
             }
-            // The seed picks the lane that goes first, and the direction.
-            let (turn, step) = (self.grid.rng.below(LANES), [1, LANES - 1][self.grid.rng.below(2)]);
             let memory =
-                memory(group.storage, self.space, self.grid, &mut self.block.shared, &mut self.warp.locals);
+                memory(group.storage, self.space, self.grid, &mut self.cluster.memory, &mut self.warp.locals);
             let (registers, is_shared) =
                 (&mut self.warp.registers, matches!(group.storage, Storage::Shared(_)));
             let (operand, replacement) = src[2..].split_at(access.width.div_ceil(4) as usize);
-            for lane in (0..LANES)
-                .map(|nth| (turn + nth * step) % LANES)
-                .filter(|&lane| has(group.footprint.lanes, lane))
-            {
+            for lane in turns {
                 let value = |rows: &[Reg]| {
                     rows.iter().rev().fold(0, |all, &reg| all << 32 | u128::from(registers[reg][lane])) & mask
                 };

@@ -87,7 +87,8 @@ impl Turn<'_> {
         unused.extend(in_flight.extract_if(.., |copy| copy.lanes == 0).map(|copy| copy.operands));
         for (_, lanes) in self.warp.registers[src[0]].groups(lanes) {
             let address = self.address(barrier, src, first(lanes));
-            self.block.races.hand_over_copies(self.warp.index, lanes, address);
+            let copies = self.block.races.order.hand_over_copies(self.warp.index, lanes);
+            self.cluster.races.mbarriers.entry(address as u32).or_default().current.join(&copies);
         }
         Ok(())
     }

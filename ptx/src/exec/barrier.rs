@@ -1,7 +1,7 @@
 //! The sixteen barriers of a block.
 
 use super::block::Common;
-use super::grid::Context;
+use super::grid::Scene;
 use super::warp::{Turn, Warp};
 use super::{Result, volume};
 use crate::check::race::Knowledge;
@@ -160,7 +160,7 @@ impl Turn<'_> {
 }
 
 /// After the turn of warp `index`, opens any barrier that no longer has to wait.
-pub fn settle(cx: &mut Context<'_>, block: &mut Common, warps: &mut [Warp], index: usize) -> Result<()> {
+pub fn settle(cx: &mut Scene<'_>, block: &mut Common, warps: &mut [Warp], index: usize) -> Result<()> {
     let warp = &mut warps[index];
     let candidates = match warp.arrival {
         Some(arrival) if arrival.lanes == warp.alive => {
@@ -187,7 +187,7 @@ pub fn settle(cx: &mut Context<'_>, block: &mut Common, warps: &mut [Warp], inde
     Ok(())
 }
 
-fn release(cx: &mut Context<'_>, block: &mut Common, warps: &mut [Warp], mut meeting: Meeting) -> Result<()> {
+fn release(cx: &mut Scene<'_>, block: &mut Common, warps: &mut [Warp], mut meeting: Meeting) -> Result<()> {
     let (host, arrival) = meeting.host;
     if arrival.request.threads == 0
         && let Some(&(store, thread)) =
@@ -228,7 +228,7 @@ fn release(cx: &mut Context<'_>, block: &mut Common, warps: &mut [Warp], mut mee
 }
 
 /// The fault of a block in which every warp waits.
-pub fn deadlock(cx: &mut Context<'_>, block: &mut Common, warps: &mut [Warp]) -> Box<Fault> {
+pub fn deadlock(cx: &mut Scene<'_>, block: &mut Common, warps: &mut [Warp]) -> Box<Fault> {
     let waiting: Vec<_> = warps.iter().filter_map(|warp| Some((warp.index, warp.arrival?))).collect();
     let (index, arrival) = waiting[0];
     let Request { number, threads, .. } = arrival.request;

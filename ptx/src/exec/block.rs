@@ -1,32 +1,41 @@
 //! A block: its storage, and the turns that its warps take.
 
 use super::barrier::Barriers;
-use super::grid::{Context, Grid};
+use super::grid::{Grid, Scene};
 use super::signal::Signals;
-use super::undefined::Spills;
 use super::warp::Warp;
+use super::wgmma::Warpgroup;
 use super::{Result, coordinates, volume};
 use crate::check::race::{BlockRaces, Problem};
 use crate::check::registers::Registers;
 use crate::ir::{Pc, Preload, Program};
 use crate::lanes::{ALL, LANES, Row, widely};
-use crate::{Memory, address, limits};
+use crate::syntax::Space;
+use crate::{address, limits};
 use std::hash::{Hash, Hasher};
 
-/// Boxed within, because blocks are shuffled.
 #[derive(Default)]
 pub struct Block {
+    /// The first `count` are in use.
     warps: Vec<Warp>,
-    common: Box<Common>,
+    count: usize,
+    /// The order of their turns.
+    order: [u8; LANES],
+    pub common: Common,
 }
 
 /// What the warps of a block share.
 #[derive(Default)]
 pub struct Common {
     pub index: [u32; 3],
-    /// The arena, if the kernel has shared variables.
-    pub shared: Option<Memory>,
-    pub spilled: Spills,
+    /// Its place in its cluster.
+    pub rank: usize,
+    /// What its shared addresses have above their offsets, and where its arena starts in the cluster's memory.
+    pub window: u32,
+    pub arena_start: usize,
+    pub warpgroups: Vec<Warpgroup>,
+    /// The registers that its warps have claimed with `setmaxnreg`, for one lane of each.
+    pub claimed_registers: u32,
     pub races: BlockRaces,
     pub barriers: Barriers,
     pub signals: Signals,
@@ -40,9 +49,11 @@ pub struct Common {
 
 impl Block {
     /// Sets up what is the same for every block of a launch. `None` if the host has no room.
-    pub fn prepare(&mut self, program: &Program, grid: &Grid) -> Option<()> {
-        let launch = &grid.launch;
-        let count = volume(launch.block).div_ceil(LANES as u64) as usize;
+    pub fn prepare(&mut self, program: &Program, grid: &Grid, rank: usize, arena_start: usize) -> Option<()> {
+        let (common, count) = (&mut self.common, grid.launch.warps());
+        (common.rank, common.window, common.arena_start) =
+            (rank, (rank as u32) << address::RANK_SHIFT, arena_start);
+        self.count = count;
         if self.warps.len() < count {
             self.warps.resize_with(count, Warp::default);
         }
@@ -53,38 +64,24 @@ impl Block {
                 #[inline(always)]
                 || {
                     for (row, &preload) in preloads.iter_mut().zip(&program.preloads) {
-                        *row = preloaded(preload, program, grid, index);
+                        *row = preloaded(preload, program, grid, rank, index);
                     }
                     // A register that is read before it is written must not show an earlier launch.
                     others.fill(Row::ZERO);
                 },
             );
         }
-        self.common.shared = None;
-        if let bytes @ 1.. = program.arena.bytes(launch.dynamic_shared_bytes) as usize {
-            // No access reaches the gaps. With them initialised, one test tells that all the rest is.
-            self.common.shared.insert(Memory::try_new(bytes)?).mark_initialised(0..bytes);
-        }
-        self.common.races.reset();
         Some(())
     }
 
     pub fn start(&mut self, program: &Program, grid: &mut Grid, serial: u64) {
-        let common = &mut *self.common;
-        let (threads, number) = (volume(grid.launch.block) as usize, grid.order.index(serial));
-        let warps = &mut self.warps[..threads.div_ceil(LANES)];
-        common.index = coordinates(number, grid.launch.grid);
-        if let Some(memory) = &mut common.shared {
-            for (index, slot) in program.slots.shared.iter().enumerate() {
-                let bounds = program.arena.bounds(index, grid.launch.dynamic_shared_bytes);
-                let bytes = bounds.start as usize..bounds.end as usize;
-                if slot.is_zeroed { memory.fill(bytes, &[0]) } else { memory.discard(bytes) }
-            }
-        }
+        let (common, warps) = (&mut self.common, &mut self.warps[..self.count]);
+        let threads = volume(grid.launch.block) as usize;
+        (common.index, common.claimed_registers) = (grid.block_index(serial), 0);
+        common.warpgroups.iter_mut().for_each(Warpgroup::clear);
         common.signals.clear();
         common.barriers.start(warps.len());
         common.last_stores.clear();
-        common.spilled.clear();
         common.has_waited = false;
         if grid.checks_races {
             common.races.start(serial, warps.len(), program.sites.len());
@@ -95,52 +92,61 @@ impl Block {
         for (row, preload) in (0..).zip(&program.preloads) {
             let value = match *preload {
                 Preload::BlockIndex(axis) => common.index[usize::from(axis)],
-                Preload::Multiprocessor => (number % u64::from(limits::MULTIPROCESSORS)) as u32,
+                Preload::ClusterIndex(axis) => {
+                    common.index[usize::from(axis)] / grid.launch.cluster[usize::from(axis)]
+                }
+                Preload::Multiprocessor => {
+                    let ([x, y, z], [width, height, _]) =
+                        (common.index.map(u64::from), grid.launch.grid.map(u64::from));
+                    ((x + width * (y + height * z)) % u64::from(limits::MULTIPROCESSORS)) as u32
+                }
                 _ => continue,
             };
             warps.iter_mut().for_each(|warp| warp.registers[row] = Row::splat(value));
         }
     }
 
-    /// Runs until the block ends, which gives `true`, or a warp lets other blocks have a turn.
-    pub fn run(&mut self, cx: &mut Context<'_>) -> Result<bool> {
-        let common = &mut *self.common;
-        let warps = &mut self.warps[..(volume(cx.grid.launch.block) as usize).div_ceil(LANES)];
-        let order = &mut std::array::from_fn::<u8, LANES, _>(|index| index as u8)[..warps.len()];
-        loop {
-            cx.grid.rng.shuffle(order);
-            let (mut has_run, mut has_yielded) = (false, false);
-            for index in order.iter().map(|&index| usize::from(index)) {
-                if warps[index].ready() != 0 {
-                    cx.turn(common, &mut warps[index], 0).run()?;
-                    has_run = true;
-                    has_yielded |= warps[index].ready() != 0;
-                    super::barrier::settle(cx, common, warps, index)?;
-                }
-            }
-            if has_yielded {
-                return Ok(false);
-            }
-            if common.barriers.all_exited() {
-                if cx.program.may_handshake
-                    && cx.grid.checks_races
-                    && let Err(race) = common.races.finish(&mut cx.grid.races, cx.program)
-                {
-                    cx.turn(common, &mut warps[race.thread / LANES], race.pc)
-                        .race(Problem::Race(race), ALL)?;
-                }
-                return Ok(true);
-            }
-            if !has_run {
-                return Err(super::barrier::deadlock(cx, common, warps));
+    pub fn reset_order(&mut self) {
+        self.order = std::array::from_fn(|index| index as u8);
+    }
+
+    /// Gives each warp that can run a turn, and says whether any could.
+    pub fn run_warps(&mut self, cx: &mut Scene<'_>) -> Result<bool> {
+        let (common, warps, mut has_run) = (&mut self.common, &mut self.warps[..self.count], false);
+        cx.grid.rng.shuffle(&mut self.order[..self.count]);
+        for index in self.order[..self.count].iter().map(|&index| usize::from(index)) {
+            if warps[index].ready() != 0 {
+                cx.turn(common, &mut warps[index], 0).run()?;
+                has_run = true;
+                super::barrier::settle(cx, common, warps, index)?;
             }
         }
+        Ok(has_run)
+    }
+
+    /// Once every thread has exited.
+    pub fn finish(&mut self, cx: &mut Scene<'_>) -> Result<()> {
+        let (common, warps) = (&mut self.common, &mut self.warps[..self.count]);
+        if cx.program.may_handshake
+            && cx.grid.checks_races
+            && let Err(race) = common.races.finish(&mut cx.grid.races, cx.program)
+        {
+            cx.turn(common, &mut warps[race.thread / LANES], race.pc).race(Problem::Race(race), ALL)?;
+        }
+        if cx.cluster.has_visits() {
+            let exit = warps[0].paths.of(0).saturating_sub(1);
+            cx.turn(common, &mut warps[0], exit).check_visits()?;
+        }
+        Ok(())
+    }
+
+    pub fn parts(&mut self) -> (&mut Common, &mut [Warp]) {
+        (&mut self.common, &mut self.warps[..self.count])
     }
 
     /// Hashes where each thread is and what it holds.
-    pub fn digest(&self, program: &Program, grid: &Grid, hasher: &mut impl Hasher) {
-        let warps = &self.warps[..(volume(grid.launch.block) as usize).div_ceil(LANES)];
-        for warp in warps.iter().filter(|warp| warp.alive != 0) {
+    pub fn digest(&self, program: &Program, hasher: &mut impl Hasher) {
+        for warp in self.warps[..self.count].iter().filter(|warp| warp.alive != 0) {
             warp.paths.groups(warp.alive).for_each(|path| path.hash(hasher));
             warp.registers.rows[..program.rows].iter().for_each(|row| row.0.hash(hasher));
         }
@@ -148,7 +154,7 @@ impl Block {
 }
 
 #[inline(always)]
-fn preloaded(preload: Preload, program: &Program, grid: &Grid, warp: usize) -> Row {
+fn preloaded(preload: Preload, program: &Program, grid: &Grid, rank: usize, warp: usize) -> Row {
     let launch = &grid.launch;
     Row::splat(match preload {
         Preload::Constant(value) => value,
@@ -161,9 +167,9 @@ fn preloaded(preload: Preload, program: &Program, grid: &Grid, warp: usize) -> R
             let address = grid.mappings.placement().address(variable as usize).wrapping_add_signed(offset);
             (address >> if is_high { 32 } else { 0 }) as u32
         }
-        Preload::Shared { variable, offset } => {
-            program.arena.variables[usize::from(variable)].0.wrapping_add(offset)
-        }
+        Preload::Shared { variable, offset } => (program.arena.variables[usize::from(variable)].0
+            | (rank as u32) << address::RANK_SHIFT)
+            .wrapping_add(offset),
         Preload::ThreadIndex(axis) if launch.block[usize::from(axis)] == 1 => 0,
         Preload::ThreadIndex(0) if matches!(launch.block, [_, 1, 1]) => {
             return Row::from_fn(|lane| (warp * LANES + lane) as u32);
@@ -185,8 +191,17 @@ fn preloaded(preload: Preload, program: &Program, grid: &Grid, warp: usize) -> R
         Preload::BlockSize(axis) => launch.block[usize::from(axis)],
         Preload::GridSize(axis) => launch.grid[usize::from(axis)],
         Preload::Warp => warp as u32,
+        Preload::ClusterSize(axis) => launch.cluster[usize::from(axis)],
+        Preload::ClusterCount(axis) => launch.grid[usize::from(axis)] / launch.cluster[usize::from(axis)],
+        Preload::IndexInCluster(axis) => coordinates(rank as u64, launch.cluster)[usize::from(axis)],
+        Preload::Rank => rank as u32,
+        Preload::Ranks => launch.ranks() as u32,
+        Preload::HasClusters => crate::lanes::spread(launch.has_clusters),
         Preload::DynamicSharedBytes => launch.dynamic_shared_bytes,
+        Preload::SharedBytes => {
+            (program.slots.bytes(Space::Shared) as u32 + launch.dynamic_shared_bytes).next_multiple_of(128)
+        }
         Preload::Workspace if launch.cooperative => (address::WORKSPACE >> 32) as u32,
-        Preload::Workspace | Preload::BlockIndex(_) | Preload::Multiprocessor => 0,
+        Preload::Workspace | Preload::BlockIndex(_) | Preload::ClusterIndex(_) | Preload::Multiprocessor => 0,
     })
 }

@@ -9,7 +9,7 @@ use crate::{Fault, FaultKind};
 use smallvec::SmallVec;
 
 /// What a matrix product costs the budget, in instructions.
-const MATRIX_COST: u64 = 256;
+pub const MATRIX_COST: u64 = 32;
 
 impl Turn<'_> {
     /// Whether exactly `lanes` are named by each of them: the usual case, in which none waits.
@@ -81,6 +81,22 @@ impl Turn<'_> {
         operands: &Operands,
         lanes: Mask,
     ) -> Result<()> {
+        if let Collective::Mma(product) = collective
+            && lanes == ALL
+            && !self.warp.registers.any_undefined()
+        {
+            if self.grid.checks_races {
+                self.block.races.order.exchange(self.warp.index, lanes);
+            }
+            product.multiply(
+                &mut self.grid.factors,
+                &mut self.warp.registers.rows,
+                &operands.src[1..],
+                &operands.dst,
+            );
+            self.grid.charge(MATRIX_COST);
+            return Ok(());
+        }
         self.stage(&operands.src[1..], lanes);
         self.apply(collective, operands, lanes)?;
         self.unstage(operands.src.len() - 1, &operands.dst, lanes);
@@ -120,15 +136,26 @@ impl Turn<'_> {
                 self.grid.launch.checks.uninitialised.then_some((self.pc, self.warp.thread(0))),
             ),
             Collective::Tally(tally) => {
-                across(staging, sizes, lanes, &|src, dst| tally.apply(src, lanes, dst), None, true);
+                across(
+                    staging,
+                    sizes,
+                    lanes,
+                    split(sizes.0, |src, dst| tally.apply(src, lanes, dst)),
+                    None,
+                    true,
+                );
             }
             Collective::Permute(permutation) => {
                 let permute: WarpFn<'_> = &|src, dst| permutation.apply(src, dst);
-                across(staging, sizes, lanes, permute, Some(permute), false);
+                across(staging, sizes, lanes, split(sizes.0, permute), Some(permute), false);
             }
             Collective::Mma(product) => {
                 let on_masks: WarpFn<'_> = &|src, dst| product.spread_undefined(src, dst);
-                across(staging, sizes, lanes, &|src, dst| product.multiply(src, dst), Some(on_masks), true);
+                let regs = Vec::from_iter(0..(sizes.0 + sizes.1) as Reg);
+                let multiply = |rows: &mut [Row]| {
+                    product.multiply(&mut self.grid.factors, rows, &regs[..sizes.0], &regs[sizes.0..])
+                };
+                across(staging, sizes, lanes, multiply, Some(on_masks), true);
                 self.grid.charge(MATRIX_COST);
             }
         }
@@ -223,12 +250,21 @@ fn shuffle(staging: &mut Registers, mode: ShuffleMode, lanes: Mask, blame: Optio
 /// From the sources after the mask to the destinations.
 type WarpFn<'a> = &'a dyn Fn(&[Row], &mut [Row]);
 
-/// Applies `f`. Undefined bits go where `on_masks` takes them, or else everywhere.
+#[inline(always)]
+fn split(sources: usize, f: impl FnOnce(&[Row], &mut [Row])) -> impl FnOnce(&mut [Row]) {
+    #[inline(always)]
+    move |rows| {
+        let (src, dst) = rows.split_at_mut(sources);
+        f(src, dst);
+    }
+}
+
+/// Applies `f` to the sources and the results. Undefined bits go where `on_masks` takes them, or else everywhere.
 fn across(
     staging: &mut Registers,
     (sources, results): (usize, usize),
     lanes: Mask,
-    f: WarpFn<'_>,
+    f: impl FnOnce(&mut [Row]),
     on_masks: Option<WarpFn<'_>>,
     computes: bool,
 ) {
@@ -237,8 +273,7 @@ fn across(
         staging[reg].blend(&Row::ZERO, !lanes);
         staging.define(reg, !lanes);
     }
-    let (inputs, outputs) = staging.rows.split_at_mut(sources);
-    f(inputs, &mut outputs[..results]);
+    f(&mut staging.rows[..sources + results]);
     dst.clone().for_each(|reg| staging.define(reg, lanes));
 
     let affected =

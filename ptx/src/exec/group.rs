@@ -2,7 +2,7 @@
 //! is one group, and it is checked with a few vector instructions.
 
 use super::Result;
-use super::regions::{Extent, Storage};
+use super::regions::{Extent, Storage, rank_of};
 use super::warp::Turn;
 use crate::footprint::Footprint;
 use crate::ir::Access;
@@ -72,8 +72,9 @@ impl Turn<'_> {
             && let Some(index) = self.shared_variable(access, src[0], lanes, offsets)
         {
             let start = self.program.arena.variables[index].0;
-            let footprint =
-                Footprint::new(join(start, address::WINDOW), start as usize, offsets, lanes, access.width);
+            let (address, start) =
+                (join(self.block.window + start, address::WINDOW), self.block.arena_start + start as usize);
+            let footprint = Footprint::new(address, start, offsets, lanes, access.width);
             return Ok(Group {
                 storage: Storage::Shared(index),
                 footprint,
@@ -82,6 +83,10 @@ impl Turn<'_> {
             });
         }
         let extent = self.admit(access, src, lanes, writes)?;
+        if matches!(extent.storage, Storage::Shared(_)) && rank_of(extent.address) != self.block.rank {
+            let lane = first(lanes) % LANES;
+            self.visit(access, rank_of(extent.address), self.address(access, src, lane), lane, None)?;
+        }
         Ok(self.group_within(access, src, lanes, extent, offsets))
     }
 
@@ -90,18 +95,16 @@ impl Turn<'_> {
     fn shared_variable(&self, access: &Access, base: Reg, lanes: Mask, offsets: &mut Row) -> Option<usize> {
         let bases = &self.warp.registers[base];
         let (arena, dynamic_bytes) = (&self.program.arena, self.grid.launch.dynamic_shared_bytes);
+        let offset = (access.offset as u32).wrapping_sub(self.block.window);
         let index = match access.variable {
             Some(variable) => variable.into(),
-            None => arena.variable_near(
-                bases[first(lanes) % LANES].wrapping_add(access.offset as u32),
-                dynamic_bytes,
-            )?,
+            None => arena.variable_near(bases[first(lanes) % LANES].wrapping_add(offset), dynamic_bytes)?,
         };
         let bounds = arena.bounds(index, dynamic_bytes);
         let last = (bounds.end - bounds.start)
             .checked_sub(access.width)
             .filter(|_| bounds.start & (access.width - 1) == 0)?;
-        let shift = (access.offset as u32).wrapping_sub(bounds.start);
+        let shift = offset.wrapping_sub(bounds.start);
         *offsets = Row::from_fn(|lane| bases[lane].wrapping_add(shift));
         let mut faults =
             Row::from_fn(|lane| offsets[lane].saturating_sub(last) | offsets[lane] & (access.width - 1));
@@ -113,7 +116,7 @@ impl Turn<'_> {
 
     /// What allows the access of the first of `lanes`.
     #[inline(always)]
-    fn admit(&mut self, access: &Access, src: &[Reg], lanes: Mask, writes: bool) -> Result<Extent> {
+    pub fn admit(&mut self, access: &Access, src: &[Reg], lanes: Mask, writes: bool) -> Result<Extent> {
         let (lead, width) = (first(lanes) % LANES, access.width);
         let at = self.address(access, src, lead);
         match self.extent(at, width, writes) {
@@ -126,7 +129,7 @@ impl Turn<'_> {
 
     /// Those of `lanes` that `extent` allows, like the first. One at fault is left for later.
     #[inline(always)]
-    fn group_within<'o>(
+    pub fn group_within<'o>(
         &self,
         access: &Access,
         src: &[Reg],

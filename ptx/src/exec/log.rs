@@ -15,6 +15,9 @@ const MOST_ENTRIES: usize = 4096;
 /// Roughly what one instruction has touched in one allocation.
 #[derive(Clone, Debug)]
 struct Entry {
+    /// The cluster that first made it, if that ran in isolation, and the allocation's address.
+    serial: u64,
+    allocation: u64,
     pc: Pc,
     writes: bool,
     addresses: Range<u64>,
@@ -28,7 +31,10 @@ struct Entry {
 #[derive(Default)]
 pub struct AccessLog {
     entries: Vec<Entry>,
-    positions: FxHashMap<(usize, Pc), usize>,
+    /// By allocation, instruction, and whether it writes.
+    positions: FxHashMap<(u64, Pc, bool), usize>,
+    /// The cluster that is running in isolation, or 0.
+    pub serial: u64,
 }
 
 /// Where in a kernel a launch's accesses to global memory were made.
@@ -46,8 +52,34 @@ impl AccessLog {
         }
     }
 
+    /// Adds what other clusters have logged. The result does not depend on the order in which logs are merged.
+    pub fn merge(&mut self, other: Self) {
+        for theirs in other.entries {
+            let position = *self
+                .positions
+                .entry((theirs.allocation, theirs.pc, theirs.writes))
+                .or_insert(self.entries.len());
+            let Some(ours) = self.entries.get_mut(position) else {
+                self.entries.push(theirs);
+                continue;
+            };
+            let addresses = ours.addresses.start.min(theirs.addresses.start)
+                ..ours.addresses.end.max(theirs.addresses.end);
+            let residues = ours.residues | theirs.residues;
+            *ours = Entry {
+                addresses,
+                residues,
+                ..if theirs.serial < ours.serial { theirs } else { ours.clone() }
+            };
+        }
+    }
+
     pub fn snapshot(&self, kernel: &Kernel) -> Accesses {
-        Accesses { kernel: kernel.clone(), entries: self.entries.as_slice().into() }
+        let mut entries: Box<[Entry]> = self.entries.as_slice().into();
+        if entries.first().is_some_and(|it| it.serial != 0) {
+            entries.sort_unstable_by_key(|it| (it.serial, it.pc, it.allocation, it.writes));
+        }
+        Accesses { kernel: kernel.clone(), entries }
     }
 }
 
@@ -72,14 +104,17 @@ impl Turn<'_> {
     pub fn log_access(&mut self, allocation: usize, footprint: &Footprint<'_>, writes: bool) {
         let lead = first(footprint.lanes);
         let base = footprint.address_of(lead).wrapping_sub(footprint.bytes_of(lead).start as u64);
-        let AccessLog { entries, positions } = &mut self.grid.log;
-        let position = match positions.get(&(allocation, self.pc)) {
+        let (AccessLog { entries, positions, serial }, allocation) =
+            (&mut self.grid.log, self.grid.mappings.allocation(allocation).address);
+        let position = match positions.get(&(allocation, self.pc, writes)) {
             Some(&position) => position,
-            None if entries.len() == MOST_ENTRIES => return,
+            None if entries.len() >= MOST_ENTRIES && *serial == 0 => return,
             None => {
                 let thread = coordinates(self.warp.thread(lead) as u64, self.grid.launch.block);
                 let (start, block) = (footprint.address_of(lead), self.block.index);
                 entries.push(Entry {
+                    serial: *serial,
+                    allocation,
                     pc: self.pc,
                     writes,
                     addresses: start..start,
@@ -87,7 +122,7 @@ impl Turn<'_> {
                     block,
                     thread,
                 });
-                *positions.entry((allocation, self.pc)).or_insert(entries.len() - 1)
+                *positions.entry((allocation, self.pc, writes)).or_insert(entries.len() - 1)
             }
         };
         let Entry { addresses, residues, .. } = &mut entries[position];

@@ -3,7 +3,7 @@
 use super::regions::{Extent, Storage};
 use super::touched::Touched;
 use crate::footprint::Footprint;
-use crate::{Access, AddressSpace, Allocation, Placement, Touch, TouchKind, Window};
+use crate::{Access, AddressSpace, Allocation, ByteSet, Placement, Touch, TouchKind, Window};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
@@ -47,6 +47,7 @@ impl Mappings {
 
     pub fn finish(&mut self) {
         self.placement = None;
+        self.unreported.clear();
         self.extents.clear();
         self.reached.clear();
         self.by_address.clear();
@@ -143,6 +144,38 @@ impl Mappings {
                 && self.extents.iter().all(|it| it.storage != whole.storage)
         };
         (!self.has_contract || is_own_variable()).then_some(whole)
+    }
+
+    /// The windows, if the kernel is held to them.
+    pub fn contract(&self) -> Option<&[Window]> {
+        self.has_contract.then_some(&self.windows)
+    }
+
+    /// Hands over what has been touched since the last time, by kind. Unless `all` are wanted, an allocation that no
+    /// window lets the kernel write is left to gather more.
+    pub fn drain(&mut self, all: bool, mut visit: impl FnMut(usize, [Option<ByteSet>; 4])) {
+        let (extents, reached) = (&self.extents, &mut self.reached);
+        self.unreported.retain(|&index| {
+            let windows = || extents.iter().filter(|it| it.storage == Storage::Global(index));
+            let stays = !all && windows().next().is_some() && windows().all(|it| !it.is_writable);
+            if !stays {
+                reached[index].is_unreported = false;
+                visit(index, reached[index].touched.each_mut().map(Touched::take));
+            }
+            stays
+        });
+    }
+
+    /// Counts bytes of a reached allocation as touched.
+    pub fn absorb(&mut self, index: usize, kind: TouchKind, bytes: ByteSet) {
+        if !std::mem::replace(&mut self.reached[index].is_unreported, true) {
+            self.unreported.push(index);
+        }
+        self.reached[index].touched[kind as usize].merge(bytes);
+    }
+
+    pub fn allocation(&self, index: usize) -> Allocation {
+        self.reached[index].allocation
     }
 
     /// The allocations that the launch has reached.

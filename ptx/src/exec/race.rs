@@ -1,14 +1,18 @@
 //! Puts what the race checker finds into words.
 
+use super::Result;
 use super::report::describe;
 use super::warp::Turn;
-use super::{Result, coordinates};
 use crate::check::race::{Cause, Problem, Race};
+use crate::ir::Completion;
 use crate::lanes::{LANES, Mask, first};
 use crate::{Fault, FaultKind, Level, Site};
 
 const BETWEEN_BLOCKS: &str = "give each block its own memory, or use atomics of the device's scope. A flag or a \
     lock orders blocks only with `__threadfence()` before it is set and after it is read";
+
+const WITHIN_CLUSTERS: &str =
+    "put `cluster.sync()` between them, or have one arrive at an `mbarrier` that the other waits on";
 
 impl Turn<'_> {
     #[cold]
@@ -27,7 +31,7 @@ impl Turn<'_> {
 
     fn describe_race(&mut self, race: &Race) -> Box<Fault> {
         let (program, (serial, thread, pc)) = (self.program, race.other);
-        let block = coordinates(self.grid.order.index(serial), self.grid.launch.grid);
+        let block = self.grid.block_index(serial);
         let is_own_warp = block == self.block.index && thread / LANES == race.thread / LANES;
         let whose = match is_own_warp {
             true if thread == race.thread => "the same thread",
@@ -36,7 +40,8 @@ impl Turn<'_> {
             false => "another block",
         };
         let [ours, theirs] = [race.pc, pc].map(|pc| &program.code[pc as usize].op);
-        let message = message(race.cause, describe(ours), &format!("the {} by {whose}", describe(theirs)));
+        let other = format!("the {} by {whose}", describe(theirs, race.writes[1]));
+        let message = message(race.cause, describe(ours, race.writes[0]), &other);
         let mut fault = self.fault_at(FaultKind::Race, race.thread % LANES, race.address, message);
         if race.cause == Cause::Disputed {
             fault.site = Some(self.site(race.thread, race.pc));
@@ -44,7 +49,13 @@ impl Turn<'_> {
         (fault.other, fault.help) =
             (Some(Site { block, ..self.site(thread, pc) }), help(race.cause, is_own_warp));
         if race.cause == Cause::Unordered && block != self.block.index {
-            fault.help = Some(BETWEEN_BLOCKS);
+            let is_shared = crate::address::is_in(crate::syntax::Space::Shared, race.address);
+            fault.help = Some(if is_shared { WITHIN_CLUSTERS } else { BETWEEN_BLOCKS });
+        }
+        if let (Cause::InFlight, Some(completion)) =
+            (race.cause, theirs.access().and_then(|it| it.completion))
+        {
+            fault.help = Some(wait_for(completion));
         }
         if race.cause == Cause::NoAcquire && ours.access().is_some_and(|it| it.skips_nearest_cache) {
             fault.level = Level::Warn;
@@ -71,7 +82,25 @@ fn message(cause: Cause, ours: &str, theirs: &str) -> String {
             "this {ours} meets {theirs}, and the read is non-coherent (`ld.global.nc`), which no barrier or \
              fence orders"
         ),
+        Cause::NoProxyFence => {
+            format!("this {ours} may miss {theirs}, since no proxy fence stands between them")
+        }
         Cause::InFlight => format!("this {ours} comes while {theirs} is in flight, with no wait for it"),
+    }
+}
+
+fn wait_for(completion: Completion) -> &'static str {
+    match completion {
+        Completion::Mbarrier => {
+            "wait on the copy's `mbarrier` first, with the parity of the phase that expects all its bytes"
+        }
+        Completion::BulkGroup => {
+            "have the copy's thread commit it and wait with `cp.async.bulk.wait_group`; other threads also need a \
+             barrier after that wait"
+        }
+        Completion::WgmmaGroup => {
+            "release the operands only after the `wgmma.wait_group` that covers the product"
+        }
     }
 }
 
@@ -93,6 +122,9 @@ fn help(cause: Cause, is_own_warp: bool) -> Option<&'static str> {
         Cause::StoreBuffering => {
             "put `__threadfence()`, or another `fence.sc` of the device's scope, between the write and the read \
              in both; a release and an acquire are not enough"
+        }
+        Cause::NoProxyFence => {
+            "put `fence.proxy.async` after the write, in each thread that writes, before the barrier"
         }
         Cause::NonCoherent => {
             "read what the same launch writes without `__ldg`, and through a pointer that is not \

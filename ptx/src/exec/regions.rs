@@ -19,6 +19,8 @@ pub enum Storage {
     Local(usize),
     Params,
     Workspace,
+    /// A cluster's own copies of the pages of global memory that it has written in isolation.
+    Overlay,
 }
 
 /// A range of generic addresses with one owner.
@@ -60,8 +62,30 @@ pub fn memory<'s>(
         Storage::Local(copy) => locals.get_mut(&copy),
         Storage::Params => grid.params.as_deref_mut(),
         Storage::Workspace => grid.workspace.as_deref_mut(),
+        Storage::Overlay => grid.overlay.as_mut().map(|it| &mut it.pool),
     };
     memory.expect("an extent has its memory")
+}
+
+/// The same, to be read. In isolation that is all that global memory allows.
+#[inline(always)]
+pub fn contents<'s>(
+    storage: Storage,
+    space: &'s mut dyn AddressSpace,
+    grid: &'s mut Grid,
+    shared: &'s mut Option<Memory>,
+    locals: &'s mut Locals,
+) -> &'s Memory {
+    match storage {
+        Storage::Global(index) => space.contents(grid.mappings.key(index)),
+        _ => memory(storage, space, grid, shared, locals),
+    }
+}
+
+/// The block that a valid shared address is in.
+#[inline(always)]
+pub fn rank_of(address: u64) -> usize {
+    (address as u32 >> address::RANK_SHIFT) as usize
 }
 
 fn holding(bytes: &[u8]) -> Box<Memory> {
@@ -94,7 +118,7 @@ impl Turn<'_> {
             Storage::Workspace => {
                 _ = self.grid.workspace.get_or_insert_with(|| holding(&[0; WORKSPACE_BYTES]))
             }
-            Storage::Global(_) | Storage::Shared(_) => {}
+            Storage::Global(_) | Storage::Shared(_) | Storage::Overlay => {}
         }
         Some(())
     }
@@ -106,6 +130,25 @@ impl Turn<'_> {
         self.grid.room.reserve(&mut self.warp.locals, 1)?;
         self.warp.locals.insert(copy, Memory::try_new(bytes)?);
         Some(())
+    }
+
+    /// The shared variable that is `known` to be meant, or else the nearest, in the block that `at` is in.
+    #[inline(always)]
+    pub fn shared_around(&self, at: u32, known: Option<u16>) -> Option<Extent> {
+        let (arena, launch) = (&self.program.arena, &self.grid.launch);
+        let rank = Some(rank_of(at.into())).filter(|&it| it < launch.ranks()).unwrap_or(self.block.rank);
+        let (window, bytes) = ((rank as u32) << address::RANK_SHIFT, launch.dynamic_shared_bytes);
+        let index = known.map(usize::from).or_else(|| arena.variable_near(at.wrapping_sub(window), bytes))?;
+        let bounds = arena.bounds(index, bytes);
+        Some(Extent {
+            address: join(window + bounds.start, WINDOW),
+            len: bounds.len() as u64,
+            storage: Storage::Shared(index),
+            offset: rank * self.cluster.stride + bounds.start as usize,
+            is_writable: true,
+            can_race: true,
+            is_host: false,
+        })
     }
 
     /// The variable whose part of the reserved addresses `at` is in.
@@ -132,12 +175,9 @@ impl Turn<'_> {
         }
         let (space, index) = address::slot_at(at as u32);
         if space == Space::Shared {
-            let (arena, dynamic_bytes) = (&self.program.arena, self.grid.launch.dynamic_shared_bytes);
-            let known = self.program.code[self.pc as usize].op.access().and_then(|it| it.variable);
-            let index = known.map(usize::from).or_else(|| arena.variable_near(at as u32, dynamic_bytes))?;
-            let bounds = arena.bounds(index, dynamic_bytes);
-            let whole = extent(join(bounds.start, WINDOW), bounds.len() as u64, Storage::Shared(index), true);
-            return Some(Extent { offset: bounds.start as usize, ..whole });
+            // A bulk copy has several addresses.
+            let access = self.program.code[self.pc as usize].op.access().filter(|it| it.completion.is_none());
+            return self.shared_around(at as u32, access.and_then(|it| it.variable));
         }
         let slot = self.program.slots.of(space).get(index)?;
         let (start, len) = (join(address::of_slot(space, index), WINDOW), slot.size.unwrap_or(0));

@@ -2,7 +2,7 @@
 
 use super::warp::Turn;
 use super::{Result, coordinates};
-use crate::ir::{Access, Op, Order, Pc, Program};
+use crate::ir::{Access, Mbarrier, Op, Order, Pc, Program};
 use crate::lanes::{Mask, first};
 use crate::{Fault, FaultKind, Level, Region, Site};
 
@@ -52,8 +52,13 @@ pub fn bare(program: &Program, kind: FaultKind, message: String) -> Box<Fault> {
     })
 }
 
-pub fn describe(op: &Op) -> &'static str {
+pub fn describe(op: &Op, writes: bool) -> &'static str {
     match (op, op.access().is_some_and(|access| access.order == Order::Volatile)) {
+        (Op::Bulk(..), _) if writes => "bulk copy's write",
+        (Op::Bulk(..), _) => "bulk copy's read",
+        (Op::Wgmma(..), _) => "`wgmma` product's read",
+        (Op::Mbarrier(_, Mbarrier::Init), _) => "initialisation of an `mbarrier`",
+        (Op::Mbarrier(..), _) => "use of an `mbarrier`",
         (Op::Load(access), _) if access.is_async => "asynchronous copy's read",
         (Op::AsyncStore(_), _) => "asynchronous copy's write",
         (Op::Load(_) | Op::Use(_), false) => "read",
@@ -123,6 +128,12 @@ impl Turn<'_> {
         fault
     }
 
+    /// Stops a cluster that cannot run in isolation. The launch starts again, a cluster at a time, so nobody sees this.
+    #[cold]
+    pub fn leave_isolation(&self) -> Box<Fault> {
+        bare(self.program, FaultKind::Limit, String::new())
+    }
+
     /// Raises a finding between this instruction and `other`, unless its level lets the launch go on.
     #[cold]
     pub fn tolerate(
@@ -131,6 +142,9 @@ impl Turn<'_> {
         other: Pc,
         build: impl FnOnce(&mut Self) -> Box<Fault>,
     ) -> Result<()> {
+        if self.grid.overlay.is_some() {
+            return Err(self.leave_isolation());
+        }
         let (pair, count) = ((kind, self.pc.min(other), self.pc.max(other)), self.grid.tolerated.len());
         if self.grid.tolerated.contains(&pair) {
             return Ok(());
@@ -149,7 +163,7 @@ impl Turn<'_> {
     #[cold]
     pub fn bad_access(&mut self, access: &Access, address: u64, lane: usize, writes: bool) -> Box<Fault> {
         let (width, place) = (access.width, self.place(address));
-        let action = format!("a {width}-byte {}", describe(&self.program.code[self.pc as usize].op));
+        let action = format!("a {width}-byte {}", describe(&self.program.code[self.pc as usize].op, writes));
         let variable = self.variable_around(address).filter(|it| it.allows(address, width, false));
         if variable.is_some_and(|it| self.provide(&it).is_none()) {
             return self.no_room(1 << lane, "the threads' local memory");

@@ -1,18 +1,21 @@
 //! A launch as a value: started, stepped and finished.
 
-use super::block::{Block, Common};
+use super::block::Common;
+use super::cluster::Cluster;
 use super::grid::{Context, Grid, Round};
 use super::log::Accesses;
+use super::parallel::{Isolation, Outcome, Worker};
+use super::profile::Profile;
 use super::warp::Warp;
 use super::{Result, report, validate, volume};
+use crate::ir::Program;
 use crate::lanes::{LANES, Mask, Row};
 use crate::syntax::Space;
 use crate::{AddressSpace, Fault, FaultKind, Kernel, Launch, Placement, Stats, limits};
 use std::fmt;
-use std::hash::Hasher;
 
-/// Blocks whose storage is kept from one launch to the next.
-const KEPT_BLOCKS: usize = 2;
+/// Clusters and workers whose storage is kept from one launch to the next.
+const KEPT: usize = 2;
 /// After this many rounds of nothing but waiting, a step ends.
 const IDLE_ROUNDS: u64 = 2;
 
@@ -41,14 +44,17 @@ pub enum Step {
 #[derive(Default)]
 struct State {
     grid: Grid,
-    blocks: Vec<Block>,
+    clusters: Vec<Cluster>,
     progress: Progress,
+    /// Until a cluster turns out to need others.
+    isolation: Option<Box<Isolation>>,
+    workers: Vec<Worker>,
 }
 
-/// Blocks run one at a time, and more side by side only while they wait for each other.
+/// Clusters run one at a time, and more side by side only while they wait for each other.
 #[derive(Default)]
 struct Progress {
-    /// The first `resident` blocks are under way, and the first `prepared` suit this launch.
+    /// The first `resident` clusters are under way, and the first `prepared` suit this launch.
     resident: usize,
     prepared: usize,
     /// How many more than one should be resident.
@@ -71,7 +77,8 @@ impl Run {
         let Scratch(mut state) = scratch;
         validate::launch(kernel, placement.ast(), launch)
             .map_err(|message| report::bare(&kernel.0, FaultKind::InvalidLaunch, message))?;
-        if volume(launch.grid) > limits::GRID_BLOCKS {
+        state.grid.launch.set(&kernel.0, launch);
+        if volume(state.grid.launch.grid) > limits::GRID_BLOCKS {
             let message = format!(
                 "the grid {:?} is over the simulator's limit of {} blocks",
                 launch.grid,
@@ -79,7 +86,9 @@ impl Run {
             );
             return Err(report::bare(&kernel.0, FaultKind::Limit, message));
         }
-        state.grid.start(&kernel.0, placement, launch);
+        state.grid.start(&kernel.0, placement, launch.windows);
+        state.grid.clock = launch.clock;
+        state.isolation = Isolation::suits(&state.grid).then(Box::default);
         state.progress = Progress::default();
         Ok(Self { kernel: kernel.clone(), state })
     }
@@ -97,9 +106,19 @@ impl Run {
     }
 
     fn advance(&mut self, space: &mut dyn AddressSpace, budget: Option<u64>) -> Result<Step> {
-        let (program, State { grid, blocks, progress }) = (&*self.kernel.0, &mut *self.state);
+        let (program, State { grid, clusters, progress, isolation, workers }) =
+            (&*self.kernel.0, &mut *self.state);
         grid.mappings.resolve(space).map_err(|why| report::bare(program, FaultKind::InvalidLaunch, why))?;
-        let outcome = progress.advance(&mut Context { program, space, grid }, blocks, budget);
+        let cx = &mut Context { program, space, grid };
+        let outcome = loop {
+            match isolation.as_mut().map(|it| it.step(cx, workers, budget)) {
+                Some(Outcome::Unfinished) if budget.is_none() => {}
+                Some(Outcome::Unfinished) => break Ok(Step::Yielded),
+                Some(Outcome::Committed) => (*isolation, progress.started) = (None, cx.grid.order.count),
+                Some(Outcome::Abandoned) => *isolation = None,
+                None => break progress.advance(cx, clusters, budget),
+            }
+        };
         grid.mappings.report(space);
         outcome.map_err(|fault| Box::new(Fault { output: std::mem::take(&mut grid.stats.output), ..*fault }))
     }
@@ -121,8 +140,15 @@ impl Run {
 
     /// Ends the launch, done or not.
     pub fn finish(mut self) -> (Stats, Scratch) {
-        self.state.blocks.truncate(KEPT_BLOCKS);
-        (self.state.grid.finish(), Scratch(self.state))
+        let State { grid, clusters, isolation, workers, .. } = &mut *self.state;
+        clusters.truncate(KEPT);
+        workers.truncate(KEPT);
+        *isolation = None;
+        if grid.launch.profiles {
+            grid.stats.profile =
+                Some(Profile { kernel: self.kernel, counts: std::mem::take(&mut grid.counts) });
+        }
+        (grid.finish(), Scratch(self.state))
     }
 }
 
@@ -130,20 +156,20 @@ impl Progress {
     fn advance(
         &mut self,
         cx: &mut Context<'_>,
-        blocks: &mut Vec<Block>,
+        clusters: &mut Vec<Cluster>,
         budget: Option<u64>,
     ) -> Result<Step> {
         let (pause, mut has_changed_global) = (budget.map(|it| cx.grid.executed.saturating_add(it)), false);
         loop {
-            self.admit(cx, blocks)?;
-            self.run_round(cx, blocks)?;
+            self.admit(cx, clusters)?;
+            self.run_round(cx, clusters)?;
             if self.resident == 0 && self.started == cx.grid.order.count {
                 return Ok(Step::Done);
             }
             self.review_round(cx);
             has_changed_global |= cx.grid.round.has_changed_global;
             match pause {
-                None if cx.grid.is_starved => self.end_if_nothing_moves(cx, blocks),
+                None if cx.grid.is_starved => self.end_if_nothing_moves(cx, clusters),
                 None => {}
                 Some(_) if self.idle_rounds >= IDLE_ROUNDS && !has_changed_global => {
                     return Ok(Step::Waiting);
@@ -156,32 +182,32 @@ impl Progress {
         }
     }
 
-    fn admit(&mut self, cx: &mut Context<'_>, blocks: &mut Vec<Block>) -> Result<()> {
+    fn admit(&mut self, cx: &mut Context<'_>, clusters: &mut Vec<Cluster>) -> Result<()> {
         while self.resident <= self.companions && self.started < cx.grid.order.count {
             if self.resident == self.prepared {
-                if self.prepared == blocks.len() {
-                    blocks.push(Block::default());
+                if self.prepared == clusters.len() {
+                    clusters.push(Cluster::default());
                 }
-                let room = cx.grid.room.take(bytes_of_block(cx));
-                room.and_then(|()| blocks[self.prepared].prepare(cx.program, cx.grid)).ok_or_else(|| {
-                    report::no_room(cx.program, "the registers and shared memory of a block")
-                })?;
+                let room = cx.grid.room.take(bytes_of_cluster(cx.program, cx.grid));
+                room.and_then(|()| clusters[self.prepared].prepare(cx.program, cx.grid)).ok_or_else(
+                    || report::no_room(cx.program, "the registers and shared memory of a block"),
+                )?;
                 self.prepared += 1;
             }
             self.started += 1;
-            blocks[self.resident].start(cx.program, cx.grid, self.started);
+            clusters[self.resident].start(cx.program, cx.grid, self.started);
             self.resident += 1;
         }
         Ok(())
     }
 
-    fn run_round(&mut self, cx: &mut Context<'_>, blocks: &mut [Block]) -> Result<()> {
+    fn run_round(&mut self, cx: &mut Context<'_>, clusters: &mut [Cluster]) -> Result<()> {
         cx.grid.round = Round::default();
-        cx.grid.rng.shuffle(&mut blocks[..self.resident]);
+        cx.grid.rng.shuffle(&mut clusters[..self.resident]);
         for index in (0..self.resident).rev() {
-            if blocks[index].run(cx)? {
+            if clusters[index].run(cx)? {
                 self.resident -= 1;
-                blocks.swap(index, self.resident);
+                clusters.swap(index, self.resident);
                 cx.grid.deadline = cx.grid.executed.saturating_add(cx.grid.launch.instruction_budget);
             }
         }
@@ -197,8 +223,8 @@ impl Progress {
             (self.companions, self.idle_rounds, cx.grid.is_starved) = (0, 0, false);
             return;
         }
-        let (room, has_unstarted) = (cx.grid.launch.resident_blocks, self.started < cx.grid.order.count);
-        let most = room.min(blocks_that_fit_the_host(cx));
+        let (room, has_unstarted) = (cx.grid.launch.resident_clusters(), self.started < cx.grid.order.count);
+        let most = room.min(clusters_that_fit_the_host(cx));
         self.companions = (2 * self.resident).min(most).saturating_sub(1);
         cx.grid.is_starved = has_unstarted && self.resident >= room;
         let is_idle =
@@ -207,14 +233,10 @@ impl Progress {
     }
 
     /// Spends the budget at once if a round has left every block as it was, since so will all the rest.
-    fn end_if_nothing_moves(&mut self, cx: &mut Context<'_>, blocks: &[Block]) {
+    fn end_if_nothing_moves(&mut self, cx: &mut Context<'_>, clusters: &[Cluster]) {
         let before = self.digest.take();
         if self.idle_rounds.is_power_of_two() || before.is_some() {
-            let digests = blocks[..self.resident].iter().map(|block| {
-                let mut hasher = rustc_hash::FxHasher::default();
-                block.digest(cx.program, cx.grid, &mut hasher);
-                hasher.finish()
-            });
+            let digests = clusters[..self.resident].iter().map(|it| it.digest(cx.program, cx.grid));
             let digest = digests.fold(0, u64::wrapping_add);
             if before == Some(digest) && !cx.grid.round.has_changed_state {
                 cx.grid.deadline = 0;
@@ -224,16 +246,16 @@ impl Progress {
     }
 }
 
-/// What a block takes of the host's memory as soon as it starts.
-fn bytes_of_block(Context { program, grid, .. }: &Context<'_>) -> usize {
+/// What a cluster takes of the host's memory as soon as it starts.
+pub fn bytes_of_cluster(program: &Program, grid: &Grid) -> usize {
     let warp = size_of::<Warp>() + program.rows * size_of::<Row>() + program.sites.len() * size_of::<Mask>();
     let shared = program.arena.bytes(grid.launch.dynamic_shared_bytes) as usize;
-    size_of::<Common>() + (volume(grid.launch.block) as usize).div_ceil(LANES) * warp + shared + shared / 8
+    grid.launch.ranks() * (size_of::<Common>() + grid.launch.warps() * warp + shared + shared / 8)
 }
 
-fn blocks_that_fit_the_host(cx: &Context<'_>) -> usize {
-    let threads = volume(cx.grid.launch.block).next_multiple_of(LANES as u64);
-    let block = bytes_of_block(cx) as u64 + threads * cx.program.slots.bytes(Space::Local);
+fn clusters_that_fit_the_host(cx: &Context<'_>) -> usize {
+    let threads = (cx.grid.launch.ranks() * cx.grid.launch.warps() * LANES) as u64;
+    let block = bytes_of_cluster(cx.program, cx.grid) as u64 + threads * cx.program.slots.bytes(Space::Local);
     limits::RESIDENT_BLOCKS.min((limits::RESIDENT_BYTES / block) as usize)
 }
 

@@ -9,6 +9,11 @@ impl Rng {
         Self(seed)
     }
 
+    /// For a cluster that runs in isolation, whose choices must not depend on those of others.
+    pub fn of_cluster(seed: u64, serial: u64) -> Self {
+        Self(seed ^ serial.wrapping_mul(0xd129_2a95_5f0c_4e6d))
+    }
+
     pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -23,7 +28,7 @@ impl Rng {
     }
 }
 
-/// The order in which blocks start: ascending waves, each shuffled.
+/// The order in which clusters start: ascending waves, each shuffled.
 ///
 /// A GPU also starts blocks roughly in order, and scans that look back at earlier blocks count on it.
 #[derive(Default)]

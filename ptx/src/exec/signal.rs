@@ -13,7 +13,7 @@ const MOST_OBSERVED: usize = 1024;
 #[derive(Default)]
 pub struct Signals {
     /// Whether a thread of the block has executed a releasing fence of the device's scope.
-    has_fenced: bool,
+    pub has_fenced: bool,
     /// Flags of other launches that were read, and wait for an acquiring fence.
     observed: Vec<u64>,
 }

@@ -53,6 +53,10 @@ impl Touched {
         self.set.host_bytes().saturating_sub(before)
     }
 
+    pub fn merge(&mut self, bytes: ByteSet) {
+        self.set.merge(bytes);
+    }
+
     /// All that it holds, if anything.
     #[inline]
     pub fn take(&mut self) -> Option<ByteSet> {

@@ -5,7 +5,7 @@ use super::group::Group;
 use super::regions::Storage;
 use super::warp::Turn;
 use crate::check::registers::{Origin, UNDEFINED_ROW_BYTES, Undefined};
-use crate::ir::{Access, Inst, Op};
+use crate::ir::{Access, Inst, Op, Wgmma};
 use crate::lanes::{Mask, Operands, Reg, each, first};
 use crate::{Fault, FaultKind};
 use rustc_hash::FxHashMap;
@@ -43,6 +43,9 @@ impl Turn<'_> {
             Op::Collective(_) => return self.require_defined(&src[..1], lanes, "is used as a mask"),
             Op::Call => return self.require_defined(&src[..2], lanes, "is called"),
             Op::Return => return Ok(()),
+            Op::Wgmma(..) => {
+                return self.require_defined(&src[..Wgmma::REGISTERS], lanes, "is used as an operand");
+            }
             Op::Load(_) | Op::Store(_) | Op::AsyncStore(_) => (&src[..2], "is used as an address"),
             _ => (&src[..], "is used as an operand"),
         };
@@ -62,7 +65,7 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn tolerate_misuse(&mut self, undefined: Undefined, lane: usize, role: &str) -> Result<()> {
+    pub fn tolerate_misuse(&mut self, undefined: Undefined, lane: usize, role: &str) -> Result<()> {
         self.tolerate(FaultKind::Uninitialised, undefined.origin.pc, |turn| {
             turn.misuse(undefined, lane, role)
         })
@@ -91,7 +94,7 @@ impl Turn<'_> {
     fn first_copy(&mut self, address: u64) -> Option<Arc<Fault>> {
         let extent = self.extent(address, 1, false)?;
         let at = extent.offset + (address - extent.address) as usize;
-        let (_, copy) = self.memory(extent.storage).copies.within(at..at + 1).next()?;
+        let (_, copy) = self.contents(extent.storage).copies.within(at..at + 1).next()?;
         Some(Arc::clone(copy.origin.as_ref().unwrap_or(copy)))
     }
 
@@ -99,9 +102,14 @@ impl Turn<'_> {
     fn spills(&mut self, storage: Storage) -> Option<(&mut Spills, usize)> {
         match storage {
             Storage::Local(copy) => Some((&mut self.warp.spilled, copy)),
-            Storage::Shared(index) => Some((&mut self.block.spilled, index)),
+            Storage::Shared(_) => Some((&mut self.cluster.spilled, 0)),
             _ => None,
         }
+    }
+
+    /// What is known of an undefined byte of the cluster's memory.
+    pub fn spill_at(&self, byte: usize) -> Option<Undefined> {
+        self.cluster.spilled.get(&(0, byte)).copied()
     }
 
     #[inline(always)]
@@ -117,7 +125,7 @@ impl Turn<'_> {
         for lane in each(group.footprint.lanes) {
             let (bytes, address) =
                 (group.footprint.bytes_of(lane), self.address(access, &operands.src, lane));
-            let gaps = self.memory(group.storage).uninitialised(bytes.clone()).flatten();
+            let gaps = self.contents(group.storage).uninitialised(bytes.clone()).flatten();
             let missing = gaps.fold(0u32, |missing, at| missing | 1 << (at - bytes.start));
             let (pc, thread) = (self.pc, self.warp.thread(lane) as u16);
             for (word, &reg) in operands.dst.iter().enumerate() {
@@ -185,7 +193,7 @@ impl Turn<'_> {
     fn reserve_spills(&mut self, group: &Group<'_>) -> Option<()> {
         let spills = match group.storage {
             Storage::Local(_) => &mut self.warp.spilled,
-            Storage::Shared(_) => &mut self.block.spilled,
+            Storage::Shared(_) => &mut self.cluster.spilled,
             _ => return Some(()),
         };
         let bytes = (group.footprint.lanes.count_ones() * group.footprint.width) as usize;

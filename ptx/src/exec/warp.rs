@@ -7,21 +7,26 @@ use super::Result;
 use super::async_copy::{Copies, SPARE_ROWS};
 use super::barrier::Arrival;
 use super::block::Common;
+use super::bulk::Groups;
 use super::call::Calls;
+use super::cluster::{Attendance, Shared};
 use super::grid::Grid;
+use super::mbarrier::Addressees;
 use super::padding::Records;
 use super::paths::Paths;
 use super::rounding::Terms;
+use super::stall::Stalled;
 use super::undefined::Spills;
+use super::wgmma::Products;
 use crate::check::registers::Registers;
-use crate::ir::{Access, Inst, Op, Order, Pc, Program, Scope};
+use crate::ir::{Access, Control, Inst, Op, Order, Pc, Program, Scope};
 use crate::lanes::{LANES, Lanes, Mask, Row, first, widely};
 use crate::{AddressSpace, Fault, FaultKind};
 
 /// Backward branches after which lanes give way even though they seem to wait for nothing.
 const TIME_SLICE: u32 = 1 << 14;
 /// What giving way costs the budget, in instructions: about what it costs the host.
-const YIELD_COST: u64 = 32;
+pub const YIELD_COST: u64 = 32;
 
 #[derive(Default)]
 pub struct Warp {
@@ -35,8 +40,12 @@ pub struct Warp {
     /// The lanes that wait for others of the warp, and the lanes that each of them named.
     pub waiting: Mask,
     pub named: Row,
-    yielded: Mask,
+    pub yielded: Mask,
     slice: Slice,
+    /// What it found not ready in its last turn.
+    pub stall: Option<Stalled>,
+    /// Whether each instruction is shown to [`Turn::watch`] even if no bit is undefined.
+    is_watched: bool,
     /// Whether its lanes have gone different ways since they last synchronised.
     pub has_diverged: bool,
     /// Once chosen, the lanes that `activemask` keeps apart from the rest.
@@ -51,6 +60,11 @@ pub struct Warp {
     pub calls: Calls,
     pub copies: Copies,
     pub terms: Terms,
+    pub attendance: Attendance,
+    addressees: Addressees,
+    pub bulk_groups: Vec<Groups>,
+    pub products: Products,
+    pub claimed_registers: u32,
 }
 
 /// What lanes have done since they last gave way.
@@ -60,6 +74,8 @@ struct Slice {
     /// Whether a strong read has changed nothing, and whether one such steered a branch.
     may_wait: bool,
     waits: bool,
+    /// Whether an `mbarrier` was not ready, so that the cluster's other warps should run.
+    awaits_neighbours: bool,
 }
 
 impl Warp {
@@ -70,6 +86,16 @@ impl Warp {
             self.slice.used.saturating_add(if access.polls { TIME_SLICE } else { TIME_SLICE / 64 });
         self.slice.may_wait = true;
         self.slice.waits |= access.polls;
+    }
+
+    /// Has it give way to the rest of its cluster at its next backward branch.
+    pub fn await_neighbours(&mut self) {
+        (self.slice.awaits_neighbours, self.slice.waits) = (true, true);
+    }
+
+    /// What stands for it in the stamps of what it sends to the `mbarrier` at `address`.
+    pub fn sender(&mut self, address: u64) -> usize {
+        self.index * LANES + self.addressees.number(address)
     }
 
     pub fn prepare(&mut self, index: usize, rows: usize) -> Option<()> {
@@ -90,6 +116,10 @@ impl Warp {
         self.records.clear();
         self.calls.clear();
         self.copies.clear();
+        (self.attendance, self.claimed_registers, self.stall) = Default::default();
+        self.addressees.clear();
+        self.bulk_groups.clear();
+        self.products.clear();
     }
 
     pub fn ready(&self) -> Mask {
@@ -106,6 +136,7 @@ pub struct Turn<'t> {
     pub program: &'t Program,
     pub space: &'t mut dyn AddressSpace,
     pub grid: &'t mut Grid,
+    pub cluster: &'t mut Shared,
     pub block: &'t mut Common,
     pub warp: &'t mut Warp,
     /// The instruction that a fault is blamed on.
@@ -115,10 +146,28 @@ pub struct Turn<'t> {
 impl Turn<'_> {
     /// Runs until every lane has exited, waits or has given way.
     pub fn run(&mut self) -> Result<()> {
+        self.warp.stall = None;
+        self.update_watch();
         widely(
             #[inline(always)]
             || self.run_groups(),
         )
+    }
+
+    pub fn update_watch(&mut self) {
+        self.warp.is_watched = self.grid.launch.profiles || self.has_products_in_flight();
+    }
+
+    /// Runs before an instruction, for the checks that follow registers and for the profile.
+    #[cold]
+    fn watch(&mut self, inst: &Inst, group: Mask, lanes: Mask) -> Result<()> {
+        if self.grid.launch.profiles {
+            self.profile(inst, group, lanes);
+        }
+        if self.has_products_in_flight() {
+            self.follow_products(inst, lanes)?;
+        }
+        if self.warp.registers.any_undefined() { self.follow_undefined(inst, group, lanes) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -147,8 +196,8 @@ impl Turn<'_> {
             };
             self.pc = pc;
             pc += 1;
-            if self.warp.registers.any_undefined() {
-                self.follow_undefined(inst, group, lanes)?;
+            if self.warp.registers.any_undefined() | self.warp.is_watched {
+                self.watch(inst, group, lanes)?;
             }
             match &inst.op {
                 _ if lanes == 0 => {}
@@ -194,6 +243,32 @@ impl Turn<'_> {
         self.grid.stats.thread_instructions += instructions * u64::from(lanes.count_ones());
     }
 
+    /// Takes back the count of an instruction that will be run again.
+    pub fn uncount(&mut self, lanes: Mask) {
+        let (pc, threads) = (self.pc as usize, u64::from(lanes.count_ones()));
+        self.grid.stats.thread_instructions -= u64::from(self.program.code[pc].weight) * threads;
+        self.grid.counts.get_mut(pc).into_iter().for_each(|counts| counts.threads -= threads);
+    }
+
+    #[inline(never)]
+    fn control(&mut self, control: Control, lanes: Mask) -> Result<()> {
+        match control {
+            Control::BulkCommit => self.commit_bulk(lanes),
+            Control::BulkWait { pending, reads_only } => self.wait_for_bulk(pending, reads_only, lanes),
+            Control::WgmmaFence => self.warp.products.fence(),
+            Control::WgmmaCommit => self.warp.products.commit(),
+            Control::WgmmaWait(pending) => self.wait_for_products(pending, lanes)?,
+            Control::ProxyFence if self.grid.checks_races => {
+                self.block.races.order.fence_proxy(self.warp.index, lanes, lanes == self.warp.alive);
+            }
+            Control::ProxyFence => {}
+            Control::ClusterArrive { releases } => self.arrive_in_cluster(releases, lanes)?,
+            Control::ClusterWait => self.wait_in_cluster(lanes)?,
+            Control::Registers { count, grows } => self.claim_registers(count, grows, lanes)?,
+        }
+        Ok(())
+    }
+
     /// Runs an instruction after which lanes are chosen afresh. They already point past it.
     #[inline(always)]
     fn run_rare(&mut self, inst: &Inst, lanes: Mask) -> Result<()> {
@@ -209,6 +284,13 @@ impl Turn<'_> {
             Op::AsyncCommit => self.warp.copies.commit(lanes),
             Op::AsyncWait(pending) => self.wait_for_copies(*pending, lanes)?,
             Op::AsyncHandOver(barrier) => self.hand_over_copies(barrier, src, lanes)?,
+            &Op::Mbarrier(ref access, action) => self.mbarrier(access, action, &inst.operands, lanes)?,
+            Op::Bulk(access, bulk) => self.bulk(access, bulk, src, lanes)?,
+            Op::Wgmma(access, product) => self.wgmma(access, product, &inst.operands, lanes)?,
+            &Op::Control(control) => self.control(control, lanes)?,
+            Op::Clock | Op::Printf | Op::System(_) if self.grid.overlay.is_some() => {
+                return Err(self.leave_isolation());
+            }
             &Op::Fence(scope, order) => {
                 if self.grid.checks_races {
                     self.block.races.order.fence(
@@ -273,8 +355,11 @@ impl Turn<'_> {
         self.check_budget(lanes)?;
         if self.warp.slice.used < TIME_SLICE {
             self.warp.slice.used += 1;
-            return Ok(false);
+            let gives_way = std::mem::take(&mut self.warp.slice.awaits_neighbours);
+            self.warp.yielded |= lanes & crate::lanes::spread(gives_way);
+            return Ok(gives_way);
         }
+        self.cluster.has_yielded = true;
         let slice = std::mem::take(&mut self.warp.slice);
         self.grid.round.has_spun |= slice.may_wait;
         self.grid.round.has_progressed |= !slice.waits;
@@ -284,13 +369,19 @@ impl Turn<'_> {
     }
 
     #[inline(always)]
-    pub fn check_budget(&self, lanes: Mask) -> Result<()> {
+    pub fn check_budget(&mut self, lanes: Mask) -> Result<()> {
         if self.grid.executed <= self.grid.deadline { Ok(()) } else { Err(self.overdue(first(lanes))) }
     }
 
     #[cold]
-    fn overdue(&self, lane: usize) -> Box<Fault> {
-        let (launch, blocks) = (&self.grid.launch, self.grid.order.count);
+    fn overdue(&mut self, lane: usize) -> Box<Fault> {
+        if let Some(stalled) = self.warp.stall.filter(|_| !self.grid.is_starved) {
+            let mut fault = self.describe_stall(stalled);
+            (fault.kind, fault.message) =
+                (FaultKind::Endless, fault.message.replacen("for ever", "past the budget", 1));
+            return fault;
+        }
+        let (launch, blocks) = (&self.grid.launch, super::volume(self.grid.launch.grid));
         if !self.grid.is_starved {
             let budget = launch.instruction_budget;
             let message =
@@ -311,6 +402,11 @@ impl Turn<'_> {
     #[inline(always)]
     fn exit(&mut self, lanes: Mask) -> Result<()> {
         self.warp.alive &= !lanes;
+        self.leave_cluster(lanes);
+        self.block.claimed_registers -= std::mem::take(&mut self.warp.claimed_registers);
+        if !self.warp.bulk_groups.is_empty() {
+            self.abandon_bulk(lanes)?;
+        }
         self.grid.round.has_progressed = true;
         let (store, stored) = (self.warp.last_store.0, self.warp.last_store.1 & lanes);
         if stored != 0 {

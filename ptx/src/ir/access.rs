@@ -22,6 +22,10 @@ pub struct Access {
     pub skips_nearest_cache: bool,
     /// Whether it is the load or the store of a `cp.async`.
     pub is_async: bool,
+    /// What ends it, if a bulk copy or `wgmma` makes it.
+    pub completion: Option<Completion>,
+    /// Whether it may reach the shared memory of another block of the cluster.
+    pub is_cluster_wide: bool,
     /// Whether this store's value is computed in floating point from a butterfly of shuffles.
     pub is_reduction: bool,
     /// Whether this load's value goes into a vote, a shuffle or a matrix instruction.
@@ -32,6 +36,14 @@ pub struct Access {
     pub users: Users,
     /// Numbers the kernel's accesses densely.
     pub site: u32,
+}
+
+/// How a thread learns that an asynchronous unit has done some work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completion {
+    Mbarrier,
+    BulkGroup,
+    WgmmaGroup,
 }
 
 /// What a strong access to global memory may be in a handshake between blocks.

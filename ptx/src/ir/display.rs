@@ -47,6 +47,10 @@ impl Display for Op {
             Self::Atomic(access, update) => write!(f, "atomic.{}{access}", dotted(update)),
             Self::AsyncStore(access) => write!(f, "asyncstore{access}"),
             Self::AsyncHandOver(access) => write!(f, "asynchandover{access}"),
+            Self::Mbarrier(access, action) => write!(f, "mbarrier.{}{access}", dotted(action)),
+            Self::Bulk(access, bulk) => write!(f, "{}{access}", dotted(bulk)),
+            Self::Wgmma(_, product) => f.write_str(&dotted(product)),
+            Self::Control(control) => f.write_str(&dotted(control)),
             _ => f.write_str(&dotted(self)),
         }
     }

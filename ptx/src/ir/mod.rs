@@ -1,17 +1,20 @@
 //! A decoded kernel: what `decode` makes and `exec` runs.
 
 mod access;
+mod asynchronous;
 mod display;
 mod operation;
 
 pub use access::*;
+pub use asynchronous::*;
 pub use operation::*;
 
 use crate::lanes::{Mask, Operands, Reg};
 use crate::syntax::{Ast, Space, Span};
 use crate::{Param, SourceLine};
 use rustc_hash::FxHashMap;
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
+use std::sync::{Arc, atomic::AtomicU64};
 
 /// An index into [`Program::code`].
 pub type Pc = u32;
@@ -33,6 +36,8 @@ pub struct Program {
     /// The first rows of a warp, which no instruction writes.
     pub preloads: Vec<Preload>,
     pub rows: usize,
+    /// Those that a lane may read before it has written them.
+    pub unset_rows: Vec<Reg>,
     pub params: Vec<Param>,
     pub slots: Slots,
     pub arena: Arena,
@@ -42,6 +47,9 @@ pub struct Program {
     pub may_handshake: bool,
     /// Whether any of its accesses [polls](Access::polls).
     pub polls: bool,
+    pub has_loop: bool,
+    /// The warp instructions that a cluster took in the last launch. It only decides how many cores the next one gets.
+    pub last_cost: AtomicU64,
     pub inlined_calls: Vec<InlinedCall>,
 }
 
@@ -149,7 +157,16 @@ pub enum Preload {
     Lane,
     Warp,
     Multiprocessor,
+    /// A cluster's blocks, the grid's clusters, and where this cluster and this block lie in those.
+    ClusterSize(u8),
+    ClusterCount(u8),
+    ClusterIndex(u8),
+    IndexInCluster(u8),
+    Rank,
+    Ranks,
+    HasClusters,
     DynamicSharedBytes,
+    SharedBytes,
     /// The high word of the workspace's address in a cooperative launch, and otherwise 0.
     Workspace,
 }
@@ -194,6 +211,10 @@ pub enum Op {
     AsyncWait(Option<u32>),
     /// Leaves the copies so far to whoever waits on the `mbarrier` at address `s`.
     AsyncHandOver(Access),
+    Mbarrier(Access, Mbarrier),
+    Bulk(Access, Box<Bulk>),
+    Wgmma(Access, Box<Wgmma>),
+    Control(Control),
     Fence(Scope, Order),
     /// `s[0]` = the lanes that take part.
     Collective(Collective),
@@ -262,6 +283,7 @@ pub enum BarrierMode {
 impl Op {
     pub fn access(&self) -> Option<&Access> {
         match self {
+            Self::Mbarrier(it, _) | Self::Bulk(it, _) | Self::Wgmma(it, _) => Some(it),
             Self::Load(it) | Self::Use(it) | Self::Store(it) | Self::Atomic(it, _) | Self::AsyncStore(it) => {
                 Some(it)
             }
@@ -271,6 +293,7 @@ impl Op {
 
     pub fn access_mut(&mut self) -> Option<&mut Access> {
         match self {
+            Self::Mbarrier(it, _) | Self::Bulk(it, _) | Self::Wgmma(it, _) => Some(it),
             Self::Load(it) | Self::Use(it) | Self::Store(it) | Self::Atomic(it, _) | Self::AsyncStore(it) => {
                 Some(it)
             }

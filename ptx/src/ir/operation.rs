@@ -153,13 +153,10 @@ pub enum Operation {
         element: u32,
         contiguous: bool,
     },
-    /// An `mbarrier` that expects so many arrivals.
-    BarrierInit,
+    /// The arrivals that an `mbarrier`'s token says were pending.
     BarrierPending,
-    /// Whether an `mbarrier` has left the phase of a token, or of a parity.
-    BarrierPassed {
-        parity: bool,
-    },
+    /// A shared address, in the block of some rank.
+    MapShared,
 }
 
 /// Which part of a product is kept, or of a source is used.
@@ -207,6 +204,8 @@ pub enum Class {
 pub struct Relation(u8);
 
 impl Relation {
+    pub const EQUAL: Self = Self(2);
+
     /// By the set of outcomes: less, equal, greater and unordered, from the lowest bit.
     const NAMES: [&str; 15] =
         ["", "lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ", "leu", "gtu", "neu", "geu"];
@@ -282,10 +281,6 @@ pub enum Update {
         extreme: Option<Extreme>,
         ty: Ty,
         count: u32,
-    },
-    /// Arrives at an `mbarrier`, perhaps for the last time.
-    Arrive {
-        drop: bool,
     },
 }
 

@@ -72,6 +72,50 @@ impl ByteSet {
         }
     }
 
+    /// Adds the members of `other`.
+    pub(crate) fn merge(&mut self, other: Self) {
+        if self.is_empty() {
+            return *self = other;
+        }
+        for (index, word) in other.wholes {
+            runs_of(word, index).flatten().for_each(|number| _ = self.parts.remove(&number));
+            *self.wholes.entry(index).or_default() |= word;
+        }
+        for (number, theirs) in other.parts {
+            if self.has_whole(number) {
+                continue;
+            }
+            let Some(ours) = self.parts.get_mut(&number) else {
+                self.parts.insert(number, theirs);
+                continue;
+            };
+            ours.words.iter_mut().zip(theirs.words).for_each(|(ours, theirs)| *ours |= theirs);
+            ours.count = ours.words.iter().map(|word| word.count_ones() as usize).sum();
+            if ours.count == PAGE {
+                self.fill(number * PAGE..(number + 1) * PAGE);
+            }
+        }
+        if !other.latest.is_empty() {
+            self.insert(other.latest);
+        }
+    }
+
+    /// The number of members.
+    pub(crate) fn count(&mut self) -> usize {
+        self.fill(self.latest.clone());
+        let wholes: usize = self.wholes.values().map(|word| word.count_ones() as usize).sum();
+        wholes * PAGE + self.parts.values().map(|page| page.count).sum::<usize>()
+    }
+
+    /// All its runs, in order.
+    pub(crate) fn for_each_run(&self, mut visit: impl FnMut(Range<usize>)) {
+        match self.as_run() {
+            Some(run) if run.is_empty() => {}
+            Some(run) => visit(run),
+            None => self.runs(0..usize::MAX - PAGE).for_each(visit),
+        }
+    }
+
     fn has_whole(&self, page: usize) -> bool {
         self.wholes.get(&(page / WORD)).is_some_and(|word| word >> (page % WORD) & 1 != 0)
     }

@@ -1,8 +1,9 @@
 //! Matrices that are spread over the registers of a warp, and their products.
 
 use super::float::{Format, Round};
-use super::tensor::Steps;
-use crate::lanes::{LANES, Row, join};
+use super::strip::{Operands, Sparsity, Tile};
+use super::tensor::{Arithmetic, STRIP};
+use crate::lanes::{LANES, Reg, Row, join, widely};
 use crate::syntax::Ty;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,8 +122,7 @@ impl Fragment {
     }
 
     fn value(self, bits: u64) -> f64 {
-        Format::of(self.ty)
-            .map_or(0.0, |format| format.decode(if self.ty == Ty::Tf32 { bits >> 13 } else { bits }))
+        Format::of(self.ty).map_or(0.0, |format| format.decode(bits))
     }
 }
 
@@ -133,14 +133,11 @@ pub struct Product {
     pub b: Fragment,
     pub c: Fragment,
     pub d: Fragment,
-    /// For floats narrower than `f64`.
-    pub steps: Steps,
+    pub arithmetic: Arithmetic,
     /// For `f64`.
     pub round: Round,
-    /// For integers.
-    pub saturates: bool,
-    /// For single bits: whether they are compared, as opposed to multiplied.
-    pub differs: bool,
+    /// If `a` holds only half of its elements. The last source then says which.
+    pub sparsity: Option<Sparsity>,
 }
 
 impl Product {
@@ -154,9 +151,10 @@ impl Product {
     ) {
         let (a, rest) = src.split_at(self.a.rows() as usize);
         let (b, c) = rest.split_at(self.b.rows() as usize);
-        let [m, n, k] = [self.a.shape.m, self.a.shape.n, self.a.shape.k].map(|it| it as usize);
-        let lines =
-            |it: Fragment, rows| it.gather(rows).chunks(k).map(|line| read(it, line)).collect::<Vec<_>>();
+        let [m, n] = [self.a.shape.m, self.a.shape.n].map(|it| it as usize);
+        let lines = |it: Fragment, rows| {
+            it.gather(rows).chunks(it.shape.k as usize).map(|line| read(it, line)).collect::<Vec<_>>()
+        };
         let (a, b, mut c) = (lines(self.a, a), lines(self.b, b), self.c.gather(c));
         for (line, results) in c.chunks_mut(n).enumerate() {
             for (result, b) in results.iter_mut().zip(&b[line / m * n..]) {
@@ -166,27 +164,61 @@ impl Product {
         self.d.scatter(&c, dst);
     }
 
-    pub fn multiply(self, src: &[Row], dst: &mut [Row]) {
-        let integers = |it: Fragment, line: &[u64]| {
-            line.iter().map(|&bits| it.ty.value(bits) as i32).collect::<Vec<_>>()
-        };
+    /// Computes the rows `dst` from the rows `src`.
+    pub fn multiply(&self, operands: &mut Operands, rows: &mut [Row], src: &[Reg], dst: &[Reg]) {
+        if self.a.ty != Ty::F64 && self.a.quads.is_none() {
+            return widely(
+                #[inline(always)]
+                || self.multiply_strips(operands, rows, src, dst),
+            );
+        }
+        let sources = Vec::from_iter(src.iter().map(|&reg| rows[reg as usize]));
+        let mut results = vec![Row::ZERO; dst.len()];
         let floats = |it: Fragment, line: &[u64]| line.iter().map(|&bits| it.value(bits)).collect::<Vec<_>>();
-        match (Format::of(self.a.ty), Format::of(self.d.ty)) {
-            (_, Some(Format::F64)) => self.each_dot(src, dst, floats, |a, b, c| {
-                a.iter()
-                    .zip(b)
-                    .fold(c, |sum, (&a, &b)| Format::F64.fma(a, b, f64::from_bits(sum), self.round))
-            }),
-            (Some(factors), Some(format)) => {
-                let split = |it, line: &[u64]| self.steps.split(&floats(it, line), factors);
-                self.each_dot(src, dst, split, |a, b, c| self.steps.dot(a, b, self.c.value(c), format));
+        self.each_dot(&sources, &mut results, floats, |a, b, c| self.plain_dot(a, b, c));
+        dst.iter().zip(results).for_each(|(&reg, result)| rows[reg as usize] = result);
+    }
+
+    /// For `f64`, and for an old shape that tensor cores no longer have: four products in plain `f32`.
+    fn plain_dot(&self, a: &[f64], b: &[f64], c: u64) -> u64 {
+        if self.a.ty == Ty::F64 {
+            return a.iter().zip(b).fold(c, |sum, (&a, &b)| match a.mul_add(b, f64::from_bits(sum)) {
+                native if self.round == Round::NearestEven && !native.is_nan() => native.to_bits(),
+                _ => Format::F64.fma(a, b, f64::from_bits(sum), self.round),
+            });
+        }
+        let ([p, q, r, s], c) = ([0, 1, 2, 3].map(|k| (a[k] * b[k]) as f32), self.c.value(c) as f32);
+        match self.d.ty {
+            Ty::F16 => Format::F16.encode((0.0 + p + q + c + r + s).into(), Round::NearestEven),
+            _ => Format::F32.encode((0.0 + p + q + r + s + c).into(), Round::NearestEven),
+        }
+    }
+
+    #[inline(always)]
+    fn multiply_strips(&self, operands: &mut Operands, rows: &mut [Row], src: &[Reg], dst: &[Reg]) {
+        let (a, rest) = src.split_at(self.a.rows() as usize);
+        let (b, c) = rest.split_at(self.b.rows() as usize);
+        let (mut a, mut b) = ((self.a, a), (self.b, b));
+        // The hardware computes the transpose.
+        if self.a.shape.m < self.a.shape.n {
+            (a, b) = (b, a);
+        }
+        let (down, across, steps) =
+            (a.0.extent().0 as usize / 8, b.0.extent().0 as usize / 8, self.arithmetic.steps);
+        operands.read_columns(rows, b, steps);
+        // A result has one tile or two, side by side or one above the other.
+        let mut tiles = [Tile::ZERO; 2];
+        let (count, halves) = (down.div_ceil(2) * across, down.min(STRIP / 8));
+        for (nth, tile) in tiles[..count].iter_mut().enumerate() {
+            if nth == 0 || across == 1 {
+                let metadata = self.sparsity.map(|it| (it, src[src.len() - 1]));
+                operands.read_strip(rows, a, nth, metadata, steps);
             }
-            _ => self.each_dot(src, dst, integers, |a, b, c| {
-                let terms =
-                    a.iter().zip(b).map(|(&a, &b)| if self.differs { a ^ b } else { a.wrapping_mul(b) });
-                let sum = i128::from(terms.fold(0, i32::wrapping_add)) + Ty::S32.value(c);
-                (if self.saturates { Ty::S32.saturate(sum) } else { sum }) as u64
-            }),
+            tile.load(rows, c, self.c.ty, nth, halves);
+            self.arithmetic.accumulate(&operands.a, &operands.b, nth % across * 8, &mut tile.0);
+        }
+        for (nth, tile) in tiles[..count].iter().enumerate() {
+            tile.store(rows, dst, self.d.ty, nth, halves);
         }
     }
 

@@ -3,4 +3,5 @@
 pub mod float;
 pub mod matrix;
 pub mod single;
+pub mod strip;
 pub mod tensor;

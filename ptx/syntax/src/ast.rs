@@ -109,12 +109,24 @@ pub struct Function {
     pub results: Vec<Variable>,
     pub max_threads: Option<[u32; 3]>,
     pub required_threads: Option<[u32; 3]>,
-    /// A directive that asks for clusters.
-    pub cluster: Option<Span>,
+    pub clusters: Clusters,
     /// The parent of each scope. Scope 0 holds the parameters and is its own parent.
     pub scopes: Vec<u32>,
     pub declarations: Vec<Declaration>,
     pub body: Vec<Instruction>,
+}
+
+/// What a kernel's directives say of its clusters.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clusters {
+    /// `.reqnctapercluster`.
+    pub required: Option<[u32; 3]>,
+    /// `.maxclusterrank`.
+    pub most_blocks: Option<u32>,
+    /// `.explicitcluster`: a launch must have clusters.
+    pub are_explicit: bool,
+    /// `.blocksareclusters`: a launch's grid counts clusters.
+    pub fill_grid: bool,
 }
 
 pub struct Declaration {
@@ -160,8 +172,8 @@ pub enum Operand {
     Vector(Box<[Operand]>),
     /// `(a, b)`, in a call.
     List(Box<[Operand]>),
-    /// `[handle, coordinates]`, which only unsupported instructions take.
-    Coordinates,
+    /// `[handle, coordinates]`, of a texture or a tensor.
+    Coordinates(Box<[Operand]>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -60,10 +60,11 @@ impl Parser<'_> {
             match directive.of(self.text) {
                 ".maxntid" => function.max_threads = Some(sizes),
                 ".reqntid" => function.required_threads = Some(sizes),
-                ".reqnctapercluster" if sizes != [1; 3] => function.cluster = Some(directive),
-                ".blocksareclusters" => function.cluster = Some(directive),
-                ".reqnctapercluster" | ".explicitcluster" | ".maxclusterrank" | ".maxnreg" => {}
-                ".minnctapersm" | ".maxnctapersm" | ".noreturn" => {}
+                ".reqnctapercluster" => function.clusters.required = Some(sizes),
+                ".maxclusterrank" => function.clusters.most_blocks = Some(sizes[0]),
+                ".explicitcluster" => function.clusters.are_explicit = true,
+                ".blocksareclusters" => function.clusters.fill_grid = true,
+                ".maxnreg" | ".minnctapersm" | ".maxnctapersm" | ".noreturn" => {}
                 ".abi_preserve" | ".abi_preserve_control" => {}
                 other => {
                     let message = format!("expected `{{` or `;`, found `{other}`");

@@ -21,6 +21,7 @@ mod operand;
 mod outline;
 mod parser;
 mod statement;
+pub mod tensor_map;
 mod types;
 mod variable;
 

@@ -18,7 +18,7 @@ impl Parser<'_> {
             Token::Punct(b'[') => match self.bracketed(b']', inner)?[..] {
                 [Operand::Name(base, offset)] => Operand::Address(Some(base), offset),
                 [Operand::Number(Number::Int(address))] => Operand::Address(None, address),
-                _ => Operand::Coordinates,
+                ref parts => Operand::Coordinates(parts.into()),
             },
             Token::Punct(b'!') => {
                 self.advance()?;

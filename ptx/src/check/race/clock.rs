@@ -14,7 +14,28 @@ pub enum Who {
     /// The asynchronous copies of a thread, and of a warp.
     ThreadCopies(usize),
     WarpCopies(usize),
+    /// The loads of a warp that have their values.
+    Loads(usize),
+    /// What one warp has sent to one `mbarrier`: the warp's first thread, plus a number for the barrier.
+    Sender(usize),
+    /// The two ends of a thread's bulk groups.
+    BulkReads(usize),
+    BulkWrites(usize),
+    /// The products of a warpgroup.
+    Products(usize),
+    /// Like the first three, for writes that a proxy fence has followed.
+    FencedThread(usize),
+    FencedWarp(usize),
+    FencedBlock,
 }
+
+/// The bits of a key that say who it is, and how far above the first three its fenced twin lies.
+const WHO_BITS: u32 = 14;
+const FENCED: usize = 8192;
+/// An odd multiplier keeps keys distinct and spreads them, so that the trie is shallow.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+const GATHER: u64 = 0xf1de_83e1_9937_733d;
+const _: () = assert!(SPREAD.wrapping_mul(GATHER) == 1);
 
 /// For some threads, warps and blocks: the time before which their accesses have happened.
 #[derive(Clone, Default)]
@@ -33,9 +54,16 @@ fn key(block: u64, who: Who) -> u64 {
         Who::Block => 2047,
         Who::ThreadCopies(thread) => 2048 + thread,
         Who::WarpCopies(warp) => 3072 + warp,
+        Who::Loads(warp) => 3200 + warp,
+        Who::Products(warpgroup) => 3300 + warpgroup,
+        Who::Sender(sender) => 4096 + sender,
+        Who::BulkReads(thread) => 5120 + thread,
+        Who::BulkWrites(thread) => 6144 + thread,
+        Who::FencedThread(thread) => FENCED + thread,
+        Who::FencedWarp(warp) => FENCED + 1024 + warp,
+        Who::FencedBlock => FENCED + 2047,
     };
-    // An odd multiplier keeps keys distinct and spreads them, so that the trie is shallow.
-    (block << 12 | member as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    (block << WHO_BITS | member as u64).wrapping_mul(SPREAD)
 }
 
 fn side(key: u64, depth: u32) -> usize {
@@ -65,6 +93,18 @@ impl Clock {
     pub fn advance(&mut self, block: u64, who: Who, time: u64) {
         if time > self.time_of(block, who) {
             self.join(&Self(Some(Arc::new(Node::Leaf { key: key(block, who), time }))));
+        }
+    }
+
+    /// Adds the fenced twin of each entry that `of` has for a thread, a warp or a block.
+    pub fn add_fenced(&mut self, of: &Self) {
+        match of.0.as_deref() {
+            Some(Node::Fork(sides)) => sides.iter().for_each(|side| self.add_fenced(side)),
+            Some(&Node::Leaf { key, time }) if key.wrapping_mul(GATHER) % (1 << WHO_BITS) < 2048 => {
+                let key = key.wrapping_add((FENCED as u64).wrapping_mul(SPREAD));
+                self.join(&Self(Some(Arc::new(Node::Leaf { key, time }))));
+            }
+            _ => {}
         }
     }
 

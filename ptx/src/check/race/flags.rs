@@ -7,8 +7,8 @@ use crate::lanes::each;
 
 impl BlockRaces {
     /// A strong read takes what its flag has published: at once if it acquires, and else at a later fence.
-    pub(super) fn observe(&mut self, device: &Tracked, touch: &Touch<'_>) {
-        let sources = [(Scope::Block, &self.memory), (Scope::Device, device)].into_iter();
+    pub(super) fn observe(&mut self, device: &Tracked, cluster: &Tracked, touch: &Touch<'_>) {
+        let sources = [(Scope::Block, cluster), (Scope::Device, device)].into_iter();
         for (scope, source) in
             sources.take(1 + touch.access.scope as usize).filter(|it| !it.1.published.is_empty())
         {
@@ -40,11 +40,11 @@ impl BlockRaces {
         }
     }
 
-    pub(super) fn publish(&mut self, device: &mut Tracked, touch: &Touch<'_>) {
+    pub(super) fn publish(&mut self, device: &mut Tracked, cluster: &mut Tracked, touch: &Touch<'_>) {
         let Touch { access, footprint, warp, .. } = *touch;
         let own = access.order.releases().then(|| self.order.snapshot(warp, footprint.lanes, false));
         let is_device_wide = access.scope == Scope::Device && touch.shared.is_none();
-        let audiences = [(Scope::Block, &mut self.memory), (Scope::Device, device)];
+        let audiences = [(Scope::Block, cluster), (Scope::Device, device)];
         for (scope, memory) in audiences.into_iter().take(1 + usize::from(is_device_wide)) {
             for lane in each(footprint.lanes) {
                 let mut clock = self.order.released(warp, lane, scope);

@@ -1,6 +1,6 @@
 //! Counts what the race checker takes of the host's memory.
 
-use super::{BlockRaces, DeviceRaces, Touch};
+use super::{BlockRaces, ClusterRaces, DeviceRaces, Touch};
 use crate::ir::Order;
 use crate::lanes::{LANES, Row};
 use crate::room::Room;
@@ -8,7 +8,7 @@ use crate::room::Room;
 /// What one lane's strong access may add to the clocks: a few paths through their tries.
 const CLOCK_BYTES: usize = 4096;
 
-impl BlockRaces {
+impl ClusterRaces {
     /// After an access has been recorded. `None` if the host has no room for the next.
     #[inline(always)]
     pub(super) fn count_growth(
@@ -25,7 +25,9 @@ impl BlockRaces {
         }
         if touch.shared.is_some() { &mut self.memory } else { &mut device.memory }.shadow.count_growth(room)
     }
+}
 
+impl BlockRaces {
     /// Before a read is deferred.
     #[inline(always)]
     pub(super) fn count_deferred(&self, room: &mut Room) -> Option<()> {

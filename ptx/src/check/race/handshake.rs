@@ -132,7 +132,8 @@ impl Party<'_> {
 
     fn race(&self, ours: Stamp, address: u64, theirs: Stamp, cause: Cause) -> Race {
         let other = (self.layout.block_of(theirs), thread_of(theirs), self.pc(theirs));
-        Race { thread: thread_of(ours), pc: self.pc(ours), address, other, cause }
+        let writes = [false, theirs & WRITES != 0];
+        Race { thread: thread_of(ours), pc: self.pc(ours), address, other, writes, cause }
     }
 
     fn check_data(&mut self, shadow: &mut Shadow, touch: &Touch<'_>, stamp: Stamp) -> Result<(), Race> {

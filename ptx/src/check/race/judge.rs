@@ -7,6 +7,7 @@ use super::stamp::{
     BENIGN, DETACHED, DISPUTED, FLAGS, Layout, STRONG, Stamp, WRITES, is_in_flight, is_non_coherent,
     thread_of,
 };
+use super::units;
 use crate::footprint::Footprint;
 use crate::ir::{Access, Op, Order, Program, Scope};
 use crate::lanes::{LANES, Mask, each, first, has, widely};
@@ -20,6 +21,8 @@ pub struct Judge<'a> {
     pub layout: Layout,
     pub order: &'a BlockOrder,
     pub is_shared: bool,
+    /// Whether the memory is this block's alone, so that stamps of others are left from before.
+    pub is_private: bool,
     /// The stamp of lane 0.
     pub stamp: Stamp,
     pub footprint: Footprint<'a>,
@@ -36,6 +39,8 @@ pub struct Judge<'a> {
     pub enough: Evidence,
     /// Set when a write is marked as disputed.
     pub has_disputed: &'a Cell<bool>,
+    /// An asynchronous unit's access that the whole warp knows to be over.
+    pub finished: &'a Cell<Stamp>,
 }
 
 /// The quick tests for an access being ordered before a thread's next.
@@ -64,7 +69,7 @@ impl Judge<'_> {
     fn horizon(&self) -> Horizon {
         let at = |time| self.layout.stamp(self.order.serial, time, 0, 0);
         // Shared memory's shadow passes from block to block, so earlier blocks mean nothing in it.
-        let start = if self.is_shared { 0 } else { at(0) };
+        let start = if self.is_private { 0 } else { at(0) };
         Horizon { start, span: at(self.order.floor) - start, identity: self.layout.identity() }
     }
 
@@ -154,6 +159,9 @@ impl Judge<'_> {
         else {
             return false;
         };
+        if self.order.knows(thread_of(new), (serial, Who::Loads(thread_of(old) / LANES), time)) {
+            return true;
+        }
         if serial != self.order.serial {
             return time < self.order.loads_over.time_of(serial, Who::Block);
         }
@@ -177,7 +185,15 @@ impl Judge<'_> {
     fn is_detached_ordered(&self, horizon: Horizon, old: Stamp, new: Stamp) -> Option<bool> {
         let (layout, is_own) = (self.layout, (old ^ new) & horizon.identity == 0);
         if is_in_flight(old) {
-            let is_of_earlier_block = self.is_shared && layout.block_of(old) != self.order.serial;
+            let is_of_earlier_block = self.is_private && layout.block_of(old) != self.order.serial;
+            if old == self.finished.get() {
+                return Some(true);
+            }
+            if let Some(work) = units::work_of(self.program, layout, old) {
+                let is_over = is_of_earlier_block || self.order.warp_knows(thread_of(new) / LANES, work);
+                self.finished.set(if is_over { old } else { 0 });
+                return Some(is_over || self.order.knows(thread_of(new), work));
+            }
             let ends_it = is_own && self.is_late && layout.site_of(old ^ new) == 0;
             let start = (layout.block_of(old), thread_of(old), layout.time_of(old));
             Some(is_of_earlier_block || ends_it || self.order.sees_copy(thread_of(new), start))
@@ -200,10 +216,10 @@ impl Judge<'_> {
         matches!(self.op(stamp), Op::Store(access) if access.order == Order::Plain)
     }
 
-    /// Whether a page's last write is one of this block's, and disputed.
+    /// Whether a page's last write is disputed, and not left from an earlier block.
     #[inline(always)]
     pub fn is_disputed(&self, write: Stamp) -> bool {
-        write & DISPUTED != 0 && self.layout.block_of(write) == self.order.serial
+        write & DISPUTED != 0 && (!self.is_private || self.layout.block_of(write) == self.order.serial)
     }
 
     #[inline(always)]

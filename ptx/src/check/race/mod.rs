@@ -9,17 +9,19 @@ mod judge;
 mod order;
 mod shadow;
 mod stamp;
+mod units;
 
-pub use order::Knowledge;
+pub use clock::{Clock, Who};
+pub use order::{Evidence, Knowledge};
+pub use units::{Phases, Transfer, TransferKind, WARPGROUP};
 
 use crate::footprint::Footprint;
-use crate::ir::{Access, Order, Pc, Program, Scope, Users};
+use crate::ir::{Access, Completion, Order, Pc, Program, Scope, Users};
 use crate::lanes::{LANES, Mask, Row};
 use crate::room::Room;
-use clock::Clock;
 use handshake::{BlockHandshakes, Handshakes, Party};
 use judge::{Conflict, Judge};
-use order::{BlockOrder, Evidence};
+use order::BlockOrder;
 use rustc_hash::FxHashMap;
 use shadow::{PAGE_BYTES, Shadow};
 use stamp::{BENIGN, DETACHED, Layout, STRONG, Stamp, WRITES, is_in_flight, thread_of};
@@ -28,7 +30,7 @@ use std::cell::Cell;
 /// Reads of shared memory that may wait to be recorded.
 const DEFERRED_READS: usize = 4096;
 
-/// The state for one memory: the device's, or a block's.
+/// The state for one memory: the device's, or a cluster's.
 #[derive(Default)]
 struct Tracked {
     shadow: Shadow,
@@ -40,10 +42,20 @@ struct Tracked {
 #[derive(Default)]
 pub struct DeviceRaces {
     layout: Layout,
+    /// Whether blocks can reach each other's shared memory.
+    has_clusters: bool,
     memory: Tracked,
     handshakes: Handshakes,
     /// By the address of a flag: the loads that were over when it was stored.
     loads_over: FxHashMap<u64, Clock>,
+}
+
+/// The state for one cluster, which without clusters is one block.
+#[derive(Default)]
+pub struct ClusterRaces {
+    memory: Tracked,
+    /// By the address of each `mbarrier`.
+    pub mbarriers: FxHashMap<u32, Phases>,
 }
 
 /// The state for one block.
@@ -51,7 +63,6 @@ pub struct DeviceRaces {
 pub struct BlockRaces {
     pub order: BlockOrder,
     pub handshakes: BlockHandshakes,
-    memory: Tracked,
     /// For each warp and site, the lanes that have stored there.
     stored: Vec<Mask>,
     /// Between two barriers, most shared variables are only read. Those reads wait here, and are
@@ -100,6 +111,8 @@ pub struct Race {
     pub address: u64,
     /// The other access: its block's serial number, thread and instruction.
     pub other: (u64, usize, Pc),
+    /// Whether this access writes, and the other.
+    pub writes: [bool; 2],
     pub cause: Cause,
 }
 
@@ -112,6 +125,8 @@ pub enum Cause {
     NonCoherent,
     /// The other is a copy that has not been waited for.
     InFlight,
+    /// An asynchronous unit reads what a thread has written, with no proxy fence between.
+    NoProxyFence,
     /// Both are stores, and the thread at hand reads what they left.
     Disputed,
     /// Both are strong, and the other was followed by a flag that this block has read, with no release.
@@ -121,8 +136,13 @@ pub enum Cause {
 }
 
 impl DeviceRaces {
-    pub fn start(&mut self, sites: usize, blocks: u64) {
-        self.layout = Layout::new(sites, blocks);
+    pub fn start(&mut self, sites: usize, blocks: u64, has_clusters: bool) {
+        (self.layout, self.has_clusters) = (Layout::new(sites, blocks), has_clusters);
+    }
+
+    /// Between clusters that run in isolation.
+    pub fn forget_accesses(&mut self) {
+        self.memory.shadow.clear();
     }
 
     pub fn finish(&mut self) {
@@ -132,15 +152,25 @@ impl DeviceRaces {
     }
 }
 
-impl BlockRaces {
+impl ClusterRaces {
     /// Forgets the blocks of earlier launches.
     pub fn reset(&mut self) {
         self.memory.shadow.clear();
     }
 
+    /// A lone block tells its stamps from those of the blocks before it, so only a cluster clears them.
+    pub fn start(&mut self, device: &DeviceRaces) {
+        if device.has_clusters {
+            self.reset();
+        }
+        self.memory.published.clear();
+        self.mbarriers.clear();
+    }
+}
+
+impl BlockRaces {
     pub fn start(&mut self, serial: u64, warps: usize, sites: usize) {
         self.order.start(serial, warps);
-        self.memory.published.clear();
         self.handshakes.clear();
         self.stored.clear();
         self.stored.resize(warps * sites, 0);
@@ -159,12 +189,6 @@ impl BlockRaces {
         Party { program, layout, order, block, all }.finish()
     }
 
-    /// Makes the copies of `lanes` so far end, for whoever acquires from the barrier at `address`.
-    pub fn hand_over_copies(&mut self, warp: usize, lanes: Mask, address: u64) {
-        let copies = self.order.hand_over_copies(warp, lanes);
-        self.memory.published.entry(address).or_default().join(&copies);
-    }
-
     fn start_phase(&mut self) {
         self.deferred.clear();
         self.deferred_offsets.clear();
@@ -175,7 +199,7 @@ impl BlockRaces {
     #[inline(always)]
     pub fn touch(
         &mut self,
-        device: &mut DeviceRaces,
+        (device, cluster): (&mut DeviceRaces, &mut ClusterRaces),
         room: &mut Room,
         touch: &Touch<'_>,
     ) -> Result<(), Problem> {
@@ -192,6 +216,7 @@ impl BlockRaces {
             } else if access.order == Order::Plain
                 && self.written_variables & variable == 0
                 && self.deferred.len() < DEFERRED_READS
+                && !device.has_clusters
             {
                 self.count_deferred(room).ok_or(Problem::OutOfMemory)?;
                 self.deferred_variables |= variable;
@@ -200,14 +225,44 @@ impl BlockRaces {
                 return Ok(());
             }
         }
-        let verdict = self.touch_now(device, touch, stamp);
-        self.count_growth(device, room, touch).ok_or(Problem::OutOfMemory)?;
+        let verdict = self.touch_now(device, cluster, touch, stamp);
+        cluster.count_growth(device, room, touch).ok_or(Problem::OutOfMemory)?;
         verdict.map_err(Problem::Race)
+    }
+
+    /// Nothing has written to the variables of the deferred reads since the barrier, so they race with nothing.
+    fn record_deferred(&mut self, program: &Program, layout: Layout, cluster: &mut ClusterRaces) {
+        let (has_disputed, finished) = Default::default();
+        for ((stamp, footprint), offsets) in self.deferred.drain(..).zip(&self.deferred_offsets) {
+            let (footprint, sites) = (footprint.with_offsets(offsets), program.sites.len());
+            let judge = Judge {
+                program,
+                layout,
+                order: &self.order,
+                is_shared: true,
+                is_private: true,
+                stamp,
+                footprint,
+                stored: &self.stored[thread_of(stamp) / LANES * sites..][..sites],
+                observes: false,
+                silent: 0,
+                inexact: 0,
+                is_late: false,
+                enough: Evidence::Relayed,
+                has_disputed: &has_disputed,
+                finished: &finished,
+            };
+            finished.set(0);
+            _ = judge.record(&mut cluster.memory.shadow, &footprint);
+        }
+        self.deferred_offsets.clear();
+        self.deferred_variables = 0;
     }
 
     fn touch_now(
         &mut self,
         device: &mut DeviceRaces,
+        cluster: &mut ClusterRaces,
         touch: &Touch<'_>,
         mut stamp: Stamp,
     ) -> Result<(), Race> {
@@ -227,7 +282,7 @@ impl BlockRaces {
             let synchronises = access.order != Order::Volatile || access.is_flag || publishes || !is_shared;
             stamp |= if synchronises { STRONG | BENIGN } else { STRONG };
             if reads {
-                self.observe(&device.memory, touch);
+                self.observe(&device.memory, &cluster.memory, touch);
             }
             if program.polls && !is_shared && access.scope == Scope::Device {
                 self.pass_on_loads(device, touch);
@@ -236,6 +291,9 @@ impl BlockRaces {
             stamp |= if writes { DETACHED } else { DETACHED | BENIGN };
         } else if access.is_non_coherent && !is_shared {
             stamp |= DETACHED;
+        }
+        if self.deferred_variables & self.written_variables != 0 {
+            self.record_deferred(program, device.layout, cluster);
         }
         let sites = warp * program.sites.len()..(warp + 1) * program.sites.len();
         if writes {
@@ -253,12 +311,14 @@ impl BlockRaces {
             (false, true) => Evidence::Relayed,
             (false, false) => Evidence::Acquired,
         };
-        let has_disputed = Cell::new(false);
+        let (has_disputed, finished) = (Cell::new(false), Cell::new(0));
         let judge = Judge {
             program,
             layout,
             order,
             is_shared,
+            is_private: is_shared && !device.has_clusters,
+            finished: &finished,
             stamp,
             footprint,
             stored,
@@ -269,25 +329,16 @@ impl BlockRaces {
             enough,
             has_disputed: &has_disputed,
         };
-        let shadow = if is_shared { &mut self.memory.shadow } else { &mut device.memory.shadow };
-        if self.deferred_variables & self.written_variables != 0 {
-            for ((stamp, footprint), offsets) in self.deferred.drain(..).zip(&self.deferred_offsets) {
-                // Nothing has written to their variables since the barrier, so these race with nothing.
-                _ = Judge { stamp, observes: false, ..judge }
-                    .record(shadow, &footprint.with_offsets(offsets));
-            }
-            self.deferred_offsets.clear();
-            self.deferred_variables = 0;
-        }
+        let shadow = if is_shared { &mut cluster.memory.shadow } else { &mut device.memory.shadow };
         let verdict = judge.record(shadow, &footprint).map_err(|conflict| explain(&judge, shadow, conflict));
         if let Some(variable) = shared.filter(|_| has_disputed.get()) {
             self.unsettled_variables |= 1 << (variable % 64);
         }
         if publishes {
-            self.publish(&mut device.memory, touch);
+            self.publish(&mut device.memory, &mut cluster.memory, touch);
             // The lanes of one atomic take turns, and the later ones read what the earlier ones wrote.
             if reads && !footprint.is_dense() {
-                self.observe(&device.memory, touch);
+                self.observe(&device.memory, &cluster.memory, touch);
             }
         }
         verdict.and(handshake)
@@ -311,6 +362,20 @@ fn explain(judge: &Judge<'_>, shadow: &mut Shadow, Conflict(lane, address, mut o
     } else {
         Cause::Unordered
     };
-    let other = (layout.block_of(old), thread_of(old), judge.program.sites[layout.site_of(old)]);
-    Race { thread: thread_of(new), pc: judge.program.sites[layout.site_of(new)], address, other, cause }
+    let (other, writes) = (source_of(judge.program, layout, old), [new, old].map(|it| it & WRITES != 0));
+    Race {
+        thread: thread_of(new),
+        pc: judge.program.sites[layout.site_of(new)],
+        address,
+        other,
+        writes,
+        cause,
+    }
+}
+
+/// The block, thread and instruction of a stamp. A copy that signals an `mbarrier` is known only by its warp.
+fn source_of(program: &Program, layout: Layout, stamp: Stamp) -> (u64, usize, Pc) {
+    let completion = program.access_at(layout.site_of(stamp)).and_then(|it| it.completion);
+    let lanes = if is_in_flight(stamp) && completion == Some(Completion::Mbarrier) { LANES } else { 1 };
+    (layout.block_of(stamp), thread_of(stamp) / lanes * lanes, program.sites[layout.site_of(stamp)])
 }

@@ -106,7 +106,7 @@ impl BlockOrder {
         self.warps.resize_with(warps, WarpOrder::default);
     }
 
-    fn tick(&mut self) -> u64 {
+    pub fn tick(&mut self) -> u64 {
         self.now += 1;
         self.now
     }
@@ -229,6 +229,48 @@ impl BlockOrder {
     pub fn acquire(&mut self, warp: usize, lane: usize, clock: &Clock) {
         self.warps[warp].has_news = true;
         self.warps[warp].lane(lane).acquired.join(clock);
+    }
+
+    /// As [`Self::acquire`] for several lanes, or else as [`Self::observe`].
+    pub fn learn(&mut self, warp: usize, lanes: Mask, is_whole: bool, acquires: bool, clock: &Clock) {
+        let warp = &mut self.warps[warp];
+        let add = |known: &mut Knowledge| {
+            if acquires { &mut known.acquired } else { &mut known.observed[0] }.join(clock)
+        };
+        if is_whole {
+            return add(&mut warp.common);
+        }
+        warp.has_news = true;
+        each(lanes).for_each(|lane| add(warp.lane(lane)));
+    }
+
+    /// What `lanes` publish by arriving at an `mbarrier` or at the cluster's barrier.
+    pub fn arrival(&mut self, warp: usize, lanes: Mask, is_whole: bool, releases: bool) -> Clock {
+        let mut clock = if releases { self.snapshot(warp, lanes, is_whole) } else { Clock::default() };
+        if releases && !is_whole {
+            clock.advance(self.serial, Who::Loads(warp), self.warps[warp].met);
+        }
+        if !releases {
+            each(lanes).for_each(|lane| clock.join(&self.released(warp, lane, Scope::Block)));
+        }
+        clock
+    }
+
+    pub fn fence_proxy(&mut self, warp: usize, lanes: Mask, is_whole: bool) {
+        let mut fenced = Clock::default();
+        fenced.add_fenced(&self.snapshot(warp, lanes, is_whole));
+        self.learn(warp, lanes, is_whole, true, &fenced);
+    }
+
+    /// Whether `thread` knows that what `who` of block `serial` did at `time` is over.
+    pub fn knows(&self, thread: usize, (serial, who, time): (u64, Who, u64)) -> bool {
+        self.knowledge(thread / LANES, thread % LANES)
+            .any(|it| time < it.acquired.time_of(serial, who) || time < it.relayed.time_of(serial, who))
+    }
+
+    /// Whether all of a warp does.
+    pub fn warp_knows(&self, warp: usize, (serial, who, time): (u64, Who, u64)) -> bool {
+        [&self.common, &self.warps[warp].common].iter().any(|it| time < it.acquired.time_of(serial, who))
     }
 
     pub fn observe(&mut self, warp: usize, lane: usize, scope: Scope, clock: &Clock) {

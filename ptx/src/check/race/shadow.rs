@@ -61,6 +61,25 @@ impl Plane {
         }
     }
 
+    /// The stamp of a granule, and how many of those from there up to `end` have it.
+    #[inline(always)]
+    pub fn repeated(&self, granule: usize, end: usize) -> (Stamp, usize) {
+        if self.wide.len() <= granule && self.narrow.is_none() {
+            return (0, end - granule);
+        }
+        let stamp = self.get(granule);
+        (stamp, 1 + (granule + 1..end).take_while(|&it| self.get(it) == stamp).count())
+    }
+
+    #[inline(always)]
+    pub fn fill(&mut self, shift: u32, granules: Range<usize>, stamp: Stamp) {
+        match self.wide.get_mut(granules.clone()) {
+            Some(stamps) => stamps.fill(stamp),
+            None if stamp == 0 => granules.for_each(|granule| self.clear(shift, granule)),
+            None => granules.for_each(|granule| self.set(shift, granule, stamp)),
+        }
+    }
+
     /// Gives `granules` the stamps of consecutive lanes, from `first`.
     #[inline(always)]
     pub fn set_run(&mut self, shift: u32, granules: Range<usize>, mut first: Stamp) {

@@ -6,31 +6,47 @@ use crate::ir::{Access, Collective, Op, Operation, Permutation, Preload};
 use crate::lanes::{ALL, Reg};
 use crate::numeric::float::Round;
 use crate::numeric::matrix::{Fragment, Product, Role, Shape};
-use crate::numeric::tensor::Steps;
+use crate::numeric::strip::Sparsity;
+use crate::numeric::tensor::{Arithmetic, Steps};
 use crate::syntax::{Number, Operand, Ty};
 
 const WHOLE_WARP: Operand = Operand::Number(Number::Int(ALL as i64));
 
-fn parse_shape(name: &str) -> Option<Shape> {
+pub(super) fn parse_shape(name: &str) -> Option<Shape> {
     let (m, rest) = name.strip_prefix('m')?.split_once('n')?;
     let (n, k) = rest.split_once('k')?;
-    let size =
-        |digits: &str, most| digits.parse().ok().filter(|it: &u32| it.is_power_of_two() && *it <= most);
-    Some(Shape { m: size(m, 32).filter(|&m| m >= 8)?, n: size(n, 32).filter(|&n| n >= 8)?, k: size(k, 256)? })
+    let size = |digits: &str| digits.parse().ok().filter(|it| (1..=256).contains(it));
+    Some(Shape { m: size(m)?, n: size(n)?, k: size(k)? })
+}
+
+/// Whether a product of such factors can have such results.
+pub(super) fn go_together(a: Ty, b: Ty, result: Ty) -> bool {
+    use Ty::*;
+    matches!(
+        (a, b, result),
+        (F16, F16, F16 | F32)
+            | (E4m3 | E5m2, E4m3 | E5m2, F16 | F32)
+            | (Bf16, Bf16, F32)
+            | (Tf32, Tf32, F32)
+            | (F64, F64, F64)
+            | (S8 | U8, S8 | U8, S32)
+            | (S4 | U4, S4 | U4, S32)
+            | (B1, B1, S32)
+    )
 }
 
 impl Lowering<'_, '_> {
-    fn whole_warp(&mut self) -> Result<()> {
+    pub(super) fn whole_warp(&mut self) -> Result<()> {
         self.modifiers.take("aligned");
         self.require_sync()
     }
 
-    fn converge(&mut self) -> Result<()> {
+    pub(super) fn converge(&mut self) -> Result<()> {
         self.collective(Collective::Converge, &WHOLE_WARP, &[], &[])
     }
 
     /// A warp stores a matrix as one, after what each lane did before and ahead of what it does next. Libraries rely on that.
-    fn order_store(&mut self) -> Result<()> {
+    pub(super) fn order_store(&mut self) -> Result<()> {
         self.collective(Collective::Sync, &WHOLE_WARP, &[], &[])
     }
 
@@ -68,7 +84,7 @@ impl Lowering<'_, '_> {
         self.order_store()
     }
 
-    fn in_first_lanes(&mut self, count: u32, op: Op, dst: &[Reg], src: &[Reg]) {
+    pub(super) fn in_first_lanes(&mut self, count: u32, op: Op, dst: &[Reg], src: &[Reg]) {
         let (guard, lane) = (self.guard, self.preloaded(Preload::Lane));
         self.guard_also(guard, lane, 0..count);
         self.emit(op, dst, src);
@@ -77,7 +93,10 @@ impl Lowering<'_, '_> {
 
     fn shape(&mut self) -> Result<Shape> {
         self.whole_warp()?;
-        self.modifiers.take_with(parse_shape).ok_or_else(|| self.unsupported())
+        let exists = |it: &Shape| {
+            matches!((it.m, it.n), (8 | 16 | 32, 8) | (16, 16) | (8, 32)) && it.k.is_power_of_two()
+        };
+        self.modifiers.take_with(parse_shape).filter(exists).ok_or_else(|| self.unsupported())
     }
 
     fn is_row_major(&mut self) -> Result<bool> {
@@ -102,11 +121,7 @@ impl Lowering<'_, '_> {
                     && (quads.is_some() || shape.k >= 4 && shape.k * ty.bits() >= 128)
             }
         };
-        if !fits
-            || shape.m < shape.n && (shape.m, shape.n) != (8, 32)
-            || ty.bits() > 64
-            || fragment.rows() > 16
-        {
+        if !fits || ty.bits() > 64 || fragment.rows() > 16 {
             return Err(self.unsupported());
         }
         if is_wmma && ty == Ty::F16 && role != Role::C {
@@ -127,15 +142,25 @@ impl Lowering<'_, '_> {
         let types: Vec<Ty> = std::iter::from_fn(|| self.modifiers.take_with(Ty::parse)).collect();
         let [d, a, b, c] = match types[..] {
             [d, c] if is_wmma => [d, Ty::F16, Ty::F16, c],
-            [d, a, b, c] if a.bits() == b.bits() && a.is_float() == d.is_float() => [d, a, b, c],
+            [d, a, b, c] => [d, a, b, c],
             _ => return Err(self.unsupported()),
         };
         let has_quads = !is_wmma && a == Ty::F16 && shape == Shape { m: 8, n: 8, k: 4 };
-        if !is_wmma && !has_quads && layouts != (true, false) || (a == Ty::F64) != (d == Ty::F64) {
+        let is_sparse =
+            !is_wmma && (self.modifiers.take("sp") || self.modifiers.take("sp::ordered_metadata"));
+        let packed = Shape { k: shape.k >> u32::from(is_sparse), ..shape };
+        if !is_wmma && !has_quads && layouts != (true, false)
+            || !go_together(a, b, c)
+            || !go_together(a, b, d)
+            || a != Ty::F64 && packed.k * a.bits() > 256
+            || is_sparse && ((shape.m, shape.n) != (16, 8) || matches!(a, Ty::F64 | Ty::B1))
+        {
             return Err(self.unsupported());
         }
-        let fragment =
-            |role, ty, along_k| self.fragment(role, shape, ty, is_wmma, has_quads.then_some(along_k));
+        let fragment = |role, ty, along_k| {
+            let shape = if role == Role::A { packed } else { shape };
+            self.fragment(role, shape, ty, is_wmma, has_quads.then_some(along_k))
+        };
         let (a, b) = (fragment(Role::A, a, layouts.0)?, fragment(Role::B, b, !layouts.1)?);
         let (c, d) = (fragment(Role::C, c, true)?, fragment(Role::C, d, true)?);
         let round = self.modifiers.rounding().unwrap_or(Round::NearestEven);
@@ -143,19 +168,40 @@ impl Lowering<'_, '_> {
         let differs =
             a.ty == Ty::B1 && self.modifiers.take("popc") && self.one_of(&[("xor", true), ("and", false)])?;
         let steps = match a.ty {
-            _ if has_quads => Steps::Scalar,
             Ty::E4m3 | Ty::E5m2 => Steps::Interleaved,
-            Ty::Tf32 if is_wmma => Steps::Of(4),
-            _ => Steps::Of(16),
+            Ty::Tf32 if is_wmma && shape.k == 8 => Steps::Fours,
+            _ => Steps::One,
         };
-        let product = Product { a, b, c, d, steps, round, saturates, differs };
+        let arithmetic = Arithmetic { steps, factors: a.ty, results: d.ty, saturates, differs };
 
-        let [result, sources @ ..] = self.exactly::<4>()?;
+        let (result, sources, metadata) = match self.operands {
+            [result, sources @ .., metadata, selector] if is_sparse && sources.len() == 3 => {
+                (result, sources, Some(self.metadata(metadata, selector, a)?))
+            }
+            [result, sources @ ..] if !is_sparse && sources.len() == 3 => (result, sources, None),
+            _ => return Err(self.wrong_count(if is_sparse { 6 } else { 4 })),
+        };
+        let product = Product { a, b, c, d, arithmetic, round, sparsity: metadata.map(|it| it.0) };
         let (dst, mut src) = (self.fragment_rows(result, d, true)?, Rows::new());
         for (operand, fragment) in sources.iter().zip([a, b, c]) {
             src.extend(self.fragment_rows(operand, fragment, false)?);
         }
+        src.extend(metadata.map(|it| it.1));
         self.collective(Collective::Mma(Box::new(product)), &WHOLE_WARP, &dst, &src)
+    }
+
+    /// The two operands that say which elements of a sparse `a` are there.
+    pub(super) fn metadata(
+        &mut self,
+        metadata: &Operand,
+        selector: &Operand,
+        a: Fragment,
+    ) -> Result<(Sparsity, Reg)> {
+        let selector = self.immediate(selector)?;
+        if selector >= Sparsity::selectors(a.ty, a.words() as u32) {
+            return Err(self.invalid("has a sparsity selector that its shape does not allow"));
+        }
+        Ok((Sparsity { selector }, self.read(metadata, Ty::B32)?[0]))
     }
 
     pub(super) fn wmma(&mut self) -> Result<()> {

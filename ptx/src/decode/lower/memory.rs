@@ -20,6 +20,8 @@ pub(super) fn plain(space: Space, width: u32, offset: i64) -> Access {
         is_update: false,
         skips_nearest_cache: false,
         is_async: false,
+        completion: None,
+        is_cluster_wide: false,
         is_reduction: false,
         feeds_warp: false,
         variable: None,
@@ -66,9 +68,8 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub(super) fn space(&mut self) -> Space {
-        self.modifiers
-            .take_with(|name| Space::parse(name).filter(|&it| it != Space::Reg))
-            .unwrap_or(Space::Generic)
+        let parse = |name: &str| Space::parse(name.strip_suffix("::cluster").unwrap_or(name));
+        self.modifiers.take_with(|name| parse(name).filter(|&it| it != Space::Reg)).unwrap_or(Space::Generic)
     }
 
     /// Takes the modifiers of a memory access, but for its type, and drops a cache policy.
@@ -88,6 +89,7 @@ impl<'a> Lowering<'a, '_> {
         ]);
         let scope = self.modifiers.scope().unwrap_or(Scope::Device);
         Access {
+            is_cluster_wide: self.modifiers.has("shared::cluster"),
             order: order.unwrap_or(default),
             scope,
             is_non_coherent,
@@ -121,6 +123,21 @@ impl<'a> Lowering<'a, '_> {
             }
             None => Err(self.misused(name, "an address")),
         }
+    }
+
+    /// An address operand with its offset added, for an instruction that has several.
+    pub(super) fn whole_address(&mut self, operand: &Operand, space: Space) -> Result<Value> {
+        let mut access = plain(space, 0, 0);
+        let mut value = self.address(operand, &mut access)?;
+        if access.offset != 0 {
+            let src = [value, self.constant(access.offset as u64)];
+            value = [self.temporary(), self.temporary()];
+            self.compute(Operation::Add(Ty::U64), &value, &src);
+        }
+        if access.space.is_windowed() {
+            value[1] = self.constant(address::WINDOW.into())[0];
+        }
+        Ok(value)
     }
 
     /// The rows of the parameter that an address names, and the bit where the access starts.
@@ -202,8 +219,15 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub(super) fn test_space(&mut self) -> Result<()> {
-        let space = self.space();
-        self.operation(Operation::IsSpaceP(space), Ty::Pred, &[Ty::U64])
+        let (is_cluster_wide, space) = (self.modifiers.has("shared::cluster"), self.space());
+        let (dst, src) = self.signature(Ty::Pred, &[Ty::U64])?;
+        if space != Space::Shared || is_cluster_wide {
+            self.compute(Operation::IsSpaceP(space), &dst, &src);
+            return Ok(());
+        }
+        let tests = [self.derive(Operation::IsSpaceP(space), &src), self.is_own_shared(src[0])];
+        self.compute(Operation::And(Ty::Pred), &dst, &tests);
+        Ok(())
     }
 
     pub(super) fn immediate(&self, operand: &Operand) -> Result<u32> {

@@ -2,6 +2,8 @@
 
 mod atomic;
 mod bits;
+mod bulk;
+mod cluster;
 mod compare;
 mod control;
 mod convert;
@@ -9,16 +11,19 @@ mod float;
 mod inline;
 mod integer;
 mod matrix;
+mod mbarrier;
 mod memory;
 mod modifiers;
 mod names;
 mod operands;
+mod tensor_map;
 mod warp;
+mod wgmma;
 
 pub(super) use inline::{CallTree, MOST_INLINED};
 
 use super::{Linker, Result};
-use crate::ir::{Approximation, Extreme, Guard, Inst, Op, Operation, Order, Pc, Preload};
+use crate::ir::{Approximation, Control, Extreme, Guard, Inst, Op, Operation, Order, Pc, Preload};
 use crate::lanes::{Operands, Reg, spread};
 use crate::syntax::{Function, Operand, Span, Ty};
 use crate::{KernelError, limits};
@@ -92,7 +97,14 @@ pub(super) fn function(
         lowering.labels[label] = start as Pc;
         (lowering.name, lowering.operands) = (instruction.name, &instruction.operands);
         (lowering.scope, lowering.location) = (instruction.scope, instruction.location);
-        lowering.instruction(instruction.guard)?;
+        match (lowering.instruction(instruction.guard), &mut lowering.linker.refused) {
+            // Finding a line takes a pass over the text.
+            (Err(error @ KernelError::Unsupported { .. }), Some(refused)) if refused.len() < 1000 => {
+                refused.push(error);
+                lowering.emit(Op::Nop, &[], &[]);
+            }
+            (outcome, _) => outcome?,
+        }
         lowering.code[start].weight = 1;
     }
     lowering.labels[function.body.len()] = lowering.code.len() as Pc;
@@ -121,10 +133,10 @@ impl<'a> Lowering<'a, '_> {
         };
         let opcode;
         (opcode, self.modifiers) = Modifiers::split(self.name.of(self.text));
-        if self.modifiers.is_foreign() {
-            return Err(self.unsupported());
+        if let Err(error) = self.dispatch(opcode) {
+            // A modifier that is unknown here may also have changed the operands.
+            return Err(if self.modifiers.has_unknown() { self.unsupported() } else { error });
         }
-        self.dispatch(opcode)?;
         if !self.modifiers.is_empty() {
             return Err(self.unsupported());
         }
@@ -181,10 +193,19 @@ impl<'a> Lowering<'a, '_> {
             "cvt" => self.convert(),
             "mov" => self.mov(),
             "ld" | "ldu" => self.load(),
+            "st" | "red" if self.modifiers.take("async") => self.store_async(opcode == "red"),
             "st" => self.store(),
             "cvta" => self.convert_address(),
             "isspacep" => self.test_space(),
+            "cp" if self.modifiers.take("bulk") => self.bulk_copy(),
             "cp" => self.async_copy(),
+            "tensormap" => self.tensor_map(),
+            "wgmma" => self.wgmma(),
+            "mapa" => self.map_shared(),
+            "getctarank" => self.rank_of_address(),
+            "setmaxnreg" => self.set_registers(),
+            "clusterlaunchcontrol" => self.launch_control(),
+            "barrier" if self.modifiers.take("cluster") => self.cluster_barrier(),
             "atom" | "red" => self.atomic(opcode == "atom"),
             "membar" => self.fence(Order::Sequential),
             "fence" => self.fence(Order::AcquireRelease),
@@ -235,6 +256,13 @@ impl<'a> Lowering<'a, '_> {
         let (guard, name, location) = (self.guard, self.name, self.location);
         let within = self.caller.map(|caller| caller.call);
         self.code.push(Inst { op, guard, operands, name, location, within, weight: 0 });
+    }
+
+    /// Emits an instruction that takes no operands.
+    fn control(&mut self, control: Control) -> Result<()> {
+        self.exactly::<0>()?;
+        self.emit(Op::Control(control), &[], &[]);
+        Ok(())
     }
 
     fn compute(&mut self, operation: Operation, dst: &[Reg], src: &[Value]) {

@@ -20,16 +20,32 @@ impl<'a> Modifiers<'a> {
         self.0.is_empty()
     }
 
-    /// Whether one belongs to an unsupported feature that also changes the operands.
-    pub fn is_foreign(&self) -> bool {
-        let is_foreign = |name: &&str| {
-            name.ends_with("cluster") || name.ends_with("_tx") || matches!(*name, "bulk" | "rs")
-        };
-        self.0.iter().any(is_foreign)
-    }
-
     pub fn has(&self, name: &str) -> bool {
         self.0.contains(&name)
+    }
+
+    /// Whether one that is left is neither a type nor a word that some instruction takes after its operands.
+    pub fn has_unknown(&self) -> bool {
+        const LATE: [&str; 17] = [
+            "rn",
+            "rna",
+            "rz",
+            "rm",
+            "rp",
+            "rni",
+            "rzi",
+            "rmi",
+            "rpi",
+            "ftz",
+            "sat",
+            "relu",
+            "satfinite",
+            "idx",
+            "shared",
+            "global",
+            "parity",
+        ];
+        self.0.iter().any(|name| Ty::parse(name).is_none() && !LATE.contains(name))
     }
 
     pub fn first_type(&self) -> Option<Ty> {
@@ -61,9 +77,10 @@ impl<'a> Modifiers<'a> {
         self.choose(&[("rni", NearestEven), ("rzi", Zero), ("rmi", Down), ("rpi", Up)])
     }
 
+    /// A cluster's scope counts as the device's, which may hide a race and never makes one up.
     pub fn scope(&mut self) -> Option<Scope> {
         use Scope::*;
-        self.choose(&[("cta", Block), ("gl", Device), ("gpu", Device), ("sys", Device)])
+        self.choose(&[("cta", Block), ("cluster", Device), ("gl", Device), ("gpu", Device), ("sys", Device)])
     }
 
     pub fn vector(&mut self) -> u32 {

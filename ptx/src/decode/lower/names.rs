@@ -253,6 +253,14 @@ impl<'a> Lowering<'a, '_> {
             ("%ntid", Some(axis)) => Preload::BlockSize(axis),
             ("%ctaid", Some(axis)) => Preload::BlockIndex(axis),
             ("%nctaid", Some(axis)) => Preload::GridSize(axis),
+            ("%cluster_nctaid", Some(axis)) => Preload::ClusterSize(axis),
+            ("%nclusterid", Some(axis)) => Preload::ClusterCount(axis),
+            ("%clusterid", Some(axis)) => Preload::ClusterIndex(axis),
+            ("%cluster_ctaid", Some(axis)) => Preload::IndexInCluster(axis),
+            ("%cluster_ctarank", None) => Preload::Rank,
+            ("%cluster_nctarank", None) => Preload::Ranks,
+            ("%is_explicit_cluster", None) => Preload::HasClusters,
+            ("%total_smem_size", None) => Preload::SharedBytes,
             ("%laneid", None) => Preload::Lane,
             ("%warpid", None) => Preload::Warp,
             ("%smid", None) => Preload::Multiprocessor,
@@ -276,7 +284,7 @@ impl<'a> Lowering<'a, '_> {
             ("%lanemask_lt", None) => return Ok(self.lane_mask(!0, !0)),
             ("%lanemask_le", None) => return Ok(self.lane_mask(!1, !0)),
             _ => {
-                let known = ["cluster", "%envreg", "%pm", "smem", "%current_graph_exec"];
+                let known = ["%envreg", "%pm", "smem", "%current_graph_exec"];
                 return Err(if known.iter().any(|part| name.contains(part)) {
                     self.linker.unsupported("register", span)
                 } else {

@@ -27,6 +27,7 @@ impl<'a> Lowering<'a, '_> {
                     let rows = self.source_rows(name, register, ty)?;
                     [rows[0], rows[rows.len().min(2) - 1]]
                 }
+                None if name.of(self.text) == "%is_explicit_cluster" => self.special_register(name)?,
                 _ if ty == Ty::Pred => return Err(self.misused(name, "a predicate")),
                 Some(named) => self.address_of(name, named, offset)?.0,
                 None => self.special_register(name)?,
@@ -118,7 +119,7 @@ impl<'a> Lowering<'a, '_> {
         (register.vector == count).then(|| (name, (0..count).map(move |i| register.component(i))))
     }
 
-    fn elements<'o>(&self, operand: &'o Operand, count: u32) -> Result<&'o [Operand]> {
+    pub(super) fn elements<'o>(&self, operand: &'o Operand, count: u32) -> Result<&'o [Operand]> {
         match operand {
             Operand::Vector(elements) if elements.len() == count as usize => Ok(elements),
             _ if count == 1 => Ok(std::slice::from_ref(operand)),

@@ -1,0 +1,199 @@
+//! What some clusters have done in isolation: whether it conflicts, and making it so.
+
+use crate::exec::grid::Context;
+use crate::exec::log::AccessLog;
+use crate::exec::overlay::Deferred;
+use crate::exec::profile::Counts;
+use crate::exec::regions::Storage;
+use crate::ir::Op;
+use crate::{ByteSet, Site, TouchKind};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+#[derive(Default)]
+pub struct Effects {
+    /// By address and size.
+    pub allocations: BTreeMap<(u64, u64), Footprints>,
+    /// Those of the batch at hand, and those of each earlier batch in the order of their clusters.
+    pub updates: Vec<Deferred>,
+    earlier_updates: Vec<Vec<Deferred>>,
+    pub executed: u64,
+    pub thread_instructions: u64,
+    pub slept: u64,
+    pub has_waited: bool,
+    /// With its cluster's number.
+    pub split_active_mask: Option<(u64, Site)>,
+    pub log: AccessLog,
+    pub counts: Vec<Counts>,
+}
+
+/// What they have done to one allocation.
+#[derive(Default)]
+pub struct Footprints {
+    /// What a cluster has read and not written itself.
+    read: ByteSet,
+    written: ByteSet,
+    updated: ByteSet,
+    /// The sum over clusters of the bytes that each wrote. It exceeds the size of `written` if two wrote one.
+    stored: usize,
+    stores: Vec<Stores>,
+}
+
+/// Runs of bytes, each packed as its start and its length, and their contents.
+#[derive(Default)]
+struct Stores {
+    runs: Vec<u64>,
+    bytes: Vec<u8>,
+}
+
+const LENGTH_BITS: u32 = 16;
+const LONGEST_RUN: usize = (1 << LENGTH_BITS) - 1;
+/// Stores are kept in pieces of about this size, so that none is moved as it grows.
+const PIECE: usize = 96 << 10;
+
+impl Footprints {
+    /// Adds one cluster's touches, by kind. `fetch` appends what it has written. Gives the bytes that were kept.
+    pub fn add(
+        &mut self,
+        touched: [Option<ByteSet>; 4],
+        fetch: impl Fn(Range<usize>, &mut Vec<u8>),
+    ) -> usize {
+        let ([read, written, _, updated], mut kept) = (touched, 0);
+        self.updated.merge(updated.unwrap_or_default());
+        let (read, Some(written)) = (read.clone().filter(|_| written.is_some()), written) else {
+            self.read.merge(read.unwrap_or_default());
+            return 0;
+        };
+        read.into_iter().for_each(|read| self.add_foreign_reads(&read, &written));
+        written.for_each_run(|run| {
+            (self.stored, kept) = (self.stored + run.len(), kept + run.len() + size_of::<u64>());
+            for start in run.clone().step_by(LONGEST_RUN) {
+                let run = start..run.end.min(start + LONGEST_RUN);
+                if self.stores.last().is_none_or(|it| it.bytes.len() + run.len() > PIECE) {
+                    let room = if self.stores.is_empty() { 0 } else { PIECE };
+                    self.stores.push(Stores { runs: Vec::new(), bytes: Vec::with_capacity(room) });
+                }
+                let stores = self.stores.last_mut().expect("a piece was just made");
+                stores.runs.push((run.start as u64) << LENGTH_BITS | run.len() as u64);
+                fetch(run, &mut stores.bytes);
+            }
+        });
+        self.written.merge(written);
+        kept
+    }
+
+    fn add_foreign_reads(&mut self, read: &ByteSet, written: &ByteSet) {
+        if read.as_run().is_some_and(|run| Some(run) == written.as_run()) {
+            return;
+        }
+        read.for_each_run(|run| {
+            let mut start = run.start;
+            for own in written.runs(run.clone()).chain([run.end..run.end]) {
+                if start < own.start {
+                    self.read.insert(start..own.start);
+                }
+                start = own.end;
+            }
+        });
+    }
+
+    fn has_conflict(&mut self, len: usize) -> bool {
+        let meet =
+            |a: &ByteSet, b: &ByteSet| !a.is_empty() && !b.is_empty() && a.first_common(b, 0..len).is_some();
+        self.written.count() != self.stored
+            || meet(&self.read, &self.written)
+            || meet(&self.updated, &self.written)
+            || meet(&self.updated, &self.read)
+    }
+}
+
+impl Effects {
+    pub fn merge(&mut self, other: Self) {
+        for (allocation, theirs) in other.allocations {
+            let ours = self.allocations.entry(allocation).or_default();
+            ours.read.merge(theirs.read);
+            ours.written.merge(theirs.written);
+            ours.updated.merge(theirs.updated);
+            ours.stored += theirs.stored;
+            ours.stores.extend(theirs.stores);
+        }
+        match self.updates.is_empty() {
+            true => self.updates = other.updates,
+            false => self.updates.extend(other.updates),
+        }
+        self.executed += other.executed;
+        self.thread_instructions += other.thread_instructions;
+        self.slept = self.slept.wrapping_add(other.slept);
+        self.has_waited |= other.has_waited;
+        self.split_active_mask =
+            self.split_active_mask.take().into_iter().chain(other.split_active_mask).min_by_key(|it| it.0);
+        self.log.merge(other.log);
+        self.counts.resize(other.counts.len(), Counts::default());
+        self.counts.iter_mut().zip(other.counts).for_each(|(ours, theirs)| *ours += theirs);
+    }
+
+    /// Gives the number of updates so far.
+    pub fn end_batch(&mut self) -> usize {
+        if !self.updates.is_sorted_by_key(|it| it.serial) {
+            self.updates.sort_by_key(|it| it.serial);
+        }
+        self.earlier_updates.push(std::mem::take(&mut self.updates));
+        self.earlier_updates.iter().map(Vec::len).sum()
+    }
+
+    pub fn has_conflict(&mut self) -> bool {
+        self.allocations.iter_mut().any(|(&(_, len), it)| it.has_conflict(len as usize))
+    }
+
+    /// Gives the launch these effects. `None`, with nothing changed, if an allocation has gone or a reduction would
+    /// update what was never set.
+    pub fn commit(mut self, Context { program, space, grid }: &mut Context<'_>) -> Option<()> {
+        self.allocations
+            .retain(|_, it| !(it.read.is_empty() && it.written.is_empty() && it.updated.is_empty()));
+        for (&(address, len), footprints) in &self.allocations {
+            let allocation = space.resolve(address).filter(|it| (it.address, it.len) == (address, len))?;
+            let (memory, mut is_set) = (space.contents(allocation.key), true);
+            footprints.updated.for_each_run(|run| is_set &= memory.first_uninitialised(run).is_none());
+            is_set.then_some(())?;
+        }
+        for ((address, _), footprints) in self.allocations {
+            let Storage::Global(index) = grid.mappings.whole(*space, address)?.storage else { return None };
+            let memory = space.memory(grid.mappings.key(index));
+            footprints.written.for_each_run(|run| memory.mark_initialised(run));
+            for Stores { runs, bytes } in footprints.stores {
+                runs.into_iter().fold(&bytes[..], |bytes, run| {
+                    let (new, rest) = bytes.split_at(run as usize & LONGEST_RUN);
+                    memory.bytes_mut()[(run >> LENGTH_BITS) as usize..][..new.len()].copy_from_slice(new);
+                    rest
+                });
+            }
+            grid.mappings.absorb(index, TouchKind::Read, footprints.read);
+            grid.mappings.absorb(index, TouchKind::Write, footprints.written);
+            grid.mappings.absorb(index, TouchKind::AtomicWrite, footprints.updated);
+        }
+        for Deferred { address, operand, site, .. } in self.earlier_updates.into_iter().flatten() {
+            let (whole, &Op::Atomic(access, update)) =
+                (grid.mappings.whole(*space, address)?, program.op_at(site as usize))
+            else {
+                return None;
+            };
+            let Storage::Global(index) = whole.storage else { return None };
+            let (at, width) = ((address - whole.address) as usize, access.width as usize);
+            let (bytes, mut old) =
+                (&mut space.memory(grid.mappings.key(index)).bytes_mut()[at..at + width], [0; 8]);
+            old[..width].copy_from_slice(bytes);
+            let new = update.apply(
+                u64::from_le_bytes(old).into(),
+                (operand & u64::MAX >> (64 - 8 * width)).into(),
+                0,
+                false,
+            );
+            bytes.copy_from_slice(&new.to_le_bytes()[..width]);
+        }
+        (grid.executed, grid.clock) = (self.executed, grid.clock.wrapping_add(self.slept));
+        (grid.stats.thread_instructions, grid.stats.has_waited) = (self.thread_instructions, self.has_waited);
+        (grid.stats.split_active_mask, grid.log, grid.counts) =
+            (self.split_active_mask.map(|it| it.1), self.log, self.counts);
+        Some(())
+    }
+}
