@@ -17,6 +17,8 @@ pub struct Settings {
     pub seed: u64,
     /// How many devices each process sees.
     pub devices: usize,
+    /// The GPU that they pose as, by name.
+    pub gpu: String,
     /// The faults to inject, as `--faults` lists them.
     pub faults: String,
     /// Rules for the levels of findings, beside those in the environment.
@@ -27,6 +29,8 @@ pub struct Settings {
     pub budget: Option<u64>,
     /// Whether to send [`Message::Spans`].
     pub traces: bool,
+    /// Whether to send [`Message::Lines`].
+    pub counts_lines: bool,
     /// Whether findings are shown in colour.
     pub has_colour: bool,
     /// A folder that the run's processes share.
@@ -55,7 +59,12 @@ pub enum Message {
     Launches(u64),
     /// Operations that have ended.
     Spans(Vec<Span>),
+    /// What a process's kernels have done since its last such message.
+    Lines(Vec<Line>),
 }
+
+/// A file, a line of it, and that line's counts.
+pub type Line = (String, u32, Vec<u64>);
 
 /// A finding, which only its own process can put into words.
 #[derive(Debug, Deserialize, Serialize)]

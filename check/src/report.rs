@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use crate::protocol::{Finding, Message, Span};
+use crate::protocol::{Finding, Line, Message, Span};
 
 /// Further findings are counted and stored, and not printed.
 const MOST_PRINTED: usize = 100;
@@ -28,6 +28,7 @@ pub struct Report {
     launches: u64,
     /// Those of the last run.
     spans: Vec<Span>,
+    lines: Vec<Line>,
 }
 
 impl Report {
@@ -48,6 +49,7 @@ impl Report {
         match message {
             Message::Started => self.processes += 1,
             Message::Launches(count) => self.launches += count,
+            Message::Lines(lines) => self.lines.extend(lines),
             Message::Spans(spans) => self.spans.extend(spans),
             Message::Finding(finding) if self.identities.insert(finding.identity.clone()) => {
                 self.verdict = self.verdict.or(finding.is_error.then_some(FOUND));
@@ -126,6 +128,11 @@ impl Report {
     /// For `--sarif`.
     pub fn to_sarif(&self) -> Value {
         crate::sarif::log(&self.findings, &self.lacks)
+    }
+
+    /// For `--coverage`: what each process of each run has counted.
+    pub fn lines(&self) -> &[Line] {
+        &self.lines
     }
 
     /// For `--trace`.

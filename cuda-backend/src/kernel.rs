@@ -1,18 +1,18 @@
 //! Modules, their kernels and their variables.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString};
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use greenroom_model::backend::{DeviceDescription, Image, Launch, Region};
 use greenroom_model::internal::check_cubin;
 use greenroom_model::{Error, Result};
-use smallvec::SmallVec;
 
 use crate::driver::sys::CUfunction_attribute::{self, *};
 use crate::driver::sys::{CUfunc_st, CUfunction, CUjit_option, CUmodule, CUstream};
 use crate::driver::{Owned, Shared, Status, Version, call, query, sys};
+use crate::parameters::Parameters;
 use crate::ptx_version::Fitted;
 use crate::table::lock;
 
@@ -106,7 +106,7 @@ impl Kernel {
         unsafe { query!(cuFuncGetAttribute(_, which, self.raw())) }.map(|value| value as u32)
     }
 
-    /// The smallest grid that the kernel takes: one block, or one of the clusters that it declares.
+    /// One block, or one of the clusters that the kernel declares.
     pub fn smallest_grid(&self) -> [u32; 3] {
         [
             CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
@@ -123,6 +123,12 @@ impl Kernel {
         if threads > most_threads.into() {
             return Err(Error::invalid(format!(
                 "a block has {threads} threads, but the kernel's launch bounds and registers allow {most_threads}"
+            )));
+        }
+        let declared = self.smallest_grid();
+        if let Some(cluster) = launch.cluster.filter(|&it| it != declared && declared != [1; 3]) {
+            return Err(Error::invalid(format!(
+                "it was compiled for the cluster {declared:?}, not {cluster:?}"
             )));
         }
         self.grant_shared_memory(launch.shared_bytes, device.limits.shared_bytes_per_block)?;
@@ -185,16 +191,27 @@ impl Kernel {
 
     /// # Safety
     /// `stream` is live, and the kernel may run with these parameters.
-    pub unsafe fn launch(&self, stream: CUstream, launch: &Launch) -> Result<(), Status> {
+    pub unsafe fn launch(&self, stream: CUstream, launch: &Launch) -> Result<()> {
         if launch.grid.contains(&0) {
             return Ok(());
         }
-        let mut pointers: SmallVec<[_; 32]> = parameter_pointers(launch).collect();
-        let (kernel, shared, pointers) = (self.raw(), launch.shared_bytes, pointers.as_mut_ptr());
+        let mut parameters = Parameters::default();
+        let (kernel, shared, pointers) = (self.raw(), launch.shared_bytes, parameters.of_launch(launch)?);
         let ([gx, gy, gz], [bx, by, bz]) = (launch.grid, launch.block);
         // SAFETY: the caller's promise.
-        unsafe {
-            if launch.cooperative {
+        Ok(unsafe {
+            if launch.cluster.is_some() {
+                let mut attributes = Vec::from_iter(attributes(launch));
+                let config = sys::CUlaunchConfig {
+                    grid: launch.grid,
+                    block: launch.block,
+                    sharedMemBytes: shared,
+                    hStream: stream,
+                    attrs: attributes.as_mut_ptr(),
+                    numAttrs: attributes.len() as u32,
+                };
+                call!(cuLaunchKernelEx(&config, kernel, pointers, ptr::null_mut()))
+            } else if launch.cooperative {
                 call!(cuLaunchCooperativeKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers))
             } else {
                 call!(cuLaunchKernel(
@@ -211,14 +228,20 @@ impl Kernel {
                     ptr::null_mut()
                 ))
             }
-        }
+        }?)
     }
 }
 
-/// A pointer to each parameter, as the driver takes them. It only reads through them.
-pub(crate) fn parameter_pointers(launch: &Launch) -> impl Iterator<Item = *mut c_void> {
-    let start = launch.parameters.as_ptr().cast_mut();
-    launch.parameter_offsets.iter().map(move |&offset| start.wrapping_add(offset as usize).cast())
+/// What a launch has beyond its sizes and parameters.
+pub(crate) fn attributes(launch: &Launch) -> impl Iterator<Item = sys::CUlaunchAttribute> {
+    use sys::CUlaunchAttributeID::*;
+    let cooperative = launch.cooperative.then_some((CU_LAUNCH_ATTRIBUTE_COOPERATIVE, [1, 0, 0]));
+    let cluster = launch.cluster.map(|blocks| (CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, blocks));
+    cooperative.into_iter().chain(cluster).map(|(id, words)| {
+        let mut value = sys::CUlaunchAttributeValue { pad: [0; _] };
+        value.words = words;
+        sys::CUlaunchAttribute { id, value }
+    })
 }
 
 fn volume(extent: [u32; 3]) -> u128 {

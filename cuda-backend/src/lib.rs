@@ -20,6 +20,7 @@ mod kernel;
 mod matmul;
 mod memory;
 mod nccl;
+mod parameters;
 mod ptx_version;
 mod queue;
 mod session;

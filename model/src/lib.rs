@@ -33,7 +33,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Promise};
 pub use execute::{Arg, Args, Call, Executable, Execution, KernelCall, LaunchArg, LoadOptions, Variable};
 pub use half::{bf16, f16};
-pub use program::{Array, Builder, Grid, Kernel, Module, Param, Program, Struct};
+pub use program::{Array, Builder, Grid, Kernel, Module, Param, Program, Struct, TensorMap};
 pub use runtime::{Device, GraphStats};
 pub use shape::{Element, ElementType, Scalar, Shape};
 pub use state::{EventState, LiveBuffer, MemoryKind, MemoryStats, PendingEvent};

@@ -14,6 +14,7 @@ mod execute;
 mod explore;
 mod finding;
 mod host;
+mod lines;
 #[cfg(loom)]
 pub mod loom;
 mod machine;
@@ -32,6 +33,7 @@ pub use cluster::{Cluster, Node};
 pub use explore::{Bounds, Coverage, Explorer, explore, faults, fuzz, replay, simulator};
 pub use finding::{BufferInfo, Finding, FindingKind, Level, Levels, PtxLine, Site, SourceLine};
 pub use greenroom_ptx::Checks;
+pub use lines::LineCounts;
 #[doc(hidden)]
 pub use machine::raw;
 pub use options::SimOptions;

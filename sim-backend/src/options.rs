@@ -1,8 +1,9 @@
 //! How a simulator is set up.
 
+use std::num::NonZeroUsize;
 use std::panic::RefUnwindSafe;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use greenroom_model::backend::Fabric;
@@ -10,7 +11,7 @@ use greenroom_model::backend::host::Progress;
 use greenroom_model::{Error, Result};
 
 use crate::finding::Reporter;
-use crate::{Checks, Finding, GpuProfile, Levels, Pace};
+use crate::{Checks, Finding, GpuProfile, Levels, LineCounts, Pace};
 
 const MOST_DEVICES: usize = 1024;
 
@@ -55,11 +56,17 @@ pub struct SimOptions {
     /// A timed wait that no device can end sleeps in real time, since another thread may end it.
     /// With a limit set, virtual time jumps to the deadline after that much sleep.
     pub longest_sleep: Option<Duration>,
+    /// The most threads that one kernel runs on: by default, one for each core. No result depends on it.
+    pub threads: NonZeroUsize,
+    /// Where to count what each line of device code does. By default nothing is counted.
+    pub line_counts: Option<LineCounts>,
     pub(crate) reporter: Option<Reporter>,
 }
 
 impl Default for SimOptions {
     fn default() -> Self {
+        static CORES: LazyLock<NonZeroUsize> =
+            LazyLock::new(|| std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
         Self {
             seed: 0,
             devices: 1,
@@ -77,6 +84,8 @@ impl Default for SimOptions {
             pace: None,
             progress: Progress::Inline,
             longest_sleep: None,
+            threads: *CORES,
+            line_counts: None,
             reporter: None,
         }
     }
@@ -100,14 +109,24 @@ impl SimOptions {
         self.checks.uninitialised.then(|| self.unwritten_byte.unwrap_or(0xf0 + (self.seed % 15) as u8))
     }
 
-    /// The defaults, with `GREENROOM_SEED`, `GREENROOM_SIM_DEVICES`, `GREENROOM_ALLOW` and `GREENROOM_DENY`
-    /// where they are set.
+    /// The defaults, with `GREENROOM_SEED`, `GREENROOM_SIM_DEVICES`, `GREENROOM_SIM_GPU`, `GREENROOM_SIM_THREADS`,
+    /// `GREENROOM_COVERAGE`, `GREENROOM_ALLOW` and `GREENROOM_DENY` where they are set.
     pub fn from_env() -> Result<Self> {
         let mut options = Self::seeded(seed_from_env()?.unwrap_or(0));
         if let Some(devices) = number_from_env("GREENROOM_SIM_DEVICES")? {
             options.devices = devices;
             options.validate().map_err(|error| error.context("GREENROOM_SIM_DEVICES"))?;
         }
+        if let Some(threads) = number_from_env("GREENROOM_SIM_THREADS")? {
+            options.threads = NonZeroUsize::new(threads)
+                .ok_or_else(|| Error::invalid("GREENROOM_SIM_THREADS must be at least 1"))?;
+        }
+        if let Some(gpu) = from_env("GREENROOM_SIM_GPU") {
+            options.profile =
+                gpu.to_string_lossy().parse().map_err(|error: Error| error.context("GREENROOM_SIM_GPU"))?;
+        }
+        options.line_counts =
+            from_env("GREENROOM_COVERAGE").map(|file| LineCounts::appended_to(file.into())).transpose()?;
         options.levels.add_from_env()?;
         Ok(options)
     }
@@ -130,8 +149,12 @@ pub(crate) fn seed_from_env() -> Result<Option<u64>> {
     number_from_env("GREENROOM_SEED")
 }
 
+fn from_env(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
 fn number_from_env<T: FromStr>(name: &str) -> Result<Option<T>> {
-    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else {
+    let Some(value) = from_env(name) else {
         return Ok(None);
     };
     let number = value.to_str().and_then(|text| text.trim().parse().ok());

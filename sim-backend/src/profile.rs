@@ -23,22 +23,42 @@ pub enum GpuProfile {
     /// Compute capability 9.0.
     #[default]
     H100,
+    /// Compute capability 10.0, without `tcgen05`.
+    B200,
+    /// Compute capability 12.0.
+    Rtx5090,
 }
 
-struct Hardware {
-    compute_capability: (u32, u32),
-    cores: u32,
-    threads_per_core: u64,
-    blocks_per_core: u64,
-    shared_bytes_per_block: u32,
+/// Reads its name, in either case.
+impl std::str::FromStr for GpuProfile {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let all = [Self::A100, Self::L4, Self::H100, Self::B200, Self::Rtx5090];
+        let found = all.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(name.trim()));
+        found.ok_or_else(|| Error::invalid(format!("the simulator's GPUs are {all:?}, not {name:?}")))
+    }
+}
+
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Hardware {
+    pub compute_capability: (u32, u32),
+    pub cores: u32,
+    pub threads_per_core: u64,
+    pub blocks_per_core: u64,
+    pub shared_bytes_per_block: u32,
 }
 
 impl GpuProfile {
-    fn hardware(self) -> Hardware {
+    #[doc(hidden)]
+    pub fn hardware(self) -> Hardware {
         let (compute_capability, cores, threads_per_core, blocks_per_core, shared_kib) = match self {
             Self::A100 => ((8, 0), 108, 2048, 32, 163),
             Self::L4 => ((8, 9), 58, 1536, 24, 99),
             Self::H100 => ((9, 0), 132, 2048, 32, 227),
+            Self::B200 => ((10, 0), 148, 2048, 32, 227),
+            Self::Rtx5090 => ((12, 0), 170, 1536, 24, 99),
         };
         let shared_bytes_per_block = shared_kib * 1024;
         Hardware { compute_capability, cores, threads_per_core, blocks_per_core, shared_bytes_per_block }
@@ -85,6 +105,11 @@ impl GpuProfile {
         if let Some(required) = kernel.required_threads().filter(|&required| required != block) {
             return Some(format!("it was compiled for the block {required:?}, not {block:?}"));
         }
+        if let Some((required, given)) =
+            kernel.clusters().required.zip(launch.cluster).filter(|it| it.0 != it.1)
+        {
+            return Some(format!("it was compiled for the cluster {required:?}, not {given:?}"));
+        }
         if shared > u64::from(hardware.shared_bytes_per_block) {
             let most = hardware.shared_bytes_per_block;
             return Some(format!("it needs {shared} bytes of shared memory, and the {self:?} has {most}"));
@@ -126,6 +151,7 @@ pub(crate) fn describe(options: &SimOptions, ordinal: usize) -> DeviceDescriptio
     description.core_count = hardware.cores;
     description.memory_bytes = options.memory_bytes;
     description.limits.shared_bytes_per_block = hardware.shared_bytes_per_block;
+    description.limits.blocks_per_cluster = if hardware.compute_capability >= (9, 0) { 8 } else { 0 };
     description.limits.parameter_bytes = PARAMETER_BYTES;
     description.capabilities.conditional_nodes = options.conditional_nodes;
     description.capabilities.early_starts = hardware.compute_capability >= (9, 0);

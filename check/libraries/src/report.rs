@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::sync::{LazyLock, Mutex, OnceLock};
 
 use greenroom_check::protocol::{self, Message, Settings};
-use greenroom_sim::{Finding, Level, SimOptions};
+use greenroom_sim::{Finding, GpuProfile, Level, SimOptions};
 
 use crate::pointer::In;
 
@@ -21,6 +21,18 @@ pub(crate) fn settings() -> &'static Settings {
         let given = std::env::var(protocol::VARIABLE).ok().and_then(|text| serde_json::from_str(&text).ok());
         given.unwrap_or(Settings { devices: 1, ..Settings::default() })
     })
+}
+
+/// The GPU that each device poses as.
+pub(crate) fn gpu() -> GpuProfile {
+    static GPU: LazyLock<GpuProfile> = LazyLock::new(|| settings().gpu.parse().unwrap_or_default());
+    *GPU
+}
+
+/// Its architecture, such as 90.
+pub(crate) fn architecture() -> u32 {
+    let (major, minor) = gpu().hardware().compute_capability;
+    10 * major + minor
 }
 
 pub(crate) fn send(message: &Message) {

@@ -47,6 +47,7 @@ impl Status {
     pub const CAPTURED_EVENT: Self = Self(907);
     pub const CAPTURE_WRONG_THREAD: Self = Self(908);
     pub const GRAPH_UPDATE_FAILURE: Self = Self(910);
+    pub const INVALID_CLUSTER_SIZE: Self = Self(912);
     pub const UNKNOWN: Self = Self(999);
 
     /// Reports that the current call needs something that we lack, such as "a texture".

@@ -105,6 +105,10 @@ symbols! {
         cuFuncSetAttribute(CUfunction, CUfunction_attribute, i32)
         cuOccupancyMaxActiveBlocksPerMultiprocessor(*mut i32, CUfunction, i32, usize)
         cuLaunchKernel(CUfunction, u32, u32, u32, u32, u32, u32, u32, CUstream, Pointers, Pointers)
+        cuLaunchKernelEx(*const CUlaunchConfig, CUfunction, Pointers, Pointers)
+        cuTensorMapEncodeTiled(
+            *mut CUtensorMap, u32, u32, *mut c_void, *const u64, *const u64, *const u32, *const u32, u32, u32, u32, u32
+        )
         cuLaunchCooperativeKernel(CUfunction, u32, u32, u32, u32, u32, u32, u32, CUstream, Pointers)
 
         cuGraphCreate(*mut CUgraph, u32)

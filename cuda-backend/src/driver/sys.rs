@@ -102,7 +102,7 @@ passed! {
     CUgraphConditionalNodeType { CU_GRAPH_COND_TYPE_IF = 0, CU_GRAPH_COND_TYPE_WHILE = 1, CU_GRAPH_COND_TYPE_SWITCH = 2 }
     CUgraphDependencyType { CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC = 1 }
     CUjit_option { CU_JIT_ERROR_LOG_BUFFER = 5, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6 }
-    CUlaunchAttributeID { CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2 }
+    CUlaunchAttributeID { CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4 }
     CUmemAllocationType { CU_MEM_ALLOCATION_TYPE_PINNED = 1 }
     CUmemAccess_flags { CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3 }
     CUmemLocationType { CU_MEM_LOCATION_TYPE_DEVICE = 1 }
@@ -148,6 +148,11 @@ structs! {
     CUgraphNodeParams {
         type_: CUgraphNodeType, reserved0: [i32; 3], params => __bindgen_anon_1: NodeParams, reserved2: i64,
     }
+    CUlaunchAttribute { id: CUlaunchAttributeID, value: CUlaunchAttributeValue }
+    CUlaunchConfig {
+        grid => gridDimX: [u32; 3], block => blockDimX: [u32; 3], sharedMemBytes: u32, hStream: CUstream,
+        attrs: *mut CUlaunchAttribute, numAttrs: u32,
+    }
     CUmemAccessDesc { location: CUmemLocation, flags: CUmemAccess_flags }
     CUmemLocation { type_: CUmemLocationType, id: CUdevice }
     /// Later versions took `maxSize` and `usage` from the reserved bytes. Zero is their default.
@@ -164,8 +169,14 @@ pub union NodeParams {
     pub conditional: CUDA_CONDITIONAL_NODE_PARAMS,
 }
 
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub union CUlaunchAttributeValue {
     pub pad: [u64; 8],
-    pub cooperative: i32,
+    /// A flag, or the sizes of a cluster.
+    pub words: [u32; 3],
 }
+
+/// CUDA 13 asks for this alignment, and earlier versions for half of it.
+#[repr(C, align(128))]
+pub struct CUtensorMap(pub [u64; 16]);

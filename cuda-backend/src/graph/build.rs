@@ -11,11 +11,12 @@ use smallvec::SmallVec;
 
 use super::Parts;
 use super::capture::{Recorder, not_capturable};
-use super::kernel_node::{KernelNode, Scratch, Steering};
+use super::kernel_node::{KernelNode, Steering};
 use crate::driver::sys::CUgraphConditionalNodeType::{self, *};
 use crate::driver::sys::{self, CUgraph, CUgraphNode};
 use crate::driver::{Shared, Version, call, query};
 use crate::kernel::Kernel;
+use crate::parameters::Parameters;
 use crate::session::{Session, unknown};
 
 /// Every handle here belongs to the graph being built, which outlives the builder.
@@ -28,7 +29,7 @@ pub(super) struct Builder<'a> {
     /// Each loop's index, body and condition.
     loops: Vec<(usize, u32, Steering)>,
     pub parts: Vec<Parts>,
-    pub scratch: Scratch,
+    pub scratch: Parameters,
     pub recorder: Recorder,
 }
 
@@ -45,7 +46,7 @@ impl<'a> Builder<'a> {
             ends: Vec::with_capacity(nodes.len()),
             loops: Vec::new(),
             parts: nodes.iter().map(|_| Parts::default()).collect(),
-            scratch: Scratch::default(),
+            scratch: Parameters::default(),
             recorder: Recorder::default(),
         };
         for (index, node) in nodes.iter().enumerate() {

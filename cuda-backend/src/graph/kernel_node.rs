@@ -3,7 +3,6 @@
 //! Copies and fills are kernels because the driver's nodes for them start more slowly, and cannot
 //! be moved to memory of another kind.
 
-use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
@@ -11,11 +10,11 @@ use greenroom_model::backend::{Action, Command, Image};
 use greenroom_model::{Error, ErrorKind, Result};
 
 use crate::driver::sys::{
-    self, CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphConditionalHandle, CUgraphExec, CUgraphNode,
-    CUgraphNode_st,
+    CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphConditionalHandle, CUgraphExec, CUgraphNode, CUgraphNode_st,
 };
 use crate::driver::{Shared, Status, Version, call, query};
-use crate::kernel::{Kernel, Module, parameter_pointers};
+use crate::kernel::{Kernel, Module, attributes};
+use crate::parameters::Parameters;
 use crate::session::regions;
 
 const THREADS: u32 = 256;
@@ -69,13 +68,6 @@ pub(super) struct KernelNode {
     is_enabled: bool,
 }
 
-/// Room for the pointers to a kernel's parameters, kept so that updates do not allocate.
-#[derive(Default)]
-pub(super) struct Scratch(Vec<*mut c_void>);
-
-// SAFETY: the pointers are rewritten before each use.
-unsafe impl Send for Scratch {}
-
 impl KernelNode {
     /// # Safety
     /// `graph` is live and holds the nodes of `after`, and the context is current.
@@ -84,21 +76,20 @@ impl KernelNode {
         after: &[CUgraphNode],
         (kernel, steering): (Arc<Kernel>, Steering),
         command: &Command,
-        scratch: &mut Scratch,
+        scratch: &mut Parameters,
     ) -> Result<Self> {
+        let launch = if let Action::Launch(launch) = &command.action { Some(launch) } else { None };
         let node = with_parameters(&kernel, steering, command, scratch, |mut parameters| {
             if is_empty(command) {
-                [parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ] = kernel.smallest_grid();
+                [parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ] =
+                    launch.and_then(|it| it.cluster).unwrap_or_else(|| kernel.smallest_grid());
             }
             // SAFETY: the caller's promise, and the parameters are the kernel's.
             unsafe { query!(cuGraphAddKernelNode_v2(_, graph, after.as_ptr(), after.len(), &parameters)) }
         })?;
-        if matches!(&command.action, Action::Launch(launch) if launch.cooperative) {
-            let mut value = sys::CUlaunchAttributeValue { pad: [0; _] };
-            value.cooperative = 1;
-            let cooperative = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        for attribute in launch.into_iter().flat_map(attributes) {
             // SAFETY: the node is live, and the value is of the attribute's type.
-            unsafe { call!(cuGraphKernelNodeSetAttribute(node, cooperative, &value)) }?;
+            unsafe { call!(cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)) }?;
         }
         Ok(Self { node: Shared(node), kernel, steering, is_enabled: true })
     }
@@ -116,7 +107,7 @@ impl KernelNode {
 
         exec: CUgraphExec,
         command: &Command,
-        scratch: &mut Scratch,
+        scratch: &mut Parameters,
     ) -> Result<()> {
         let (node, runs) = (self.raw(), !is_empty(command));
         if runs != self.is_enabled {
@@ -143,21 +134,18 @@ fn with_parameters<T>(
     kernel: &Kernel,
     steering: Steering,
     command: &Command,
-    Scratch(pointers): &mut Scratch,
+    scratch: &mut Parameters,
     body: impl FnOnce(CUDA_KERNEL_NODE_PARAMS) -> Result<T, Status>,
 ) -> Result<T> {
-    pointers.clear();
     let mut words;
-    let (grid, block, shared_bytes) = if let Action::Launch(launch) = &command.action {
-        pointers.extend(parameter_pointers(launch));
-        (launch.grid, launch.block, launch.shared_bytes)
+    let (grid, block, shared_bytes, pointers) = if let Action::Launch(launch) = &command.action {
+        (launch.grid, launch.block, launch.shared_bytes, scratch.of_launch(launch)?)
     } else {
         let bytes;
         (words, bytes) = builtin_arguments(command, steering)?;
-        pointers.extend(words.iter_mut().map(|word| ptr::from_mut(word).cast()));
         let threads = bytes.div_ceil(BYTES_PER_THREAD).max(1);
         let blocks = threads.div_ceil(THREADS as usize).min(MOST_BLOCKS);
-        ([blocks as u32, 1, 1], [threads.min(THREADS as usize) as u32, 1, 1], 0)
+        ([blocks as u32, 1, 1], [threads.min(THREADS as usize) as u32, 1, 1], 0, scratch.of_words(&mut words))
     };
     Ok(body(CUDA_KERNEL_NODE_PARAMS {
         func: kernel.raw(),
@@ -168,7 +156,7 @@ fn with_parameters<T>(
         blockDimY: block[1],
         blockDimZ: block[2],
         sharedMemBytes: shared_bytes,
-        kernelParams: pointers.as_mut_ptr(),
+        kernelParams: pointers,
         extra: ptr::null_mut(),
         kern: ptr::null_mut(),
         ctx: ptr::null_mut(),

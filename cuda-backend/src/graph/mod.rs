@@ -11,10 +11,11 @@ use smallvec::SmallVec;
 use self::build::Builder;
 use self::capture::Recorder;
 pub(crate) use self::kernel_node::Builtins;
-use self::kernel_node::{KernelNode, Scratch, is_empty};
+use self::kernel_node::{KernelNode, is_empty};
 
 use crate::driver::sys::{CUgraph, CUgraphExec, CUgraphNode_st, CUstream};
 use crate::driver::{Owned, Shared, Status, call, query};
+use crate::parameters::Parameters;
 use crate::session::Session;
 
 /// Every method needs the context to be current.
@@ -23,7 +24,7 @@ pub(crate) struct Graph {
     /// Updates name nodes by their handles in this.
     _template: Owned<CUgraph>,
     parts: Vec<Parts>,
-    scratch: Scratch,
+    scratch: Parameters,
     recorder: Recorder,
 }
 

@@ -175,6 +175,8 @@ pub struct Launch {
     pub grid: [u32; 3],
     /// The threads of a block.
     pub block: [u32; 3],
+    /// The blocks of a cluster, unless there are none or the kernel says so itself.
+    pub cluster: Option<[u32; 3]>,
     /// The dynamic shared memory of a block.
     pub shared_bytes: u32,
     /// Whether all blocks must run at once, so that they can wait for each other.
@@ -186,6 +188,9 @@ pub struct Launch {
     pub parameters: Vec<u8>,
     /// Where each parameter starts in `parameters`.
     pub parameter_offsets: Arc<[u32]>,
+    /// Where those start that are tensor maps. They are encoded as `greenroom_ptx_syntax::tensor_map` has it, and
+    /// a backend turns them into what its device reads.
+    pub tensor_maps: Option<Arc<[u32]>>,
     /// For a checking backend: the operands of which the kernel may touch only a window.
     pub windows: Option<Arc<[Window]>>,
 }
@@ -197,11 +202,13 @@ impl Launch {
             kernel,
             grid,
             block,
+            cluster: None,
             shared_bytes: 0,
             cooperative: false,
             starts_early: false,
             parameters: Vec::new(),
             parameter_offsets: Arc::default(),
+            tensor_maps: None,
             windows: None,
         }
     }

@@ -43,6 +43,7 @@ impl Default for DeviceDescription {
                 grid: [i32::MAX as u32, 65_535, 65_535],
                 block: [1024, 1024, 64],
                 threads_per_block: 1024,
+                blocks_per_cluster: 0,
                 shared_bytes_per_block: 163 * 1024,
                 parameter_bytes: 4096,
             },
@@ -61,6 +62,8 @@ pub struct Limits {
     pub block: [u32; 3],
     /// Threads in a block, in all.
     pub threads_per_block: u32,
+    /// Blocks in a cluster, or 0 if the device has no clusters.
+    pub blocks_per_cluster: u32,
     /// Static and dynamic shared memory together.
     pub shared_bytes_per_block: u32,
     /// The size of all of a kernel's parameters.
@@ -83,7 +86,24 @@ impl Limits {
         );
         let (shared, most) = (grid.shared_bytes, self.shared_bytes_per_block);
         ensure!(shared <= most, "{shared} bytes of shared memory are beyond the device's limit of {most}");
+        grid.cluster.map_or(Ok(()), |cluster| self.check_cluster(grid, cluster))?;
         Ok(block.map(|threads| threads as u32))
+    }
+
+    fn check_cluster(&self, grid: &Grid, cluster: [u32; 3]) -> Result<()> {
+        let (count, most) = (cluster.into_iter().fold(1, u32::saturating_mul), self.blocks_per_cluster);
+        ensure!(most > 0, "the device has no clusters");
+        ensure!((1..=most).contains(&count), "a cluster has 1 to {most} blocks, not {cluster:?}");
+        let is_whole = |(blocks, part): (Extent, u32)| match blocks {
+            Extent::Fixed(blocks) => blocks % i64::from(part) == 0,
+            Extent::Scalar { .. } => part == 1,
+        };
+        ensure!(
+            grid.blocks.0.into_iter().zip(cluster).all(is_whole),
+            "a grid of {} blocks is no fixed multiple of the cluster {cluster:?}",
+            grid.blocks
+        );
+        Ok(())
     }
 
     pub(crate) fn blocks_along(&self, axis: usize, blocks: i64) -> Result<u32> {

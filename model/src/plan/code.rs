@@ -31,8 +31,8 @@ pub(super) struct Variant {
 /// What tells apart equal modules that each have their own variables.
 type Identity = Option<u64>;
 
-/// The module, name, block and shared memory, and the grid if it is cooperative.
-type Configuration = (usize, Arc<str>, [u32; 3], u32, Option<[u32; 3]>);
+/// The module, name, block and shared memory; then the cluster, and the grid if it is cooperative.
+type Configuration = (usize, Arc<str>, [u32; 3], u32, [Option<[u32; 3]>; 2]);
 
 #[derive(Default)]
 pub(super) struct Code {
@@ -105,8 +105,13 @@ impl Code {
     /// The index under which the runtime loads `variant`, to run as `launch` on up to `grid`.
     pub fn kernel(&mut self, variant: &Variant, launch: &Launch, grid: [u32; 3]) -> KernelId {
         let (module, name) = (variant.module, variant.name.clone());
-        let key =
-            (module, name.clone(), launch.block, launch.shared_bytes, launch.cooperative.then_some(grid));
+        let key = (
+            module,
+            name.clone(),
+            launch.block,
+            launch.shared_bytes,
+            [launch.cluster, launch.cooperative.then_some(grid)],
+        );
         let index = *self.kernel_indices.entry(key).or_insert(self.kernels.len());
         if index == self.kernels.len() {
             let uses = variant.usage.iter().flat_map(|usage| &usage.variables);

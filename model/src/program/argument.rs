@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use super::{Array, Counter, ScalarInput};
+use super::{Array, Counter, ScalarInput, TensorMap};
 use crate::Scalar;
 use crate::backend::Access;
 
@@ -64,6 +64,14 @@ pub enum KernelArg {
     Struct(Struct),
     /// The address of a table that holds the address of each array. The parameter says what is done to those.
     Table(Vec<Array>),
+    /// A tensor map of an array, whose size is fixed.
+    TensorMap(Box<TensorMap>, Array),
+}
+
+impl From<(TensorMap, Array)> for KernelArg {
+    fn from((map, array): (TensorMap, Array)) -> Self {
+        Self::TensorMap(map.into(), array)
+    }
 }
 
 impl From<Vec<Array>> for KernelArg {

@@ -91,6 +91,8 @@ pub struct Grid {
     pub blocks: Axes,
     /// The threads of a block, which are fixed.
     pub threads: Axes,
+    /// The blocks of a cluster, unless there are none or the kernel says so itself.
+    pub cluster: Option<[u32; 3]>,
     /// The dynamic shared memory of a block.
     pub shared_bytes: u32,
     /// Whether all blocks run at once, so that they can wait for each other.
@@ -103,7 +105,7 @@ impl Grid {
     /// So many blocks of so many threads.
     pub fn new(blocks: impl Into<Axes>, threads: impl Into<Axes>) -> Self {
         let (blocks, threads) = (blocks.into(), threads.into());
-        Self { blocks, threads, shared_bytes: 0, cooperative: false, starts_early: false }
+        Self { blocks, threads, cluster: None, shared_bytes: 0, cooperative: false, starts_early: false }
     }
 
     /// Enough blocks of `threads` to give each of `items` a thread. `items` may be a run-time scalar.
@@ -120,6 +122,14 @@ impl Grid {
     #[must_use]
     pub fn shared_memory(self, bytes: u32) -> Self {
         Self { shared_bytes: bytes, ..self }
+    }
+
+    /// Groups the blocks in clusters, which run together and reach each other's shared memory. It needs
+    /// compute capability 9.0. Along an axis where a cluster has several blocks, the grid's size is fixed and a
+    /// multiple of that.
+    #[must_use]
+    pub fn cluster(self, blocks: [u32; 3]) -> Self {
+        Self { cluster: Some(blocks), ..self }
     }
 
     /// Makes all blocks run at once, so that the kernel can synchronise its whole grid.

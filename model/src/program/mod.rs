@@ -18,6 +18,7 @@ pub(crate) mod size;
 mod slice;
 mod step;
 mod stored;
+mod tensor_map;
 pub(crate) mod validate;
 
 use std::collections::{BTreeMap, HashSet};
@@ -38,6 +39,7 @@ pub use matmul::MatmulOptions;
 pub use size::{ArrayShape, RunTimeSize};
 pub use slice::{Slice, Slices};
 pub use step::{Body, CustomCallSite, Launch, Op, Step, Window};
+pub use tensor_map::TensorMap;
 
 use crate::Result;
 use crate::backend::Access;

@@ -256,7 +256,9 @@ impl Op {
             Self::Launch(launch) => {
                 for (arg, param) in launch.args.iter().zip(launch.kernel.params()) {
                     match (arg, param.access()) {
-                        (KernelArg::Array(array), Some(access)) => report(*array, access),
+                        (KernelArg::Array(array) | KernelArg::TensorMap(_, array), Some(access)) => {
+                            report(*array, access)
+                        }
                         (KernelArg::Table(arrays), Some(access)) => {
                             arrays.iter().for_each(|&array| report(array, access))
                         }

@@ -176,7 +176,7 @@ impl Graphs {
             let (Action::Launch(old), Action::Launch(new)) = (&held.action, &command.action) else {
                 unreachable!("the section is of one kernel")
             };
-            if (old.block, old.shared_bytes) != (new.block, new.shared_bytes) {
+            if (old.block, old.shared_bytes, old.cluster) != (new.block, new.shared_bytes, new.cluster) {
                 return Ok(false);
             } else if old.grid != new.grid
                 || old.parameters != new.parameters

@@ -23,6 +23,7 @@ pub(crate) struct Environment {
     /// The exploration's own rules, then the variables'.
     pub(super) levels: Levels,
     reporter: Option<Reporter>,
+    line_counts: Option<crate::LineCounts>,
     pub(super) trace: Option<Trace>,
     /// The devices of the run's largest machine.
     most_devices: Arc<AtomicUsize>,
@@ -47,6 +48,7 @@ impl Environment {
             memory_limit: env::memory_limit()?,
             levels,
             reporter: options.reporter.clone(),
+            line_counts: options.line_counts.clone(),
             trace: env::trace().map(trace),
             most_devices: Arc::default(),
         })
@@ -55,7 +57,8 @@ impl Environment {
     /// A node's own options, with the exploration's way to treat findings where they do not say.
     pub fn for_a_node(&self, own: &SimOptions) -> SimOptions {
         let reporter = own.reporter.clone().or_else(|| self.reporter.clone());
-        SimOptions { levels: self.levels.then(&own.levels), reporter, ..own.clone() }
+        let line_counts = own.line_counts.clone().or_else(|| self.line_counts.clone());
+        SimOptions { levels: self.levels.then(&own.levels), reporter, line_counts, ..own.clone() }
     }
 
     /// The backend and the fault injector of one of the run's machines, which may be a cluster's node.

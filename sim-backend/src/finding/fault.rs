@@ -113,6 +113,7 @@ fn kind(fault: FaultKind) -> FindingKind {
         FaultKind::Endless => FindingKind::Endless,
         FaultKind::Trap => FindingKind::Trap,
         FaultKind::Assertion => FindingKind::Assertion,
+        FaultKind::Swizzle => FindingKind::Swizzle,
         FaultKind::Limit => FindingKind::Limit,
         _ => FindingKind::InvalidOperation,
     }

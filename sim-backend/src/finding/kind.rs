@@ -76,6 +76,8 @@ kinds! {
     Unwritten = "unwritten",
     /// A kernel ends only if another runs at the same time, which a GPU does not promise.
     ConcurrentKernels = "concurrent-kernels",
+    /// A product reads a tile in another pattern than a tensor copy gave it.
+    Swizzle = "swizzle",
 }
 
 impl FindingKind {
@@ -99,6 +101,7 @@ impl FindingKind {
                 | Self::ScheduleDependent
                 | Self::Unwritten
                 | Self::ConcurrentKernels
+                | Self::Swizzle
         )
     }
 

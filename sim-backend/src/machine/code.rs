@@ -69,6 +69,7 @@ impl Machine {
         managed: &mut dyn FnMut(usize) -> Option<Pinned>,
     ) -> Result<ModuleId> {
         let placement = self.memory.place_variables(device, &module, managed)?;
+        self.options.line_counts.iter().for_each(|counts| counts.coverage().add_module(&module));
         let (kernels, positions) = Default::default();
         Ok(ModuleId(self.code.modules.insert(device, LoadedModule { module, placement, kernels, positions })))
     }

@@ -79,6 +79,8 @@ impl Machine {
         (config.checks, config.policy) = (self.options.checks, policy.as_ref());
         (config.seed, config.splits_active_masks) = (seed, self.scheduler.splits_active_masks());
         (config.goes_on, config.logs_accesses) = (is_raw, is_raw);
+        (config.cluster, config.threads) = (launch.cluster, self.options.threads.get());
+        config.profiles = self.options.line_counts.is_some();
         trail.may_signal_host = loaded.may_signal_host;
         config.instruction_budget = self.options.instruction_budget;
         config.resident_blocks = self.options.profile.resident_blocks(&loaded.kernel, launch);
@@ -202,6 +204,9 @@ impl Machine {
         let (stats, scratch) = run.finish();
         if self.scratches.len() < SCRATCHES_KEPT {
             self.scratches.push(scratch);
+        }
+        if let Some((counts, profile)) = self.options.line_counts.as_ref().zip(stats.profile.as_ref()) {
+            counts.coverage().add(profile);
         }
         let clock = &mut self.kernel_clocks[self.queues[lane].device];
         *clock = stats.clock.max(*clock);

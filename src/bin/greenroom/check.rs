@@ -59,12 +59,14 @@ impl Check {
         let verdict =
             trial.inject_listed(&faults).and_then(|()| trial.check_devices(config.simulator.devices));
         verdict.map_err(|error| error.context("--faults"))?;
-        let outputs = [config.trace.clone(), self.json, self.sarif];
+        let outputs = [config.trace.clone(), self.json, self.sarif, options.lines.coverage.clone()];
         check_outputs(&Vec::from_iter(outputs.iter().flatten()), &self.command)?;
 
         let settings = Settings {
             seed: config.simulator.seed,
             devices: config.simulator.devices,
+            gpu: format!("{:?}", config.simulator.profile),
+            counts_lines: config.simulator.line_counts.is_some(),
             faults,
             allow: options.allow.clone(),
             deny: options.deny.clone(),
@@ -76,6 +78,12 @@ impl Check {
         let (library, seeds) = (greenroom_check_embed::library!(), options.seeds.get());
         let report = greenroom_check::Check { command: &self.command, settings, seeds, library }.run();
         let report = report.map_err(|error| Error::invalid(error.to_string()))?;
+        let counts = config.simulator.line_counts.unwrap_or_default();
+        report
+            .lines()
+            .iter()
+            .for_each(|(file, line, numbers)| _ = counts.coverage().add_row(file, *line, numbers));
+        let counted = options.lines.report(&counts);
         crate::say(&report.summary());
         let forms = [Report::to_trace, Report::to_json, Report::to_sarif];
         for (path, form) in outputs.iter().zip(forms).filter_map(|(path, form)| Some((path.as_ref()?, form)))
@@ -83,7 +91,7 @@ impl Check {
             std::fs::write(path, format!("{}\n", form(&report)))
                 .map_err(|error| cannot_write(path, error))?;
         }
-        Ok(report.status())
+        counted.map(|()| report.status())
     }
 }
 

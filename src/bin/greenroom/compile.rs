@@ -17,18 +17,40 @@ pub struct Compile {
     /// The oldest compute capability that the result must run on. For CUDA C, 9.0a means 9.0 alone
     #[arg(long, value_name = "MAJOR.MINOR", default_value = "8.0", value_parser = parse_capability)]
     compute_capability: Capability,
-    /// For CUDA C: define a macro
-    #[arg(short = 'D', long = "define", value_name = "NAME[=VALUE]")]
-    defines: Vec<String>,
-    /// For CUDA C: search a folder for headers
-    #[arg(short = 'I', long = "include", value_name = "FOLDER")]
-    include_folders: Vec<PathBuf>,
+    #[command(flatten)]
+    preprocessor: Preprocessor,
     /// For StableHLO: print the generated CUDA C instead
     #[arg(long, conflicts_with = "output")]
     cuda: bool,
     /// For StableHLO: keep every bit of the f32 inputs of matrix products and convolutions
     #[arg(long)]
     no_tf32: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Preprocessor {
+    /// For CUDA C: define a macro
+    #[arg(short = 'D', long = "define", value_name = "NAME[=VALUE]")]
+    defines: Vec<String>,
+    /// For CUDA C: search a folder for headers
+    #[arg(short = 'I', long = "include", value_name = "FOLDER")]
+    include_folders: Vec<PathBuf>,
+}
+
+impl Preprocessor {
+    pub fn is_used(&self) -> bool {
+        !(self.defines.is_empty() && self.include_folders.is_empty())
+    }
+
+    pub fn options(&self, compute_capability: (u32, u32), architecture_specific: bool) -> nvrtc::Options {
+        let mut options = nvrtc::Options::default();
+        (options.compute_capability, options.architecture_specific) =
+            (compute_capability, architecture_specific);
+        options.include_folders = self.include_folders.clone();
+        let defines = self.defines.iter().map(|text| text.split_once('=').unwrap_or((text, "1")));
+        options.defines = defines.map(|(name, value)| (name.into(), value.into())).collect();
+        options
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -39,9 +61,7 @@ struct Capability {
 
 impl Compile {
     pub fn run(&self) -> Result<()> {
-        let has_c_options = self.compute_capability.is_specific
-            || !self.defines.is_empty()
-            || !self.include_folders.is_empty();
+        let has_c_options = self.compute_capability.is_specific || self.preprocessor.is_used();
         match is_cuda_c(&self.file) {
             true if self.cuda || self.no_tf32 => {
                 return Err(Error::invalid("--cuda and --no-tf32 are for StableHLO, and this is CUDA C"));
@@ -66,13 +86,7 @@ impl Compile {
     }
 
     fn c_options(&self) -> nvrtc::Options {
-        let mut options = nvrtc::Options::default();
-        options.compute_capability = self.compute_capability.version;
-        options.architecture_specific = self.compute_capability.is_specific;
-        options.include_folders = self.include_folders.clone();
-        let defines = self.defines.iter().map(|text| text.split_once('=').unwrap_or((text, "1")));
-        options.defines = defines.map(|(name, value)| (name.into(), value.into())).collect();
-        options
+        self.preprocessor.options(self.compute_capability.version, self.compute_capability.is_specific)
     }
 
     fn module(&self) -> Result<Vec<u8>> {

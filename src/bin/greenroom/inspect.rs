@@ -10,7 +10,7 @@ use crate::run::read_program;
 
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// A stored program, or StableHLO bytecode
+    /// A stored program, StableHLO bytecode, or a .ptx file
     program: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -22,6 +22,12 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn describe(&self, config: &Config) -> Result<String> {
+        if self.program.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ptx")) {
+            if self.dot {
+                return Err(greenroom::Error::invalid("--dot is for a program, and this is PTX"));
+            }
+            return crate::kernels::describe(&self.program, self.json);
+        }
         let program = read_program(&self.program)?;
         if self.dot {
             return Ok(program.to_dot());

@@ -47,24 +47,32 @@ impl Job {
     }
 
     /// Refuses to write what cannot be written, or what would destroy a file that the job needs.
-    fn check_files(&self, trace: Option<&Path>) -> Result<()> {
-        let written = || self.outputs.iter().map(PathBuf::as_path).chain(trace);
+    fn check_files(&self, reports: &[&Path]) -> Result<()> {
+        let written = || self.outputs.iter().map(PathBuf::as_path).chain(reports.iter().copied());
         written().try_for_each(|path| check_keeps_sources(path, &self.sources))?;
-        // An output may update an input, but a trace may not. It is written in place, so also through a hard link.
-        if let Some(trace) = trace {
+        // An output may update an input, but a report may not. A trace is written in place, so also through a hard link.
+        for &report in reports {
             let inputs = self.inputs.iter().filter_map(|input| match input {
                 Input::Array { path, .. } => Some(path),
                 Input::ArrayOfOne(_) | Input::Scalar(_) => None,
             });
-            io::check_keeps(trace, "the input", &Vec::from_iter(inputs))?;
-            io::check_keeps(trace, "the output", &self.outputs)
+            io::check_keeps(report, "the input", &Vec::from_iter(inputs))?;
+            io::check_keeps(report, "the output", &self.outputs)
                 .map_err(|error| error.context("two outputs name one file"))?;
         }
         npy::check_writable(written())
     }
 
-    pub fn run(&self, mut config: Config, seeds: u64) -> Result<(), Failure> {
-        self.check_files(config.trace.as_deref())?;
+    pub fn run(&self, config: Config, options: &crate::Options) -> Result<(), Failure> {
+        self.check_files(&Vec::from_iter(
+            config.trace.iter().chain(&options.lines.coverage).map(PathBuf::as_path),
+        ))?;
+        let counts = config.simulator.line_counts.clone().unwrap_or_default();
+        let outcome = self.run_seeds(config, options.seeds.get());
+        outcome.and(options.lines.report(&counts).map_err(Failure::from))
+    }
+
+    fn run_seeds(&self, mut config: Config, seeds: u64) -> Result<(), Failure> {
         let first_seed = config.simulator.seed;
         let simulated = config.chosen_platform() == Platform::Sim;
         let progress = Progress::start(seeds);

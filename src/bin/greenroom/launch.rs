@@ -9,7 +9,7 @@ use greenroom::program::{Array, Builder, KernelArg};
 use greenroom::{Config, Error, Grid, Module, Param, Program, Result, Scalar, Struct, nvrtc};
 
 use crate::argument::Argument;
-use crate::compile::{cuda_c_to_ptx, is_cuda_c, source_files};
+use crate::compile::{Preprocessor, cuda_c_to_ptx, is_cuda_c, source_files};
 use crate::job::{Input, Job, describe_device};
 use crate::signature::{Given, Signature, Value};
 use crate::{parse_file, say};
@@ -36,6 +36,11 @@ pub struct Launch {
     /// The number of threads in a block
     #[arg(long, value_name = "X[,Y,Z]", value_parser = sizes)]
     block: [u32; 3],
+    /// The number of blocks in a cluster
+    #[arg(long, value_name = "X[,Y,Z]", value_parser = sizes)]
+    cluster: Option<[u32; 3]>,
+    #[command(flatten)]
+    preprocessor: Preprocessor,
     /// The dynamic shared memory of a block
     #[arg(long, value_name = "BYTES", default_value_t = 0)]
     shared: u32,
@@ -83,7 +88,11 @@ fn sizes(text: &str) -> Result<[u32; 3], String> {
 
 impl Launch {
     pub fn job(self, config: &Config) -> Result<Job> {
-        let options = is_cuda_c(&self.file).then(|| c_options(config)).transpose()?;
+        let options = is_cuda_c(&self.file).then(|| self.c_options(config)).transpose()?;
+        if options.is_none() && self.preprocessor.is_used() {
+            return Err(Error::invalid("-D and -I are for a .cu file"));
+        }
+        let sources = source_files(&self.file, &options.clone().unwrap_or_default());
         let module = read_module(&self.file, options.as_ref())?;
         let mut p = Program::builder(&self.kernel);
         let mut files = Files::default();
@@ -108,6 +117,7 @@ impl Launch {
         let kernel = module.kernel(entry_name(&module, &self.kernel)?, params)?;
         let grid = Grid::new(self.grid, self.block).shared_memory(self.shared);
         let grid = if self.cooperative { grid.cooperative() } else { grid };
+        let grid = self.cluster.map_or(grid, |blocks| grid.cluster(blocks));
         // SAFETY: whoever names the kernel and its arguments vouches for them, as for any program that they run.
         let mut step = p.record(|p| unsafe { p.launch(&kernel, grid, args) });
         // This line is none of the user's.
@@ -117,7 +127,13 @@ impl Launch {
         if let Some(signature) = signature(&self.file, options, &module, kernel.name()) {
             signature.check(&given)?;
         }
-        Ok(Job::new(program, source_files(&self.file, &Default::default()), files.inputs, files.outputs))
+        Ok(Job::new(program, sources, files.inputs, files.outputs))
+    }
+
+    /// The code is for this one device, so it may use all that its architecture has.
+    fn c_options(&self, config: &Config) -> Result<nvrtc::Options> {
+        let capability = describe_device(config)?.compute_capability;
+        Ok(self.preprocessor.options(capability, capability >= (9, 0)))
     }
 }
 
@@ -195,12 +211,6 @@ impl Files {
         self.outputs.push(path);
         array
     }
-}
-
-fn c_options(config: &Config) -> Result<nvrtc::Options> {
-    let mut options = nvrtc::Options::default();
-    options.compute_capability = describe_device(config)?.compute_capability;
-    Ok(options)
 }
 
 /// Only CUDA C has `options`.

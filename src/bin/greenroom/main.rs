@@ -7,7 +7,9 @@ mod devices;
 mod findings;
 mod inspect;
 mod job;
+mod kernels;
 mod launch;
+mod lines;
 mod progress;
 mod run;
 mod signature;
@@ -20,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use greenroom::sim::Finding;
+use greenroom::sim::{Finding, GpuProfile};
 use greenroom::{Config, Error, ErrorKind, Platform, Result};
 
 use crate::findings::Reporter;
@@ -56,7 +58,7 @@ enum Command {
     /// Run a stored program, a compiled module or StableHLO bytecode on arrays in .npy files
     #[command(after_help = [argument::HELP, run::HELP, EXIT_CODES].join("\n\n"))]
     Run(run::Run),
-    /// Show a stored program, a compiled module or StableHLO bytecode, and how the backend would run it
+    /// Show a stored program, a compiled module or StableHLO bytecode, and how the backend would run it; or PTX's kernels
     Inspect(inspect::Inspect),
 }
 
@@ -66,6 +68,9 @@ struct Options {
     /// `sim` or `cuda` [default: GREENROOM_BACKEND, or else cuda where a driver is installed]
     #[arg(long, global = true, value_name = "sim|cuda")]
     backend: Option<Platform>,
+    /// The GPU that the simulator stands in for [default: GREENROOM_SIM_GPU, or else h100]
+    #[arg(long, global = true, value_name = "a100|l4|h100|b200|rtx5090", value_parser = parse_gpu)]
+    gpu: Option<GpuProfile>,
     /// The simulator's seed, which picks the order of blocks, warps and queues [default: GREENROOM_SEED, or else 0]
     #[arg(long, global = true, value_name = "N")]
     seed: Option<u64>,
@@ -81,6 +86,12 @@ struct Options {
     /// Make errors of the warnings with this code, such as `unwritten` [adds to GREENROOM_DENY]
     #[arg(long, global = true, value_name = "CODE[@FILE[:LINE]]")]
     deny: Vec<String>,
+    #[command(flatten)]
+    lines: lines::Lines,
+}
+
+fn parse_gpu(name: &str) -> Result<GpuProfile, String> {
+    name.parse().map_err(|error: Error| error.message().into())
 }
 
 /// An error, with the exit status that it deserves.
@@ -134,7 +145,14 @@ fn dispatch(Cli { command, options }: Cli, reporter: Reporter) -> Result<u8, Fai
     if !runs && has_rules {
         return Err(Error::invalid("--allow and --deny are for `check`, `launch` and `run`").into());
     }
+    if !runs && options.lines.are_wanted() {
+        return Err(Error::invalid("--coverage and --counts are for `check`, `launch` and `run`").into());
+    }
     let mut config = Config::from_env()?;
+    config.simulator.profile = options.gpu.unwrap_or(config.simulator.profile);
+    if options.lines.are_wanted() {
+        config.simulator.line_counts = Some(Default::default());
+    }
     for rule in &options.allow {
         config.simulator.levels.allow(rule).map_err(|error| error.context("--allow"))?;
     }
@@ -151,13 +169,19 @@ fn dispatch(Cli { command, options }: Cli, reporter: Reporter) -> Result<u8, Fai
     if has_rules && !is_check && config.chosen_platform() != Platform::Sim {
         say("warning: only the simulator makes findings for --allow and --deny; pass --backend sim");
     }
+    if options.lines.are_wanted() && !is_check && config.chosen_platform() != Platform::Sim {
+        return Err(Error::invalid(
+            "only the simulator counts for --coverage and --counts; pass --backend sim",
+        )
+        .into());
+    }
     match command {
         Command::Check(check) => return Ok(check.run(&options, config)?),
         Command::Compile(compile) => compile.run()?,
         Command::Devices(devices) => print(&devices.describe(&config)?)?,
         Command::Inspect(inspect) => print(&inspect.describe(&config)?)?,
-        Command::Launch(launch) => launch.job(&config)?.run(config, options.seeds.get())?,
-        Command::Run(run) => run.job()?.run(config, options.seeds.get())?,
+        Command::Launch(launch) => launch.job(&config)?.run(config, &options)?,
+        Command::Run(run) => run.job()?.run(config, &options)?,
     }
     Ok(0)
 }

@@ -9,8 +9,6 @@ use crate::pointer::{In, Out};
 use crate::report;
 use crate::status::{Result, Status};
 
-pub(super) const NAME: &str = "Simulated A100 (greenroom)";
-
 #[derive(Default)]
 pub(super) struct Device {
     /// Its number among all of the command's devices, visible or not.
@@ -73,7 +71,7 @@ calls! {
 
     fn cuDeviceGetName(name: Out<'_, c_char>, room: i32, device: i32) {
         lock()?.device(device)?;
-        name.set_text(NAME, room.max(0) as usize)
+        name.set_text(&format!("Simulated {:?} (greenroom)", report::gpu()), room.max(0) as usize)
     }
 
     fn cuDeviceGetUuid(uuid: Out<'_, [u8; 16]>, device: i32) {

@@ -6,14 +6,20 @@ use std::sync::Arc;
 use greenroom_model::backend::KernelId;
 use greenroom_ptx::Kernel;
 
-use super::attributes::{CORES, MOST_SHARED_BYTES, MOST_THREADS, PLAIN_SHARED_BYTES};
+use super::attributes::{MOST_THREADS, PLAIN_SHARED_BYTES, cores, has_clusters, most_shared_bytes};
+use super::launch::Config;
 use super::module::Code;
 use super::{Driver, lock, lock_current};
-use crate::pointer::Out;
+use crate::pointer::{In, Out};
 use crate::status::{Result, Status};
 
 const MOST_DYNAMIC_SHARED: u32 = 8;
 const CARVEOUT: u32 = 9;
+/// The other two axes follow it.
+const CLUSTER_WIDTH: u32 = 11;
+const LARGE_CLUSTERS: u32 = 14;
+const CLUSTER_POLICY: u32 = 15;
+const PORTABLE_CLUSTER: u32 = 8;
 /// We compile nothing. With this many, registers limit no launch.
 const REGISTERS: i32 = 32;
 
@@ -32,6 +38,9 @@ pub(super) struct Function {
 pub(super) struct Tuning {
     most_dynamic_shared: Option<i32>,
     carveout: Option<i32>,
+    cluster: Option<[u32; 3]>,
+    large_clusters: Option<bool>,
+    cluster_policy: Option<i32>,
 }
 
 /// A kernel with its attributes.
@@ -73,6 +82,20 @@ impl Described {
         self.tuning.most_dynamic_shared.unwrap_or(PLAIN_SHARED_BYTES - self.static_shared()).max(0)
     }
 
+    /// The cluster that it was compiled for, or has been given.
+    pub fn cluster(&self) -> Option<[u32; 3]> {
+        self.kernel.clusters().required.or(self
+            .tuning
+            .cluster
+            .filter(|it| *it != [0; 3])
+            .map(|it| it.map(|size| size.max(1))))
+    }
+
+    pub fn most_cluster_blocks(&self) -> u32 {
+        let most = PORTABLE_CLUSTER << u32::from(self.tuning.large_clusters == Some(true));
+        if has_clusters() { most.min(self.kernel.clusters().most_blocks.unwrap_or(most)) } else { 1 }
+    }
+
     fn attribute(&self, attribute: u32) -> Result<i32> {
         Ok(match attribute {
             0 => self.most_threads() as i32,
@@ -81,21 +104,36 @@ impl Described {
             3 => self.kernel.local_bytes() as i32,
             4 => REGISTERS,
             5 => self.architecture,
-            6 => 80,
+            6 => crate::report::architecture() as i32,
             MOST_DYNAMIC_SHARED => self.most_dynamic_shared(),
             CARVEOUT => self.tuning.carveout.unwrap_or(-1),
-            // The mode of the cache, and those of clusters.
-            7 | 10..=15 => 0,
+            7 => 0, // the mode of the cache
+            10 => self.kernel.clusters().are_explicit.into(),
+            CLUSTER_WIDTH..LARGE_CLUSTERS => {
+                self.cluster().map_or(0, |it| it[(attribute - CLUSTER_WIDTH) as usize] as i32)
+            }
+            LARGE_CLUSTERS => self.tuning.large_clusters.unwrap_or(false).into(),
+            CLUSTER_POLICY => self.tuning.cluster_policy.unwrap_or(0),
             _ => return Err(Status::INVALID_VALUE),
         })
     }
 
     fn tuned(&self, mut tuning: Tuning, attribute: u32, value: i32) -> Result<Tuning> {
         match attribute {
-            MOST_DYNAMIC_SHARED if (0..=MOST_SHARED_BYTES - self.static_shared()).contains(&value) => {
+            MOST_DYNAMIC_SHARED if (0..=most_shared_bytes() - self.static_shared()).contains(&value) => {
                 tuning.most_dynamic_shared = Some(value);
             }
             CARVEOUT if (-1..=100).contains(&value) => tuning.carveout = Some(value),
+            CLUSTER_WIDTH..LARGE_CLUSTERS if self.kernel.clusters().required.is_some() => {
+                return Err(Status::NOT_PERMITTED);
+            }
+            CLUSTER_WIDTH..LARGE_CLUSTERS if has_clusters() && value >= 0 => {
+                tuning.cluster.get_or_insert_default()[(attribute - CLUSTER_WIDTH) as usize] = value as u32;
+            }
+            LARGE_CLUSTERS if has_clusters() => tuning.large_clusters = Some(value != 0),
+            CLUSTER_POLICY if has_clusters() && (0..=2).contains(&value) => {
+                tuning.cluster_policy = Some(value)
+            }
             _ => return Err(Status::INVALID_VALUE),
         }
         Ok(tuning)
@@ -114,10 +152,14 @@ impl Driver {
         let module = self.modules.get(it.module)?;
         let of_kernel =
             it.kernel.and_then(|kernel| self.kernels.all.get(&kernel)?.tunings.get(&module.device));
-        let Tuning { most_dynamic_shared, carveout } = of_kernel.copied().unwrap_or_default();
+        let Tuning { most_dynamic_shared, carveout, cluster, large_clusters, cluster_policy } =
+            of_kernel.copied().unwrap_or_default();
         let tuning = Tuning {
             most_dynamic_shared: it.tuning.most_dynamic_shared.or(most_dynamic_shared),
             carveout: it.tuning.carveout.or(carveout),
+            cluster: it.tuning.cluster.or(cluster),
+            large_clusters: it.tuning.large_clusters.or(large_clusters),
+            cluster_policy: it.tuning.cluster_policy.or(cluster_policy),
         };
         Described::new(&module.code, &it.name, tuning)
     }
@@ -246,7 +288,7 @@ calls! {
                 best = (blocks, threads);
             }
         }
-        grid.set(best.0 * CORES).and(block.set(best.1))
+        grid.set(best.0 * cores()).and(block.set(best.1))
     }
 
     fn cuOccupancyMaxPotentialBlockSizeWithFlags(
@@ -259,6 +301,19 @@ calls! {
         _flags: u32,
     ) {
         cuOccupancyMaxPotentialBlockSize(grid, block, function, shared_for, shared, limit)
+    }
+
+    fn cuOccupancyMaxPotentialClusterSize(size: Out<'_, i32>, function: u64, config: In<'_, Config<'_>>) {
+        let (it, config) = (described(function)?.1, config.get()?);
+        let fits = lock_current()?.0.occupancy(&it, config.threads()?, config.shared as usize) > 0;
+        size.set(i32::from(fits) * it.cluster().map_or(it.most_cluster_blocks(), |it| it.into_iter().product()) as i32)
+    }
+
+    fn cuOccupancyMaxActiveClusters(count: Out<'_, i32>, function: u64, config: In<'_, Config<'_>>) {
+        let (it, config) = (described(function)?.1, config.get()?);
+        let cluster = config.attributes()?.cluster_of(&it)?.ok_or(Status::INVALID_CLUSTER_SIZE)?;
+        let blocks = cores() * lock_current()?.0.occupancy(&it, config.threads()?, config.shared as usize);
+        count.set(blocks / cluster.into_iter().product::<u32>() as i32)
     }
 
     fn cuOccupancyAvailableDynamicSMemPerBlock(shared: Out<'_, usize>, function: u64, blocks: i32, threads: i32) {

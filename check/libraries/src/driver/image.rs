@@ -17,7 +17,6 @@ const WRAPPER: [u8; 4] = 0x4662_43b1_u32.to_le_bytes();
 /// The padding of an ELF header, where we put this mark and then the offset of the PTX.
 const PADDING: std::ops::Range<usize> = 9..16;
 const MARK: [u8; 3] = *b"ptx";
-const OUR_ARCHITECTURE: u32 = 80;
 
 const NO_PTX: &str = "a module holds only machine code, and no PTX. Build it again under `greenroom check`, after \
     clearing any cache of kernels, or add `-gencode arch=compute_80,code=compute_80 -lineinfo` to nvcc's flags";
@@ -71,6 +70,8 @@ struct Entry {
 
 impl Entry {
     const PTX: u16 = 1;
+    /// For one architecture or its family, as `sm_90a` is.
+    const SPECIFIC: u64 = 0x30_0000;
     const LZ4: u64 = 0x2000;
     const ZSTANDARD: u64 = 0x8000;
 
@@ -116,7 +117,8 @@ fn ptx_in_fatbin(bytes: &[u8]) -> Found {
         found.extend((entry.kind == Entry::PTX).then_some((entry, payload)));
     }
     let nearest = |(it, _): &&(Entry, _)| {
-        (it.architecture > OUR_ARCHITECTURE, it.architecture.abs_diff(OUR_ARCHITECTURE))
+        let (ours, is_specific) = (crate::report::architecture(), it.flags & Entry::SPECIFIC != 0);
+        (it.architecture > ours, it.architecture.abs_diff(ours), !is_specific)
     };
     let (entry, payload) =
         found.iter().min_by_key(nearest).ok_or(Refusal(Status::NO_BINARY_FOR_GPU, NO_PTX.into()))?;

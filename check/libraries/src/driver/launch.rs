@@ -5,13 +5,15 @@ use std::sync::Arc;
 use greenroom_model::backend::Launch;
 use greenroom_ptx::Kernel;
 
-use super::attributes::{CORES, MOST_BLOCK, MOST_GRID, MOST_THREADS};
+use super::attributes::{MOST_BLOCK, MOST_GRID, MOST_THREADS, cores};
+use super::function::Described;
 use super::{AttributeValue, Current, Driver, Work, lock};
 use crate::pointer::In;
 use crate::stack::Call;
 use crate::status::{Result, Status};
 
 pub(super) const COOPERATIVE: u32 = 2;
+pub(super) const CLUSTER: u32 = 4;
 
 /// A launch as a program gives it: the start of `CUDA_KERNEL_NODE_PARAMS`.
 #[repr(C)]
@@ -31,7 +33,7 @@ pub(crate) struct Request<'a> {
 pub(crate) struct Config<'a> {
     grid: [u32; 3],
     block: [u32; 3],
-    shared: u32,
+    pub(super) shared: u32,
     stream: u64,
     attributes: In<'a, Attribute>,
     attribute_count: u32,
@@ -44,6 +46,55 @@ struct Attribute {
     id: u32,
     padding: u32,
     value: AttributeValue,
+}
+
+/// What the attributes of a launch say. Most are only hints.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Attributes {
+    is_cooperative: bool,
+    cluster: Option<[u32; 3]>,
+}
+
+impl Config<'_> {
+    pub(super) fn attributes(&self) -> Result<Attributes> {
+        let all = self.attributes.to_vec(self.attribute_count as usize)?;
+        all.iter().try_fold(Attributes::default(), |attributes, it| attributes.with(it.id, &it.value))
+    }
+
+    pub(super) fn threads(&self) -> Result<u32> {
+        Status::INVALID_VALUE
+            .unless(is_within_limits([1; 3], self.block))
+            .map(|()| self.block.iter().product())
+    }
+}
+
+impl Attributes {
+    pub(super) fn of(launch: &Launch) -> Self {
+        Self { is_cooperative: launch.cooperative, cluster: launch.cluster }
+    }
+
+    pub(super) fn with(self, id: u32, value: &AttributeValue) -> Result<Self> {
+        let words @ [x, y, _] = bytemuck::pod_read_unaligned::<[u32; 3]>(&value[..12]);
+        match id {
+            COOPERATIVE => Ok(Self { is_cooperative: x != 0, ..self }),
+            CLUSTER => Ok(Self { cluster: Some(words).filter(|it| *it != [0; 3]), ..self }),
+            7 | 12 | 13 if x != 0 || y != 0 => Err(Status::lacking(format_args!("launch attribute {id}"))),
+            // A launch that may start early may as well start late, and a preferred cluster need not be granted.
+            _ => Ok(self),
+        }
+    }
+
+    /// The cluster that a kernel then runs in.
+    pub(super) fn cluster_of(self, it: &Described) -> Result<Option<[u32; 3]>> {
+        let cluster = self.cluster.or(it.cluster());
+        let blocks = cluster.into_iter().flatten().fold(1, u32::saturating_mul);
+        Status::INVALID_CLUSTER_SIZE.unless(
+            (1..=it.most_cluster_blocks()).contains(&blocks)
+                && it.cluster().is_none_or(|own| cluster == Some(own))
+                && (cluster.is_some() || !it.kernel.clusters().are_explicit),
+        )?;
+        Ok(cluster)
+    }
 }
 
 /// A launch that has been checked.
@@ -105,24 +156,12 @@ pub(crate) fn is_within_limits(grid: [u32; 3], block: [u32; 3]) -> bool {
     fits(grid, MOST_GRID) && fits(block, MOST_BLOCK) && block.iter().product::<u32>() <= MOST_THREADS
 }
 
-/// Whether a launch's attribute makes it cooperative. Most are hints.
-pub(super) fn is_cooperative(id: u32, value: &AttributeValue) -> Result<bool> {
-    let [x, y, z] = bytemuck::pod_read_unaligned::<[u32; 3]>(&value[..12]);
-    match id {
-        COOPERATIVE => Ok(x != 0),
-        4 | 11 if x.max(y).max(z) > 1 => Err(Status::lacking("clusters")),
-        7 | 12 | 13 if x != 0 || y != 0 => Err(Status::lacking(format_args!("launch attribute {id}"))),
-        // A launch that may start early may as well start late.
-        _ => Ok(false),
-    }
-}
-
 impl Driver {
     pub(super) fn prepare_launch(
         &mut self,
         request: Request<'_>,
         owner: Current,
-        is_cooperative: bool,
+        attributes @ Attributes { is_cooperative, .. }: Attributes,
     ) -> Result<Work> {
         let function = self.function_in(request.function, owner)?;
         let (it, Request { grid, block, shared, .. }) = (self.describe(function)?, request);
@@ -133,7 +172,11 @@ impl Driver {
                 && it.kernel.required_threads().is_none_or(|required| required == block)
                 && shared <= it.most_dynamic_shared() as u32,
         )?;
-        let room = (CORES * self.occupancy(&it, threads, shared as usize)) as u32;
+        let cluster = attributes.cluster_of(&it)?;
+        let is_whole = |cluster: [u32; 3]| grid.iter().zip(cluster).all(|(size, part)| size % part == 0);
+        Status::INVALID_CLUSTER_SIZE
+            .unless(it.kernel.clusters().fill_grid || cluster.is_none_or(is_whole))?;
+        let room = (cores() * self.occupancy(&it, threads, shared as usize)) as u32;
         Status::COOPERATIVE_LAUNCH_TOO_LARGE
             .unless(!is_cooperative || grid.into_iter().fold(1, u32::saturating_mul) <= room)?;
 
@@ -153,18 +196,19 @@ impl Driver {
         let mut launch = Launch::new(id, grid, block);
         (launch.shared_bytes, launch.cooperative, launch.parameters) =
             (shared, is_cooperative, request.parameters(&it.kernel)?);
+        launch.cluster = cluster;
         let start = launch.parameters.as_ptr().expose_provenance();
         let arguments = it.kernel.params().iter().map(|it| (start + it.offset) as u64).collect();
         Ok(Work::Kernel(Arc::new(KernelLaunch { function, context, device, what, launch, arguments })))
     }
 }
 
-pub(crate) fn launch(request: Request<'_>, stream: u64, is_cooperative: bool) -> Result {
+pub(crate) fn launch(request: Request<'_>, stream: u64, attributes: Attributes) -> Result {
     let (call, mut driver) = (Call::current(), lock()?);
     Status::NOT_PERMITTED.unless(!super::callback::is_in_host_function())?;
     let stream = driver.any_stream(stream)?;
     let owner = driver.streams.get(stream).map(|it| Current { context: it.context, device: it.device })?;
-    let work = driver.prepare_launch(request, owner, is_cooperative);
+    let work = driver.prepare_launch(request, owner, attributes);
     // A capture does not outlive a launch that is refused.
     let work = work.inspect_err(|_| _ = driver.refuse_if_capturing(stream))?;
     Status::INVALID_HANDLE.unless(matches!(&work, Work::Kernel(it) if it.context == owner.context))?;
@@ -186,7 +230,7 @@ calls! {
         extra: In<'_, u64>,
     ) {
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        launch(Request { function, grid, block, shared, arguments: arguments.cast(), extra }, stream, false)
+        launch(Request { function, grid, block, shared, arguments: arguments.cast(), extra }, stream, Attributes::default())
     }
 
     fn cuLaunchCooperativeKernel(
@@ -202,13 +246,13 @@ calls! {
         arguments: In<'_, u64>,
     ) {
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        launch(Request { function, grid, block, shared, arguments: arguments.cast(), extra: In::null() }, stream, true)
+        let request = Request { function, grid, block, shared, arguments: arguments.cast(), extra: In::null() };
+        launch(request, stream, Attributes { is_cooperative: true, cluster: None })
     }
 
     fn cuLaunchKernelEx(config: In<'_, Config<'_>>, function: u64, arguments: In<'_, u64>, extra: In<'_, u64>) {
-        let Config { grid, block, shared, stream, attributes, attribute_count } = config.get()?;
-        let attributes = attributes.to_vec(attribute_count as usize)?;
-        let cooperates = attributes.iter().try_fold(false, |any, it| Ok::<_, Status>(any | is_cooperative(it.id, &it.value)?))?;
-        launch(Request { function, grid, block, shared, arguments: arguments.cast(), extra }, stream, cooperates)
+        let config @ Config { grid, block, shared, stream, .. } = config.get()?;
+        let request = Request { function, grid, block, shared, arguments: arguments.cast(), extra };
+        launch(request, stream, config.attributes()?)
     }
 }

@@ -34,6 +34,7 @@ mod pointer;
 mod pool;
 mod progress;
 mod stream;
+mod tensor_map;
 mod work;
 
 use std::cell::Cell;
@@ -44,8 +45,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use greenroom_check::protocol::Message;
 use greenroom_model::faults::{Fault, Faults};
+use greenroom_sim::SimOptions;
 use greenroom_sim::raw::RawMachine;
-use greenroom_sim::{GpuProfile, SimOptions};
 
 pub(crate) use self::{
     callback::*, capture::*, context::*, copy::*, device::*, entry::*, errors::*, event::*, fill::*,
@@ -105,8 +106,10 @@ impl Driver {
         crate::python::is_present();
         Status::NO_DEVICE.unless(!devices.is_empty())?;
         let mut options = SimOptions::seeded(settings.seed);
-        // Clients then keep to instructions that the interpreter has.
-        (options.devices, options.profile) = (devices.len(), GpuProfile::A100);
+        (options.devices, options.profile) = (devices.len(), report::gpu());
+        options.threads = SimOptions::from_env().map_or(options.threads, |it| it.threads);
+        options.line_counts = settings.counts_lines.then(Default::default);
+        let progress = progress::State::new(options.line_counts.clone());
         options.instruction_budget = settings.budget.unwrap_or(BUDGET);
         let machine = RawMachine::new(options, settings.traces).map_err(|_| Status::UNKNOWN)?;
         let faults = Faults::new(settings.seed);
@@ -132,7 +135,7 @@ impl Driver {
             libraries: Table::new(Status::INVALID_HANDLE),
             kernels: Table::new(Status::INVALID_HANDLE),
             graphs: Graphs::new(),
-            progress: progress::State::new(),
+            progress,
         }))
     }
 

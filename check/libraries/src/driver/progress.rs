@@ -30,13 +30,14 @@ pub(super) struct State {
     /// What the host knew when pages were last opened.
     host_version: u64,
     has_ticker: bool,
+    line_counts: Option<greenroom_sim::LineCounts>,
     /// The process that it belongs to.
     process: u32,
 }
 
 impl State {
-    pub fn new() -> Self {
-        Self { process: std::process::id(), ..Self::default() }
+    pub fn new(line_counts: Option<greenroom_sim::LineCounts>) -> Self {
+        Self { line_counts, process: std::process::id(), ..Self::default() }
     }
 }
 
@@ -102,6 +103,12 @@ impl Driver {
     fn send_launches(&mut self) {
         report::send(&Message::Launches(std::mem::take(&mut self.progress.launches)));
         self.progress.has_told_of_launches = true;
+        if let Some(counts) = &self.progress.line_counts {
+            let lines = std::mem::take(&mut *counts.coverage());
+            report::send(&Message::Lines(
+                lines.rows().map(|(file, line, numbers)| (file.into(), line, numbers)).collect(),
+            ));
+        }
     }
 
     fn send_spans(&mut self) {

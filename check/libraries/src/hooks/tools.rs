@@ -8,8 +8,8 @@ use std::process::Command;
 
 use crate::pointer::In;
 
-/// The architecture that we pose as.
-const OURS: &str = "80";
+use crate::report::architecture;
+
 /// Marks flags that have been rewritten. It has no effect.
 const MARK: &str = "-U__GREENROOM_CHECK__";
 
@@ -67,10 +67,14 @@ fn for_nvcc(arguments: &[OsString]) -> Option<Vec<OsString>> {
                 rewritten.push(format!("-cudart={}", value().replace("static", "shared")).into())
             }
             "-arch" | "--gpu-architecture" | "-gencode" | "--generate-code" => {
-                let value = value().replace("native", &format!("sm_{OURS}"));
+                let value = value().replace("native", &format!("sm_{}", architecture()));
                 let virtual_ones = value.split(|it: char| !it.is_alphanumeric() && it != '_');
-                architectures
-                    .extend(virtual_ones.filter_map(|it| it.strip_prefix("compute_")).map(str::to_owned));
+                // Beside code for `sm_90a`, nvcc keeps only PTX that lacks its features.
+                let names = virtual_ones.filter_map(|it| {
+                    it.strip_prefix("compute_")
+                        .or(it.strip_prefix("sm_").filter(|it| it.ends_with(['a', 'f'])))
+                });
+                architectures.extend(names.map(str::to_owned));
                 rewritten.push(format!("{name}={value}").into());
             }
             _ => rewritten.push(argument.clone()),
@@ -80,7 +84,7 @@ fn for_nvcc(arguments: &[OsString]) -> Option<Vec<OsString>> {
     let is_single = has(&["-ptx", "--ptx", "-cubin", "--cubin", "-E", "-M", "-MM", "-optix-ir", "-ltoir"]);
     // A launch is often a function's last call, whose frame would be gone.
     let mut flags = vec![MARK.to_owned(), "-Xcompiler=-g,-fno-optimize-sibling-calls".into()];
-    let chosen = architectures.iter().min_by_key(|it| (it.len() > 2 || it.as_str() > OURS, distance(it)));
+    let chosen = architectures.iter().min_by_key(|it| distance(it));
     flags.extend(
         chosen.filter(|_| !is_single).map(|it| format!("-gencode=arch=compute_{it},code=compute_{it}")),
     );
@@ -96,7 +100,8 @@ fn for_nvcc(arguments: &[OsString]) -> Option<Vec<OsString>> {
     Some(flags.into_iter().map(Into::into).chain(rewritten).collect())
 }
 
-fn distance(architecture: &str) -> u32 {
-    let number = |text: &str| text.trim_end_matches(char::is_alphabetic).parse().unwrap_or(0_u32);
-    number(architecture).abs_diff(number(OURS))
+/// The newest that our GPU runs comes first, and of two alike the one with more features, such as `90a`.
+fn distance(name: &str) -> impl Ord {
+    let number = name.trim_end_matches(char::is_alphabetic).parse().unwrap_or(0_u32);
+    (number > architecture(), number.abs_diff(architecture()), !name.ends_with(char::is_alphabetic))
 }

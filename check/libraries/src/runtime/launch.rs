@@ -38,6 +38,13 @@ struct DriverConfig {
     attribute_count: u32,
 }
 
+impl Config {
+    fn for_driver(self) -> DriverConfig {
+        let Self { grid, block, shared, stream, attributes, attribute_count } = self;
+        DriverConfig { grid, block, shared: shared_bytes(shared), stream, attributes, attribute_count }
+    }
+}
+
 /// What one `<<<...>>>` said.
 type Pushed = (Dim3, Dim3, usize, u64);
 
@@ -106,9 +113,15 @@ exports! {
     }
 
     fn cudaLaunchKernelExC(config: In<'_, Config>, stub: u64, arguments: In<'_, u64>) {
-        let Config { grid, block, shared, stream, attributes, attribute_count } = config.get()?;
-        let (function, shared) = (function(stub)?, shared_bytes(shared));
-        let config = DriverConfig { grid, block, shared, stream, attributes, attribute_count };
-        driver::cuLaunchKernelEx(In::from(&config).cast(), function, arguments.cast(), In::null())
+        let config = config.get()?.for_driver();
+        driver::cuLaunchKernelEx(In::from(&config).cast(), function(stub)?, arguments.cast(), In::null())
+    }
+
+    fn cudaOccupancyMaxPotentialClusterSize(size: Out<'_, i32>, stub: u64, config: In<'_, Config>) {
+        driver::cuOccupancyMaxPotentialClusterSize(size, function(stub)?, In::from(&config.get()?.for_driver()).cast())
+    }
+
+    fn cudaOccupancyMaxActiveClusters(count: Out<'_, i32>, stub: u64, config: In<'_, Config>) {
+        driver::cuOccupancyMaxActiveClusters(count, function(stub)?, In::from(&config.get()?.for_driver()).cast())
     }
 }

@@ -1,7 +1,7 @@
 //! The arguments of a kernel that is launched with no program.
 
 use crate::execute::args::Value;
-use crate::{Arg, Buffer, Scalar, Shape, bf16, f16};
+use crate::{Arg, Buffer, Scalar, Shape, TensorMap, bf16, f16};
 
 /// One argument of [`Device::launch`](crate::Device::launch).
 ///
@@ -12,6 +12,7 @@ use crate::{Arg, Buffer, Scalar, Shape, bf16, f16};
 /// | `&buffer` | `Out` or `InOut` | A copy, which the kernel works on |
 /// | `&shape` | `Out` | A new buffer |
 /// | A number, or a `usize` that fits | `Scalar` | No |
+/// | `(&tensor_map, any of the first four)` | As that | As that |
 /// | [`table`](Self::table), [`null`](Self::null), [`bytes`](Self::bytes) | | |
 #[derive(Clone, Debug)]
 pub struct LaunchArg<'a>(pub(super) Kind<'a>);
@@ -22,6 +23,7 @@ pub(super) enum Kind<'a> {
     New(&'a Shape),
     Null,
     Table(Vec<LaunchArg<'a>>),
+    TensorMap(&'a TensorMap, Box<LaunchArg<'a>>),
     Scalar(Scalar),
     Size(u64),
     Bytes(&'a [u8]),
@@ -69,6 +71,12 @@ impl<'a> From<Option<&'a Buffer>> for LaunchArg<'a> {
 impl<'a> From<&'a Shape> for LaunchArg<'a> {
     fn from(shape: &'a Shape) -> Self {
         Self(Kind::New(shape))
+    }
+}
+
+impl<'a, T: Into<LaunchArg<'a>>> From<(&'a TensorMap, T)> for LaunchArg<'a> {
+    fn from((map, array): (&'a TensorMap, T)) -> Self {
+        Self(Kind::TensorMap(map, Box::new(array.into())))
     }
 }
 

@@ -35,6 +35,9 @@ impl Hash for Launchers {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
+/// A block with its cluster, and its dynamic shared memory.
+type Configuration = (([u32; 3], Option<[u32; 3]>), u32);
+
 pub(super) struct Launcher {
     runtime: Weak<Runtime>,
     device: usize,
@@ -49,11 +52,12 @@ pub(super) struct Launcher {
     pub key: usize,
     has_run: AtomicBool,
     parameter_offsets: Arc<[u32]>,
+    tensor_maps: Option<Arc<[u32]>>,
     /// Zeros. A copy is several times faster than `calloc`.
     parameters: Vec<u8>,
     kernel: OnceLock<KernelId>,
-    /// By block and dynamic shared memory that the backend has accepted, the most blocks of a cooperative grid.
-    accepted: Mutex<BTreeMap<([u32; 3], u32), u128>>,
+    /// By what the backend has accepted, the most blocks of a cooperative grid.
+    accepted: Mutex<BTreeMap<Configuration, u128>>,
     /// The last of those that was used without cooperation, packed, which spares the lock.
     last_accepted: AtomicU64,
 }
@@ -100,6 +104,7 @@ impl Launcher {
             key: device.state().graphs.lock().add_program(vec![Vec::new()]),
             has_run: AtomicBool::new(false),
             parameter_offsets: declared.iter().map(|parameter| parameter.offset).collect(),
+            tensor_maps: kernel.tensor_maps(),
             parameters: vec![0; parameter_bytes],
             last_accepted: AtomicU64::new(0),
             kernel: OnceLock::new(),
@@ -126,11 +131,13 @@ impl Launcher {
             kernel: KernelId(0),
             grid: [blocks(0)?, blocks(1)?, blocks(2)?],
             block: limits.block_of(grid)?,
+            cluster: grid.cluster,
             shared_bytes: grid.shared_bytes,
             cooperative: grid.cooperative,
             starts_early: false,
             parameters: self.parameters.clone(),
             parameter_offsets: self.parameter_offsets.clone(),
+            tensor_maps: self.tensor_maps.clone(),
             windows: None,
         };
         let packed = launch
@@ -138,7 +145,7 @@ impl Launcher {
             .iter()
             .fold(u64::from(launch.shared_bytes), |bits, &size| bits << 12 | u64::from(size));
         let fits = launch.block.iter().all(|&size| size < 1 << 12) && launch.shared_bytes < 1 << 28;
-        if grid.cooperative || !fits {
+        if grid.cooperative || grid.cluster.is_some() || !fits {
             self.have_accepted(device, &launch)?;
         } else if self.last_accepted.load(Ordering::Acquire) != packed {
             self.have_accepted(device, &launch)?;
@@ -151,7 +158,8 @@ impl Launcher {
     fn have_accepted(&self, device: &Device, launch: &Launch) -> Result<()> {
         let together = if launch.cooperative { launch.grid.into_iter().map(u128::from).product() } else { 0 };
         // More shared memory only ever makes a launch harder to fit.
-        let (key, no_easier) = ((launch.block, launch.shared_bytes), (launch.block, u32::MAX));
+        let block = (launch.block, launch.cluster);
+        let (key, no_easier) = ((block, launch.shared_bytes), (block, u32::MAX));
         if !lock(&self.accepted).range(key..=no_easier).any(|(_, &most)| most >= together) {
             let largest = Launch { grid: launch.grid.map(|blocks| blocks.max(1)), ..launch.clone() };
             let id = device.state().backend.load_kernel(self.module, &self.name, &largest)?;

@@ -196,6 +196,11 @@ impl<'a> KernelCall<'a> {
         for (position, (arg, declared)) in self.args.iter().zip(&self.kernel.entry().parameters).enumerate() {
             let bytes = &mut parameters[declared.offset as usize..declared.end() as usize];
             match (&arg.0, params[position].access()) {
+                (Kind::TensorMap(map, array), Some(access)) => declared
+                    .check_reference(true)
+                    .and_then(|()| write_tensor_map(map, &array.0, bytes))
+                    .and_then(|()| bound.add(self.device, [position; 2], &array.0, access)),
+                (_, Some(_)) if declared.is_tensor_map() => declared.check_reference(false),
                 (Kind::Table(members), Some(access)) => {
                     bound.add_table(self.device, position, members, access, at)
                 }
@@ -206,6 +211,13 @@ impl<'a> KernelCall<'a> {
         }
         Ok(())
     }
+}
+
+fn write_tensor_map(map: &crate::TensorMap, array: &Kind<'_>, bytes: &mut [u8]) -> Result<()> {
+    let (Kind::Buffer { buffer: Buffer { shape, .. }, .. } | &Kind::New(shape)) = array else {
+        return Err(Error::invalid("a tensor map is of a buffer or a shape"));
+    };
+    map.encode(shape).map(|encoded| bytes.copy_from_slice(&encoded))
 }
 
 fn write_value(value: &Kind<'_>, param: Param, declared: &Declared, bytes: &mut [u8]) -> Result<()> {

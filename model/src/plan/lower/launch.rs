@@ -109,6 +109,16 @@ impl Lowerer<'_> {
                 (KernelArg::Array(array), Some(access)) => {
                     arguments.pointer(declared.offset, self.locate(*array)?.used(access, position));
                 }
+                (KernelArg::TensorMap(map, array), Some(access)) => {
+                    let (encoded, at) = (map.encode(self.shape(*array))?, self.locate(*array)?);
+                    ensure!(
+                        at.start.alignment() >= 16,
+                        "argument {position}: a tensor map's array must start at a multiple of 16 bytes"
+                    );
+                    arguments.layout.parameters[declared.offset as usize..][..encoded.len()]
+                        .copy_from_slice(&encoded);
+                    arguments.pointer(declared.offset, at.used(access, position));
+                }
                 (KernelArg::Table(arrays), Some(access)) => {
                     let members =
                         arrays.iter().map(|&array| self.locate(array)).collect::<Result<Vec<_>>>()?;
@@ -202,6 +212,11 @@ impl Lowerer<'_> {
                 element_type: term.element_type,
             }));
         }
+        // The host encodes a tensor map, so a kernel cannot move it.
+        let tensor_maps = layout.kernel.tensor_maps();
+        if shifts.iter().any(|shift| tensor_maps.as_ref().is_some_and(|maps| maps.contains(&shift.offset))) {
+            return Ok(false);
+        }
         let limits = &self.target.device.limits;
         limits.check_parameters(layout.parameters.len())?;
         let gated = self
@@ -222,6 +237,8 @@ impl Lowerer<'_> {
             kernel: KernelId(0),
             grid: [0; 3],
             block: limits.block_of(&layout.grid)?,
+            cluster: layout.grid.cluster,
+            tensor_maps,
             shared_bytes: layout.grid.shared_bytes,
             cooperative: layout.grid.cooperative,
             starts_early,

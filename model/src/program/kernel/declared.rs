@@ -26,6 +26,19 @@ impl Declared {
         self.offset + self.size
     }
 
+    /// For a parameter that leads to an array: whether it does so by a tensor map, and not by a pointer.
+    pub fn is_tensor_map(&self) -> bool {
+        self.size as usize == greenroom_ptx_syntax::tensor_map::BYTES
+    }
+
+    #[inline]
+    pub fn check_reference(&self, is_tensor_map: bool) -> Result<()> {
+        let names = ["a pointer", "a tensor map"];
+        let (wanted, given) = (names[usize::from(self.is_tensor_map())], names[usize::from(is_tensor_map)]);
+        ensure!(self.is_tensor_map() == is_tensor_map, "the kernel takes {wanted}, not {given}");
+        Ok(())
+    }
+
     pub fn check_type(&self, ty: ElementType) -> Result<()> {
         let is_float = matches!(ty, ElementType::F32 | ElementType::F64);
         ensure!(

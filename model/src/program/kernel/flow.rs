@@ -72,8 +72,8 @@ impl<'a> Flow<'a> {
             }
             // These give a truth value.
             ("setp" | "set" | "isspacep", _) => drop(self.named_in(text, &operands)),
-            // A texture or a tensor map, whose handle the parser does not keep.
-            _ if operands.iter().any(|operand| matches!(operand, Operand::Coordinates)) => {
+            // A texture or a tensor map, which may lead anywhere.
+            _ if operands.iter().any(|operand| matches!(operand, Operand::Coordinates(_))) => {
                 let values = self.numbered(words(text).map(|(word, _)| word));
                 self.mark(&values, PASSED);
             }
@@ -190,7 +190,9 @@ fn list_names(operand: &Operand, names: &mut Vec<Span>) {
             list_names(first, names);
             names.push(*second);
         }
-        Operand::Vector(inner) | Operand::List(inner) => inner.iter().for_each(|it| list_names(it, names)),
-        Operand::Number(_) | Operand::Address(None, _) | Operand::Coordinates => {}
+        Operand::Vector(inner) | Operand::List(inner) | Operand::Coordinates(inner) => {
+            inner.iter().for_each(|it| list_names(it, names))
+        }
+        Operand::Number(_) | Operand::Address(None, _) => {}
     }
 }

@@ -232,7 +232,9 @@ impl Module {
         );
         for (position, (param, declared)) in params.iter().zip(declared).enumerate() {
             ensure!(
-                param.access().is_none() || (declared.size == 8 && declared.kind != Kind::Float),
+                param.access().is_none()
+                    || (declared.size == 8 && declared.kind != Kind::Float)
+                    || declared.is_tensor_map(),
                 "argument {position} of the kernel {name} is {declared}, not a pointer to a buffer"
             );
         }
@@ -340,6 +342,15 @@ impl Kernel {
     /// What it does with each parameter.
     pub fn params(&self) -> &[Param] {
         &self.0.params
+    }
+
+    /// Where its tensor maps are among the parameters.
+    pub(crate) fn tensor_maps(&self) -> Option<Arc<[u32]>> {
+        let all = self.params().iter().zip(&self.entry().parameters);
+        let maps = all.filter(|(param, declared)| param.access().is_some() && declared.is_tensor_map());
+        Some(Vec::from_iter(maps.map(|(_, declared)| declared.offset)))
+            .filter(|it| !it.is_empty())
+            .map(Arc::from)
     }
 
     pub(crate) fn launchers(&self) -> &Launchers {

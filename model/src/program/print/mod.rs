@@ -118,6 +118,9 @@ fn launch_details(launch: &Launch) -> String {
                 list(arrays.iter().map(|&it| pointer(it, param.access().unwrap_or(Access::Read))))
             )
         }
+        KernelArg::TensorMap(map, array) => {
+            format!("{} {map}", pointer(*array, param.access().unwrap_or(Access::Read)))
+        }
         KernelArg::Null => "null".into(),
         KernelArg::Value(value) => value.to_string(),
         KernelArg::Struct(members) => format!("{{{}}}", list(members.fields.iter().map(member))),
@@ -125,10 +128,11 @@ fn launch_details(launch: &Launch) -> String {
     let grid = &launch.grid;
     let shared =
         if grid.shared_bytes > 0 { format!(", {} shared bytes", grid.shared_bytes) } else { String::new() };
+    let clusters = grid.cluster.map(|blocks| format!(", in clusters of {blocks:?}")).unwrap_or_default();
     let cooperative = if grid.cooperative { ", cooperative" } else { "" };
     let early = if grid.starts_early { ", starting early" } else { "" };
     format!(
-        "({}) on {} blocks of {} threads{shared}{cooperative}{early}",
+        "({}) on {} blocks of {} threads{clusters}{shared}{cooperative}{early}",
         list(args),
         grid.blocks,
         grid.threads

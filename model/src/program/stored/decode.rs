@@ -214,6 +214,9 @@ impl Decoder {
             argument::Kind::Table(table) => {
                 Ok(KernelArg::Table(table.arrays.into_iter().map(|index| self.array(index)).collect()))
             }
+            argument::Kind::TensorMap(proto::TensorMap { array, tile, swizzle, fills_nan }) => {
+                Ok((crate::TensorMap { tile, swizzle, fills_nan }, self.array(array)).into())
+            }
             argument::Kind::Null(_) => Ok(KernelArg::Null),
             argument::Kind::Value(value) => self.value(value).map(KernelArg::Value),
             argument::Kind::ByValue(members) => {
@@ -222,7 +225,10 @@ impl Decoder {
         })?;
         let (shared_bytes, cooperative, starts_early) =
             (launch.shared_bytes, launch.cooperative, launch.starts_early);
+        let cluster = (!launch.cluster.is_empty())
+            .then(|| required(launch.cluster.try_into().ok(), "a cluster's three sizes"));
         let grid = Grid {
+            cluster: cluster.transpose()?,
             blocks: axes(launch.blocks)?,
             threads: axes(launch.threads)?,
             shared_bytes,

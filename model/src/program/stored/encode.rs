@@ -216,6 +216,12 @@ fn launch(launch: &Launch, kernel: u32) -> proto::Launch {
         KernelArg::Table(arrays) => {
             argument::Kind::Table(proto::Table { arrays: arrays.iter().map(id).collect() })
         }
+        KernelArg::TensorMap(map, array) => argument::Kind::TensorMap(proto::TensorMap {
+            array: id(array),
+            tile: map.tile.clone(),
+            swizzle: map.swizzle,
+            fills_nan: map.fills_nan,
+        }),
         KernelArg::Null => argument::Kind::Null(proto::Empty {}),
         KernelArg::Value(number) => argument::Kind::Value(value(number)),
         KernelArg::Struct(members) => {
@@ -226,6 +232,7 @@ fn launch(launch: &Launch, kernel: u32) -> proto::Launch {
         kernel,
         blocks: launch.grid.blocks.0.map(extent).into(),
         threads: launch.grid.threads.0.map(extent).into(),
+        cluster: launch.grid.cluster.map(Vec::from).unwrap_or_default(),
         shared_bytes: launch.grid.shared_bytes,
         cooperative: launch.grid.cooperative,
         starts_early: launch.grid.starts_early,

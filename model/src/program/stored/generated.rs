@@ -204,6 +204,8 @@ pub struct Launch {
     pub arguments: ::prost::alloc::vec::Vec<Argument>,
     #[prost(bool, tag = "7")]
     pub starts_early: bool,
+    #[prost(uint32, repeated, tag = "8")]
+    pub cluster: ::prost::alloc::vec::Vec<u32>,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Extent {
@@ -214,7 +216,7 @@ pub struct Extent {
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Argument {
-    #[prost(oneof = "argument::Kind", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "argument::Kind", tags = "1, 2, 3, 4, 5, 6")]
     pub kind: ::core::option::Option<argument::Kind>,
 }
 /// Nested message and enum types in `Argument`.
@@ -231,7 +233,20 @@ pub mod argument {
         ByValue(super::Struct),
         #[prost(message, tag = "5")]
         Table(super::Table),
+        #[prost(message, tag = "6")]
+        TensorMap(super::TensorMap),
     }
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TensorMap {
+    #[prost(uint32, tag = "1")]
+    pub array: u32,
+    #[prost(uint32, repeated, tag = "2")]
+    pub tile: ::prost::alloc::vec::Vec<u32>,
+    #[prost(uint32, tag = "3")]
+    pub swizzle: u32,
+    #[prost(bool, tag = "4")]
+    pub fills_nan: bool,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Table {

@@ -30,9 +30,11 @@ impl Program {
     /// The program with its kernels and constants, as a versioned and checksummed protobuf message.
     /// Source locations are left out.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let has_table =
-            |step: &Step| matches!(&step.op, Op::Launch(launch) if launch.tables().next().is_some());
-        let is_new = self.arrays().any(|(_, info)| !info.sizes.is_empty()) || self.steps().any(has_table);
+        let is_new_argument = |arg: &super::KernelArg| {
+            matches!(arg, super::KernelArg::Table(_) | super::KernelArg::TensorMap(..))
+        };
+        let is_new_step = |step: &Step| matches!(&step.op, Op::Launch(it) if it.grid.cluster.is_some() || it.args.iter().any(is_new_argument));
+        let is_new = self.arrays().any(|(_, info)| !info.sizes.is_empty()) || self.steps().any(is_new_step);
         seal(&encode::program(&self.0)?, if is_new { 2 } else { 1 })
     }
 

@@ -70,7 +70,13 @@ impl Checker<'_> {
     fn argument(&self, arg: &KernelArg, param: Param, declared: &Declared) -> Result<()> {
         match (arg, param) {
             (KernelArg::Array(_) | KernelArg::Table(_) | KernelArg::Null, _) if param.access().is_some() => {
-                Ok(())
+                declared.check_reference(false)
+            }
+            (KernelArg::TensorMap(map, array), _) if param.access().is_some() => {
+                declared.check_reference(true)?;
+                let info = self.definition.array(*array)?;
+                ensure!(info.sizes.is_empty(), "a tensor map needs an array whose size is fixed");
+                map.encode(&info.shape).map(drop)
             }
             (KernelArg::Value(value), Param::Scalar) => self.scalar_argument(value, declared),
             (KernelArg::Struct(members), Param::ByValue) => {

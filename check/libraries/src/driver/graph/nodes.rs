@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{EdgeData, check_edges, update_exec_node};
-use crate::driver::launch::{COOPERATIVE, is_cooperative};
+use crate::driver::launch::{Attributes, CLUSTER, COOPERATIVE};
 use crate::driver::memory::Source;
 use crate::driver::{
     Access, AttributeValue, Driver, Fill, HostCall, HostFunction, PoolProperties, Request, Shape, Work, lock,
@@ -123,7 +123,11 @@ impl Driver {
                 self.prepare_launch(
                     request,
                     owner,
-                    matches!(old, Some(Work::Kernel(it)) if it.launch.cooperative),
+                    if let Some(Work::Kernel(it)) = old {
+                        Attributes::of(&it.launch)
+                    } else {
+                        Attributes::default()
+                    },
                 )?
             }
             Parameters::Copy(shape) if shape.is_empty() => return Err(Status::INVALID_VALUE),
@@ -330,21 +334,25 @@ calls! {
         let mut driver = lock()?;
         let it = driver.graphs.nodes.get(node)?;
         let mut value = it.attributes.get(&id).copied().unwrap_or([0; 64]);
-        if let (COOPERATIVE, Work::Kernel(kernel)) = (id, &it.work) {
-            value[0] = kernel.launch.cooperative.into();
+        match (id, &it.work) {
+            (COOPERATIVE, Work::Kernel(it)) => value[0] = it.launch.cooperative.into(),
+            (CLUSTER, Work::Kernel(it)) => {
+                value[..12].copy_from_slice(bytemuck::bytes_of(&it.launch.cluster.unwrap_or_default()));
+            }
+            _ => {}
         }
         out.set(value)
     }
 
     fn cuGraphKernelNodeSetAttribute(node: u64, id: u32, value: In<'_, AttributeValue>) {
         let (value, mut driver) = (value.get()?, lock()?);
-        let (cooperates, it) = (is_cooperative(id, &value)?, driver.graphs.nodes.get(node)?);
-        let Work::Kernel(old) = it.work.clone() else { return Err(Status::INVALID_VALUE) };
-        it.attributes.insert(id, value);
-        if id == COOPERATIVE {
+        let Work::Kernel(old) = driver.graphs.nodes.get(node)?.work.clone() else { return Err(Status::INVALID_VALUE) };
+        let attributes = Attributes::of(&old.launch).with(id, &value)?;
+        if matches!(id, COOPERATIVE | CLUSTER) {
             let owner = driver.live(old.context)?;
-            driver.graphs.nodes.get(node)?.work = driver.prepare_launch(old.request(), owner, cooperates)?;
+            driver.graphs.nodes.get(node)?.work = driver.prepare_launch(old.request(), owner, attributes)?;
         }
+        driver.graphs.nodes.get(node)?.attributes.insert(id, value);
         Ok(())
     }
 }
