@@ -300,6 +300,19 @@ impl Lanes<'_> {
         self.one_by_one(&|values| f(values).into());
     }
 
+    /// For an operation on any number of rows: `f` gets a lane's sources, and sets its results.
+    #[inline(never)]
+    pub fn words(self, f: &dyn Fn(&[u32], &mut [u32])) {
+        let Self { rows, operands: Operands { dst, src }, active } = self;
+        let (mut sources, mut results) = (vec![0; src.len()], vec![0; dst.len()]);
+        for lane in each(active) {
+            sources.iter_mut().zip(src).for_each(|(word, &reg)| *word = rows[reg as usize][lane]);
+            results.fill(0);
+            f(&sources, &mut results);
+            results.iter().zip(dst).for_each(|(&word, &reg)| rows[reg as usize][lane] = word);
+        }
+    }
+
     #[inline(never)]
     fn one_by_one(self, f: &dyn Fn([u64; 4]) -> u128) {
         let Self { rows, operands: Operands { dst, src }, active } = self;

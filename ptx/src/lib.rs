@@ -53,6 +53,7 @@ mod numeric;
 mod room;
 mod space;
 mod standalone;
+mod texture;
 
 use greenroom_ptx_syntax as syntax;
 
@@ -67,3 +68,4 @@ pub use module::{Kernel, Module, Outline, Param, Placement, Variable, has_outlin
 pub use space::{AddressSpace, Allocation, Touch, TouchKind};
 pub use standalone::{Instance, launch};
 pub use syntax::{Clusters, link, target, tensor_map, version};
+pub use texture::Texture;

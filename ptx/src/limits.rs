@@ -32,3 +32,5 @@ pub const RESIDENT_BLOCKS: usize = MULTIPROCESSORS as usize * 32;
 pub const RESIDENT_BYTES: u64 = 4 << 30;
 /// Bytes that a launch prints. Later output is dropped, as on a GPU.
 pub const OUTPUT_BYTES: usize = 8 << 20;
+/// The bytes that one call of a function may take with `alloca`. A GPU's whole stack has 1 KiB by default.
+pub const ALLOCA_BYTES: u64 = 16 << 10;

@@ -185,15 +185,6 @@ pub fn sign(ty: Ty, is_abs: bool, lanes: Lanes<'_>) {
     }
 }
 
-pub fn packed_difference(sums: bool, part: Ty, lanes: Lanes<'_>) {
-    lanes.scalar(|[a, b, c, _]| {
-        (0..32).step_by(part.bits() as usize).fold(if sums { c } else { 0 }, |result, shift| {
-            let difference = (a >> shift & part.mask()).abs_diff(b >> shift & part.mask());
-            result + (difference << if sums { 0 } else { shift })
-        })
-    });
-}
-
 /// The parts of `BITS` bits of one source, by the bytes of another after the `skipped` bits.
 #[inline(always)]
 pub fn dot_product<const BITS: u32>(skipped: u32, types: [Ty; 2], lanes: Lanes<'_>) {

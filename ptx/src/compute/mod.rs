@@ -7,11 +7,13 @@ mod convert;
 mod float;
 mod integer;
 mod mbarrier;
+mod video;
 mod warp;
 
 use crate::address;
 use crate::ir::Operation;
 use crate::lanes::{Lanes, spread, widely};
+use crate::numeric::micro::Micro;
 use crate::numeric::single::{Flush, canonical};
 use crate::syntax::Ty;
 pub use mbarrier::MemoryBarrier;
@@ -75,7 +77,7 @@ impl Operation {
             Abs(ty) => integer::sign(ty, true, lanes),
             Neg(ty) => integer::sign(ty, false, lanes),
             Sad(ty) => integer::on_values(ty, lanes, |[a, b, c]| (a - b).abs() + c),
-            VAbsDiff { add, part } => integer::packed_difference(add, part, lanes),
+            Video(video) => video.apply(lanes),
             Dp4a(a, b) => integer::dot_product::<8>(0, [a, b], lanes),
             Dp2a(half, a, b) => integer::dot_product::<16>(integer::skipped(half), [a, b], lanes),
 
@@ -111,6 +113,14 @@ impl Operation {
             Cvt(conversion) => conversion.apply(lanes),
             CvtInt { sat, to, from, width } => convert::integer(sat, to, from, width, lanes),
             CvtPack(to) => convert::pack(to, lanes),
+            ToMicro { format: Micro::Ue8m0, rounds_up, satfinite, .. } => {
+                lanes.scalar(|[a, ..]| Micro::encode_scale(f32::from_bits(a as u32), rounds_up, satfinite))
+            }
+            ToMicro { format, relu, .. } => {
+                lanes.scalar(|[a, ..]| format.encode(f32::from_bits(a as u32), relu))
+            }
+            FromMicro(format) => lanes.scalar(|[a, ..]| format.decode(a as u32).to_bits()),
+            Texture(step) => lanes.words(&|src, dst| step.apply(src, dst)),
             IsSpaceP(space) => lanes.scalar(|[at, ..]| spread(address::is_in(space, at))),
 
             Insert { shift, bits } => {

@@ -15,6 +15,16 @@ impl Tally {
                 let values = each(lanes).map(|lane| u64::from(src[0][lane]));
                 values.reduce(|a, b| reduction.combine(ty, a, b)).unwrap_or_default() as u32
             }
+            Self::FRedux { which, nan } => {
+                let values = || each(lanes).map(|lane| f32::from_bits(src[0][lane]));
+                let numbers = values().filter(|it| !it.is_nan());
+                let found = if which == crate::ir::Extreme::Min {
+                    numbers.min_by(f32::total_cmp)
+                } else {
+                    numbers.max_by(f32::total_cmp)
+                };
+                found.filter(|_| !(nan && values().any(f32::is_nan))).map_or(u32::MAX >> 1, f32::to_bits)
+            }
             Self::Elect => {
                 dst[1] = Row::from_fn(|lane| spread(lane == first(lanes)));
                 first(lanes) as u32

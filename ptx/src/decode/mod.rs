@@ -58,6 +58,8 @@ enum SlotOwner {
     Variable(usize),
     /// A parameter, by where its name stands.
     Param(u32),
+    /// What a function takes with `alloca`, likewise.
+    Stack(u32),
     DynamicShared,
     ReservedShared,
 }

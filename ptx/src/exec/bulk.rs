@@ -37,7 +37,15 @@ fn in_rank(address: u64, rank: usize) -> u64 {
 }
 
 impl Turn<'_> {
-    pub fn bulk(&mut self, access: &Access, bulk: &Bulk, src: &[Reg], lanes: Mask) -> Result<()> {
+    pub fn bulk(&mut self, access: &Access, bulk: &Bulk, src: &[Reg], mut lanes: Mask) -> Result<()> {
+        if bulk.route == Route::Store && bulk.reduction.is_none() {
+            // CUTLASS has a whole warp issue one store, which writes the same bytes however often it is done.
+            let (registers, leader) = (&self.warp.registers, crate::lanes::first(lanes));
+            let repeats = src
+                .iter()
+                .fold(lanes, |lanes, &reg| lanes & registers[reg].lanes_equal(registers[reg][leader]));
+            lanes &= !repeats | 1 << leader;
+        }
         let mut payload = std::mem::take(&mut self.grid.payload);
         let outcome =
             each(lanes).try_for_each(|lane| self.copy_for_lane(access, bulk, src, lane, &mut payload));

@@ -4,10 +4,12 @@ mod access;
 mod asynchronous;
 mod display;
 mod operation;
+mod video;
 
 pub use access::*;
 pub use asynchronous::*;
 pub use operation::*;
+pub use video::*;
 
 use crate::lanes::{Mask, Operands, Reg};
 use crate::syntax::{Ast, Space, Span};

@@ -3,6 +3,7 @@
 use crate::lanes::spread;
 use crate::numeric::float::{Clamps, Round};
 use crate::numeric::matrix::{Fragment, Product};
+use crate::numeric::micro::Micro;
 use crate::syntax::{Space, Ty};
 use std::fmt;
 
@@ -37,10 +38,7 @@ pub enum Operation {
     Abs(Ty),
     Neg(Ty),
     Sad(Ty),
-    VAbsDiff {
-        add: bool,
-        part: Ty,
-    },
+    Video(super::Video),
     Dp4a(Ty, Ty),
     Dp2a(Half, Ty, Ty),
 
@@ -114,6 +112,14 @@ pub enum Operation {
         width: u32,
     },
     CvtPack(Ty),
+    /// From one `f32`, and to one.
+    ToMicro {
+        format: Micro,
+        relu: bool,
+        rounds_up: bool,
+        satfinite: bool,
+    },
+    FromMicro(Micro),
     IsSpaceP(Space),
 
     Mov,
@@ -157,6 +163,8 @@ pub enum Operation {
     BarrierPending,
     /// A shared address, in the block of some rank.
     MapShared,
+    /// Its sources are single rows.
+    Texture(crate::texture::Step),
 }
 
 /// Which part of a product is kept, or of a source is used.
@@ -330,6 +338,7 @@ pub enum Tally {
     MatchAny,
     MatchAll,
     Redux(Reduction, Ty),
+    FRedux { which: Extreme, nan: bool },
     Elect,
 }
 

@@ -2,6 +2,7 @@
 
 pub mod float;
 pub mod matrix;
+pub mod micro;
 pub mod single;
 pub mod strip;
 pub mod tensor;

@@ -163,6 +163,8 @@ pub enum Operand {
     Name(Span, i64),
     /// `!p`.
     Not(Span),
+    /// `-a`, which only `vmad` takes.
+    Negated(Span),
     Number(Number),
     /// `d|p`.
     Pair(Box<Operand>, Span),

@@ -20,6 +20,9 @@ impl Parser<'_> {
                 [Operand::Number(Number::Int(address))] => Operand::Address(None, address),
                 ref parts => Operand::Coordinates(parts.into()),
             },
+            Token::Punct(b'-') if self.precedes_name() => {
+                self.advance().and_then(|_| self.word()).map(Operand::Negated)?
+            }
             Token::Punct(b'!') => {
                 self.advance()?;
                 if self.token == Token::Word {
@@ -31,6 +34,12 @@ impl Parser<'_> {
             _ => Operand::Number(self.constant()?),
         };
         Ok(if self.eat(b'|')? { Operand::Pair(Box::new(operand), self.word()?) } else { operand })
+    }
+
+    fn precedes_name(&self) -> bool {
+        let rest = self.text[self.span.end as usize..].trim_start();
+        rest.starts_with(|it: char| it.is_ascii_alphabetic() || "%_$".contains(it))
+            && !rest.starts_with(WARP_SIZE)
     }
 
     /// The constant, if any, that is added to a name.

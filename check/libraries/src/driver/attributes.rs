@@ -40,6 +40,16 @@ pub(super) fn of_device(attribute: u32, ordinal: usize) -> Option<i32> {
         13 => 1_410_000,  // clock, in kHz
         14 | 30 => 512,   // alignment of textures and surfaces
         16 => cores(),
+        // The largest textures and surfaces.
+        21 | 22 | 55 | 56 | 70 => 131_072,
+        23 | 57 => 65_536,
+        24..=26 | 58..=60 => 16_384,
+        27 | 28 | 42 | 45 | 46 | 52 | 53 | 61 | 63 | 64 | 66 | 67 | 73 | 74 | 77 => 32_768,
+        29 | 43 | 62 | 65 => 2048,
+        54 | 68 => 2046,
+        69 => 1 << 28,
+        71 => 65_000,
+        72 => (1 << 21) - 32,
         33 => 1 + ordinal as i32 % 255, // PCI bus
         36 => 1_215_000,                // memory clock, in kHz
         37 => 5120,                     // memory bus, in bits

@@ -136,12 +136,12 @@ impl Driver {
     }
 
     /// Checks a copy that is not empty.
-    pub(super) fn prepare_copy(&mut self, shape: Shape, call: &Call) -> Result<Copy> {
+    pub(super) fn prepare_copy(&mut self, mut shape: Shape, call: &Call) -> Result<Copy> {
         let [width, height, depth] = shape.size;
+        for side in [&mut shape.from, &mut shape.to].into_iter().filter(|it| it.kind == ARRAY) {
+            *side = Side { position: side.position, ..self.side_of_array(side.array)? };
+        }
         let mut check = |side: &Side| {
-            if side.kind == ARRAY {
-                return Err(Status::lacking("a CUDA array"));
-            }
             let fits = |at: usize, len: usize, room| at.checked_add(len).is_some_and(|end| end <= room);
             Status::INVALID_VALUE.unless(
                 (1..=UNIFIED).contains(&side.kind)

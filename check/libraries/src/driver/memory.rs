@@ -14,6 +14,8 @@ const PITCH: usize = 512;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
     Device,
+    /// That of a CUDA array, or the descriptor of a texture or a surface.
+    Opaque,
     Pool(u64),
     /// A graph's node allocates it at each launch, at the same address.
     Graph {

@@ -10,6 +10,7 @@ macro_rules! calls {
     };
 }
 
+mod array;
 mod attributes;
 mod callback;
 mod capture;
@@ -35,6 +36,7 @@ mod pool;
 mod progress;
 mod stream;
 mod tensor_map;
+mod texture;
 mod work;
 
 use std::cell::Cell;
@@ -49,9 +51,9 @@ use greenroom_sim::SimOptions;
 use greenroom_sim::raw::RawMachine;
 
 pub(crate) use self::{
-    callback::*, capture::*, context::*, copy::*, device::*, entry::*, errors::*, event::*, fill::*,
-    function::*, graph::*, host_memory::*, launch::*, library::*, managed::*, memory::*, pointer::*, pool::*,
-    progress::*, stream::*, work::*,
+    array::*, callback::*, capture::*, context::*, copy::*, device::*, entry::*, errors::*, event::*,
+    fill::*, function::*, graph::*, host_memory::*, launch::*, library::*, managed::*, memory::*, pointer::*,
+    pool::*, progress::*, stream::*, texture::*, work::*,
 };
 use crate::report;
 use crate::status::{Result, Status};
@@ -86,6 +88,7 @@ pub(crate) struct Driver {
     may_hold_host_pointers: bool,
     held: callback::Held,
     pools: Table<Pool>,
+    arrays: Table<Array>,
     modules: Table<module::Module>,
     functions: Table<Function>,
     libraries: Table<Library>,
@@ -130,6 +133,7 @@ impl Driver {
             may_hold_host_pointers: false,
             held: callback::Held::default(),
             pools: Table::new(Status::INVALID_VALUE),
+            arrays: Table::new(Status::INVALID_HANDLE),
             modules: Table::new(Status::INVALID_HANDLE),
             functions: Table::new(Status::INVALID_HANDLE),
             libraries: Table::new(Status::INVALID_HANDLE),

@@ -54,19 +54,27 @@ pub(crate) struct Parameters {
 pub(crate) struct PeerParameters(End, i32, End, i32, [usize; 3]);
 
 impl End {
-    fn side(self) -> Result<Side> {
-        if self.array != 0 {
-            return Err(Status::lacking("a CUDA array"));
-        }
-        let mut side = Side::new(self.pointer.address, self.pointer.pitch, self.pointer.height);
-        side.position = self.position;
-        Ok(side)
+    /// With the size of the unit that its columns count in.
+    fn side(self) -> Result<(Side, usize)> {
+        let Pitched { address, pitch, height, .. } = self.pointer;
+        let (mut side, unit) = if self.array == 0 {
+            (Side::new(address, pitch, height), 1)
+        } else {
+            driver::side_of_array(self.array)?
+        };
+        side.position = [self.position[0].saturating_mul(unit), self.position[1], self.position[2]];
+        Ok((side, unit))
     }
 }
 
 impl Parameters {
     pub fn shape(self) -> Result<Shape> {
-        directed(Shape { from: self.from.side()?, to: self.to.side()?, size: self.size }, self.direction)
+        let ((from, from_unit), (to, to_unit), [width, height, depth]) =
+            (self.from.side()?, self.to.side()?, self.size);
+        directed(
+            Shape { from, to, size: [width.saturating_mul(from_unit.max(to_unit)), height, depth] },
+            self.direction,
+        )
     }
 }
 
@@ -95,6 +103,15 @@ fn rows(to: (u64, usize), from: (u64, usize), width: usize, height: usize, direc
     Status::INVALID_PITCH.unless(height <= 1 || width <= to.1.min(from.1))?;
     let [from, to] = [from, to].map(|(address, pitch)| Side::new(address, pitch, height));
     directed(Shape { from, to, size: [width, height, 1] }, direction)
+}
+
+/// The address of a byte of a CUDA array, and its pitch.
+fn in_array(array: u64, x: usize, y: usize) -> Result<(u64, usize)> {
+    bind()?;
+    let (side, _) = driver::side_of_array(array)?;
+    Status::INVALID_VALUE
+        .unless(x < side.pitch && y < side.height)
+        .map(|()| (side.base() + (y * side.pitch + x) as u64, side.pitch))
 }
 
 fn in_symbol(symbol: u64, len: usize, offset: usize) -> Result<u64> {
@@ -165,6 +182,14 @@ both_ways! {
     cudaMemcpy2D cudaMemcpy2DAsync(to: u64, to_pitch: usize, from: u64, from_pitch: usize, width: usize, height: usize, direction: u32) =>
         copying(rows((to, to_pitch), (from, from_pitch), width, height, direction));
     cudaMemcpy3D cudaMemcpy3DAsync(parameters: In<'_, Parameters>) => copying(parameters.get().and_then(Parameters::shape));
+    cudaMemcpyToArray cudaMemcpyToArrayAsync(array: u64, x: usize, y: usize, from: u64, len: usize, direction: u32) =>
+        copying(in_array(array, x, y).and_then(|(to, _)| directed(Shape::linear(to, from, len), direction)));
+    cudaMemcpyFromArray cudaMemcpyFromArrayAsync(to: u64, array: u64, x: usize, y: usize, len: usize, direction: u32) =>
+        copying(in_array(array, x, y).and_then(|(from, _)| directed(Shape::linear(to, from, len), direction)));
+    cudaMemcpy2DToArray cudaMemcpy2DToArrayAsync(array: u64, x: usize, y: usize, from: u64, pitch: usize, width: usize, height: usize, direction: u32) =>
+        copying(in_array(array, x, y).and_then(|to| rows(to, (from, pitch), width, height, direction)));
+    cudaMemcpy2DFromArray cudaMemcpy2DFromArrayAsync(to: u64, pitch: usize, array: u64, x: usize, y: usize, width: usize, height: usize, direction: u32) =>
+        copying(in_array(array, x, y).and_then(|from| rows((to, pitch), from, width, height, direction)));
     cudaMemcpyToSymbol cudaMemcpyToSymbolAsync(symbol: u64, from: u64, len: usize, offset: usize, direction: u32) =>
         copying(to_symbol(symbol, from, len, offset, direction));
     cudaMemcpyFromSymbol cudaMemcpyFromSymbolAsync(to: u64, symbol: u64, len: usize, offset: usize, direction: u32) =>
@@ -177,6 +202,20 @@ both_ways! {
 
 exports! {
     Result => u32, super::finish;
+
+    fn cudaMemcpy2DArrayToArray(
+        to: u64,
+        to_x: usize,
+        to_y: usize,
+        from: u64,
+        from_x: usize,
+        from_y: usize,
+        width: usize,
+        height: usize,
+        direction: u32,
+    ) {
+        driver::copy(rows(in_array(to, to_x, to_y)?, in_array(from, from_x, from_y)?, width, height, direction)?, None)
+    }
 
     fn cudaMemcpyPeer(to: u64, to_device: i32, from: u64, from_device: i32, len: usize) {
         bind()?;

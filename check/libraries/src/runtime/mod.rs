@@ -27,6 +27,7 @@ mod memory;
 mod properties;
 mod registry;
 mod stream;
+mod texture;
 
 use std::cell::Cell;
 
@@ -38,6 +39,7 @@ impl Status {
     const INVALID_CONFIGURATION: Self = Self(9);
     const INVALID_PITCH: Self = Self(12);
     const INVALID_SYMBOL: Self = Self(13);
+    const INVALID_CHANNEL_DESCRIPTOR: Self = Self(20);
     const INVALID_MEMCPY_DIRECTION: Self = Self(21);
     const MISSING_CONFIGURATION: Self = Self(52);
     const INVALID_DEVICE_FUNCTION: Self = Self(98);

@@ -185,7 +185,10 @@ fn is_address(operand: &Operand) -> bool {
 
 fn list_names(operand: &Operand, names: &mut Vec<Span>) {
     match operand {
-        Operand::Name(name, _) | Operand::Not(name) | Operand::Address(Some(name), _) => names.push(*name),
+        Operand::Name(name, _)
+        | Operand::Not(name)
+        | Operand::Negated(name)
+        | Operand::Address(Some(name), _) => names.push(*name),
         Operand::Pair(first, second) => {
             list_names(first, names);
             names.push(*second);

@@ -1,7 +1,8 @@
 //! Floating-point arithmetic.
 
-use super::{Lowering, Result};
+use super::{Lowering, Result, Value};
 use crate::ir::{Approximation, Class, Extreme, Operation, Precision};
+use crate::lanes::Reg;
 use crate::numeric::float::{Clamps, Format, Round};
 use crate::syntax::Ty;
 
@@ -23,12 +24,39 @@ impl Lowering<'_, '_> {
         Clamps { ftz: self.modifiers.take("ftz"), ..Clamps::default() }
     }
 
-    /// Sums and products are fused multiply-adds with a constant, unless the host has them as is.
     pub(super) fn float_arithmetic(&mut self, opcode: &str) -> Result<()> {
         let round = self.modifiers.rounding().unwrap_or(Round::NearestEven);
-        let (clamps, ty) = (self.clamps_of_result(), self.ty(is_computable)?);
-        let is_fused = matches!(opcode, "fma" | "mad");
-        let (dst, mut src) = self.signature(ty, &[ty; 3][..2 + usize::from(is_fused)])?;
+        let (clamps, count) = (self.clamps_of_result(), 2 + usize::from(matches!(opcode, "fma" | "mad")));
+        if self.modifiers.take("f32x2") {
+            let (dst, src) = self.signature(Ty::B64, &[Ty::B64; 3][..count])?;
+            for (half, &row) in dst.iter().enumerate() {
+                let src = src.iter().map(|it| self.narrow(it[half])).collect();
+                self.sum_or_product(opcode, (round, clamps, Ty::F32), &[row], src);
+            }
+            return Ok(());
+        }
+        let ty = self.ty(is_computable)?;
+        // With mixed precision, all sources but the last are narrow.
+        let is_mixed = ty == Ty::F32 && opcode != "mul";
+        let narrow =
+            is_mixed.then(|| self.modifiers.choose(&[("f16", Ty::F16), ("bf16", Ty::Bf16)])).flatten();
+        let (dst, mut src) =
+            self.signature(ty, &[narrow.unwrap_or(ty), narrow.unwrap_or(ty), ty][3 - count..])?;
+        if let Some(narrow) = narrow {
+            src[..count - 1].iter_mut().for_each(|value| *value = self.widen(*value, narrow));
+        }
+        self.sum_or_product(opcode, (round, clamps, ty), &dst, src);
+        Ok(())
+    }
+
+    /// Sums and products are fused multiply-adds with a constant, unless the host has them as is.
+    fn sum_or_product(
+        &mut self,
+        opcode: &str,
+        (round, clamps, ty): (Round, Clamps, Ty),
+        dst: &[Reg],
+        mut src: Vec<Value>,
+    ) {
         let is_native = (round, clamps, ty) == (Round::NearestEven, Clamps::default(), Ty::F32);
         let operation = match opcode {
             "add" if is_native => Operation::FAdd,
@@ -49,8 +77,7 @@ impl Lowering<'_, '_> {
                 Operation::Fma(round, clamps, ty)
             }
         };
-        self.compute(operation, &dst, &src);
-        Ok(())
+        self.compute(operation, dst, &src);
     }
 
     /// `div`, `rcp` and `sqrt`.
@@ -81,7 +108,17 @@ impl Lowering<'_, '_> {
             self.one_of(&[("abs", ())])?;
         }
         let (clamps, ty) = (self.flush_only(), self.ty(is_computable)?);
-        self.operation(Operation::FExtreme { which, nan, xorsign, clamps, ty }, ty, &[ty, ty])
+        let extreme = Operation::FExtreme { which, nan, xorsign, clamps, ty };
+        if self.operands.len() < 4 || ty != Ty::F32 || xorsign {
+            return self.operation(extreme, ty, &[ty, ty]);
+        }
+        let (dst, mut src) = self.signature(ty, &[ty; 3])?;
+        if self.modifiers.take("abs") {
+            src.iter_mut().for_each(|value| *value = self.derive(Operation::FAbs(clamps, ty), &[*value]));
+        }
+        let first = self.derive(extreme, &src[..2]);
+        self.compute(extreme, &dst, &[first, src[2]]);
+        Ok(())
     }
 
     pub(super) fn float_sign(&mut self, is_abs: bool) -> Result<()> {

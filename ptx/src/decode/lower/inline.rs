@@ -87,7 +87,7 @@ impl Lowering<'_, '_> {
     }
 
     /// A label for the instruction that is `distance` past the next to be emitted.
-    fn label_ahead(&mut self, distance: Pc) -> Pc {
+    pub(super) fn label_ahead(&mut self, distance: Pc) -> Pc {
         self.labels.push(self.code.len() as Pc + distance);
         self.labels.len() as Pc - 1
     }

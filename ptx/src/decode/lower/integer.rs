@@ -96,13 +96,6 @@ impl Lowering<'_, '_> {
     }
 
     /// The only video instructions that compilers still emit.
-    pub(super) fn packed_difference(&mut self, of_halves: bool) -> Result<()> {
-        for _ in 0..3 {
-            self.ty(|ty| ty == Ty::U32)?;
-        }
-        let (part, add) = (if of_halves { Ty::U16 } else { Ty::U8 }, self.modifiers.take("add"));
-        self.operation(Operation::VAbsDiff { add, part }, Ty::B32, &[Ty::B32; 3])
-    }
 
     pub(super) fn dot_product(&mut self, of_halves: bool) -> Result<()> {
         let half = of_halves.then(|| self.one_of(&HALVES[..2])).transpose()?;

@@ -206,6 +206,27 @@ impl<'a> Lowering<'a, '_> {
         Ok(())
     }
 
+    /// `st.bulk`, as a loop of stores.
+    pub(super) fn zero_bulk(&mut self) -> Result<()> {
+        let (access, [to, size, value]) = (self.access(Order::Plain), self.exactly()?);
+        if self.immediate(value)? != 0 {
+            return Err(self.invalid("stores only zeros"));
+        }
+        let (start, size) = (self.whole_address(to, access.space)?, self.read(size, Ty::U32)?);
+        let (guard, left, at) =
+            (self.guard, self.derive(Operation::Mov, &[size]), [self.temporary(), self.temporary()]);
+        let (zero, step, again) = (self.constant(0), self.constant(8), self.label_ahead(0));
+        // From the end, so that a size which is no multiple of 8 is misaligned.
+        self.guard_also(guard, left, 1..1 << 31);
+        self.compute(Operation::Sub(Ty::U32), &left[..1], &[left, step]);
+        self.compute(Operation::Add(Ty::U64), &at, &[start, left]);
+        self.emit(Op::Store(plain(Space::Generic, 8, 0)), &[], [at, zero].as_flattened());
+        self.emit(Op::Branch(again), &[], &[]);
+        self.guard = None;
+        self.emit(Op::Nop, &[], &[]);
+        Ok(())
+    }
+
     pub(super) fn convert_address(&mut self) -> Result<()> {
         let (from_generic, space) = (self.modifiers.take("to"), self.space());
         let ty = self.ty(|ty| ty == Ty::U64 && space != Space::Generic)?;

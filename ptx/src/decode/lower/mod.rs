@@ -16,7 +16,10 @@ mod memory;
 mod modifiers;
 mod names;
 mod operands;
+mod stack;
 mod tensor_map;
+mod texture;
+mod video;
 mod warp;
 mod wgmma;
 
@@ -48,6 +51,8 @@ struct Lowering<'a, 'l> {
     carry: Reg,
     /// How many calls of this function are under way besides this one.
     depth: Reg,
+    /// The lowest address that `alloca` has given out.
+    stack: Option<Value>,
     caller: Option<Caller<'l>>,
     code: Vec<Inst>,
     /// What branch targets stand for: the start of each PTX instruction, the return that follows
@@ -79,6 +84,7 @@ pub(super) fn function(
         rows: FxHashMap::default(),
         carry,
         depth,
+        stack: None,
         caller,
         code: Vec::with_capacity(function.body.len() * 5 / 4),
         labels: vec![0; function.body.len() + 2],
@@ -91,6 +97,7 @@ pub(super) fn function(
     };
     lowering.declare()?;
     lowering.enter()?;
+    lowering.open_stack()?;
 
     for (label, instruction) in function.body.iter().enumerate() {
         let start = lowering.code.len();
@@ -151,7 +158,7 @@ impl<'a> Lowering<'a, '_> {
     }
 
     fn dispatch(&mut self, opcode: &'a str) -> Result<()> {
-        let is_float = self.modifiers.first_type().is_some_and(Ty::is_float);
+        let is_float = self.modifiers.first_type().is_some_and(Ty::is_float) || self.modifiers.has("f32x2");
         match opcode {
             "add" | "sub" | "mul" | "mad" | "fma" if is_float => self.float_arithmetic(opcode),
             "div" | "rcp" | "sqrt" if is_float => self.float_quotient(opcode),
@@ -175,7 +182,6 @@ impl<'a> Lowering<'a, '_> {
             "min" => self.extreme(Extreme::Min),
             "max" => self.extreme(Extreme::Max),
             "abs" | "neg" => self.sign(opcode == "abs"),
-            "vabsdiff2" | "vabsdiff4" => self.packed_difference(opcode == "vabsdiff2"),
             "sad" => self.absolute_difference(),
             "dp4a" | "dp2a" => self.dot_product(opcode == "dp2a"),
             "and" | "or" | "xor" | "not" | "cnot" => self.logic(opcode),
@@ -194,7 +200,12 @@ impl<'a> Lowering<'a, '_> {
             "mov" => self.mov(),
             "ld" | "ldu" => self.load(),
             "st" | "red" if self.modifiers.take("async") => self.store_async(opcode == "red"),
+            "st" if self.modifiers.take("bulk") => self.zero_bulk(),
             "st" => self.store(),
+            "alloca" | "stacksave" | "stackrestore" => self.stack(opcode),
+            "tex" | "tld4" => self.sample(opcode == "tld4"),
+            "suld" | "sust" | "sured" => self.surface(opcode),
+            "txq" | "suq" => self.query_texture(),
             "cvta" => self.convert_address(),
             "isspacep" => self.test_space(),
             "cp" if self.modifiers.take("bulk") => self.bulk_copy(),
@@ -222,6 +233,7 @@ impl<'a> Lowering<'a, '_> {
             "wmma" => self.wmma(),
             "bra" | "brx" => self.branch(opcode == "brx"),
             "call" => self.call(),
+            _ if opcode.starts_with('v') => self.video(opcode),
             _ => self.simple(opcode),
         }
     }

@@ -175,22 +175,32 @@ impl<'a> Lowering<'a, '_> {
                 space,
             ));
         }
-        let start = address::of_slot(space, index);
-        let mut value = self.constant(start.wrapping_add(offset as u32).into());
-        if space == Space::Local && !self.function.is_entry && self.caller.is_none() {
-            let src = [self.narrow(self.depth), self.constant(spacing), value];
-            value = self.derive(Operation::Mad(Half::Lo, Ty::U32), &src);
-        }
+        let value = match space {
+            Space::Local => self.local_address(index, spacing, offset as u32),
+            _ => self.constant(address::of_slot(space, index).wrapping_add(offset as u32).into()),
+        };
         if let (Named::Param(declaration, _), Space::Local) = (named, space) {
             self.spill(declaration, variable.size, value, offset)?;
         }
         Ok((value, space))
     }
 
+    /// An address in this call's copy of a local variable.
+    pub(super) fn local_address(&mut self, index: usize, spacing: u64, offset: u32) -> Value {
+        let first = self.constant(address::of_slot(Space::Local, index).wrapping_add(offset).into());
+        if self.function.is_entry || self.caller.is_some() {
+            return first;
+        }
+        let src = [self.narrow(self.depth), self.constant(spacing), first];
+        self.derive(Operation::Mad(Half::Lo, Ty::U32), &src)
+    }
+
     fn address_of_global(&mut self, name: Span, index: usize, offset: i64) -> Result<(Value, Space)> {
         let variable = &self.linker.ast.globals[index];
         let value = match variable.space {
-            _ if variable.ty.is_none() => return Err(self.linker.unsupported("texture or surface", name)),
+            _ if variable.ty.is_none() => {
+                return Err(self.linker.unsupported("texture or surface reference", name));
+            }
             _ if variable.is_extern => return Err(self.linker.unsupported("external variable", name)),
             Space::Const => self.constant(address::of_constant(index).wrapping_add_signed(offset)),
             _ => [false, true].map(|is_high| {
@@ -213,7 +223,7 @@ impl<'a> Lowering<'a, '_> {
         self.check_size()
     }
 
-    fn slot(
+    pub(super) fn slot(
         &mut self,
         owner: SlotOwner,
         space: Space,

@@ -60,6 +60,15 @@ impl Lowering<'_, '_> {
 
     pub(super) fn reduce(&mut self) -> Result<()> {
         self.require_sync()?;
+        if self.modifiers.take("f32") {
+            let which = self.one_of(&[("min", crate::ir::Extreme::Min), ("max", crate::ir::Extreme::Max)])?;
+            let ([result, value, mask], nan) = (self.exactly()?, self.modifiers.take("NaN"));
+            let (dst, mut value) = (self.write(result, Ty::F32)?, self.read(value, Ty::F32)?);
+            if self.modifiers.take("abs") {
+                value = self.derive(crate::ir::Operation::FAbs(Default::default(), Ty::F32), &[value]);
+            }
+            return self.collective(Collective::Tally(Tally::FRedux { which, nan }), mask, &dst, &value[..1]);
+        }
         let (ty, reduction) = (self.ty(|ty| ty.is_integer() && ty.bits() == 32)?, self.one_of(&REDUCTIONS)?);
         let [result, value, mask] = self.exactly()?;
         let (dst, [value, _]) = (self.write(result, ty)?, self.read(value, ty)?);

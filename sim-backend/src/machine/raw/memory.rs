@@ -42,6 +42,12 @@ impl RawMachine {
         Ok(address)
     }
 
+    /// Gives a new allocation its contents, ahead of all work.
+    pub fn initialise(&mut self, address: u64, bytes: &[u8]) {
+        let region = greenroom_model::backend::Region { address, len: bytes.len() };
+        _ = self.machine.memory.overwrite(region).map(|memory| memory.copy_from_slice(bytes));
+    }
+
     /// Host memory that overlaps no other. If it `is_new`, nothing has written it.
     pub fn add_host_memory(&mut self, memory: HostMemory, is_new: bool, is_managed: bool, origin: Origin) {
         let region = self.machine.memory.add_host_memory(memory.0);
