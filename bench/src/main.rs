@@ -52,7 +52,7 @@ fn run(arguments: &Arguments) -> Result<bool> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this build is not optimised, so its times mean little");
     }
-    let on_cpu = |row: &&Row| matches!(row.runner, Runner::Cpu(_));
+    let on_cpu = |row: &&Row| !matches!(row.runner, Runner::Gpu(_));
     let is_mixed = rows.iter().any(on_cpu) && !rows.iter().all(on_cpu);
     if is_mixed && !arguments.check && !greenroom_cuda::is_driver_installed() {
         eprintln!("there is no CUDA driver, so only the rows for the CPU are run");
@@ -65,6 +65,12 @@ fn run(arguments: &Arguments) -> Result<bool> {
     for row in rows {
         let measured = match row.runner {
             Runner::Cpu(run) => run(),
+            Runner::Cores(cores, run) if cores <= std::thread::available_parallelism()?.get() => run(cores),
+            Runner::Cores(cores, _) => {
+                eprintln!("{} is left out, since it needs {cores} cores", row.name);
+                all_well &= !arguments.check;
+                continue;
+            }
             Runner::Gpu(run) => gpu.as_ref().context("there is no GPU").and_then(run),
         };
         match measured.map(|measurement| Report { row, measurement }) {

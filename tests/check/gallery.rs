@@ -64,6 +64,15 @@ fn bugs_from_nvcc_are_found_at_their_lines() {
 }
 
 #[test]
+fn bugs_in_hoppers_asynchronous_units_are_found_at_their_lines() {
+    for source in programs("hopper", "cu").iter().filter(|_| has_nvcc()) {
+        let folder = Folder::new();
+        folder.build(std::slice::from_ref(source), "-gencode=arch=compute_90a,code=sm_90a -lcuda");
+        judge(&folder, source, &["./program"], 8);
+    }
+}
+
+#[test]
 #[ignore = "it needs GREENROOM_NUMBA_PYTHON, a Python that has numba-cuda"]
 fn bugs_on_numba_are_found_at_their_lines() {
     let python = std::env::var("GREENROOM_NUMBA_PYTHON").unwrap();

@@ -44,7 +44,41 @@ fn only_what_a_gpu_notices_stops_the_device() {
     folder
         .check("", &["./program", "texture"])
         .ends_with(2)
-        .says("cannot check: `cudaMallocArray` is not supported");
+        .says("cannot check: `cudaMallocArray` with the flags 0x40 is not supported");
+}
+
+#[test]
+fn textures_and_surfaces_give_their_values_and_are_checked() {
+    let Some(folder) = built(&["textures.cu"], "--extended-lambda") else { return };
+    folder.check("--allow leak", &["./program"]).is_clean();
+    for (mistake, heading) in
+        [("outside", "error[out-of-bounds]"), ("stale", "error[race]"), ("freed", "error[use-after-free]")]
+    {
+        assert_eq!(folder.check("--allow leak", &["./program", mistake]).ends_with(1).headings(), [heading]);
+    }
+}
+
+#[test]
+fn coverage_adds_up_over_processes_and_seeds() {
+    let Some(folder) = built(&["../gallery/nvcc/missing_barrier.cu"], "") else { return };
+    folder
+        .check("--seeds 3 --counts --coverage lines.info", &["sh", "-c", "./program && ./program"])
+        .is_clean()
+        .says("missing_barrier.cu:6");
+    let lines = std::fs::read_to_string(folder.path("lines.info")).unwrap();
+    assert!(
+        lines.contains("missing_barrier.cu\n") && lines.contains(&format!("DA:6,{}\n", 3 * 2 * 1024)),
+        "{lines}"
+    );
+}
+
+#[test]
+#[ignore = "it needs GREENROOM_TRITON_PYTHON, a Python that has Triton and NumPy"]
+fn tritons_kernels_for_hopper_give_the_right_results_with_no_finding() {
+    let (python, script) =
+        (std::env::var("GREENROOM_TRITON_PYTHON").unwrap(), sources("programs/triton_kernels.py"));
+    let checked = Folder::new().check("--seeds 2", &[&python, script.to_str().unwrap()]);
+    assert!(checked.is_clean().json["launches"].as_u64() > Some(50));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The `greenroom` command, run as a user runs it, on the simulator.
 
 mod findings;
+mod kernels;
 mod launch;
 mod levels;
 mod limits;

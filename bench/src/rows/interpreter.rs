@@ -1,5 +1,6 @@
 //! The speed of kernels on the simulator, beside Numba's CUDA simulator.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,11 +14,13 @@ use crate::measure::{Measurement, alone, compare, timed};
 use crate::peer::Peer;
 
 const KERNELS: &str = include_str!("../../kernels/throughput.ptx");
+const PRODUCTS: &str = include_str!("../../kernels/products.ptx");
 const THREADS: usize = 256;
 const TILE: usize = 16;
 
 /// A launch whose parameters are a factor if it has one, its inputs, its result and a size.
 struct Workload {
+    ptx: &'static str,
     name: &'static str,
     blocks: [u32; 3],
     threads: [u32; 3],
@@ -34,6 +37,7 @@ fn workloads(len: usize, side: usize) -> [Workload; 3] {
     // Small integers, so that sums are exact in any order.
     let numbers = |len, period| Vec::from_iter((0..len).map(|i| (i * 7 % period) as f32 - 3.0));
     let new = |name, inputs, expected: Vec<f32>| Workload {
+        ptx: KERNELS,
         name,
         blocks: [(len / THREADS) as u32, 1, 1],
         threads: [THREADS as u32, 1, 1],
@@ -61,6 +65,34 @@ fn workloads(len: usize, side: usize) -> [Workload; 3] {
     ]
 }
 
+/// One product of matrices with `side` rows: in `f32` without tensor cores, in `f16`, and in tf32.
+fn products(side: usize) -> [Workload; 3] {
+    let [a, b] =
+        [11, 13].map(|period| Vec::from_iter((0..side * side).map(|i| (i * 7 % period) as f32 - 3.0)));
+    let dot = |x: &[f32], y: &[f32]| x.iter().zip(y).map(|(x, y)| x * y).sum::<f32>();
+    let expected = Vec::from_iter(a.chunks(side).flat_map(|x| b.chunks(side).map(move |y| dot(x, y))));
+    let pair = |it: &[f32]| {
+        f32::from_bits(
+            it.iter()
+                .rev()
+                .fold(0, |bits, &it| bits << 16 | u32::from(greenroom::f16::from_f32(it).to_bits())),
+        )
+    };
+    ["plain", "f16", "tf32"].map(|name| Workload {
+        ptx: PRODUCTS,
+        name,
+        blocks: [side as u32 / 128, side as u32 / 128, 1],
+        threads: [THREADS as u32, 1, 1],
+        factor: None,
+        inputs: [&a, &b]
+            .map(|it| if name == "f16" { it.chunks(2).map(pair).collect() } else { it.clone() })
+            .into(),
+        start: vec![0.0; side * side],
+        expected: expected.clone(),
+        size: side as i32,
+    })
+}
+
 impl Workload {
     fn arrays(&self) -> impl Iterator<Item = &Vec<f32>> {
         self.inputs.iter().chain([&self.start])
@@ -68,7 +100,7 @@ impl Workload {
 
     /// The PTX instructions that its threads execute, which only the interpreter itself tells.
     fn instructions(&self) -> Result<usize> {
-        let module = ptx::Module::parse(KERNELS)?;
+        let module = ptx::Module::parse(self.ptx)?;
         let (kernel, base) = (module.kernel(self.name)?, 1 << 56);
         let bytes: Vec<u8> = self.arrays().flatten().flat_map(|value| value.to_le_bytes()).collect();
         let mut memory = ptx::Memory::new(bytes.len());
@@ -103,7 +135,7 @@ impl Workload {
                 .chain(inputs.iter().map(|&it| (Param::In, it.into())))
                 .chain([(Param::InOut, result.into()), (Param::Scalar, self.size.into())])
                 .unzip();
-        let kernel = Module::from_ptx(KERNELS)?.kernel(self.name, params)?;
+        let kernel = Module::from_ptx(self.ptx)?.kernel(self.name, params)?;
         // SAFETY: the grid covers the arrays, whose size the kernel is told.
         unsafe { p.launch(&kernel, Grid::new(self.blocks, self.threads), args) };
         p.output(result);
@@ -126,11 +158,43 @@ impl Workload {
     }
 }
 
-/// The time for a million thread instructions, of which each kernel runs a third.
-pub fn sim_kernel(checks: Checks) -> Result<Measurement> {
+fn simulated(checks: Checks, threads: NonZeroUsize) -> Result<Client> {
     let mut options = SimOptions::default();
-    options.checks = checks;
-    let client = Client::new(Arc::new(Simulator::new(options)?), ClientOptions::default())?;
+    (options.checks, options.threads) = (checks, threads);
+    Ok(Client::new(Arc::new(Simulator::new(options)?), ClientOptions::default())?)
+}
+
+/// A product on tensor cores, against the same one without them. Both have every check, and one core.
+pub fn sim_mma() -> Result<Measurement> {
+    let (client, [plain, f16, tf32]) = (simulated(Checks::ALL, NonZeroUsize::MIN)?, products(1024));
+    let run = |workload: &Workload| workload.run(&client, &workload.load(&client)?);
+    let measurement = compare(1, || run(&f16), || run(&plain))?;
+    let note = format!("in tf32 {:.2}", run(&tf32)?.as_secs_f64() / run(&plain)?.as_secs_f64());
+    Ok(measurement.noting(note))
+}
+
+/// Large grids on `cores` cores, against one.
+pub fn sim_cores(cores: usize) -> Result<Measurement> {
+    let ([saxpy, reduce, matmul], [_, f16, _]) = (workloads(1 << 22, 512), products(1024));
+    let (all, mut times) = ([saxpy, reduce, matmul, f16], [[Duration::ZERO; 4]; 2]);
+    let run = |threads: usize, times: &mut [Duration; 4]| {
+        let client = simulated(Checks::ALL, threads.try_into()?)?;
+        all.iter().zip(times).try_fold(Duration::ZERO, |total, (workload, sum)| {
+            let time = workload.run(&client, &workload.load(&client)?)?;
+            *sum += time;
+            Ok(total + time)
+        })
+    };
+    let [many, one] = &mut times;
+    let measurement = compare(1, || run(cores, many), || run(1, one))?;
+    let each =
+        (0..all.len()).map(|nth| format!("{} {:.1}", all[nth].name, one[nth].div_duration_f64(many[nth])));
+    Ok(measurement.noting(format!("speed-ups: {}", Vec::from_iter(each).join(", "))))
+}
+
+/// The time on one core for a million thread instructions, of which each kernel runs a third.
+pub fn sim_kernel(checks: Checks) -> Result<Measurement> {
+    let client = simulated(checks, NonZeroUsize::MIN)?;
     let mut kernels = Vec::new();
     for workload in workloads(1 << 19, 128) {
         kernels.push((workload.load(&client)?, workload.instructions()? as f64 / 1e6, workload, Vec::new()));
@@ -173,6 +237,6 @@ mod tests {
             many.run(&client, &many.load(&client)?)?;
             assert!(one.instructions()? > 10 * THREADS && many.instructions()? >= 4 * one.instructions()?);
         }
-        Ok(())
+        products(128).iter().try_for_each(|it| it.run(&client, &it.load(&client)?).map(drop))
     }
 }

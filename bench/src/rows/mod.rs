@@ -23,7 +23,7 @@ use greenroom::sim::Checks;
 use greenroom::{Client, ClientOptions, Device, Kernel, Module, Param};
 use greenroom_cuda::{CudaBackend, CudaOptions};
 
-use self::Runner::{Cpu, Gpu as OnGpu};
+use self::Runner::{Cores, Cpu, Gpu as OnGpu};
 use self::Target::{Both, MemoryRatio, Microseconds, PerSecond, Ratio};
 use self::peers::Library::{Jax, Torch};
 use self::stablehlo::{DECODE, Figure, MLP};
@@ -55,6 +55,8 @@ pub enum Target {
 
 pub enum Runner {
     Cpu(fn() -> Result<Measurement>),
+    /// It needs so many cores.
+    Cores(usize, fn(usize) -> Result<Measurement>),
     Gpu(fn(&Gpu) -> Result<Measurement>),
 }
 
@@ -112,6 +114,9 @@ pub const ROWS: &[Row] = &[
     row("sim_ops", "call", PerSecond(200_000.0), Cpu(cpu::sim_ops)),
     row("sim_kernel", "million", Both(500.0, 0.001), Cpu(|| interpreter::sim_kernel(Checks::NO_RACES))),
     row("sim_kernel_races", "million", PerSecond(200.0), Cpu(|| interpreter::sim_kernel(Checks::ALL))),
+    row("sim_mma", "product", Ratio(1.5), Cpu(interpreter::sim_mma)),
+    row("sim_cores", "run", Ratio(1.0 / 1.6), Cores(2, interpreter::sim_cores)),
+    row("sim_cores_16", "run", Ratio(1.0 / 8.0), Cores(16, interpreter::sim_cores)),
     row("sim_allocations", "launch", Ratio(1.5), Cpu(checks::allocations)),
     row("sim_decode_calls", "run", Ratio(12.0), Cpu(|| growth::tenfold(1000, checks::decode_calls))),
     row("sim_decode_program", "run", Ratio(12.0), Cpu(|| growth::tenfold(1000, checks::decode_program))),

@@ -36,7 +36,7 @@ void make(std::string mistake, int *memory) {
   if (mistake == "texture") {
     cudaArray_t array;
     cudaChannelFormatDesc format = {32, 0, 0, 0, cudaChannelFormatKindFloat};
-    cudaMallocArray(&array, &format, 4);
+    cudaMallocArray(&array, &format, 4, 4, cudaArraySparse);
   }
 }
 

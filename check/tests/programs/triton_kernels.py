@@ -103,10 +103,10 @@ def tiled_product(a, b, c, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.c
 
 
 @triton.jit
-def product_that_describes(a, b, c, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr):
+def product_that_describes(a, b, c, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr, SPLIT: tl.constexpr):
     left = tl.make_tensor_descriptor(a, [m, k], [k, 1], [TM, TK])
     right = tl.make_tensor_descriptor(b, [k, n], [n, 1], [TK, TN])
-    tiled_product(left, right, tl.make_tensor_descriptor(c, [m, n], [n, 1], [TM, TN]), m, n, k, TM, TN, TK, False)
+    tiled_product(left, right, tl.make_tensor_descriptor(c, [m, n], [n, 1], [TM, TN]), m, n, k, TM, TN, TK, SPLIT)
 
 
 @triton.jit
@@ -160,14 +160,14 @@ def products():
         yield name, c, exact, 0
         if ty == "int8":
             continue
+        c[:] = 0
+        arrays = [Tiled(a, tm, tk), Tiled(b, tk, tn), Tiled(c, tm, tn)]
+        launch(tiled_product, (4,), [*arrays, m, n, k], options, **tiles, SPLIT=False)
+        yield f"{name} with descriptors", c, exact, 0
         for split in [False, True][: 1 + ((tn, warps, blocks) == (128, 4, 1))]:
             c[:] = 0
-            arrays = [Tiled(a, tm, tk), Tiled(b, tk, tn), Tiled(c, tm, tn)]
-            launch(tiled_product, (4,), [*arrays, m, n, k], options, **tiles, SPLIT=split)
-            yield f"{name} with descriptors{', specialised' * split}", c, exact, 0
-        c[:] = 0
-        launch(product_that_describes, (4,), [a, b, c, m, n, k], options, **tiles)
-        yield f"{name} with its own descriptors", c, exact, 0
+            launch(product_that_describes, (4,), [a, b, c, m, n, k], options, **tiles, SPLIT=split)
+            yield f"{name} with its own descriptors{', specialised' * split}", c, exact, 0
 
 
 def layers():

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use greenroom::faults::BackendCall;
+use greenroom::faults::{BackendCall, Fault, When};
 use greenroom::sim::{SimOptions, Simulator};
 use greenroom::{
     Allocator, Client, ClientOptions, DeviceDescription, Element, ElementType, MemoryKind, MemorySpace,
@@ -149,6 +149,13 @@ fn b26_each_allocation_chooses_whether_to_retry(rig: &Rig) -> Result<()> {
         let again = memory.retry_out_of_memory(true).upload(&[3; WORDS], [WORDS])?;
         assert_eq!((download.wait()?, read(&again)?), (vec![2; WORDS], vec![3; WORDS]));
         assert_eq!(memory.retry_out_of_memory(!by_default), memory);
+
+        drop((x, again));
+        let (add, x) = (rig.add(1)?, rig.ints(&[1])?);
+        for retry in [false, true] {
+            rig.faults.inject(Fault::GraphBuildOutOfMemory, When::Next);
+            assert_eq!(add.call((&x, &x)).retry_out_of_memory(retry).run()?.done.wait().is_ok(), retry);
+        }
     }
     Ok(())
 }

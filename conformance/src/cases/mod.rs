@@ -8,6 +8,7 @@ mod donation;
 mod events;
 mod execution;
 mod foreign;
+mod hopper;
 mod launches;
 mod managed;
 mod memory;
@@ -24,6 +25,7 @@ pub fn all() -> Vec<Case> {
         memory::CASES,
         allocating::CASES,
         launches::CASES,
+        hopper::CASES,
         foreign::CASES,
         transfers::CASES,
         managed::CASES,

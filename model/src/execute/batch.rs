@@ -94,7 +94,13 @@ fn run_all(calls: &[Call<'_>], at: Caller) -> Result<Vec<Execution>> {
     };
 
     for (part, accepted) in ordered.iter_mut().zip(&accepted) {
-        part.started.done = Some(call::adopt(part.device(), part.started.program, accepted, part.lane, at));
+        part.started.done = Some(call::adopt(
+            part.device(),
+            part.started.program,
+            accepted,
+            (part.lane, part.call.retry),
+            at,
+        ));
         part.warm_up.into_iter().for_each(WarmUp::count_run);
     }
     // Every device has its work before any is waited for.
@@ -162,8 +168,9 @@ impl<'c, 'a> Part<'c, 'a> {
     fn accept(&mut self) -> Result<Accepted> {
         let Started { device, program, owned, .. } = &mut self.started;
         let execution = self.call.describe(program, &self.slots, &self.after, self.lane, self.at);
-        let accepted =
-            device.with_deferred(|core| core.accept_reserved(&execution, owned, call::runner(program)));
+        let accepted = device.with_deferred(|core| {
+            core.accept_reserved(&execution, owned, call::runner(program, self.call.retry))
+        });
         self.is_reserved = false;
         accepted
     }

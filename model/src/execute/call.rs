@@ -129,11 +129,12 @@ impl<'a> Call<'a> {
         let admit = |after: &[Dependency]| {
             let execution = self.describe(program, &slots, after, lane, at);
             let wishes = (output_count.is_none(), self.retry);
-            let Some(accepted) = admit::admit(&device, &execution, &mut owned, || runner(program), wishes)?
+            let Some(accepted) =
+                admit::admit(&device, &execution, &mut owned, || runner(program, self.retry), wishes)?
             else {
                 return Ok(None);
             };
-            let done = adopt(&device, program, &accepted, lane, at);
+            let done = adopt(&device, program, &accepted, (lane, self.retry), at);
             if accepted.awaits_slot {
                 done.await_slot()?;
             }
@@ -314,10 +315,10 @@ fn in_argument(error: Error, position: usize, parameter: &Parameter) -> Error {
 }
 
 #[inline]
-pub(super) fn runner(program: &Arc<Loaded>) -> Runner<Job> {
+pub(super) fn runner(program: &Arc<Loaded>, retry: Option<bool>) -> Runner<Job> {
     match program.is_host_driven {
         true => Runner::Host,
-        false => Runner::Queue(Job::Run { program: program.clone(), section: None }),
+        false => Runner::Queue(Job::Run { program: program.clone(), section: None, retry }),
     }
 }
 
@@ -326,13 +327,13 @@ pub(super) fn adopt(
     device: &Device,
     program: &Arc<Loaded>,
     accepted: &Accepted,
-    lane: Lane,
+    (lane, retry): (Lane, Option<bool>),
     at: Caller,
 ) -> OpRef {
     let Some(start) = accepted.start else { return OpRef::adopt(device, accepted.op) };
     let access = HostAccess::adopt(device, &HostOps { start, finish: accepted.op });
     let done = access.hold().op.clone();
-    host_driven::spawn(device, program.clone(), lane, access, at);
+    host_driven::spawn(device, program.clone(), (lane, retry), access, at);
     done
 }
 

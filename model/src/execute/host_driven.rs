@@ -18,6 +18,7 @@ struct Driver {
     device: Device,
     program: Arc<Loaded>,
     lane: Lane,
+    retry: Option<bool>,
     slots: PerSlot<u64>,
     location: Caller,
     /// The op submitted last. Each needs the one before, so a failure skips the rest.
@@ -29,7 +30,7 @@ struct Driver {
 pub(super) fn spawn(
     device: &Device,
     program: Arc<Loaded>,
-    lane: Lane,
+    (lane, retry): (Lane, Option<bool>),
     mut access: HostAccess,
     location: Caller,
 ) {
@@ -41,6 +42,7 @@ pub(super) fn spawn(
                 device,
                 program: program.clone(),
                 lane,
+                retry,
                 slots,
                 location,
                 last: Event::succeeded(),
@@ -63,7 +65,11 @@ impl Driver {
                     Stage::Section(index) => {
                         let slots = self.slots.clone();
                         self.submit(
-                            Job::Run { program: self.program.clone(), section: Some(*index) },
+                            Job::Run {
+                                program: self.program.clone(),
+                                section: Some(*index),
+                                retry: self.retry,
+                            },
                             &slots,
                         )?;
                     }

@@ -26,7 +26,7 @@ pub(crate) enum Job {
     /// A command with its addresses in it.
     Command { command: Box<Command>, label: &'static str },
     /// One section of a program, or all of them in order.
-    Run { program: Arc<Loaded>, section: Option<usize> },
+    Run { program: Arc<Loaded>, section: Option<usize>, retry: Option<bool> },
     /// The submitter keeps the stream alive until this has been issued.
     AwaitStream(ForeignStream),
 }
@@ -127,10 +127,12 @@ impl Device {
             },
             // SAFETY: the submitter vouched for the stream, and is still waiting for this call.
             Job::AwaitStream(stream) => unsafe { backend.wait_for_stream(queue, *stream) },
-            Job::Run { program, section: Some(section) } => self.run_section(queue, program, *section, issue),
-            Job::Run { program, section: None } => {
-                program.sections().try_for_each(|section| self.run_section(queue, program, section, issue))
+            Job::Run { program, section: Some(section), retry } => {
+                self.run_section(queue, program, *section, *retry, issue)
             }
+            Job::Run { program, section: None, retry } => program
+                .sections()
+                .try_for_each(|section| self.run_section(queue, program, section, *retry, issue)),
         }
     }
 
@@ -139,6 +141,7 @@ impl Device {
         queue: QueueId,
         program: &Loaded,
         section: usize,
+        retry: Option<bool>,
         issue: &Issue<Job>,
     ) -> Result<()> {
         let state = self.state();
@@ -153,7 +156,8 @@ impl Device {
         // SAFETY: the op keeps the memory of every slot, and was ordered after its conflicting
         // uses. Whoever built the program vouched that its steps stay within what they declare.
         let launch = || unsafe { state.graphs.lock().run(state, &run, template, &issue.bound.values) };
-        let (mut may_make_room, mut captures) = (self.runtime.options.retry_out_of_memory, 1);
+        let (mut may_make_room, mut captures) =
+            (retry.unwrap_or(self.runtime.options.retry_out_of_memory), 1);
         loop {
             match launch() {
                 // A graph that failed has queued nothing, so it is safe to try again.

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 const PAGE: usize = 512;
-const FIRST_POOL: usize = 16 << 10;
+const FIRST_POOL: usize = 2 * PAGE;
 const LARGEST_POOL: usize = 256 << 20;
 /// A launch with more reductions than this runs a cluster at a time.
 pub const MOST_UPDATES: usize = 1 << 22;

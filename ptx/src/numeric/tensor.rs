@@ -259,7 +259,7 @@ impl Arithmetic {
         if is_half {
             // An odd last bit stands for what is cut off, so that rounding again is still correct.
             for total in &mut totals {
-                *total = *total & !ODD_BITS | u64::from(*total & ODD_BITS != 0) * (ODD_BITS + 1);
+                *total = *total & !ODD_BITS | (u64::from(*total & ODD_BITS != 0) * (ODD_BITS + 1));
             }
         } else {
             for total in &mut totals {

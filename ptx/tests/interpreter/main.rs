@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cores;
+mod counting;
 mod decoding;
 mod execution;
 mod findings;
@@ -12,6 +14,7 @@ mod litmus;
 mod memory;
 mod mutation;
 mod refusals;
+mod specified;
 mod stepping;
 
 use greenroom_ptx::Module;

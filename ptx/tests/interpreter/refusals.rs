@@ -54,15 +54,21 @@ fn ordinary_variants_of_a_file_are_the_same() {
 #[test]
 fn what_is_unsupported_is_refused_by_name_for_its_kernel_only() {
     let before = ".global .texref image; .extern .func (.param .b64 r) lookup(.param .b64 n);
-                  .func helper() { wgmma.fence.sync.aligned; } .entry plain() { ret; }";
+                  .func helper() { tcgen05.fence::before_thread_sync; } .entry plain() { ret; }";
     let cases = [
-        ("tex.2d.v4.f32.f32 {%r0, %r1, %r2, %r3}, [image, {%r4, %r5}];", "instruction `tex.2d.v4.f32.f32`"),
-        ("call helper;", "instruction `wgmma.fence.sync.aligned`"),
-        ("cp.async.bulk.commit_group;", "instruction `cp.async.bulk.commit_group`"),
-        ("barrier.cluster.arrive;", "instruction `barrier.cluster.arrive`"),
-        ("ld.shared::cluster.u32 %r0, [%a];", "instruction `ld.shared::cluster.u32`"),
+        (
+            "tex.2d.v4.f32.f32 {%r0, %r1, %r2, %r3}, [image, {%r4, %r5}];",
+            "texture or surface reference `image`",
+        ),
+        ("call helper;", "instruction `tcgen05.fence::before_thread_sync`"),
+        (
+            "tex.2dms.v4.f32.s32 {%r0, %r1, %r2, %r3}, [%a, {0, 0, 0, 0}];",
+            "instruction `tex.2dms.v4.f32.s32`",
+        ),
+        ("multimem.st.f32 [%a], %r0;", "instruction `multimem.st.f32`"),
+        ("cvt.rs.f16x2.f32 %r0, %r1, %r2, %r3;", "instruction `cvt.rs.f16x2.f32`"),
         ("add.rs.f32 %r0, %r0, %r0;", "instruction `add.rs.f32`"),
-        ("mov.u32 %r0, %clusterid.x;", "register `%clusterid.x`"),
+        ("mov.u32 %r0, %pm0;", "register `%pm0`"),
         ("call (%d0), lookup, (%d1);", "external function `lookup`"),
     ];
     for (body, expected) in cases {

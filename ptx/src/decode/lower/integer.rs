@@ -95,8 +95,6 @@ impl Lowering<'_, '_> {
         self.operation(Operation::Sad(ty), ty, &[ty; 3])
     }
 
-    /// The only video instructions that compilers still emit.
-
     pub(super) fn dot_product(&mut self, of_halves: bool) -> Result<()> {
         let half = of_halves.then(|| self.one_of(&HALVES[..2])).transpose()?;
         let (a, b) = (self.ty(is_word)?, self.ty(is_word)?);

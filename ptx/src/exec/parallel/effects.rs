@@ -36,20 +36,29 @@ pub struct Footprints {
     updated: ByteSet,
     /// The sum over clusters of the bytes that each wrote. It exceeds the size of `written` if two wrote one.
     stored: usize,
-    stores: Vec<Stores>,
+    /// Runs of bytes, each after its start and its length.
+    stores: Vec<Vec<u8>>,
 }
 
-/// Runs of bytes, each packed as its start and its length, and their contents.
-#[derive(Default)]
-struct Stores {
-    runs: Vec<u64>,
-    bytes: Vec<u8>,
+const LONGEST_RUN: usize = 32 << 10;
+/// The most that a run's start and length take.
+const HEADER: usize = 13;
+/// Stores are kept in pieces of up to this size, so that none is moved as it grows.
+const PIECE: usize = 3 * (LONGEST_RUN + HEADER);
+
+/// Seven bits to a byte, since most runs are short.
+fn put_number(mut number: usize, to: &mut Vec<u8>) {
+    while number > 0x7f {
+        to.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    to.push(number as u8);
 }
 
-const LENGTH_BITS: u32 = 16;
-const LONGEST_RUN: usize = (1 << LENGTH_BITS) - 1;
-/// Stores are kept in pieces of about this size, so that none is moved as it grows.
-const PIECE: usize = 96 << 10;
+fn take_number(from: &mut &[u8]) -> Option<usize> {
+    let digits = from.split_off(..=from.iter().position(|&byte| byte <= 0x7f)?)?;
+    Some(digits.iter().rev().fold(0, |number, &byte| number << 7 | usize::from(byte & 0x7f)))
+}
 
 impl Footprints {
     /// Adds one cluster's touches, by kind. `fetch` appends what it has written. Gives the bytes that were kept.
@@ -60,22 +69,22 @@ impl Footprints {
     ) -> usize {
         let ([read, written, _, updated], mut kept) = (touched, 0);
         self.updated.merge(updated.unwrap_or_default());
-        let (read, Some(written)) = (read.clone().filter(|_| written.is_some()), written) else {
+        let Some(written) = written else {
             self.read.merge(read.unwrap_or_default());
             return 0;
         };
         read.into_iter().for_each(|read| self.add_foreign_reads(&read, &written));
         written.for_each_run(|run| {
-            (self.stored, kept) = (self.stored + run.len(), kept + run.len() + size_of::<u64>());
+            (self.stored, kept) = (self.stored + run.len(), kept + run.len() + HEADER);
             for start in run.clone().step_by(LONGEST_RUN) {
                 let run = start..run.end.min(start + LONGEST_RUN);
-                if self.stores.last().is_none_or(|it| it.bytes.len() + run.len() > PIECE) {
-                    let room = if self.stores.is_empty() { 0 } else { PIECE };
-                    self.stores.push(Stores { runs: Vec::new(), bytes: Vec::with_capacity(room) });
+                let needed = HEADER + run.len();
+                if self.stores.last().is_none_or(|it| it.len() + needed > it.capacity()) {
+                    self.stores.push(Vec::with_capacity((64 * needed).min(PIECE)));
                 }
                 let stores = self.stores.last_mut().expect("a piece was just made");
-                stores.runs.push((run.start as u64) << LENGTH_BITS | run.len() as u64);
-                fetch(run, &mut stores.bytes);
+                [run.start, run.len()].into_iter().for_each(|number| put_number(number, stores));
+                fetch(run, stores);
             }
         });
         self.written.merge(written);
@@ -88,7 +97,7 @@ impl Footprints {
         }
         read.for_each_run(|run| {
             let mut start = run.start;
-            for own in written.runs(run.clone()).chain([run.end..run.end]) {
+            for own in written.runs(run.clone()).chain(std::iter::once(run.end..run.end)) {
                 if start < own.start {
                     self.read.insert(start..own.start);
                 }
@@ -160,12 +169,11 @@ impl Effects {
             let Storage::Global(index) = grid.mappings.whole(*space, address)?.storage else { return None };
             let memory = space.memory(grid.mappings.key(index));
             footprints.written.for_each_run(|run| memory.mark_initialised(run));
-            for Stores { runs, bytes } in footprints.stores {
-                runs.into_iter().fold(&bytes[..], |bytes, run| {
-                    let (new, rest) = bytes.split_at(run as usize & LONGEST_RUN);
-                    memory.bytes_mut()[(run >> LENGTH_BITS) as usize..][..new.len()].copy_from_slice(new);
-                    rest
-                });
+            for piece in footprints.stores {
+                let mut rest = &piece[..];
+                while let Some((start, len)) = take_number(&mut rest).zip(take_number(&mut rest)) {
+                    memory.bytes_mut()[start..][..len].copy_from_slice(rest.split_off(..len)?);
+                }
             }
             grid.mappings.absorb(index, TouchKind::Read, footprints.read);
             grid.mappings.absorb(index, TouchKind::Write, footprints.written);

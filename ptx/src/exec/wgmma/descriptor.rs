@@ -52,8 +52,8 @@ impl Descriptor {
             }
             (true, 0) => line / 8 * self.stride + nth % 8 * width + nth / 8 * self.leading,
             (true, _) => {
-                (line / 8 & across) * chunk
-                    + (line / 8 >> shift) * self.leading
+                ((line / 8) & across) * chunk
+                    + ((line / 8) >> shift) * self.leading
                     + nth % 8 * width
                     + nth / 8 * self.stride
             }
