@@ -153,14 +153,18 @@ impl Mappings {
 
     /// Hands over what has been touched since the last time, by kind. Unless `all` are wanted, an allocation that no
     /// window lets the kernel write is left to gather more.
-    pub fn drain(&mut self, all: bool, mut visit: impl FnMut(usize, [Option<ByteSet>; 4])) {
+    pub fn drain(&mut self, all: bool, mut visit: impl FnMut(usize, usize, [Option<ByteSet>; 4])) {
         let (extents, reached) = (&self.extents, &mut self.reached);
         self.unreported.retain(|&index| {
             let windows = || extents.iter().filter(|it| it.storage == Storage::Global(index));
             let stays = !all && windows().next().is_some() && windows().all(|it| !it.is_writable);
             if !stays {
                 reached[index].is_unreported = false;
-                visit(index, reached[index].touched.each_mut().map(Touched::take));
+                visit(
+                    index,
+                    reached[index].allocation.len as usize,
+                    reached[index].touched.each_mut().map(Touched::take),
+                );
             }
             stays
         });

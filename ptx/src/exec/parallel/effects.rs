@@ -38,6 +38,11 @@ pub struct Footprints {
     stored: usize,
     /// Runs of bytes, each after its start and its length.
     stores: Vec<Vec<u8>>,
+    listed: usize,
+    /// Where a worker puts its stores whenever their list has outgrown the allocation.
+    image: Vec<u8>,
+    /// Those of each worker, with all that it wrote. Its list has the bytes that its image lacks.
+    images: Vec<(Vec<u8>, ByteSet)>,
 }
 
 const LONGEST_RUN: usize = 32 << 10;
@@ -60,11 +65,22 @@ fn take_number(from: &mut &[u8]) -> Option<usize> {
     Some(digits.iter().rev().fold(0, |number, &byte| number << 7 | usize::from(byte & 0x7f)))
 }
 
+fn apply(stores: Vec<Vec<u8>>, memory: &mut [u8]) {
+    for piece in stores {
+        let mut rest = &piece[..];
+        while let Some((start, len)) = take_number(&mut rest).zip(take_number(&mut rest)) {
+            let new;
+            (new, rest) = rest.split_at(len);
+            memory[start..][..len].copy_from_slice(new);
+        }
+    }
+}
+
 impl Footprints {
     /// Adds one cluster's touches, by kind. `fetch` appends what it has written. Gives the bytes that were kept.
     pub fn add(
         &mut self,
-        touched: [Option<ByteSet>; 4],
+        (len, touched): (usize, [Option<ByteSet>; 4]),
         fetch: impl Fn(Range<usize>, &mut Vec<u8>),
     ) -> usize {
         let ([read, written, _, updated], mut kept) = (touched, 0);
@@ -88,6 +104,12 @@ impl Footprints {
             }
         });
         self.written.merge(written);
+        self.listed += kept;
+        if self.listed / 2 > len {
+            self.image.resize(len, 0);
+            apply(std::mem::take(&mut self.stores), &mut self.image);
+            self.listed = 0;
+        }
         kept
     }
 
@@ -120,6 +142,7 @@ impl Effects {
     pub fn merge(&mut self, other: Self) {
         for (allocation, theirs) in other.allocations {
             let ours = self.allocations.entry(allocation).or_default();
+            ours.images.extend((!theirs.image.is_empty()).then(|| (theirs.image, theirs.written.clone())));
             ours.read.merge(theirs.read);
             ours.written.merge(theirs.written);
             ours.updated.merge(theirs.updated);
@@ -169,12 +192,10 @@ impl Effects {
             let Storage::Global(index) = grid.mappings.whole(*space, address)?.storage else { return None };
             let memory = space.memory(grid.mappings.key(index));
             footprints.written.for_each_run(|run| memory.mark_initialised(run));
-            for piece in footprints.stores {
-                let mut rest = &piece[..];
-                while let Some((start, len)) = take_number(&mut rest).zip(take_number(&mut rest)) {
-                    memory.bytes_mut()[start..][..len].copy_from_slice(rest.split_off(..len)?);
-                }
+            for (image, written) in footprints.images {
+                written.for_each_run(|run| memory.bytes_mut()[run.clone()].copy_from_slice(&image[run]));
             }
+            apply(footprints.stores, memory.bytes_mut());
             grid.mappings.absorb(index, TouchKind::Read, footprints.read);
             grid.mappings.absorb(index, TouchKind::Write, footprints.written);
             grid.mappings.absorb(index, TouchKind::AtomicWrite, footprints.updated);

@@ -95,9 +95,9 @@ fn run_cluster(cx: &mut Context<'_>, cluster: &mut Cluster, serial: u64, batch: 
 /// Moves what the last cluster did into `reached`, which is by allocation.
 fn collect(grid: &mut Grid, reached: &mut Vec<Footprints>, is_last: bool) -> Option<()> {
     let (overlay, mut bytes) = (grid.overlay.as_deref()?, 0);
-    grid.mappings.drain(is_last, |index, touched| {
+    grid.mappings.drain(is_last, |index, len, touched| {
         reached.resize_with(reached.len().max(index + 1), Footprints::default);
-        bytes += reached[index].add(touched, |run, to| overlay.read(index, run, to));
+        bytes += reached[index].add((len, touched), |run, to| overlay.read(index, run, to));
     });
     // Lists double as they grow.
     grid.room.take(3 * bytes)
