@@ -52,11 +52,21 @@ fn shadow_is_at_most_eight_times_the_data() {
                  {left} ld.global.{ty} %v, [%p]; {right} ld.global.{ty} %v, [%p]; }}"
             );
             let bytes = (LEN * width) as usize;
-            let mut call =
-                Call::new(&Module::parse(&text).unwrap(), "k", LEN / 256, 256, [in_out(&vec![0u8; bytes])]);
-            let initialisation = bytes / 8;
-            let ratio = (peak_of(&mut call) + initialisation) as f64 / bytes as f64;
-            println!("{ty} {name}: {ratio:.2}");
+            // The blocks of a cooperative launch do not run in isolation.
+            let [isolated, in_turn] = [false, true].map(|cooperative| {
+                let mut call = Call::new(
+                    &Module::parse(&text).unwrap(),
+                    "k",
+                    LEN / 256,
+                    256,
+                    [in_out(&vec![0u8; bytes])],
+                );
+                call.config.cooperative = cooperative;
+                let initialisation = bytes / 8;
+                (peak_of(&mut call) + initialisation) as f64 / bytes as f64
+            });
+            println!("{ty} {name}: {isolated:.2} in isolation, {in_turn:.2} in turn");
+            let ratio = isolated.max(in_turn);
             // The one exception: just to name three arbitrary threads of this grid takes 7 bytes.
             let most = if (width, name) == (1, "scattered") { 9.0 } else { 8.0 };
             assert!(ratio <= most, "{ty} {name}: {ratio:.2} times the data");

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Folders of code that is run, by these tests or by others.
-const RUN: [&str; 7] = [
+const RUN: [&str; 8] = [
+    "conformance/src/cases",
     "tests/manual",
     "examples/serve/fuzz",
     "sim-backend/tests/loom",

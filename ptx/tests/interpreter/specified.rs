@@ -110,6 +110,26 @@ fn blackwells_floats_round_and_pack() {
 }
 
 #[test]
+fn a_sparse_product_takes_the_rows_that_its_metadata_names() {
+    // `a` is all ones, and row k of `b` is all k. Lane l has rows 2l and 2l + 1 of each eight.
+    let product = |selector| {
+        format!(
+        ".reg .b32 %b<2>; and.b32 %r4, %t, 3; setp.eq.u32 %p1, %r4, {selector}; selp.b32 %r5, %r1, %r2, %p1;
+         cvt.rn.f32.u32 %r4, %r4; add.f32 %r4, %r4, %r4; add.f32 %r6, %r4, 1.0; cvt.rn.f16x2.f32 %b0, %r6, %r4;
+         add.f32 %r4, %r4, 8.0; add.f32 %r6, %r6, 8.0; cvt.rn.f16x2.f32 %b1, %r6, %r4; mov.b32 %r7, 0;
+         mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {{%r0, %r4, %r6, %r7}}, {{%r3, %r3}}, {{%b0, %b1}},
+             {{%r7, %r7, %r7, %r7}}, %r5, {selector};"
+    )
+    };
+    for (metadata, rows) in [(0x4444, [0, 1, 4, 5, 8, 9, 12, 13]), (0xe9c8, [0, 2, 4, 7, 9, 10, 14, 15])] {
+        for selector in [0, 3] {
+            let sum = result(&product(selector), [0x4444_0000 | metadata, 0xdddd_dddd, 0x3c00_3c00]);
+            assert_eq!(f32::from_bits(sum), rows.iter().sum::<u32>() as f32);
+        }
+    }
+}
+
+#[test]
 fn a_bulk_store_zeroes_just_its_bytes() {
     let run = |size| {
         let body = format!(
