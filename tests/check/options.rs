@@ -13,7 +13,7 @@ const KERNELS: &str = r#".version 8.0
     .loc 1 12 3
     st.global.u32 [%p], %t;
 }
-.entry modern(.param .u64 out) { barrier.cluster.arrive; }
+.entry modern(.param .u64 out) { tcgen05.wait::ld.sync.aligned; }
 "#;
 
 /// Launches a kernel from a shell that then runs `after`.
@@ -53,7 +53,7 @@ fn an_instruction_that_we_lack_is_named() {
     let checked = launch(&folder, "--sarif out.sarif", "modern", "2>/dev/null; true");
     checked
         .ends_with(2)
-        .says("cannot check: kernel `modern` uses unsupported instruction `barrier.cluster.arrive`");
+        .says("cannot check: kernel `modern` uses unsupported instruction `tcgen05.wait::ld.sync.aligned`");
     assert_eq!(folder.read_json("out.sarif")["runs"][0]["invocations"][0]["executionSuccessful"], false);
 }
 
@@ -86,11 +86,11 @@ fn faults_reach_the_program() {
 
 #[test]
 fn devices_are_as_many_as_asked_for_and_visible() {
-    let list = |visible: &str| {
-        let line = format!("{visible} \"$0\" devices --backend cuda | grep -c A100");
-        Folder::new().check("--devices 3", &["sh", "-c", &line, GREENROOM]).output
+    let list = |visible: &str, gpu: &str| {
+        let line = format!("{visible} \"$0\" devices --backend cuda | grep -c {gpu}");
+        Folder::new().check(&format!("--devices 3 --gpu {gpu}"), &["sh", "-c", &line, GREENROOM]).output
     };
-    assert_eq!([list(""), list("CUDA_VISIBLE_DEVICES=2,0,7,1")], ["3\n", "2\n"]);
+    assert_eq!([list("", "H100"), list("CUDA_VISIBLE_DEVICES=2,0,7,1", "A100")], ["3\n", "2\n"]);
 }
 
 #[test]

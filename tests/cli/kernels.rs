@@ -33,9 +33,12 @@ fn coverage_is_merged_across_seeds_and_has_the_kernels_that_never_ran() {
 #[test]
 fn coverage_replaces_no_file_that_the_run_needs() {
     let folder = folder();
-    for (file, words) in
-        [("k.ptx", "its source"), ("x.npy", "the input"), ("z.npy", "one file"), ("no/such.info", "no")]
-    {
+    for (file, words) in [
+        ("k.ptx", "its source"),
+        ("x.npy", "the input"),
+        ("z.npy", "two outputs"),
+        ("no/such.info", "cannot write"),
+    ] {
         folder.fails(2, &format!("{SAXPY} --coverage {file}"), words);
     }
     folder.fails(2, "devices --counts", "are for `check`");
@@ -49,7 +52,7 @@ fn ptx_is_listed_with_all_that_cannot_run() {
                 .entry _Z4finePfi(.param .u64 p, .param .align 4 .b8 s[12]) { ret; }\r\n\
                 .entry hard(.param .f32 x) { multimem.st.f32 [0], 1; multimem.st.f32 [0], 2; call far; }";
     folder.write("new.ptx", text);
-    let expected = "fine(float*, int)\n  entry _Z4finePfi\n  .u64     8 bytes  p\n  .b8     12 bytes  s\n\n\
+    let expected = "fine\n  entry _Z4finePfi\n  .u64     8 bytes  p\n  .b8     12 bytes  s\n\n\
                     hard\n  .f32     4 bytes  x\n  cannot run: instruction `multimem.st.f32` (PTX line 6)\n  \
                     cannot run: instruction `tcgen05.wait::ld.sync.aligned` (PTX line 4)\n\nthe simulator runs 1 of 2 kernels\n";
     assert_eq!(folder.run(0, "inspect new.ptx"), expected);

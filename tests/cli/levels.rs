@@ -136,7 +136,7 @@ fn a_rule_that_cannot_work_is_refused() {
     let folder = folder();
     for (options, words) in [
         ("--allow races", "--allow: no finding has the code \"races\"; the codes are assertion, "),
-        ("--deny Race", "read-only, schedule-dependent, trap"),
+        ("--deny Race", "read-only, schedule-dependent, swizzle, trap"),
         ("--allow trap", "a run cannot go on after it; those that can are barrier-divergence, "),
         ("--allow out-of-bounds@k.cu:1", "cannot be allowed"),
         ("--allow race@", "CODE@FILE:LINE"),

@@ -56,7 +56,9 @@ fn a_damaged_program_is_refused() {
     folder.write("changed.program", bytes);
     folder.fails(2, "run short.program", "truncated");
     folder.fails(2, "inspect changed.program", "corrupt");
-    folder.fails(2, "inspect k.ptx", "not a stored greenroom program");
+    folder.fails(2, "run k.ptx", "not a stored greenroom program");
+    folder.write("notes.txt", "no program");
+    folder.fails(2, "inspect notes.txt", "not a stored greenroom program");
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod worker;
 use super::grid::{Context, Grid};
 use super::overlay::MOST_UPDATES;
 use crate::ir::Program;
+use crate::room::system_would_give;
 use effects::Effects;
 use lender::{Borrowed, Lender};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -25,6 +26,8 @@ const SMALLEST_BATCH: u64 = 128;
 /// The warp instructions that make up for starting a thread, and for claiming clusters.
 const WORK_FOR_A_THREAD: u64 = 1 << 13;
 const WORK_FOR_A_CLAIM: u64 = 1 << 10;
+/// The allocator reserves about this much for each thread. Under a cap on addresses, no thread could count on its own room.
+const ADDRESSES_FOR_A_THREAD: usize = 160 << 20;
 /// What a loop is taken to repeat, until a cluster has run.
 const GUESSED_REPEATS: u64 = 16;
 
@@ -77,6 +80,8 @@ impl Isolation {
             .min(count)
             .min(cx.grid.launch.threads as u64)
             .max(1);
+        let has_room = threads == 1 || system_would_give(threads as usize * ADDRESSES_FOR_A_THREAD);
+        let threads = if has_room { threads } else { 1 };
         let claim = (WORK_FOR_A_CLAIM / guess).max(1);
         let batch =
             Batch { next: self.finished.into(), end: self.finished + count, claim, has_failed: false.into() };
