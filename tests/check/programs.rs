@@ -73,6 +73,14 @@ fn coverage_adds_up_over_processes_and_seeds() {
 }
 
 #[test]
+fn coverage_outlasts_an_abrupt_end() {
+    let Some(folder) = built(&["habits.cu"], "") else { return };
+    folder.check("--coverage lines.info", &["./program", "abort"]).ends_with(134);
+    let lines = std::fs::read_to_string(folder.path("lines.info")).unwrap();
+    assert!(lines.contains("DA:10,3\n"), "{lines}");
+}
+
+#[test]
 #[ignore = "it needs GREENROOM_TRITON_PYTHON, a Python that has Triton and NumPy"]
 fn tritons_kernels_for_hopper_give_the_right_results_with_no_finding() {
     let (python, script) =

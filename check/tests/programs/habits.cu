@@ -1,4 +1,4 @@
-// Things that programs do around their CUDA calls. Each is sound, except the last three.
+// Things that programs do around their CUDA calls. Each is sound, except the last four.
 #include <csignal>
 #include <cstdio>
 #include <string>
@@ -38,6 +38,7 @@ int main(int, char **arguments) {
     set_on(b, x + 1);
     _exit(0);
   }
+  if (habit == "abort") set_on(a, x + 1), set_on(a, x + 2), set_on(a, x + 3), cudaDeviceSynchronize(), abort();
   if (habit == "ignored-query") {
     cudaStreamQuery(a);
     return pinned[0];

@@ -160,6 +160,10 @@ def products():
         yield name, c, exact, 0
         if ty == "int8":
             continue
+        if ty == "float16":
+            c16 = np.zeros((m, n), ty)
+            launch(product, (triton.cdiv(m, tm), triton.cdiv(n, tn)), [a, b, c16, m, n, k], options, **tiles, SUM=tl.float16)
+            yield f"{name}, summed in halves", c16, exact, 0
         c[:] = 0
         arrays = [Tiled(a, tm, tk), Tiled(b, tk, tn), Tiled(c, tm, tn)]
         launch(tiled_product, (4,), [*arrays, m, n, k], options, **tiles, SPLIT=False)

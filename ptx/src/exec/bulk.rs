@@ -123,7 +123,15 @@ impl Turn<'_> {
             return Err(self.fault_at(FaultKind::InvalidOperand, lane, barrier, message));
         }
         each(blocks).try_for_each(|rank| {
-            self.deliver(job, [shared, barrier].map(|it| in_rank(it, rank)), layout, payload, reduction)
+            // `st.async` and `red.async` are releases, and a reduction is stamped as its thread's own.
+            let releases = bulk.route == Route::Words || reduction.is_some();
+            self.deliver(
+                job,
+                [shared, barrier].map(|it| in_rank(it, rank)),
+                layout,
+                payload,
+                (reduction, releases),
+            )
         })
     }
 
@@ -245,11 +253,14 @@ impl Turn<'_> {
         [address, barrier]: [u64; 2],
         layout: Layout,
         payload: &Payload,
-        reduction: Option<Reduction>,
+        (reduction, releases): (Option<Reduction>, bool),
     ) -> Result<()> {
         let at = self.shared_span(job.lane, address, layout.span(), job.access.variable)?;
         if rank_of(address) != self.block.rank {
             self.visit(job.access, rank_of(address), address, job.lane, Some(job.agent))?;
+            self.require_born(barrier, job.lane)?;
+        } else if self.grid.checks_races {
+            self.note_visit(job.access, self.block.rank, address, job.lane, Some(job.agent));
         }
         self.write_shared(job, (address, at), layout, payload, reduction)?;
         let (swizzles, lines) = (&mut self.cluster.swizzles, at / LINE..(at + layout.span()).div_ceil(LINE));
@@ -258,7 +269,10 @@ impl Turn<'_> {
 
         self.require_aligned(job.lane, barrier, 8, "an `mbarrier`")?;
         let place = Place { address: barrier, at: self.shared_span(job.lane, barrier, 8, None)? };
-        let clock = self.sent(job.agent);
+        let mut clock = self.sent(job.agent);
+        if releases && self.grid.checks_races {
+            clock.join(&self.block.races.order.arrival(self.warp.index, 1 << job.lane, false, true));
+        }
         self.change_mbarrier(place, job.lane, (0, false, -(layout.len as i64)), Some(&clock)).map(drop)
     }
 

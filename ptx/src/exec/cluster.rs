@@ -17,6 +17,8 @@ use std::hash::Hasher;
 const KEEP_ALIVE: &str =
     "end the kernel with `cluster.sync()`, or wait on the `mbarrier` that the other block signals";
 
+const AWAIT_COPY: &str = "wait for it on its `mbarrier`, in a phase that expects the bytes of all its copies";
+
 /// Boxed within, because clusters are shuffled.
 #[derive(Default)]
 pub struct Cluster {
@@ -40,7 +42,7 @@ pub struct Shared {
     /// The ranks that have exited.
     exited: Mask,
     barrier: Barrier,
-    /// The latest access to another block's memory, by its rank, the accessing block and who there.
+    /// The latest access to another block's memory, or copy into a block's own, by its rank, the accessing block and who there.
     visits: FxHashMap<(usize, u64, usize), Visit>,
 }
 
@@ -281,12 +283,24 @@ impl Turn<'_> {
                 fault
             })?;
         }
+        self.note_visit(access, rank, address, lane, sender);
+        Ok(())
+    }
+
+    /// Also for a copy into this block's own memory.
+    pub fn note_visit(
+        &mut self,
+        access: &Access,
+        rank: usize,
+        address: u64,
+        lane: usize,
+        sender: Option<usize>,
+    ) {
         let (order, thread) = (&self.block.races.order, self.warp.thread(lane));
         let is_direct = access.completion.is_none();
         let who = sender.map_or(self.warp.index, |sender| LANES + 2 * sender + usize::from(is_direct));
         let visit = Visit { thread, time: order.now, pc: self.pc, address, is_direct, sender };
         self.cluster.visits.insert((rank, order.serial, who), visit);
-        Ok(())
     }
 
     /// At the end of a block. Its memory lasts until its last thread exits, so one thread must follow each visit.
@@ -300,14 +314,29 @@ impl Turn<'_> {
             rank == self.block.rank && !(0..threads).any(|thread| is_over(serial, it, thread))
         });
         let Some((&(_, serial, _), &visit)) = late.min_by_key(|it| it.0) else { return Ok(()) };
+        let is_own = serial == order.serial;
+        // A race with that copy has already said so.
+        if is_own
+            && self
+                .grid
+                .tolerated
+                .iter()
+                .any(|&(kind, a, b)| kind == FaultKind::Race && [a, b].contains(&visit.pc))
+        {
+            return Ok(());
+        }
         self.tolerate(FaultKind::Race, visit.pc, |turn| {
-            let message =
-                "a block may exit while this access of another block to its shared memory is under way";
+            let message = match is_own {
+                true => "a block may exit while this copy into its shared memory is in flight",
+                false => {
+                    "a block may exit while this access of another block to its shared memory is under way"
+                }
+            };
             let mut fault = turn.fault_at(FaultKind::Race, 0, visit.address, message);
             let (block, thread) =
                 (turn.grid.block_index(serial), coordinates(visit.thread as u64, turn.grid.launch.block));
             fault.other = fault.site.replace(report::site(turn.program, visit.pc, block, thread));
-            fault.help = Some(KEEP_ALIVE);
+            fault.help = Some(if is_own { AWAIT_COPY } else { KEEP_ALIVE });
             fault
         })
     }

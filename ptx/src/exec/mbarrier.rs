@@ -8,7 +8,7 @@ use super::regions::{Storage, rank_of};
 use super::stall::Stall;
 use super::warp::Turn;
 use crate::FaultKind;
-use crate::check::race::{Clock, Who};
+use crate::check::race::{Clock, Evidence, Phases, Who};
 use crate::compute::MemoryBarrier;
 use crate::ir::{Access, Mbarrier, Order};
 use crate::lanes::{LANES, Mask, Operands, Row, each, first, join, spread};
@@ -43,7 +43,15 @@ impl Turn<'_> {
                         place,
                         MemoryBarrier { phase: 0, expected: count, pending: count, bytes: 0 },
                     );
-                    self.cluster.races.mbarriers.remove(&(place.address as u32));
+                    if self.grid.checks_races {
+                        self.take_room(4096, lanes, "the race checker to follow more barriers")?;
+                        let order = &self.block.races.order;
+                        let birth = Some((order.serial, self.warp.thread(lane), order.now));
+                        self.cluster
+                            .races
+                            .mbarriers
+                            .insert(place.address as u32, Phases { birth, ..Phases::default() });
+                    }
                 }
                 Mbarrier::Test { order, parity } => {
                     for (low, lanes) in self.warp.registers[src[2]].groups(lanes) {
@@ -166,6 +174,21 @@ impl Turn<'_> {
             }
         }
         Ok(())
+    }
+
+    /// For a copy that signals a barrier in another block.
+    pub fn require_born(&mut self, address: u64, lane: usize) -> Result<()> {
+        let birth = self.cluster.races.mbarriers.get(&(address as u32)).and_then(|it| it.birth);
+        if birth.is_none_or(|it| self.block.races.order.sees(self.warp.thread(lane), it, Evidence::Observed))
+        {
+            return Ok(());
+        }
+        self.tolerate(FaultKind::Race, self.pc, |turn| {
+            let message = "nothing orders this copy after the `mbarrier.init` of the other block's barrier that it signals";
+            let mut fault = turn.fault_at(FaultKind::Race, lane, address, message);
+            fault.help = Some("put `cluster.sync()` between them");
+            fault
+        })
     }
 
     /// What says that all which `sender` has sent so far has landed.

@@ -38,6 +38,9 @@ impl Turn<'_> {
     }
 
     fn byte(&mut self, address: u64, lane: usize) -> Result<u8> {
+        if self.grid.overlay.is_some() {
+            return Err(self.leave_isolation());
+        }
         let Some(extent) = self.extent(address, 1, false) else {
             return Err(self.fault_at(
                 FaultKind::OutOfBounds,

@@ -258,10 +258,15 @@ impl Turn<'_> {
             Control::WgmmaFence => self.warp.products.fence(),
             Control::WgmmaCommit => self.warp.products.commit(),
             Control::WgmmaWait(pending) => self.wait_for_products(pending, lanes)?,
-            Control::ProxyFence if self.grid.checks_races => {
-                self.block.races.order.fence_proxy(self.warp.index, lanes, lanes == self.warp.alive);
+            Control::ProxyFence { shared, global } if self.grid.checks_races => {
+                self.block.races.order.fence_proxy(
+                    self.warp.index,
+                    lanes,
+                    lanes == self.warp.alive,
+                    [global, shared],
+                );
             }
-            Control::ProxyFence => {}
+            Control::ProxyFence { .. } => {}
             Control::ClusterArrive { releases } => self.arrive_in_cluster(releases, lanes)?,
             Control::ClusterWait => self.wait_in_cluster(lanes)?,
             Control::Registers { count, grows } => self.claim_registers(count, grows, lanes)?,

@@ -97,7 +97,10 @@ pub enum Control {
     WgmmaCommit,
     WgmmaWait(u32),
     /// Shows what threads have written to the asynchronous units.
-    ProxyFence,
+    ProxyFence {
+        shared: bool,
+        global: bool,
+    },
     ClusterArrive {
         releases: bool,
     },

@@ -56,6 +56,19 @@ fn findings_do_not_depend_on_the_threads() {
 }
 
 #[test]
+fn a_failed_assertion_is_reported_from_any_block() {
+    let fail = ".extern .func __assertfail(.param .b64 a, .param .b64 b, .param .b32 c, .param .b64 d, .param .b64 e);";
+    let new = || {
+        let body =
+            "mov.u32 %r1, %ctaid.x; setp.eq.u32 %p0, %r1, 70; @%p0 call __assertfail, (%a, %a, %r1, %a, %a);";
+        let mut call = snippet(fail, body, 64, [in_out(b"no\0"), output::<u8>(0)]);
+        call.config.grid[0] = BLOCKS as u32;
+        call
+    };
+    assert_eq!(agreed(new, 0, 0).0, Some(greenroom_ptx::FaultKind::Assertion));
+}
+
+#[test]
 fn the_order_of_atomics_follows_the_seed_alone() {
     let sum = "cvt.rn.f32.u32 %r4, %r2; sqrt.rn.f32 %r4, %r4; red.add.f32 [%a], %r4;";
     for body in [sum, "atom.add.u32 %r4, [%a], 1; st.u32 [%d1], %r4;"] {

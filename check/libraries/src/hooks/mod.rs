@@ -42,3 +42,8 @@ extern "C" fn greenroom_hook__exit(status: c_int) -> ! {
         unsafe { libc::syscall(libc::SYS_exit_group, status) };
     }
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn greenroom_hook__Exit(status: c_int) -> ! {
+    greenroom_hook__exit(status)
+}

@@ -23,15 +23,14 @@ pub enum Who {
     BulkWrites(usize),
     /// The products of a warpgroup.
     Products(usize),
-    /// Like the first three, for writes that a proxy fence has followed.
-    FencedThread(usize),
-    FencedWarp(usize),
-    FencedBlock,
+    /// Like the first three, for writes that a proxy fence has followed: for shared memory, or else for global.
+    FencedThread(usize, bool),
+    FencedWarp(usize, bool),
+    FencedBlock(bool),
 }
 
-/// The bits of a key that say who it is, and how far above the first three its fenced twin lies.
+/// The bits of a key that say who it is.
 const WHO_BITS: u32 = 14;
-const FENCED: usize = 8192;
 /// An odd multiplier keeps keys distinct and spreads them, so that the trie is shallow.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 const GATHER: u64 = 0xf1de_83e1_9937_733d;
@@ -47,6 +46,11 @@ enum Node {
     Fork([Clock; 2]),
 }
 
+/// How far above each of the first three its fenced twin lies.
+fn fenced(is_shared: bool) -> usize {
+    if is_shared { 8192 } else { 8192 + 2048 }
+}
+
 fn key(block: u64, who: Who) -> u64 {
     let member = match who {
         Who::Thread(thread) => thread,
@@ -59,9 +63,9 @@ fn key(block: u64, who: Who) -> u64 {
         Who::Sender(sender) => 4096 + sender,
         Who::BulkReads(thread) => 5120 + thread,
         Who::BulkWrites(thread) => 6144 + thread,
-        Who::FencedThread(thread) => FENCED + thread,
-        Who::FencedWarp(warp) => FENCED + 1024 + warp,
-        Who::FencedBlock => FENCED + 2047,
+        Who::FencedThread(thread, is_shared) => fenced(is_shared) + thread,
+        Who::FencedWarp(warp, is_shared) => fenced(is_shared) + 1024 + warp,
+        Who::FencedBlock(is_shared) => fenced(is_shared) + 2047,
     };
     (block << WHO_BITS | member as u64).wrapping_mul(SPREAD)
 }
@@ -97,11 +101,11 @@ impl Clock {
     }
 
     /// Adds the fenced twin of each entry that `of` has for a thread, a warp or a block.
-    pub fn add_fenced(&mut self, of: &Self) {
+    pub fn add_fenced(&mut self, of: &Self, is_shared: bool) {
         match of.0.as_deref() {
-            Some(Node::Fork(sides)) => sides.iter().for_each(|side| self.add_fenced(side)),
+            Some(Node::Fork(sides)) => sides.iter().for_each(|side| self.add_fenced(side, is_shared)),
             Some(&Node::Leaf { key, time }) if key.wrapping_mul(GATHER) % (1 << WHO_BITS) < 2048 => {
-                let key = key.wrapping_add((FENCED as u64).wrapping_mul(SPREAD));
+                let key = key.wrapping_add((fenced(is_shared) as u64).wrapping_mul(SPREAD));
                 self.join(&Self(Some(Arc::new(Node::Leaf { key, time }))));
             }
             _ => {}

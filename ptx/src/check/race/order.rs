@@ -256,9 +256,12 @@ impl BlockOrder {
         clock
     }
 
-    pub fn fence_proxy(&mut self, warp: usize, lanes: Mask, is_whole: bool) {
-        let mut fenced = Clock::default();
-        fenced.add_fenced(&self.snapshot(warp, lanes, is_whole));
+    /// `spaces` says whether it is for global memory, and for shared.
+    pub fn fence_proxy(&mut self, warp: usize, lanes: Mask, is_whole: bool, spaces: [bool; 2]) {
+        let (mut fenced, past) = (Clock::default(), self.snapshot(warp, lanes, is_whole));
+        for is_shared in [false, true].into_iter().filter(|&it| spaces[usize::from(it)]) {
+            fenced.add_fenced(&past, is_shared);
+        }
         self.learn(warp, lanes, is_whole, true, &fenced);
     }
 

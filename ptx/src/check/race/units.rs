@@ -23,6 +23,8 @@ pub const WARPGROUP: usize = 4 * LANES;
 pub struct Phases {
     pub current: Clock,
     pub completed: Clock,
+    /// For an `mbarrier`: the block, the thread and the time of its `mbarrier.init`.
+    pub birth: Option<(u64, usize, u64)>,
 }
 
 impl Phases {
@@ -129,10 +131,11 @@ impl Judge<'_> {
         if !only_reads || !matches!(op, Op::Store(_) | Op::Atomic(..)) {
             return Ok(is_warp_over);
         }
-        if knows(Who::FencedBlock) || knows(Who::FencedWarp(other / LANES)) {
+        let is_shared = self.transfer.is_shared;
+        if knows(Who::FencedBlock(is_shared)) || knows(Who::FencedWarp(other / LANES, is_shared)) {
             return Ok(is_warp_over);
         }
-        if knows(Who::FencedThread(other)) { Ok(false) } else { Err(Cause::NoProxyFence) }
+        if knows(Who::FencedThread(other, is_shared)) { Ok(false) } else { Err(Cause::NoProxyFence) }
     }
 
     #[inline(always)]

@@ -70,7 +70,9 @@ impl Lowering<'_, '_> {
     pub(super) fn fence(&mut self, default: Order) -> Result<()> {
         if self.modifiers.take("proxy") {
             // No two addresses are aliases here.
-            let op = if self.modifiers.has("alias") { Op::Nop } else { Op::Control(Control::ProxyFence) };
+            let only_shared = self.modifiers.has("shared::cta") || self.modifiers.has("shared::cluster");
+            let fence = Control::ProxyFence { shared: !self.modifiers.has("global"), global: !only_shared };
+            let op = if self.modifiers.has("alias") { Op::Nop } else { Op::Control(fence) };
             self.modifiers.clear();
             self.emit(op, &[], &[]);
             return Ok(());

@@ -191,7 +191,7 @@ impl<'a> Lowering<'a, '_> {
                 if waits { Op::GridWait } else { Op::Nop }
             }
             // Hints. A cache policy that is never written reads as zero.
-            "prefetch" | "prefetchu" | "applypriority" | "createpolicy" | "pmevent" => {
+            "prefetch" | "prefetchu" | "applypriority" | "createpolicy" | "pmevent" | "discard" => {
                 self.modifiers.clear();
                 Op::Nop
             }

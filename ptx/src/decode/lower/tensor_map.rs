@@ -77,7 +77,7 @@ impl Lowering<'_, '_> {
             }
         }
         self.order_store()?;
-        self.emit(Op::Control(Control::ProxyFence), &[], &[]);
+        self.emit(Op::Control(Control::ProxyFence { shared: false, global: true }), &[], &[]);
         Ok(())
     }
 }

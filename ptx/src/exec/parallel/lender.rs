@@ -21,6 +21,8 @@ pub struct Lender<'a> {
 pub struct Borrowed<'a> {
     ask: &'a mut dyn FnMut(u64) -> Option<Loan>,
     memories: Vec<Arc<Memory>>,
+    /// Whether something has got past the overlay. It was given a copy, and the batch must be dropped.
+    pub was_written: bool,
 }
 
 impl Loans {
@@ -96,7 +98,7 @@ impl Drop for Lender<'_> {
 
 impl<'a> Borrowed<'a> {
     pub fn new(ask: &'a mut dyn FnMut(u64) -> Option<Loan>) -> Self {
-        Self { ask, memories: Vec::new() }
+        Self { ask, memories: Vec::new(), was_written: false }
     }
 }
 
@@ -107,8 +109,9 @@ impl AddressSpace for Borrowed<'_> {
         Some(Allocation { key: self.memories.len() - 1, ..allocation })
     }
 
-    fn memory(&mut self, _key: usize) -> &mut Memory {
-        unreachable!("a cluster in isolation writes only to its overlay")
+    fn memory(&mut self, key: usize) -> &mut Memory {
+        self.was_written = true;
+        Arc::make_mut(&mut self.memories[key])
     }
 
     #[inline]

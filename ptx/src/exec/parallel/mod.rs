@@ -121,7 +121,9 @@ fn run_batch(cx: &mut Context<'_>, workers: &mut [Worker], batch: &Batch) -> Opt
     let (program, launch, placement) = (cx.program, &cx.grid.launch, cx.grid.mappings.placement());
     let (windows, mut lender) = (cx.grid.mappings.contract(), Lender::new(cx.space));
     let work = move |worker: &mut Worker, mut space: Borrowed<'_>| {
-        let effects = worker.run(program, (launch, placement, windows), &mut space, batch);
+        let effects = worker
+            .run(program, (launch, placement, windows), &mut space, batch)
+            .filter(|_| !space.was_written);
         batch.has_failed.fetch_or(effects.is_none(), Relaxed);
         effects
     };

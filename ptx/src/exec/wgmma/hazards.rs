@@ -1,6 +1,6 @@
 //! Finds uses of an accumulator whose product is still in flight.
 //!
-//! Compilers copy accumulators from one register to another, and the assembler removes the copies. So a copy only
+//! Compilers copy accumulators from one register to another, also in halves, and the assembler removes the copies. So a copy only
 //! passes the mark on.
 
 use crate::FaultKind;
@@ -33,6 +33,11 @@ impl Turn<'_> {
                     products.holders[to as usize] =
                         products.holders[src[word] as usize].max(products.holders[src[other] as usize]);
                 }
+                return Ok(());
+            }
+            Op::Compute(Operation::Extract { .. } | Operation::Insert { .. } | Operation::Prmt) => {
+                let holder = src.iter().map(|&row| products.holders[row as usize]).max().unwrap_or_default();
+                dst.iter().for_each(|&row| products.holders[row as usize] = holder);
                 return Ok(());
             }
             Op::Wgmma(..) => &src[..src.len() - dst.len()],

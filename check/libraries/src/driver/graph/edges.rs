@@ -8,9 +8,10 @@ use crate::status::{Result, Status};
 /// `CUgraphEdgeData`. Zero is a plain edge.
 pub(crate) type EdgeData = u64;
 
+/// A programmatic edge is kept as a plain one, since a kernel that may start early may as well start late.
 pub(crate) fn check_edges(edges: In<'_, EdgeData>, count: usize) -> Result {
-    let is_plain = edges.is_null() || edges.to_vec(count)?.iter().all(|&edge| edge == 0);
-    if is_plain { Ok(()) } else { Err(Status::lacking("programmatic dependencies")) }
+    let is_valid = |edge: &EdgeData| matches!(edge.to_le_bytes(), [0..=2, 0, 0 | 1, 0, 0, 0, 0, 0]);
+    Status::INVALID_VALUE.unless(edges.is_null() || edges.to_vec(count)?.iter().all(is_valid))
 }
 
 /// Gives the length of a list, or as much of it as the program has room for. The rest of that room gets nulls.
