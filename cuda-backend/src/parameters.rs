@@ -5,7 +5,7 @@ use std::ptr;
 
 use greenroom_model::backend::Launch;
 use greenroom_model::{Error, Result};
-use greenroom_ptx_syntax::tensor_map::{Element, TensorMap};
+use greenroom_ptx_syntax::tensor_map::{Element, TensorMap, swizzle_number};
 use smallvec::SmallVec;
 
 use crate::driver::call;
@@ -54,7 +54,6 @@ fn encode(bytes: &[u8]) -> Result<CUtensorMap> {
     let map = bytes.first_chunk().ok_or("it is cut short".into()).and_then(TensorMap::decode);
     let map = map.map_err(|why| Error::invalid(format!("a tensor map is not valid: {why}")))?;
     let element = Element::BY_DRIVER_NUMBER.iter().take_while(|&&it| it != map.element).count() as u32;
-    let swizzle = (map.swizzle / 16).checked_ilog2().unwrap_or(0);
     let mut encoded = CUtensorMap([0; _]);
     // SAFETY: each list is as long as the rank needs, and the driver does not follow the address.
     unsafe {
@@ -68,7 +67,7 @@ fn encode(bytes: &[u8]) -> Result<CUtensorMap> {
             map.tile.as_ptr(),
             map.steps.as_ptr(),
             0,
-            swizzle,
+            swizzle_number(map.swizzle),
             L2_PROMOTION_128B,
             map.fills_nan.into()
         ))

@@ -35,6 +35,11 @@ pub(crate) fn architecture() -> u32 {
     10 * major + minor
 }
 
+/// Orders PTX for our GPU: first the newest that it runs, and of two alike the specific one, such as `90a`.
+pub(crate) fn distance(target: u32, is_specific: bool) -> impl Ord {
+    (target > architecture(), target.abs_diff(architecture()), !is_specific)
+}
+
 pub(crate) fn send(message: &Message) {
     let line = serde_json::to_string(message).unwrap_or_default() + "\n";
     // A program may close descriptors that it does not know, so none is kept.

@@ -51,6 +51,15 @@ impl Element {
     }
 }
 
+/// The driver, `tensormap.replace` and our encoding all number swizzles alike, from 0 to 3.
+pub fn swizzle_number(width: u32) -> u32 {
+    (width / 16).checked_ilog2().unwrap_or(0)
+}
+
+pub fn swizzle_width(number: u32) -> u32 {
+    if number == 0 { 0 } else { 16 << number }
+}
+
 /// Dimensions count from the innermost.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorMap {
@@ -131,7 +140,7 @@ impl TensorMap {
         (bytes[field::RANK], bytes[field::ELEMENT]) = (self.rank as u8 - 1, self.element as u8);
         (bytes[field::IS_IM2COL], bytes[field::FILL]) =
             (self.corners.is_some().into(), self.fills_nan.into());
-        bytes[field::SWIZZLE] = (self.swizzle / 16).checked_ilog2().unwrap_or(0) as u8;
+        bytes[field::SWIZZLE] = swizzle_number(self.swizzle) as u8;
         bytes
     }
 
@@ -154,7 +163,7 @@ impl TensorMap {
             strides: std::array::from_fn(|nth| get(field::STRIDES, 8, nth)),
             tile: std::array::from_fn(|nth| get(field::BOX, 2, nth) as u32),
             steps: std::array::from_fn(|nth| get(field::STEPS, 1, nth) as u32),
-            swizzle: if swizzle == 0 { 0 } else { 16 << swizzle },
+            swizzle: swizzle_width(swizzle.into()),
             fills_nan: bytes[field::FILL] != 0,
             corners: (bytes[field::IS_IM2COL] != 0).then(|| [corner(0), corner(1)]),
         };

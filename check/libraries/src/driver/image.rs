@@ -116,10 +116,8 @@ fn ptx_in_fatbin(bytes: &[u8]) -> Found {
             .ok_or(Status::INVALID_IMAGE)?;
         found.extend((entry.kind == Entry::PTX).then_some((entry, payload)));
     }
-    let nearest = |(it, _): &&(Entry, _)| {
-        let (ours, is_specific) = (crate::report::architecture(), it.flags & Entry::SPECIFIC != 0);
-        (it.architecture > ours, it.architecture.abs_diff(ours), !is_specific)
-    };
+    let nearest =
+        |(it, _): &&(Entry, _)| crate::report::distance(it.architecture, it.flags & Entry::SPECIFIC != 0);
     let (entry, payload) =
         found.iter().min_by_key(nearest).ok_or(Refusal(Status::NO_BINARY_FOR_GPU, NO_PTX.into()))?;
     Ok(entry.text(payload).ok_or(Status::INVALID_IMAGE)?)

@@ -1,6 +1,6 @@
 //! Tensor maps, in the interpreter's encoding.
 
-use greenroom_ptx::tensor_map::{ALIGNMENT, BYTES, Element, MOST_DIMENSIONS, TensorMap};
+use greenroom_ptx::tensor_map::{ALIGNMENT, BYTES, Element, MOST_DIMENSIONS, TensorMap, swizzle_width};
 
 use super::attributes::has_clusters;
 use super::lock_current;
@@ -44,7 +44,7 @@ fn describe(
         strides: padded(strides.to_vec(rank - 1)?, 0),
         tile: [1; _],
         steps: padded(steps.to_vec(rank)?, 1),
-        swizzle: if swizzle == 0 { 0 } else { 16 << swizzle },
+        swizzle: swizzle_width(swizzle),
         fills_nan: fill != 0,
         corners: None,
     })

@@ -100,8 +100,7 @@ fn for_nvcc(arguments: &[OsString]) -> Option<Vec<OsString>> {
     Some(flags.into_iter().map(Into::into).chain(rewritten).collect())
 }
 
-/// The newest that our GPU runs comes first, and of two alike the one with more features, such as `90a`.
 fn distance(name: &str) -> impl Ord {
     let number = name.trim_end_matches(char::is_alphabetic).parse().unwrap_or(0_u32);
-    (number > architecture(), number.abs_diff(architecture()), !name.ends_with(char::is_alphabetic))
+    crate::report::distance(number, name.ends_with(char::is_alphabetic))
 }

@@ -34,19 +34,19 @@ impl Worker {
         self.grid.start(program, placement, windows);
         self.grid.clock = 0;
         self.grid.overlay.get_or_insert_with(|| Box::new(Overlay::new())).updates.clear();
-        let effects = self.run_clusters(&mut Effects::default(), program, space, batch);
+        let effects = self.run_clusters(program, space, batch);
         self.grid.finish();
         effects
     }
 
     fn run_clusters(
         &mut self,
-        effects: &mut Effects,
         program: &Program,
         space: &mut dyn AddressSpace,
         batch: &Batch,
     ) -> Option<Effects> {
         let (cx, mut reached) = (&mut Context { program, space, grid: &mut self.grid }, Vec::new());
+        let mut effects = Effects::default();
         cx.grid.mappings.resolve(cx.space).ok()?;
         cx.grid.room.take(bytes_of_cluster(program, cx.grid))?;
         self.cluster.prepare(program, cx.grid)?;
@@ -72,7 +72,7 @@ impl Worker {
             (grid.stats.thread_instructions, grid.stats.has_waited);
         (effects.log, effects.counts) = (std::mem::take(&mut grid.log), std::mem::take(&mut grid.counts));
         effects.updates = std::mem::take(&mut grid.overlay.as_mut()?.updates);
-        Some(std::mem::take(effects))
+        Some(effects)
     }
 }
 
@@ -99,6 +99,6 @@ fn collect(grid: &mut Grid, reached: &mut Vec<Footprints>, is_last: bool) -> Opt
         reached.resize_with(reached.len().max(index + 1), Footprints::default);
         bytes += reached[index].add((len, touched), |run, to| overlay.read(index, run, to));
     });
-    // Lists double as they grow.
+    // A piece may be partly empty, and an image may come beside the list.
     grid.room.take(3 * bytes)
 }
