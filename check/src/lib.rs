@@ -45,7 +45,7 @@ impl Check<'_> {
             report.begin_run(seed);
             let status =
                 Child::start(self.command, &installed, &settings)?.follow(|it| report.receive(it))?;
-            report.end_run(status);
+            report.end_run(status, folder.path())?;
             if report.status() != 0 {
                 break;
             }

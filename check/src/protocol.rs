@@ -29,7 +29,7 @@ pub struct Settings {
     pub budget: Option<u64>,
     /// Whether to send [`Message::Spans`].
     pub traces: bool,
-    /// Whether to send [`Message::Lines`].
+    /// Whether to count by [`Line`].
     pub counts_lines: bool,
     /// Whether findings are shown in colour.
     pub has_colour: bool,
@@ -59,9 +59,10 @@ pub enum Message {
     Launches(u64),
     /// Operations that have ended.
     Spans(Vec<Span>),
-    /// What a process's kernels have done since its last such message.
-    Lines(Vec<Line>),
 }
+
+/// That of each process's file of counts in the run's folder. It has a JSON list of [`Line`]s on each line, to be summed.
+pub const LINES_EXTENSION: &str = "lines";
 
 /// A file, a line of it, and that line's counts.
 pub type Line = (String, u32, Vec<u64>);

@@ -1,11 +1,13 @@
 //! All that a check has found.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::io::{self, Write};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::protocol::{Finding, Line, Message, Span};
+use crate::protocol::{Finding, LINES_EXTENSION, Line, Message, Span};
 
 /// Further findings are counted and stored, and not printed.
 const MOST_PRINTED: usize = 100;
@@ -41,15 +43,23 @@ impl Report {
         self.spans.clear();
     }
 
-    pub(crate) fn end_run(&mut self, status: u8) {
+    pub(crate) fn end_run(&mut self, status: u8, folder: &Path) -> io::Result<()> {
         self.command_status = status;
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|it| it == LINES_EXTENSION) {
+                // A process that was killed as it wrote leaves half a list, of work that it had not seen end.
+                let lists = serde_json::Deserializer::from_reader(io::BufReader::new(fs::File::open(path)?));
+                self.lines.extend(lists.into_iter::<Vec<Line>>().map_while(Result::ok).flatten());
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn receive(&mut self, message: Message) {
         match message {
             Message::Started => self.processes += 1,
             Message::Launches(count) => self.launches += count,
-            Message::Lines(lines) => self.lines.extend(lines),
             Message::Spans(spans) => self.spans.extend(spans),
             Message::Finding(finding) if self.identities.insert(finding.identity.clone()) => {
                 self.verdict = self.verdict.or(finding.is_error.then_some(FOUND));

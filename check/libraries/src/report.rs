@@ -23,6 +23,12 @@ pub(crate) fn settings() -> &'static Settings {
     })
 }
 
+/// The simulator's own variables. The command has refused any that is malformed.
+pub(crate) fn environment() -> &'static SimOptions {
+    static OPTIONS: LazyLock<SimOptions> = LazyLock::new(|| SimOptions::from_env().unwrap_or_default());
+    &OPTIONS
+}
+
 /// The GPU that each device poses as.
 pub(crate) fn gpu() -> GpuProfile {
     static GPU: LazyLock<GpuProfile> = LazyLock::new(|| settings().gpu.parse().unwrap_or_default());
@@ -57,8 +63,7 @@ pub(crate) fn send(message: &Message) {
 /// Reports the first finding at each site, unless it is allowed.
 pub(crate) fn finding(mut finding: Finding) {
     static LEVELS: LazyLock<greenroom_sim::Levels> = LazyLock::new(|| {
-        // The command has refused any rule that is malformed.
-        let mut levels = SimOptions::from_env().map(|options| options.levels).unwrap_or_default();
+        let mut levels = environment().levels.clone();
         settings().allow.iter().for_each(|rule| _ = levels.allow(rule));
         settings().deny.iter().for_each(|rule| _ = levels.deny(rule));
         levels

@@ -38,7 +38,7 @@ int main(int, char **arguments) {
     set_on(b, x + 1);
     _exit(0);
   }
-  if (habit == "abort") set_on(a, x + 1), set_on(a, x + 2), set_on(a, x + 3), cudaDeviceSynchronize(), abort();
+  for (int i = 1; habit == "killed"; i++) set_on(a, x + 1), cudaDeviceSynchronize(), raise(i == 2000 ? SIGKILL : 0);
   if (habit == "ignored-query") {
     cudaStreamQuery(a);
     return pinned[0];

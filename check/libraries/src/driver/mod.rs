@@ -27,6 +27,7 @@ mod host_memory;
 pub(crate) mod image;
 mod launch;
 mod library;
+mod lines;
 mod link;
 mod managed;
 mod memory;
@@ -110,7 +111,7 @@ impl Driver {
         Status::NO_DEVICE.unless(!devices.is_empty())?;
         let mut options = SimOptions::seeded(settings.seed);
         (options.devices, options.profile) = (devices.len(), report::gpu());
-        options.threads = SimOptions::from_env().map_or(options.threads, |it| it.threads);
+        options.threads = report::environment().threads;
         options.line_counts = settings.counts_lines.then(Default::default);
         let progress = progress::State::new(options.line_counts.clone());
         options.instruction_budget = settings.budget.unwrap_or(BUDGET);

@@ -9,6 +9,7 @@ use greenroom_check::protocol::{Message, Span};
 use greenroom_sim::FindingKind;
 use greenroom_sim::raw::{Marker, Origin, RawMachine};
 
+use super::lines::LineFile;
 use super::{DRIVER, Driver, IS_FORKED, callback, is_locked_here, lock};
 use crate::status::Result;
 use crate::{guard, report, stack};
@@ -30,17 +31,14 @@ pub(super) struct State {
     /// What the host knew when pages were last opened.
     host_version: u64,
     has_ticker: bool,
-    line_counts: Option<greenroom_sim::LineCounts>,
-    /// How often and when the command has been told of those.
-    parts_of_lines: u64,
-    lines_sent_at: Option<Instant>,
+    lines: Option<LineFile>,
     /// The process that it belongs to.
     process: u32,
 }
 
 impl State {
     pub fn new(line_counts: Option<greenroom_sim::LineCounts>) -> Self {
-        Self { line_counts, process: std::process::id(), ..Self::default() }
+        Self { lines: line_counts.map(LineFile::new), process: std::process::id(), ..Self::default() }
     }
 }
 
@@ -93,13 +91,7 @@ impl Driver {
         if self.progress.launches >= if self.progress.has_told_of_launches { 1024 } else { 1 } {
             self.send_launches();
         }
-        // Likewise, though less and less often.
-        let State { parts_of_lines: parts, lines_sent_at: last, .. } = self.progress;
-        if self.progress.line_counts.is_some()
-            && (parts < 256 || last.is_some_and(|it| it.elapsed() > 100 * TICK))
-        {
-            self.send_lines();
-        }
+        self.progress.lines.iter_mut().for_each(LineFile::update);
         if !self.progress.has_ticker && self.needs_ticker() {
             self.progress.has_ticker =
                 thread::Builder::new().name("greenroom-tick".into()).spawn(tick).is_ok();
@@ -113,17 +105,6 @@ impl Driver {
     fn send_launches(&mut self) {
         report::send(&Message::Launches(std::mem::take(&mut self.progress.launches)));
         self.progress.has_told_of_launches = true;
-    }
-
-    fn send_lines(&mut self) {
-        if let Some(counts) = self.progress.line_counts.as_ref().filter(|it| !it.is_empty()) {
-            let lines = std::mem::take(&mut *counts.coverage());
-            (self.progress.parts_of_lines, self.progress.lines_sent_at) =
-                (self.progress.parts_of_lines + 1, Some(Instant::now()));
-            report::send(&Message::Lines(
-                lines.rows().map(|(file, line, numbers)| (file.into(), line, numbers)).collect(),
-            ));
-        }
     }
 
     fn send_spans(&mut self) {
@@ -269,5 +250,5 @@ pub(crate) fn end_process(has_cleaned_up: bool) {
         driver.report_leaks();
     }
     driver.send_launches();
-    driver.send_lines();
+    driver.progress.lines.iter_mut().for_each(LineFile::update);
 }
