@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use greenroom_model::Result;
-use greenroom_model::backend::DeviceDescription;
+use greenroom_model::backend::{DeviceDescription, Limits};
 
 use crate::driver::sys::{CUdevice, CUdevice_attribute, CUdevice_attribute::*};
 use crate::driver::{Status, Version, call, query};
@@ -40,8 +40,7 @@ pub(crate) fn describe(device: CUdevice, ordinal: usize, version: Version) -> Re
         get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
     ];
     it.limits.threads_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-    // More are not portable.
-    it.limits.blocks_per_cluster = if major >= 9 { 8 } else { 0 };
+    it.limits.blocks_per_cluster = if major >= 9 { Limits::PORTABLE_CLUSTER } else { 0 };
     it.limits.shared_bytes_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
     it.limits.parameter_bytes = if major >= 7 && version >= Version(12, 1) { 32_764 } else { 4096 };
 

@@ -1,6 +1,6 @@
 //! The GPUs that the simulator can stand in for, and their limits.
 
-use greenroom_model::backend::{DeviceDescription, Launch};
+use greenroom_model::backend::{DeviceDescription, Launch, Limits};
 use greenroom_model::{Error, Result};
 use greenroom_ptx::Kernel;
 
@@ -151,7 +151,8 @@ pub(crate) fn describe(options: &SimOptions, ordinal: usize) -> DeviceDescriptio
     description.core_count = hardware.cores;
     description.memory_bytes = options.memory_bytes;
     description.limits.shared_bytes_per_block = hardware.shared_bytes_per_block;
-    description.limits.blocks_per_cluster = if hardware.compute_capability >= (9, 0) { 8 } else { 0 };
+    description.limits.blocks_per_cluster =
+        if hardware.compute_capability >= (9, 0) { Limits::PORTABLE_CLUSTER } else { 0 };
     description.limits.parameter_bytes = PARAMETER_BYTES;
     description.capabilities.conditional_nodes = options.conditional_nodes;
     description.capabilities.early_starts = hardware.compute_capability >= (9, 0);

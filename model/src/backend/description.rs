@@ -71,6 +71,9 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// The most blocks in a cluster that every GPU with clusters takes.
+    pub const PORTABLE_CLUSTER: u32 = 8;
+
     /// The threads of a block, if a block of this grid fits.
     pub(crate) fn block_of(&self, grid: &Grid) -> Result<[u32; 3]> {
         let block =

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char};
 use std::sync::Arc;
 
-use greenroom_model::backend::KernelId;
+use greenroom_model::backend::{KernelId, Limits};
 use greenroom_ptx::Kernel;
 
 use super::attributes::{MOST_THREADS, PLAIN_SHARED_BYTES, cores, has_clusters, most_shared_bytes};
@@ -19,7 +19,6 @@ const CARVEOUT: u32 = 9;
 const CLUSTER_WIDTH: u32 = 11;
 const LARGE_CLUSTERS: u32 = 14;
 const CLUSTER_POLICY: u32 = 15;
-const PORTABLE_CLUSTER: u32 = 8;
 /// We compile nothing. With this many, registers limit no launch.
 const REGISTERS: i32 = 32;
 
@@ -92,7 +91,7 @@ impl Described {
     }
 
     pub fn most_cluster_blocks(&self) -> u32 {
-        let most = PORTABLE_CLUSTER << u32::from(self.tuning.large_clusters == Some(true));
+        let most = Limits::PORTABLE_CLUSTER << u32::from(self.tuning.large_clusters == Some(true));
         if has_clusters() { most.min(self.kernel.clusters().most_blocks.unwrap_or(most)) } else { 1 }
     }
 
