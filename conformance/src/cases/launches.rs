@@ -12,6 +12,7 @@ cases![
     x17_arguments_are_tracked_and_donated,
     x17_blocks_shared_memory_and_structs_vary_too,
     x17_a_refusal_changes_nothing,
+    x17_a_kernel_keeps_graphs_for_its_latest_grids,
     x17_a_launch_needs_no_graph,
     x17_a_launch_shares_its_module_s_variables,
     x18_a_launch_tracks_the_members_of_a_table,
@@ -39,7 +40,22 @@ fn x17_sizes_change_on_each_call(rig: &Rig) -> Result<()> {
         let [sum] = unsafe { rig.device.launch(&add, Grid::cover(n, 32), (&vector(n), &x, &x, n)) }?;
         assert!(read(&sum)?.into_iter().eq((0..n as i32).map(|it| 2 * it)) && *sum.shape() == vector(n));
     }
-    assert_eq!(rig.device.graph_stats().builds, 1);
+    assert_eq!(rig.device.graph_stats().builds, 3);
+    Ok(())
+}
+
+fn x17_a_kernel_keeps_graphs_for_its_latest_grids(rig: &Rig) -> Result<()> {
+    let small = rig.with_options(|options| options.graph_budget = 8)?;
+    for (rig, most) in [(rig, 16), (&small, 2)] {
+        let (increase, mut x, mut expected) = (increase()?, rig.ints(&[0; 40])?, [0; 40]);
+        for (n, threads) in (1..=40).chain((1..=40).rev()).map(|n| (n, 1)).chain([(40, 8), (39, 1)]) {
+            // SAFETY: the buffer has `n` words or more.
+            [x] = unsafe { rig.device.launch(&increase, Grid::cover(n, threads), (x.donate(), n, n)) }?;
+            expected[..n].iter_mut().for_each(|it| *it += n as i32);
+        }
+        let stats = rig.device.graph_stats();
+        assert_eq!((read(&x)?, stats.builds, stats.evictions), (expected.into(), most, 0));
+    }
     Ok(())
 }
 

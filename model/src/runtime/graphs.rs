@@ -4,10 +4,13 @@ use slab::Slab;
 
 use super::DeviceState;
 use crate::Result;
-use crate::backend::{Action, Command, GraphId, Node, Origin, QueueId, Update};
+use crate::backend::{Action, Command, GraphId, Launch, Node, Origin, QueueId, Update};
 use crate::plan::Section;
 use crate::rare::Rare;
 use crate::state::{Mark, Marks};
+
+/// The most that one directly launched kernel has.
+const GRAPHS_OF_A_KERNEL: usize = 16;
 
 /// What the graph cache has done, for one executable or for a whole device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +54,7 @@ struct Instance {
 }
 
 /// A section's commands, as they were last bound.
+#[derive(Default)]
 struct Bindings {
     nodes: Vec<Node>,
     slots: Option<Vec<u64>>,
@@ -73,6 +77,13 @@ pub(crate) struct Run<'a> {
     pub origin: Origin<'a>,
 }
 
+fn launch_of(command: &Command) -> &Launch {
+    let Action::Launch(launch) = &command.action else {
+        unreachable!("a kernel's graphs hold only launches")
+    };
+    launch
+}
+
 impl Graphs {
     pub fn new(budget: usize) -> Self {
         let (resident, retiring, changed) = Default::default();
@@ -89,7 +100,7 @@ impl Graphs {
 
     /// Takes in a program's commands, and gives the key that names it here.
     pub fn add_program(&mut self, sections: Vec<Vec<Node>>) -> usize {
-        let unbound = |nodes| Bindings { nodes, slots: None, graph: None, ever_built: false };
+        let unbound = |nodes| Bindings { nodes, ..Bindings::default() };
         self.programs.insert(Instance {
             sections: sections.into_iter().map(unbound).collect(),
             stats: GraphStats::default(),
@@ -162,41 +173,63 @@ impl Graphs {
     /// that it cannot be made. `command` may be exchanged for an earlier one.
     ///
     /// # Safety
-    /// As for [`crate::backend::BackendDevice::submit`]. The section has only ever been given this kernel.
+    /// As for [`crate::backend::BackendDevice::submit`]. The program has only ever been given this kernel.
     pub unsafe fn run_kernel(
         &mut self,
         device: &DeviceState,
         run: &Run<'_>,
         command: &mut Command,
     ) -> Result<bool> {
-        let bindings = &mut self.programs[run.program].sections[run.section];
+        let Some(section) = self.section_for(run.program, launch_of(command)) else { return Ok(false) };
+        let (run, bindings) = (&Run { section, ..*run }, &mut self.programs[run.program].sections[section]);
         self.changed.clear();
         if bindings.graph.is_some() {
             let held = &mut bindings.nodes[0].command;
-            let (Action::Launch(old), Action::Launch(new)) = (&held.action, &command.action) else {
-                unreachable!("the section is of one kernel")
-            };
-            if (old.block, old.shared_bytes, old.cluster) != (new.block, new.shared_bytes, new.cluster) {
-                return Ok(false);
-            } else if old.grid != new.grid
-                || old.parameters != new.parameters
-                || held.operands != command.operands
-            {
+            let (old, new) = (launch_of(held), launch_of(command));
+            if old.grid != new.grid || old.parameters != new.parameters || held.operands != command.operands {
                 std::mem::swap(held, command);
                 self.changed.push(0);
             }
-        } else if self.resident.len() < self.budget / 2 {
+        } else {
             let node = Node::new(run.origin.label, command.clone(), 0, &[]);
             bindings.nodes = vec![Node { location: None, ..node }];
-        } else {
-            return Ok(false);
         }
         if self.prepare(device, run).is_err() {
-            command.clone_from(&self.programs[run.program].sections[run.section].nodes[0].command);
+            command.clone_from(&self.programs[run.program].sections[section].nodes[0].command);
             return Ok(false);
         }
         // SAFETY: the caller's promise.
         unsafe { self.launch(device, run) }.map(|()| true)
+    }
+
+    /// A kernel has a graph for each of its latest grids, since a driver takes as long to change a node's grid as to
+    /// launch it. This gives that of `launch`, or else room for a new one, or else the oldest that can be patched.
+    fn section_for(&mut self, kernel: usize, launch: &Launch) -> Option<usize> {
+        let sections = &mut self.programs[kernel].sections;
+        let (mut oldest, mut vacant, mut count) = (None, sections.len(), 0);
+        for (section, bindings) in sections.iter().enumerate() {
+            let Some(graph) = &bindings.graph else {
+                vacant = section;
+                continue;
+            };
+            count += 1;
+            let held = launch_of(&bindings.nodes[0].command);
+            if (held.block, held.shared_bytes, held.cluster)
+                != (launch.block, launch.shared_bytes, launch.cluster)
+            {
+                continue;
+            } else if held.grid == launch.grid {
+                return Some(section);
+            }
+            oldest = oldest.into_iter().chain([(graph.last_used, section)]).min();
+        }
+        // Programs keep half the budget, and kernels with no graph yet a quarter.
+        if count == GRAPHS_OF_A_KERNEL || self.resident.len() >= self.budget / if count == 0 { 2 } else { 4 }
+        {
+            return oldest.map(|(_, section)| section);
+        }
+        sections.resize_with(sections.len().max(vacant + 1), Bindings::default);
+        Some(vacant)
     }
 
     fn prepare(&mut self, device: &DeviceState, run: &Run<'_>) -> Result<()> {

@@ -101,7 +101,7 @@ impl Launcher {
             module: device.acquire_module(code, location)?,
             _code: code.clone(),
             variables: Vec::new(),
-            key: device.state().graphs.lock().add_program(vec![Vec::new()]),
+            key: device.state().graphs.lock().add_program(Vec::new()),
             has_run: AtomicBool::new(false),
             parameter_offsets: declared.iter().map(|parameter| parameter.offset).collect(),
             tensor_maps: kernel.tensor_maps(),
