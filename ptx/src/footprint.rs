@@ -34,6 +34,16 @@ fn ramp(step: u32) -> &'static Row {
     std::hint::black_box(&RAMPS[step.trailing_zeros().min(6) as usize])
 }
 
+/// Whether each lane's bytes follow those of the lane before.
+#[inline(always)]
+pub fn is_run(offsets: &Row, width: u32) -> bool {
+    if offsets[LANES - 1].checked_sub(offsets[0]) != Some((LANES as u32 - 1) * width) {
+        return false;
+    }
+    let ramp = ramp(width);
+    Row::from_fn(|lane| offsets[lane].wrapping_sub(ramp[lane])).is_all(offsets[0])
+}
+
 /// The little-endian value of `N` bytes, up to four.
 #[inline(always)]
 fn word<const N: usize>(bytes: &[u8], at: usize) -> u32 {
@@ -58,9 +68,19 @@ fn run<const N: usize>(bytes: &[u8], at: usize) -> [u32; CHUNK] {
 impl<'a> Footprint<'a> {
     #[inline(always)]
     pub fn new(address: u64, start: usize, offsets: &'a Row, lanes: Mask, width: u32) -> Self {
-        let footprint = Self { address, start, offsets, lanes, width, is_whole_run: false };
-        let spans_a_run = offsets[LANES - 1].checked_sub(offsets[0]) == Some((LANES as u32 - 1) * width);
-        Self { is_whole_run: lanes == ALL && spans_a_run && footprint.is_dense(), ..footprint }
+        Self { address, start, offsets, lanes, width, is_whole_run: lanes == ALL && is_run(offsets, width) }
+    }
+
+    /// That of a whole warp, whose offsets pass [`is_run`].
+    #[inline(always)]
+    pub fn of_run((address, start): (u64, usize), offsets: &'a Row, width: u32) -> Self {
+        Self { address, start, offsets, lanes: ALL, width, is_whole_run: true }
+    }
+
+    /// The same with its byte `first` at `at`.
+    #[inline(always)]
+    pub fn moved(self, first: usize, at: usize) -> Self {
+        Self { start: self.start.wrapping_add(at).wrapping_sub(first), ..self }
     }
 
     /// The part that belongs to `lanes`.

@@ -52,6 +52,15 @@ impl Row {
         row
     }
 
+    #[inline(always)]
+    pub fn is_all(&self, value: u32) -> bool {
+        let mut strays = 0;
+        for lane in 0..LANES {
+            strays |= self[lane] ^ value;
+        }
+        strays == 0
+    }
+
     /// The lanes in which this predicate holds.
     #[inline(always)]
     pub fn mask(&self) -> Mask {

@@ -4,7 +4,7 @@
 use super::Result;
 use super::regions::{Extent, Storage, rank_of};
 use super::warp::Turn;
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, is_run};
 use crate::ir::Access;
 use crate::lanes::{ALL, LANES, Mask, Reg, Row, each, first, join, lanes_where};
 use crate::syntax::Space;
@@ -145,26 +145,35 @@ impl Turn<'_> {
         let before = at - extent.address;
         let below = before.min(own.into()) as u32;
         let above = (extent.len - before - u64::from(width)).min((!own).into()) as u32;
+        let can_race = extent.can_race && self.grid.checks_races;
+        *offsets = *low;
+        let is_local = matches!(extent.storage, Storage::Local(_));
+        let placed = |origin: u32| {
+            (at.wrapping_sub(origin.into()), (extent.offset + before as usize).wrapping_sub(origin as usize))
+        };
+        let is_whole = lanes == ALL && !is_local && above >= (LANES as u32 - 1) * width && is_run(low, width);
+        if is_whole && high.is_all(own_high) {
+            let footprint = Footprint::of_run(placed(own), offsets, width);
+            return Group { storage: extent.storage, footprint, can_race, is_host: extent.is_host };
+        }
         let lanes = lanes
             & lanes_where(|lane| {
                 let strays = (high[lane] ^ own_high) | (low[lane] ^ own) & (width - 1);
                 (low[lane].wrapping_sub(own - below) <= below + above) & (strays == 0)
             });
         let mut origin = own;
-        *offsets = *low;
-        if let Storage::Local(_) = extent.storage {
+        if is_local {
             // Each lane has its own copy.
             *offsets = Row::from_fn(|lane| {
                 low[lane].wrapping_sub(own - below).wrapping_add(lane as u32 * extent.len as u32)
             });
             origin = below;
         }
-        let (address, start) =
-            (at.wrapping_sub(origin.into()), (extent.offset + before as usize).wrapping_sub(origin as usize));
+        let (address, start) = placed(origin);
         Group {
             storage: extent.storage,
             footprint: Footprint::new(address, start, offsets, lanes, width),
-            can_race: extent.can_race && self.grid.checks_races,
+            can_race,
             is_host: extent.is_host,
         }
     }

@@ -114,29 +114,27 @@ impl Overlay {
 
     /// Where each lane's bytes lie in the pool. No aligned access spans two pages.
     #[inline(always)]
-    fn remap(
+    fn remap<'o>(
         &mut self,
         index: usize,
         base: &Memory,
-        footprint: &Footprint<'_>,
-        offsets: &mut Row,
-    ) -> Option<()> {
+        footprint: Footprint<'o>,
+        offsets: &'o mut Option<Row>,
+    ) -> Option<Footprint<'o>> {
         let span = footprint.span();
         if span.start / PAGE == (span.end - 1) / PAGE {
-            let shift =
-                self.locate(index, base, span.start)?.wrapping_sub(span.start).wrapping_add(footprint.start);
-            *offsets = Row::from_fn(|lane| footprint.offsets[lane].wrapping_add(shift as u32));
-            return Some(());
+            return Some(footprint.moved(span.start, self.locate(index, base, span.start)?));
         }
+        let offsets = offsets.insert(Row::ZERO);
         for lane in each(footprint.lanes) {
             offsets[lane % LANES] = self.locate(index, base, footprint.bytes_of(lane).start)? as u32;
         }
-        Some(())
+        Some(Footprint::new(0, 0, offsets, footprint.lanes, footprint.width))
     }
 }
 
 impl Turn<'_> {
-    /// Where the bytes of an access are: in isolation, perhaps in the overlay. `offsets` then holds their places.
+    /// Where the bytes of an access are: in isolation, perhaps in the overlay. `offsets` may then hold their places.
     #[inline(always)]
     pub fn overlaid<'o>(
         &mut self,
@@ -147,19 +145,18 @@ impl Turn<'_> {
         let (Storage::Global(index), Some(overlay)) = (group.storage, &mut self.grid.overlay) else {
             return Ok(group);
         };
-        let Footprint { lanes, width, .. } = group.footprint;
         if !writes && (overlay.hulls.is_empty() || !overlay.may_hold(index, &group.footprint.span())) {
             return Ok(group);
         }
-        let (base, offsets) = (self.space.contents(self.grid.mappings.key(index)), offsets.insert(Row::ZERO));
-        if overlay.remap(index, base, &group.footprint, offsets).is_none() {
-            return Err(self.leave_isolation());
+        match overlay.remap(
+            index,
+            self.space.contents(self.grid.mappings.key(index)),
+            group.footprint,
+            offsets,
+        ) {
+            Some(footprint) => Ok(Group { storage: Storage::Overlay, footprint, ..group }),
+            None => Err(self.leave_isolation()),
         }
-        Ok(Group {
-            storage: Storage::Overlay,
-            footprint: Footprint::new(0, 0, offsets, lanes, width),
-            ..group
-        })
     }
 
     /// Whether the strong access at hand is a reduction that neither tells nor publishes anything.
