@@ -75,9 +75,9 @@ fn coverage_adds_up_over_processes_and_seeds() {
 #[test]
 fn coverage_outlasts_an_abrupt_end() {
     let Some(folder) = built(&["habits.cu"], "") else { return };
-    folder.check("--coverage lines.info", &["./program", "abort"]).ends_with(134);
+    folder.check("--coverage lines.info", &["./program", "killed"]).ends_with(137);
     let lines = std::fs::read_to_string(folder.path("lines.info")).unwrap();
-    assert!(lines.contains("DA:10,3\n"), "{lines}");
+    assert!(lines.contains("DA:10,2000\n"), "{lines}");
 }
 
 #[test]
@@ -87,6 +87,21 @@ fn tritons_kernels_for_hopper_give_the_right_results_with_no_finding() {
         (std::env::var("GREENROOM_TRITON_PYTHON").unwrap(), sources("programs/triton_kernels.py"));
     let checked = Folder::new().check("--seeds 2", &[&python, script.to_str().unwrap()]);
     assert!(checked.is_clean().json["launches"].as_u64() > Some(50));
+}
+
+#[test]
+#[ignore = "it needs GREENROOM_TRITON_PYTHON, a Python that has NumPy"]
+fn hoppers_units_and_textures_give_a_gpus_bits() {
+    let (python, script) = (std::env::var("GREENROOM_TRITON_PYTHON").unwrap(), sources("forms/main.py"));
+    let checked = Folder::new().check("", &[&python, "-B", script.to_str().unwrap()]);
+    let recorded = std::fs::read_to_string(sources("forms/gpu.txt")).unwrap();
+    checked
+        .is_clean()
+        .output
+        .lines()
+        .zip(recorded.lines())
+        .for_each(|(ours, theirs)| assert_eq!(ours, theirs));
+    assert!(checked.output == recorded && recorded.lines().count() >= 600);
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn differs(form: &Form, theirs: &[u64]) -> bool {
 }
 
 fn compare(gpu: &Gpu, folder: &Path) -> Result<(), Box<dyn Error>> {
-    let forms = Vec::from_iter(forms::forms().into_iter().chain(forms::unrecorded_forms()));
+    let forms = forms::forms();
     let share = forms.len().div_ceil(thread::available_parallelism()?.get());
     let answers = thread::scope(|scope| {
         let workers: Vec<_> =

@@ -217,14 +217,14 @@ impl Turn<'_> {
         if map.fills_nan {
             payload.bytes.as_chunks_mut().0.fill(NAN_FILL);
         }
-        tile::runs(map, &start, &mut payload.runs);
+        tile::runs(map, &start, bulk.route == Route::Store, &mut payload.runs);
         Ok(())
     }
 
     fn reduction_of(&self, bulk: &Bulk, map: Option<&TensorMap>, lane: usize) -> Result<Option<Reduction>> {
         let Some((update, ty)) = bulk.reduction else { return Ok(None) };
         let (Some(map), Update::Integer(reduction, _)) = (map, update) else {
-            return Ok(Some((update, ty.bytes() as usize, false)));
+            return Ok(Some((update, ty.bytes() as usize, true)));
         };
         let ty = map.element.ty();
         let extreme = match reduction {

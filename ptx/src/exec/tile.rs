@@ -63,9 +63,11 @@ impl Layout {
 }
 
 /// The parts of a box that lie within its tensor. `start` has its coordinates, and then any im2col offsets.
-pub fn runs(map: &TensorMap, start: &[i64], runs: &mut Vec<Run>) {
+/// A store writes whole chunks, and so past the end of a row that stops within one.
+pub fn runs(map: &TensorMap, start: &[i64], is_store: bool, runs: &mut Vec<Run>) {
     let (layout, element) = (Layout::of(map), i64::from(map.element.ty().bytes()));
-    let (first, end) = (start[0].max(0), (start[0] + i64::from(map.tile[0])).min(map.sizes[0] as i64));
+    let columns = map.sizes[0].next_multiple_of(if is_store { CHUNK as u64 / element as u64 } else { 1 });
+    let (first, end) = (start[0].max(0), (start[0] + i64::from(map.tile[0])).min(columns as i64));
     let mut at = [0; MOST_DIMENSIONS];
     at[..map.rank].copy_from_slice(&start[..map.rank]);
     for row in (0..layout.len / layout.row).filter(|_| first < end) {

@@ -90,6 +90,13 @@ pub(crate) struct Geometry {
     pub is_cube: bool,
 }
 
+impl Geometry {
+    /// A line is sampled as a plane of one row, along whose upper edge it lies.
+    fn sampled_axes(self) -> u8 {
+        if self.is_layered { self.axes } else { self.axes.max(2) }
+    }
+}
+
 /// How the level of detail is given, by its number of operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lod {
@@ -111,7 +118,11 @@ pub(crate) struct Lookup {
 impl Lookup {
     /// The most texels that it reads.
     pub fn taps(self) -> usize {
-        if self.is_indexed { 1 } else { 1 << (self.geometry.axes + u8::from(self.lod != Lod::Base)) }
+        if self.is_indexed {
+            1
+        } else {
+            1 << (self.geometry.sampled_axes() + u8::from(self.lod != Lod::Base))
+        }
     }
 }
 
@@ -122,6 +133,9 @@ pub(crate) enum Edge {
     Clamp,
     Zero,
 }
+
+/// The sum of a fetch's weights.
+const WHOLE: u32 = 256;
 
 /// A tap is a texel's address, its size or 0 for the border, and its weight.
 pub(crate) const TAP_WORDS: usize = 4;

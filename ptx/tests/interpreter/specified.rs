@@ -1,7 +1,6 @@
 //! Instructions of which no GPU's answers are on record, against values worked out from PTX's specification.
 
 use crate::snippet;
-use crate::support::forms::{CASES, unrecorded_forms};
 use crate::support::harness::{in_out, output};
 use greenroom_ptx::FaultKind;
 
@@ -14,38 +13,6 @@ fn result(body: &str, [a, b, c]: [u32; 3]) -> u32 {
     let mut call = snippet("", &body, 32, [output::<u32>(1), output::<u32>(0)]);
     call.run();
     call.values(0)[0]
-}
-
-#[test]
-fn video_instructions_select_saturate_and_merge() {
-    let cases = [
-        ("vadd.u32.u32.u32.sat %r0, %r1, %r2", [0xffff_fff0, 0x20, 0], 0xffff_ffff),
-        ("vsub.s32.s32.u32 %r0, %r1.b1, %r2.h1", [0x8000, 0x0002_0000, 0], -130i32 as u32),
-        ("vabsdiff.s32.s32.s32.add %r0, %r1.b0, %r2.b0, %r3", [0x80, 0x7f, 5], 260),
-        ("vmax.s32.u32.u32.sat %r0.b2, %r1, %r2, %r3", [300, 7, 0x1122_3344], 0x117f_3344),
-        ("vmin.s32.s32.s32.max %r0, %r1, %r2, %r3", [-9i32 as u32, 4, -3i32 as u32], -3i32 as u32),
-        ("vshl.u32.u32.u32.sat.clamp %r0, %r1, %r2", [1, 40, 0], 0xffff_ffff),
-        ("vshr.s32.s32.u32.wrap %r0, %r1.h0, %r2", [0x8000, 33, 0], 0xffff_c000),
-        ("vmad.u32.u32.u32.po.shr7 %r0, %r1, %r2, %r3", [0x8000_0000, 4, 127], 0x0400_0001),
-        ("vmad.s32.u32.u32.sat %r0, -%r1, %r2, %r3", [0x8000_0000, 4, 1], 0x8000_0000),
-        ("vmad.s32.u32.u32 %r0, %r1, %r2, -%r3", [3, 4, 20], -8i32 as u32),
-        ("vset.s32.u32.lt.add %r0, %r1, %r2, %r3", [u32::MAX, 0, 6], 7),
-        ("vadd4.u32.u32.u32.sat %r0, %r1, %r2, %r3", [0xf001_80ff, 0x2002_8001, 0], 0xff03_ffff),
-        ("vavrg2.s32.s32.s32 %r0, %r1, %r2, %r3", [0x0001_ffff, 0x0002_fffe, 0], 0x0002_fffe),
-        (
-            "vsub2.s32.s32.s32 %r0.h1, %r1.h21, %r2.h03, %r3",
-            [0x0007_0001, 0x0003_0009, 0xaaaa_bbbb],
-            0x0008_bbbb,
-        ),
-        ("vmin4.s32.s32.s32.add %r0.b20, %r1, %r2, %r3", [0x00ff_0005, 0x0001_0003, 10], 12),
-        ("vset4.u32.u32.gt %r0, %r1.b0123, %r2, %r3", [0x0900_0001, 0x0000_0508, 0], 0x0100_0001),
-    ];
-    for (instruction, operands, expected) in cases {
-        assert_eq!(result(&format!("{instruction};"), operands), expected, "{instruction}");
-    }
-    for form in unrecorded_forms() {
-        assert_eq!(form.simulate().len(), CASES * form.results.len());
-    }
 }
 
 #[test]

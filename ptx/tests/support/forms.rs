@@ -28,15 +28,7 @@ pub struct Form {
 }
 
 pub fn forms() -> Vec<Form> {
-    expand(include_str!("../hardware/forms.txt"))
-}
-
-pub fn unrecorded_forms() -> Vec<Form> {
-    expand(include_str!("../hardware/unrecorded.txt"))
-}
-
-fn expand(list: &str) -> Vec<Form> {
-    let mut forms = Vec::new();
+    let (list, mut forms) = (include_str!("../hardware/forms.txt"), Vec::new());
     for line in list.lines().filter(|it| !it.is_empty() && !it.starts_with("//")) {
         let (settings, text) = line.split_once(":: ").expect(line);
         let (mut texts, mut bounds) = (alternatives(text), None::<(f64, f64)>);

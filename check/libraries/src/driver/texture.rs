@@ -90,6 +90,7 @@ impl Sampler {
             (self.level_filter == 1 && (is_float || has_fractions), Texture::LINEAR_LEVELS),
         ];
         texture.flags |= flags.iter().filter(|it| it.0).map(|it| it.1).sum::<u32>();
+        texture.size[1] = texture.size[1].max(1);
         texture.modes[..3].copy_from_slice(&self.modes.map(|it| it as u8));
         let border = if is_buffer { [0; 4] } else { self.border.map(f32::to_bits) };
         Ok(Texture { detail: self.detail, border, ..texture })

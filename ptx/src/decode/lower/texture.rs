@@ -153,9 +153,7 @@ impl<'a> Lowering<'a, '_> {
             let src = [address, &self.read_words(second, ty, count)?].concat();
             self.guard_also(guard, is_made, 1..2);
             self.emit(
-                reduction.map_or(Op::Store(access), |it| {
-                    Op::Atomic(Access { is_update: true, ..access }, Update::Integer(it, ty))
-                }),
+                reduction.map_or(Op::Store(access), |it| Op::Atomic(access, Update::Integer(it, ty))),
                 &[],
                 &src,
             );

@@ -34,6 +34,7 @@ impl<'a> Lowering<'a, '_> {
         for is_signed in &mut signed[usize::from(stem == "vset")..] {
             *is_signed = self.ty(|ty| matches!(ty, Ty::U32 | Ty::S32))?.is_signed();
         }
+        signed[0] |= stem == "vset" && signed[1];
         let (sat, secondary) = (self.modifiers.take("sat"), self.modifiers.choose(&REDUCTIONS[..3]));
         let (d, a, b, c) = match self.operands {
             [d, a, b] => (d, a, b, None),
