@@ -21,6 +21,7 @@ mod import;
 mod ir;
 pub mod limits;
 mod lower;
+mod ops;
 
 use std::path::PathBuf;
 use std::thread::{self, ScopedJoinHandle};
@@ -63,7 +64,7 @@ pub fn compile(bytecode: &[u8]) -> Result<Compiled> {
 /// As [`compile`], with options.
 pub fn compile_with(bytecode: &[u8], options: &Options) -> Result<Compiled> {
     on_large_stack(|| {
-        let (graph, interface) = import::import(bytecode, options)?;
+        let (graph, interface) = graph_of(bytecode, options)?;
         let code = lower::lower(&graph, &interface)?;
         let program = lower::program(&graph, &interface, &code, &code.kernels.compile(options)?)?;
         Ok(Compiled { program, interface })
@@ -73,7 +74,7 @@ pub fn compile_with(bytecode: &[u8], options: &Options) -> Result<Compiled> {
 /// The CUDA C that [`compile`] would give to NVRTC, a string for each module. It needs no NVRTC.
 pub fn cuda_sources(bytecode: &[u8]) -> Result<Vec<String>> {
     on_large_stack(|| {
-        let (graph, interface) = import::import(bytecode, &Options::default())?;
+        let (graph, interface) = graph_of(bytecode, &Options::default())?;
         Ok(lower::lower(&graph, &interface)?
             .kernels
             .modules()
@@ -86,6 +87,12 @@ pub fn cuda_sources(bytecode: &[u8]) -> Result<Vec<String>> {
 /// Whether `bytes` start as MLIR does: as bytecode, or as text, which [`compile`] explains how to convert.
 pub fn is_mlir(bytes: &[u8]) -> bool {
     bytes.starts_with(&bytecode::MAGIC[..2]) || bytecode::is_text(bytes)
+}
+
+/// Reads a module and runs the passes over its op-level IR.
+fn graph_of(bytecode: &[u8], options: &Options) -> Result<(ir::Graph, Interface)> {
+    let module = ops::inline(&bytecode::read(bytecode)?)?;
+    import::import(&module, options)
 }
 
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

@@ -4,15 +4,15 @@ use greenroom_model::{ElementType, Result, bf16, f16};
 
 use super::cursor::{Cursor, entry};
 use super::{File, TypeId};
-use crate::limits::MAX_LIST;
+use crate::ops::Dense;
 
-pub(crate) type AttributeId = usize;
+pub(super) type AttributeId = usize;
 
-pub(crate) enum Attribute<'a> {
+pub(super) enum Encoded<'a> {
     /// Also a boolean, or the number of an enum's case.
     Integer(i64),
     Float(f64),
-    String(&'a [u8]),
+    String,
     /// The string that names it.
     Symbol(AttributeId),
     Array(Vec<AttributeId>),
@@ -37,7 +37,7 @@ pub(crate) enum Attribute<'a> {
     Locations(Vec<AttributeId>),
     Mesh {
         axes: Vec<AttributeId>,
-        has_device_order: bool,
+        order: DeviceOrder,
     },
     MeshAxis {
         name: &'a [u8],
@@ -52,12 +52,11 @@ pub(crate) enum Attribute<'a> {
         before: i64,
         size: i64,
     },
-    /// An array of axes for each dimension.
-    Sharding {
-        mesh: AttributeId,
-        dims: Vec<AttributeId>,
-        is_unreduced: bool,
+    DimSharding {
+        axes: Vec<AttributeId>,
+        is_closed: bool,
     },
+    Sharding(EncodedSharding),
     /// The devices of a mesh that differ only along an array of axes.
     Groups {
         mesh: AttributeId,
@@ -66,97 +65,125 @@ pub(crate) enum Attribute<'a> {
     Other,
 }
 
+/// An empty list stands for the partitions in their own order.
+pub(super) enum DeviceOrder {
+    Listed(Vec<i64>),
+    Tensor(AttributeId),
+}
+
+pub(super) struct EncodedSharding {
+    pub mesh: AttributeId,
+    pub dims: Vec<AttributeId>,
+    pub replicated: Vec<AttributeId>,
+    pub unreduced: Vec<AttributeId>,
+    pub is_sum: bool,
+}
+
 impl<'a> File<'a> {
-    pub fn attribute(&self, id: AttributeId) -> Result<Attribute<'a>> {
+    pub fn attribute(&self, id: AttributeId) -> Result<Encoded<'a>> {
         let entry = entry(&self.attributes, id, "attribute")?;
         let cursor = &mut { entry.bytes };
         match (entry.dialect, entry.is_binary) {
             ("vhlo", true) => self.vhlo(cursor),
             ("builtin", true) => self.builtin(cursor),
             ("sdy", true) => self.shardy(cursor),
-            _ => Ok(Attribute::Other),
+            _ => Ok(Encoded::Other),
         }
     }
 
-    fn vhlo(&self, cursor: &mut Cursor<'a>) -> Result<Attribute<'a>> {
+    fn vhlo(&self, cursor: &mut Cursor<'a>) -> Result<Encoded<'a>> {
         Ok(match cursor.index()? {
-            1 => Attribute::Array(cursor.list(Cursor::index)?),
-            2..=5 | 7 | 11..=13 | 16 => Attribute::Integer(cursor.unsigned()? as i64),
+            1 => Encoded::Array(cursor.list(Cursor::index)?),
+            2..=5 | 7 | 11..=13 | 16 => Encoded::Integer(cursor.unsigned()? as i64),
             6 => dictionary(cursor)?,
             8 | 9 => self.number(cursor)?,
-            10 => Attribute::Alias {
+            10 => Encoded::Alias {
                 result: cursor.list(Cursor::signed)?,
                 operand: cursor.signed()?,
                 within_operand: cursor.list(Cursor::signed)?,
             },
-            14 => Attribute::String(self.string_at(cursor)?),
-            15 => Attribute::Tensor(cursor.index()?, cursor.blob()?.rest()),
-            17 => Attribute::Type(cursor.index()?),
-            21 => Attribute::AxisPart { before: cursor.signed()?, size: cursor.signed()? },
-            22 => Attribute::Axis {
+            14 => Encoded::String,
+            15 => Encoded::Tensor(cursor.index()?, cursor.blob()?.rest()),
+            17 => Encoded::Type(cursor.index()?),
+            21 => Encoded::AxisPart { before: cursor.signed()?, size: cursor.signed()? },
+            22 => Encoded::Axis {
                 name: self.plain_string(cursor.index()?)?,
                 part: (cursor.index()? != 0).then(|| cursor.index()).transpose()?,
             },
-            23 => Attribute::Groups { mesh: cursor.index()?, axes: cursor.index()? },
-            24 => Attribute::MeshAxis { name: self.plain_string(cursor.index()?)?, size: cursor.signed()? },
+            23 => Encoded::Groups { mesh: cursor.index()?, axes: cursor.index()? },
+            24 => Encoded::MeshAxis { name: self.plain_string(cursor.index()?)?, size: cursor.signed()? },
             25 => {
                 let mut axes = entry(&self.attributes, cursor.index()?, "attribute")?.bytes;
                 axes.index()?;
-                Attribute::Mesh { axes: axes.list(Cursor::index)?, has_device_order: cursor.flagged()?.1 }
+                let order = match cursor.flagged()? {
+                    (tensor, true) => DeviceOrder::Tensor(tensor),
+                    _ => DeviceOrder::Listed(Vec::new()),
+                };
+                Encoded::Mesh { axes: axes.list(Cursor::index)?, order }
             }
-            _ => Attribute::Other,
+            _ => Encoded::Other,
         })
     }
 
-    fn builtin(&self, cursor: &mut Cursor<'a>) -> Result<Attribute<'a>> {
+    fn builtin(&self, cursor: &mut Cursor<'a>) -> Result<Encoded<'a>> {
         Ok(match cursor.index()? {
-            0 => Attribute::Array(cursor.list(Cursor::index)?),
+            0 => Encoded::Array(cursor.list(Cursor::index)?),
             1 => dictionary(cursor)?,
-            2 | 3 => Attribute::String(self.string_at(cursor)?),
-            4 | 5 => Attribute::Symbol(cursor.index()?),
-            7 => Attribute::Integer(1),
+            2 | 3 => Encoded::String,
+            4 | 5 => Encoded::Symbol(cursor.index()?),
+            7 => Encoded::Integer(1),
             8 | 9 => self.number(cursor)?,
-            10 => Attribute::Locations(cursor.items(2, Cursor::index)?),
-            11 => Attribute::Line { file: cursor.index()?, line: cursor.unsigned()? },
-            12 | 13 => Attribute::Locations(cursor.list(Cursor::index)?),
-            14 => Attribute::Named { name: cursor.index()?, inner: cursor.index()? },
-            18 => Attribute::Tensor(cursor.index()?, cursor.blob()?.rest()),
-            22 => Attribute::Line {
+            10 => Encoded::Locations(cursor.items(2, Cursor::index)?),
+            11 => Encoded::Line { file: cursor.index()?, line: cursor.unsigned()? },
+            12 | 13 => Encoded::Locations(cursor.list(Cursor::index)?),
+            14 => Encoded::Named { name: cursor.index()?, inner: cursor.index()? },
+            18 => Encoded::Tensor(cursor.index()?, cursor.blob()?.rest()),
+            22 => Encoded::Line {
                 file: cursor.index()?,
                 line: cursor.list(Cursor::unsigned)?.first().copied().unwrap_or(0),
             },
-            _ => Attribute::Other,
+            _ => Encoded::Other,
         })
     }
 
-    fn shardy(&self, cursor: &mut Cursor<'a>) -> Result<Attribute<'a>> {
+    fn shardy(&self, cursor: &mut Cursor<'a>) -> Result<Encoded<'a>> {
         Ok(match cursor.index()? {
-            0 | 5 | 7 | 16 => Attribute::Array(cursor.list(Cursor::index)?),
-            1 => Attribute::MeshAxis { name: self.string_at(cursor)?, size: cursor.signed()? },
-            2 => Attribute::Mesh { axes: cursor.list(Cursor::index)?, has_device_order: cursor.index()? > 0 },
-            3 => Attribute::AxisPart { before: cursor.signed()?, size: cursor.signed()? },
+            0 | 7 | 16 => Encoded::Array(cursor.list(Cursor::index)?),
+            1 => Encoded::MeshAxis { name: self.string_at(cursor)?, size: cursor.signed()? },
+            2 => Encoded::Mesh {
+                axes: cursor.list(Cursor::index)?,
+                order: DeviceOrder::Listed(cursor.list(Cursor::signed)?),
+            },
+            3 => Encoded::AxisPart { before: cursor.signed()?, size: cursor.signed()? },
             4 => {
                 let (name, (part, has_part)) = (self.string_at(cursor)?, cursor.flagged()?);
-                Attribute::Axis { name, part: has_part.then_some(part) }
+                Encoded::Axis { name, part: has_part.then_some(part) }
             }
-            code @ (6 | 15 | 17) => Attribute::Sharding {
+            5 => Encoded::DimSharding { axes: cursor.list(Cursor::index)?, is_closed: cursor.byte()? != 0 },
+            code @ (6 | 15 | 17) => Encoded::Sharding(EncodedSharding {
                 mesh: cursor.index()?,
                 dims: cursor.list(Cursor::index)?,
-                is_unreduced: code != 6,
-            },
-            _ => Attribute::Other,
+                replicated: cursor.list(Cursor::index)?,
+                unreduced: if code == 6 { Vec::new() } else { cursor.list(Cursor::index)? },
+                is_sum: code != 17,
+            }),
+            _ => Encoded::Other,
         })
     }
 
-    fn number(&self, cursor: &mut Cursor<'a>) -> Result<Attribute<'a>> {
+    fn number(&self, cursor: &mut Cursor<'a>) -> Result<Encoded<'a>> {
         let element = self.element_type(cursor.index()?)?;
-        let bits = if element.bits() == 8 { cursor.byte()?.into() } else { cursor.signed()? as u64 };
+        let is_plain = element.is_integer() || element.bits() > 8 || element == ElementType::Bool;
+        if !is_plain || matches!(element, ElementType::C64 | ElementType::C128) {
+            return Err(unsupported!("a number of the type {element} cannot be an attribute"));
+        }
+        let bits = if element.bits() <= 8 { cursor.byte()?.into() } else { cursor.signed()? as u64 };
         Ok(match element {
-            ElementType::F16 => Attribute::Float(f16::from_bits(bits as u16).into()),
-            ElementType::BF16 => Attribute::Float(bf16::from_bits(bits as u16).into()),
-            ElementType::F32 => Attribute::Float(f32::from_bits(bits as u32).into()),
-            ElementType::F64 => Attribute::Float(f64::from_bits(bits)),
-            _ => Attribute::Integer(crate::ir::integer_of(element, bits) as i64),
+            ElementType::F16 => Encoded::Float(f16::from_bits(bits as u16).into()),
+            ElementType::BF16 => Encoded::Float(bf16::from_bits(bits as u16).into()),
+            ElementType::F32 => Encoded::Float(f32::from_bits(bits as u32).into()),
+            ElementType::F64 => Encoded::Float(f64::from_bits(bits)),
+            _ => Encoded::Integer(crate::ir::integer_of(element, bits) as i64),
         })
     }
 
@@ -171,45 +198,21 @@ impl<'a> File<'a> {
 
     /// A string, or the name of a symbol.
     pub fn string(&self, id: AttributeId) -> Result<&'a [u8]> {
-        self.plain_string(if let Attribute::Symbol(name) = self.attribute(id)? { name } else { id })
-    }
-
-    pub fn text(&self, id: AttributeId) -> Result<String> {
-        self.string(id).map(|bytes| String::from_utf8_lossy(bytes).into())
-    }
-
-    pub fn integer(&self, id: AttributeId) -> Result<i64> {
-        let Attribute::Integer(value) = self.attribute(id)? else {
-            return Err(invalid!("it must be an integer"));
-        };
-        Ok(value)
+        self.plain_string(if let Encoded::Symbol(name) = self.attribute(id)? { name } else { id })
     }
 
     pub fn array(&self, id: AttributeId) -> Result<Vec<AttributeId>> {
-        let Attribute::Array(items) = self.attribute(id)? else {
+        let Encoded::Array(items) = self.attribute(id)? else {
             return Err(invalid!("it must be an array"));
         };
         Ok(items)
     }
 
-    pub fn look_up(&self, dictionary: AttributeId, key: &str) -> Result<Option<AttributeId>> {
-        let Attribute::Dictionary(pairs) = self.attribute(dictionary)? else {
-            return Err(invalid!("it must be a dictionary"));
-        };
-        Ok(pairs
-            .iter()
-            .find(|pair| self.string(pair.0).is_ok_and(|name| name == key.as_bytes()))
-            .map(|pair| pair.1))
-    }
-
-    /// The shape of a tensor, and its bytes as on a device: those of one element if all are alike.
-    pub fn dense(&self, id: AttributeId) -> Result<(greenroom_model::Shape, Vec<u8>)> {
-        let Attribute::Tensor(type_id, data) = self.attribute(id)? else {
+    pub fn dense(&self, id: AttributeId) -> Result<Dense> {
+        let Encoded::Tensor(type_id, data) = self.attribute(id)? else {
             return Err(invalid!("it must be a tensor"));
         };
-        let Ok([shape]) = <[_; 1]>::try_from(self.shapes(type_id)?) else {
-            return Err(invalid!("it is a tuple"));
-        };
+        let shape = self.shape(type_id)?;
         let (count, width) = (shape.element_count(), shape.element_type().host_bytes());
         // Booleans are unpacked from bits.
         let unpacked = if shape.element_type() == ElementType::Bool { count.min(8 * data.len()) } else { 0 };
@@ -222,17 +225,7 @@ impl<'a> File<'a> {
             _ => data.iter().map(|&byte| u8::from(byte != 0)).collect(),
         };
         ensure!([width, count * width].contains(&bytes.len()), "{} bytes cannot be a {shape}", data.len());
-        Ok((shape, bytes))
-    }
-
-    /// The elements of a tensor of integers or booleans.
-    pub fn integers(&self, id: AttributeId) -> Result<Vec<i64>> {
-        let (shape, bytes) = self.dense(id)?;
-        let (element, count) = (shape.element_type(), shape.element_count());
-        ensure!(!crate::ir::is_float(element), "it must hold integers, and is a {shape}");
-        ensure!(count <= MAX_LIST, "it may hold at most {MAX_LIST} numbers");
-        let value = |bytes| crate::ir::integer_of(element, crate::ir::bits_of(bytes)) as i64;
-        Ok(bytes.chunks(element.host_bytes()).map(value).cycle().take(count).collect())
+        Ok(Dense { shape, bytes: bytes.into() })
     }
 
     /// The innermost file and line of a location.
@@ -240,9 +233,9 @@ impl<'a> File<'a> {
         let mut pending = vec![location];
         for _ in 0..64 {
             match self.attribute(pending.pop()?).ok()? {
-                Attribute::Line { file, line } => return Some((self.string(file).ok()?, line)),
-                Attribute::Named { inner, .. } => pending.push(inner),
-                Attribute::Locations(parts) => pending.extend(parts.iter().take(8).rev()),
+                Encoded::Line { file, line } => return Some((self.string(file).ok()?, line)),
+                Encoded::Named { inner, .. } => pending.push(inner),
+                Encoded::Locations(parts) => pending.extend(parts.iter().take(8).rev()),
                 _ => {}
             }
         }
@@ -250,6 +243,6 @@ impl<'a> File<'a> {
     }
 }
 
-fn dictionary<'a>(cursor: &mut Cursor<'a>) -> Result<Attribute<'a>> {
-    cursor.list(|cursor| Ok((cursor.index()?, cursor.index()?))).map(Attribute::Dictionary)
+fn dictionary<'a>(cursor: &mut Cursor<'a>) -> Result<Encoded<'a>> {
+    cursor.list(|cursor| Ok((cursor.index()?, cursor.index()?))).map(Encoded::Dictionary)
 }

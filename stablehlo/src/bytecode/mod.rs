@@ -1,21 +1,23 @@
-//! Reads MLIR bytecode: the tables at once, and attributes and types when they are asked for.
+//! Reads MLIR bytecode into the op-level IR.
 //!
-//! Attributes and types name their parts by index, so neither depth nor a cycle costs any stack.
+//! [`File`] has the tables, in which attributes and types name their parts by index. `convert.rs` follows those.
 
 mod attribute;
+mod convert;
 mod cursor;
 mod operation;
 mod properties;
+mod shardy;
 mod types;
 
 use greenroom_model::Result;
 
-pub(crate) use self::attribute::{Attribute, AttributeId};
+use self::attribute::AttributeId;
 use self::cursor::{Cursor, corrupt, entry};
-pub(crate) use self::operation::{Operation, Region, ValueId};
-pub(crate) use self::properties::Attributes;
-pub(crate) use self::types::{Type, TypeId};
+use self::operation::Operation;
+use self::types::TypeId;
 use crate::limits::MAX_BYTES;
+use crate::ops::Module;
 
 pub(crate) const MAGIC: &[u8] = b"ML\xefR";
 const CONTAINER_VERSION: u64 = 6;
@@ -38,19 +40,24 @@ struct Entry<'a> {
     bytes: Cursor<'a>,
 }
 
-pub(crate) struct File<'a> {
+struct File<'a> {
     strings: Vec<&'a [u8]>,
     /// The dialect and name of each kind of operation.
     names: Vec<(&'a str, &'a str)>,
     attributes: Vec<Entry<'a>>,
     types: Vec<Entry<'a>>,
     properties: Vec<Cursor<'a>>,
-    values: Vec<operation::Value>,
+    value_types: Vec<TypeId>,
+}
+
+pub(crate) fn read(bytes: &[u8]) -> Result<Module> {
+    let (file, module) = File::read(bytes)?;
+    convert::convert(&file, &module)
 }
 
 impl<'a> File<'a> {
     /// The tables of a file, and its outermost operation.
-    pub fn read(bytes: &'a [u8]) -> Result<(Self, Operation<'a>)> {
+    fn read(bytes: &'a [u8]) -> Result<(Self, Operation<'a>)> {
         let mut cursor = header(bytes)?;
         let mut sections = [None; section::PROPERTIES + 1];
         while !cursor.rest().is_empty() {
@@ -69,21 +76,9 @@ impl<'a> File<'a> {
         let [attributes, types] =
             entries(section(section::ENTRY_SIZES)?, section(section::ENTRIES)?, &dialects)?;
         let properties = section(section::PROPERTIES)?.list(Cursor::blob)?;
-        let mut file = Self { strings, names, attributes, types, properties, values: Vec::new() };
+        let mut file = Self { strings, names, attributes, types, properties, value_types: Vec::new() };
         let module = operation::read_module(&mut file, section(section::OPERATIONS)?)?;
         Ok((file, module))
-    }
-
-    pub fn value_count(&self) -> usize {
-        self.values.len()
-    }
-
-    pub fn type_of(&self, value: ValueId) -> TypeId {
-        self.values[value].type_id
-    }
-
-    pub fn is_used_once(&self, value: ValueId) -> bool {
-        self.values[value].uses == 1
     }
 
     fn string_at(&self, cursor: &mut Cursor<'a>) -> Result<&'a [u8]> {
@@ -123,7 +118,7 @@ fn header(bytes: &[u8]) -> Result<Cursor<'_>> {
     }
 }
 
-pub(crate) const HOW_TO_CONVERT: &str = "make a portable artifact with `stablehlo-translate --serialize \
+const HOW_TO_CONVERT: &str = "make a portable artifact with `stablehlo-translate --serialize \
     --target=1.0.0 FILE`, or in Python with \
     `jaxlib.mlir.dialects.stablehlo.serialize_portable_artifact_str(text, \"1.16.0\")`";
 

@@ -7,20 +7,15 @@ use super::cursor::{Cursor, corrupt, entry};
 use super::{AttributeId, File, TypeId};
 use crate::limits::{MAX_NESTING, MAX_OPERATIONS};
 
-pub(crate) type ValueId = usize;
+pub(super) type ValueId = usize;
 
-pub(super) struct Value {
-    pub type_id: TypeId,
-    pub uses: usize,
-}
-
-pub(crate) struct Operation<'a> {
+pub(super) struct Operation<'a> {
     pub dialect: &'a str,
     /// With its version, as in `add_v1`.
     pub name: &'a str,
     pub location: AttributeId,
-    pub(super) dictionary: Option<AttributeId>,
-    pub(super) properties: Option<usize>,
+    pub dictionary: Option<AttributeId>,
+    pub properties: Option<usize>,
     pub operands: Vec<ValueId>,
     pub results: Vec<ValueId>,
     pub regions: Vec<Region<'a>>,
@@ -31,16 +26,11 @@ impl Operation<'_> {
     pub fn kind(&self) -> &str {
         self.name.rsplit_once("_v").filter(|_| self.dialect == "vhlo").map_or(self.name, |(kind, _)| kind)
     }
-
-    /// The name that users know it by.
-    pub fn title(&self) -> String {
-        format!("{}.{}", if self.dialect == "vhlo" { "stablehlo" } else { self.dialect }, self.kind())
-    }
 }
 
 /// A region of at most one block.
 #[derive(Default)]
-pub(crate) struct Region<'a> {
+pub(super) struct Region<'a> {
     pub arguments: Vec<ValueId>,
     pub argument_locations: Vec<Option<AttributeId>>,
     pub operations: Vec<Operation<'a>>,
@@ -148,9 +138,9 @@ impl<'a> Reader<'_, 'a> {
         self.count(1)?;
         let frame = self.frames.last_mut().filter(|frame| frame.defined.len() < frame.end - frame.first);
         let frame = frame.ok_or_else(|| corrupt("a region defines more values than it declares"))?;
-        frame.defined.push(self.file.values.len());
-        self.file.values.push(Value { type_id, uses: 0 });
-        Ok(self.file.values.len() - 1)
+        frame.defined.push(self.file.value_types.len());
+        self.file.value_types.push(type_id);
+        Ok(self.file.value_types.len() - 1)
     }
 
     fn look_up(&mut self, number: usize) -> Result<ValueId> {
@@ -158,7 +148,6 @@ impl<'a> Reader<'_, 'a> {
         let frame = self.frames.iter().rfind(|frame| frame.first <= number);
         let value = frame.and_then(|frame| frame.defined.get(number - frame.first));
         let &value = value.ok_or_else(|| corrupt("a value is used before it is defined"))?;
-        self.file.values[value].uses += 1;
         Ok(value)
     }
 }

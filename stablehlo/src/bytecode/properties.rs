@@ -4,15 +4,18 @@
 
 use greenroom_model::Result;
 
+use super::attribute::Encoded;
 use super::cursor::entry;
 use super::{AttributeId, File, Operation};
-use crate::limits::MAX_ELEMENTS;
 
 /// The attributes of each operation whose attributes matter.
 fn signature(dialect: &str, name: &str) -> &'static str {
     match (dialect, name) {
         ("sdy", "manual_computation") => "in_shardings manual_axes out_shardings",
         ("sdy", "mesh") => "mesh sym_name",
+        ("sdy", "sharding_constraint" | "reshard") => "sharding",
+        ("sdy", "sharding_group") => "group_id",
+        ("sdy", "propagation_barrier") => "allowed_direction",
         ("vhlo", _) => vhlo_signature(name),
         _ => "",
     }
@@ -59,6 +62,7 @@ fn vhlo_signature(name: &str) -> &'static str {
              rhs_batching_dimensions rhs_component_count rhs_contracting_dimensions rhs_precision_type"
         }
         "dynamic_slice_v1" => "slice_sizes",
+        "fft_v1" => "fft_length fft_type",
         "func_v1" => "arg_attrs function_type res_attrs sym_name sym_visibility",
         "gather_v1" => {
             "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims slice_sizes start_index_map"
@@ -70,6 +74,8 @@ fn vhlo_signature(name: &str) -> &'static str {
         "get_tuple_element_v1" => "index",
         "iota_v1" | "dynamic_iota_v1" => "iota_dimension",
         "pad_v1" => "edge_padding_high edge_padding_low interior_padding",
+        "recv_v1" | "send_v1" => "channel_id channel_type is_host_transfer",
+        "recv_v2" | "send_v2" => "channel_id channel_type is_host_transfer source_target_pairs",
         "reduce_v1" | "reverse_v1" => "dimensions",
         "reduce_precision_v1" => "exponent_bits mantissa_bits",
         "reduce_scatter_v1" => "channel_id replica_groups scatter_dimension use_global_device_ids",
@@ -92,83 +98,27 @@ fn vhlo_signature(name: &str) -> &'static str {
     }
 }
 
-pub(crate) struct Attributes<'f, 'a> {
-    file: &'f File<'a>,
-    properties: Vec<(&'static str, AttributeId)>,
-    dictionary: Option<AttributeId>,
-}
-
 impl<'a> File<'a> {
-    pub fn attributes_of(&self, op: &Operation<'a>) -> Result<Attributes<'_, 'a>> {
-        let mut properties = Vec::new();
+    pub fn attributes_of(&self, op: &Operation<'a>) -> Result<Vec<(&'a [u8], AttributeId)>> {
+        let mut entries = Vec::new();
         if let Some(index) = op.properties {
             let mut cursor = *entry(&self.properties, index, "list of properties")?;
             if (op.dialect, op.name) == ("builtin", "module") {
                 let (name, has_name) = cursor.flagged()?;
-                properties.extend(has_name.then_some(("sym_name", name)));
+                entries.extend(has_name.then_some((&b"sym_name"[..], name)));
             }
             for name in signature(op.dialect, op.name).split_whitespace() {
-                properties.push((name, cursor.index()?));
+                entries.push((name.as_bytes(), cursor.index()?));
             }
         }
-        Ok(Attributes { file: self, properties, dictionary: op.dictionary })
+        if let Some(dictionary) = op.dictionary {
+            let Encoded::Dictionary(pairs) = self.attribute(dictionary)? else {
+                return Err(invalid!("its attributes must be a dictionary"));
+            };
+            for (name, id) in pairs {
+                entries.push((self.string(name)?, id));
+            }
+        }
+        Ok(entries)
     }
-}
-
-impl<'a> Attributes<'_, 'a> {
-    pub fn optional<T>(
-        &self,
-        name: &str,
-        read: impl FnOnce(&File<'a>, AttributeId) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let id = match (self.properties.iter().find(|(known, _)| *known == name), self.dictionary) {
-            (Some(&(_, id)), _) => Some(id),
-            (None, Some(dictionary)) => self.file.look_up(dictionary, name)?,
-            (None, None) => None,
-        };
-        id.map(|id| read(self.file, id).map_err(|error| error.context(name))).transpose()
-    }
-
-    pub fn get<T>(&self, name: &str, read: impl FnOnce(&File<'a>, AttributeId) -> Result<T>) -> Result<T> {
-        self.optional(name, read)?.ok_or_else(|| invalid!("the attribute {name} is missing"))
-    }
-
-    pub fn id(&self, name: &str) -> Result<AttributeId> {
-        self.get(name, |_, id| Ok(id))
-    }
-
-    pub fn integer(&self, name: &str) -> Result<i64> {
-        self.get(name, File::integer)
-    }
-
-    pub fn flag(&self, name: &str) -> Result<bool> {
-        Ok(self.optional(name, File::integer)?.is_some_and(|value| value != 0))
-    }
-
-    pub fn size(&self, name: &str) -> Result<usize> {
-        self.get(name, |file, id| size(file.integer(id)?))
-    }
-
-    /// A list of numbers that are small enough to add up. One that this version lacks is empty.
-    pub fn integers(&self, name: &str) -> Result<Vec<i64>> {
-        let read = |file: &File<'a>, id| {
-            let values = file.integers(id)?;
-            let most = MAX_ELEMENTS as u64;
-            ensure!(values.iter().all(|value| value.unsigned_abs() <= most), "a number is beyond {most}");
-            Ok(values)
-        };
-        Ok(self.optional(name, read)?.unwrap_or_default())
-    }
-
-    pub fn sizes(&self, name: &str) -> Result<Vec<usize>> {
-        self.integers(name)?
-            .into_iter()
-            .map(|value| size(value).map_err(|error| error.context(name)))
-            .collect()
-    }
-}
-
-fn size(value: i64) -> Result<usize> {
-    let size = usize::try_from(value).ok().filter(|&size| size <= MAX_ELEMENTS);
-    size.ok_or_else(|| invalid!("{value} is not between 0 and {MAX_ELEMENTS}"))
 }

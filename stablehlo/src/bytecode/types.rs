@@ -6,11 +6,10 @@ use greenroom_model::{Result, Shape};
 use super::File;
 use super::cursor::{Cursor, corrupt, entry};
 use crate::ir::tensor;
-use crate::limits::{MAX_LIST, MAX_NESTING};
 
-pub(crate) type TypeId = usize;
+pub(super) type TypeId = usize;
 
-pub(crate) enum Type {
+pub(super) enum EncodedType {
     Element(ElementType),
     Tensor(Vec<i64>, TypeId),
     Tuple(Vec<TypeId>),
@@ -18,113 +17,122 @@ pub(crate) enum Type {
     Unsupported(String),
 }
 
-fn named(name: &str) -> Type {
-    Type::Unsupported(name.into())
+fn named(name: &str) -> EncodedType {
+    EncodedType::Unsupported(name.into())
 }
 
 impl File<'_> {
-    pub fn read_type(&self, id: TypeId) -> Result<Type> {
+    pub fn read_type(&self, id: TypeId) -> Result<EncodedType> {
         let entry = entry(&self.types, id, "type")?;
         let mut cursor = entry.bytes;
         match (entry.dialect, entry.is_binary) {
-            ("vhlo", true) => vhlo(&mut cursor),
-            ("builtin", true) => builtin(&mut cursor),
-            (dialect, true) => Ok(Type::Unsupported(format!("types of the dialect {dialect}"))),
-            (_, false) => Ok(Type::Unsupported(format!("the type {}", cursor.terminated()?.escape_ascii()))),
+            ("vhlo", true) => vhlo(self, &mut cursor),
+            ("builtin", true) => builtin(self, &mut cursor),
+            (dialect, true) => Ok(EncodedType::Unsupported(format!("types of the dialect {dialect}"))),
+            (_, false) => Ok(match cursor.terminated()? {
+                b"f8E4M3FN" => EncodedType::Element(F8E4M3),
+                b"f8E5M2" => EncodedType::Element(F8E5M2),
+                b"f4E2M1FN" => EncodedType::Element(F4E2M1),
+                b"!stablehlo.token" => EncodedType::Token,
+                text => EncodedType::Unsupported(format!("the type {}", text.escape_ascii())),
+            }),
         }
     }
 
     pub fn element_type(&self, id: TypeId) -> Result<ElementType> {
         match self.read_type(id)? {
-            Type::Element(element) => Ok(element),
-            Type::Unsupported(name) => Err(unsupported!("{name} cannot be compiled")),
+            EncodedType::Element(element) => Ok(element),
+            EncodedType::Unsupported(name) => Err(unsupported!("{name} cannot be compiled")),
             _ => Err(invalid!("a number is due, and the type is a tensor, a tuple or a token")),
         }
     }
 
-    /// The tensors that make up a value, in order. A token is a tensor of no elements.
-    pub fn shapes(&self, id: TypeId) -> Result<Vec<Shape>> {
-        let (mut shapes, mut pending, mut visited) = (Vec::new(), vec![(id, 0)], 0);
-        while let Some((id, depth)) = pending.pop() {
-            match self.read_type(id)? {
-                Type::Tensor(dims, element) => {
-                    let dims: Option<Vec<_>> = dims.into_iter().map(|size| size.try_into().ok()).collect();
-                    let dims = dims.ok_or_else(|| {
-                        unsupported!("dynamic shapes, bounded or unbounded, cannot be compiled")
-                    })?;
-                    shapes.push(tensor(self.element_type(element)?, &dims)?);
-                }
-                Type::Token => shapes.push(tensor(Bool, &[0])?),
-                Type::Tuple(parts) => {
-                    visited += parts.len();
-                    ensure!(depth < MAX_NESTING, "tuples nest at most {MAX_NESTING} deep");
-                    ensure!(visited <= MAX_LIST, "a tuple has at most {MAX_LIST} parts");
-                    pending.extend(parts.into_iter().rev().map(|part| (part, depth + 1)));
-                }
-                Type::Element(element) => {
-                    return Err(invalid!("a value has the type {element}, which is no tensor"));
-                }
-                Type::Unsupported(name) => return Err(unsupported!("{name} cannot be compiled")),
+    pub fn shape(&self, id: TypeId) -> Result<Shape> {
+        match self.read_type(id)? {
+            EncodedType::Tensor(dims, element) => {
+                let dims: Option<Vec<_>> = dims.into_iter().map(|size| size.try_into().ok()).collect();
+                let dims = dims.ok_or_else(|| {
+                    unsupported!("dynamic shapes, bounded or unbounded, cannot be compiled")
+                })?;
+                tensor(self.element_type(element)?, &dims)
             }
+            EncodedType::Unsupported(name) => Err(unsupported!("{name} cannot be compiled")),
+            _ => Err(invalid!("a tensor is due, and the type is a number, a tuple or a token")),
         }
-        Ok(shapes)
+    }
+
+    /// A complex type names the type of its parts.
+    fn complex(&self, part: TypeId) -> Result<EncodedType> {
+        let entry = entry(&self.types, part, "type")?;
+        Ok(match (entry.dialect, { entry.bytes }.index()?) {
+            ("vhlo", 4) | ("builtin", 5) => EncodedType::Element(C64),
+            ("vhlo", 5) | ("builtin", 6) => EncodedType::Element(C128),
+            _ => named("complex numbers of other parts than f32 and f64"),
+        })
     }
 }
 
-fn ranked(cursor: &mut Cursor<'_>, has_encoding: bool) -> Result<Type> {
+fn ranked(cursor: &mut Cursor<'_>, has_encoding: bool) -> Result<EncodedType> {
     if has_encoding {
         cursor.index()?;
     }
-    Ok(Type::Tensor(cursor.list(Cursor::signed)?, cursor.index()?))
+    Ok(EncodedType::Tensor(cursor.list(Cursor::signed)?, cursor.index()?))
 }
 
-fn vhlo(cursor: &mut Cursor<'_>) -> Result<Type> {
+fn vhlo(file: &File<'_>, cursor: &mut Cursor<'_>) -> Result<EncodedType> {
     Ok(match cursor.index()? {
-        0 => Type::Element(Bool),
-        1 => named("complex numbers"),
-        code @ 2..=5 => Type::Element([BF16, F16, F32, F64][code - 2]),
-        6 => named("the type f8E4M3FN"),
-        7 => named("the type f8E5M2"),
+        0 => EncodedType::Element(Bool),
+        1 => file.complex(cursor.index()?)?,
+        code @ 2..=5 => EncodedType::Element([BF16, F16, F32, F64][code - 2]),
+        6 => EncodedType::Element(F8E4M3),
+        7 => EncodedType::Element(F8E5M2),
         8 => named("functions as values"),
-        9 => Type::Element(I64),
-        10 | 15 => named("4-bit integers"),
-        code @ 11..=14 => Type::Element([I8, I16, I32, I64][code - 11]),
-        code @ 16..=19 => Type::Element([U8, U16, U32, U64][code - 16]),
+        9 => EncodedType::Element(I64),
+        10 => EncodedType::Element(I4),
+        15 => EncodedType::Element(U4),
+        code @ 11..=14 => EncodedType::Element([I8, I16, I32, I64][code - 11]),
+        code @ 16..=19 => EncodedType::Element([U8, U16, U32, U64][code - 16]),
         code @ (20 | 21) => ranked(cursor, code == 21)?,
-        22 => Type::Token,
-        23 => Type::Tuple(cursor.list(Cursor::index)?),
+        22 => EncodedType::Token,
+        23 => EncodedType::Tuple(cursor.list(Cursor::index)?),
         24 | 30 => named("quantised types"),
         25 => named("unranked shapes"),
         26 => named("witnesses"),
         27 => named("the type f8E4M3FNUZ"),
         28 => named("the type f8E5M2FNUZ"),
         29 => named("the type f8E4M3B11FNUZ"),
-        31 | 32 => named("2-bit integers"),
+        31 => EncodedType::Element(I2),
+        32 => EncodedType::Element(U2),
+        37 => EncodedType::Element(F4E2M1),
         code @ 33..=42 => {
             let names = "none tf32 f8E4M3 f8E3M4 f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU buffer future";
-            Type::Unsupported(format!("the type {}", names.split(' ').nth(code - 33).unwrap_or_default()))
+            EncodedType::Unsupported(format!(
+                "the type {}",
+                names.split(' ').nth(code - 33).unwrap_or_default()
+            ))
         }
         code => return Err(corrupt(format_args!("VHLO has no type {code}"))),
     })
 }
 
-fn builtin(cursor: &mut Cursor<'_>) -> Result<Type> {
+fn builtin(file: &File<'_>, cursor: &mut Cursor<'_>) -> Result<EncodedType> {
     const UNSIGNED: usize = 2;
     Ok(match cursor.index()? {
         0 => match cursor.index().map(|both| (both >> 2, both & 3))? {
-            (1, _) => Type::Element(Bool),
-            (width @ (8 | 16 | 32 | 64), sign) => {
-                let types = if sign == UNSIGNED { [U8, U16, U32, U64] } else { [I8, I16, I32, I64] };
-                Type::Element(types[width.ilog2() as usize - 3])
+            (1, _) => EncodedType::Element(Bool),
+            (width @ (2 | 4 | 8 | 16 | 32 | 64), sign) => {
+                let types =
+                    if sign == UNSIGNED { [U2, U4, U8, U16, U32, U64] } else { [I2, I4, I8, I16, I32, I64] };
+                EncodedType::Element(types[width.ilog2() as usize - 1])
             }
-            (width, _) => Type::Unsupported(format!("{width}-bit integers")),
+            (width, _) => EncodedType::Unsupported(format!("{width}-bit integers")),
         },
-        1 => Type::Element(I64),
-        code @ 3..=6 => Type::Element([BF16, F16, F32, F64][code - 3]),
-        9 => named("complex numbers"),
+        1 => EncodedType::Element(I64),
+        code @ 3..=6 => EncodedType::Element([BF16, F16, F32, F64][code - 3]),
+        9 => file.complex(cursor.index()?)?,
         code @ (13 | 14) => ranked(cursor, code == 14)?,
-        15 => Type::Tuple(cursor.list(Cursor::index)?),
+        15 => EncodedType::Tuple(cursor.list(Cursor::index)?),
         18 => named("unranked shapes"),
-        code => Type::Unsupported(format!("the builtin type number {code}")),
+        code => EncodedType::Unsupported(format!("the builtin type number {code}")),
     })
 }

@@ -5,8 +5,8 @@ use greenroom_model::program::ReplicaGroups;
 use greenroom_model::{ElementType, Result};
 
 use super::{Importer, Site};
-use crate::bytecode::Attribute;
 use crate::ir::{Binary, Combiner, Id, Op, complement, tensor};
+use crate::ops::{Attribute, Axis};
 
 /// Lists of devices, all of one length.
 struct Groups {
@@ -14,12 +14,12 @@ struct Groups {
     size: usize,
 }
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn collective(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+impl<'m> Importer<'m> {
+    pub(super) fn collective(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         site.operands.iter().map(|&x| self.collective_on(site, x)).collect()
     }
 
-    fn collective_on(&mut self, site: &Site<'f, 'a>, x: Id) -> Result<Id> {
+    fn collective_on(&mut self, site: &Site<'m>, x: Id) -> Result<Id> {
         let (kind, size) = (site.op.kind(), |name| site.attributes.size(name));
         if kind == "collective_permute" {
             return self.permute(site, x);
@@ -49,7 +49,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     /// Combines the devices' values. If it `scatters`, each gets its own row of the result.
-    fn combine_across(&mut self, site: &Site<'f, 'a>, x: Id, scatters: bool, groups: &Groups) -> Result<Id> {
+    fn combine_across(&mut self, site: &Site<'m>, x: Id, scatters: bool, groups: &Groups) -> Result<Id> {
         let (combiner, [x]) = self.combiner(site.region(0)?, [&[x]])?;
         let (element, dims) =
             (self.graph[x[0]].element(), self.graph[x[0]].dims()[usize::from(scatters)..].to_vec());
@@ -83,7 +83,7 @@ impl<'f, 'a> Importer<'f, 'a> {
         self.graph.convert(total, element)
     }
 
-    fn permute(&mut self, site: &Site<'f, 'a>, x: Id) -> Result<Id> {
+    fn permute(&mut self, site: &Site<'m>, x: Id) -> Result<Id> {
         let ends = site.attributes.sizes("source_target_pairs")?;
         let pairs =
             self.on_every_line(site, ends.as_chunks::<2>().0.iter().map(|pair| pair.to_vec()).collect())?;
@@ -126,38 +126,24 @@ impl<'f, 'a> Importer<'f, 'a> {
         self.graph.reshape(in_place, &dims)
     }
 
-    fn groups(&mut self, site: &Site<'f, 'a>) -> Result<Groups> {
-        let (id, replicas, partitions) =
-            (site.attributes.id("replica_groups")?, self.replicas, self.partitions);
+    fn groups(&mut self, site: &Site<'m>) -> Result<Groups> {
+        let (listed, replicas, partitions) =
+            (site.attributes.get("replica_groups", Ok)?, self.replicas, self.partitions);
         self.spend(replicas * partitions / 16)?;
         let has_channel = site.attributes.integer("channel_id")? > 0;
         let is_global = site
             .attributes
-            .optional("use_global_device_ids", |file, id| Ok(file.integer(id)? != 0))?
+            .optional("use_global_device_ids", |flag| Ok(flag.integer()? != 0))?
             .filter(|_| has_channel);
         let members = match is_global {
             Some(true) => replicas * partitions,
             None if has_channel => partitions,
             _ => replicas,
         };
-        let mut lists: Vec<Vec<usize>> = match self.file.attribute(id)? {
-            Attribute::Groups { mesh, axes } => {
-                let axes = self.axes(mesh, axes)?;
-                ensure!(
-                    axes.iter().fold(1, |count: usize, axis| count.saturating_mul(axis.size)) <= partitions,
-                    "its axes overlap"
-                );
-                let firsts =
-                    (0..members).filter(|first| axes.iter().all(|axis| first / axis.stride % axis.size == 0));
-                let along = |list: Vec<usize>, axis: &super::sharding::Axis<'_>| {
-                    list.into_iter()
-                        .flat_map(|first| (0..axis.size).map(move |step| first + step * axis.stride))
-                        .collect()
-                };
-                firsts.map(|first| axes.iter().fold(vec![first], along)).collect()
-            }
+        let mut lists = match listed {
+            Attribute::Axes(axes) => Axis::groups(axes, members),
             _ => {
-                let length = self.file.dense(id)?.0.dims().last().map_or(1, |&length| length.max(1));
+                let length = listed.row_length()?.max(1);
                 site.attributes.sizes("replica_groups")?.chunks(length).map(<[usize]>::to_vec).collect()
             }
         };
@@ -189,7 +175,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     /// Lists of partitions, as devices in each replica; or without a channel, lists of replicas in each partition.
-    fn on_every_line(&self, site: &Site<'f, 'a>, lists: Vec<Vec<usize>>) -> Result<Vec<Vec<usize>>> {
+    fn on_every_line(&self, site: &Site<'m>, lists: Vec<Vec<usize>>) -> Result<Vec<Vec<usize>>> {
         let (replica, partition) = ((self.replicas, self.partitions), (self.partitions, 1));
         let [(members, stride), (lines, line_stride)] = if site.attributes.integer("channel_id")? > 0 {
             [partition, replica]

@@ -3,8 +3,8 @@
 use greenroom_model::{ElementType, Result, Shape};
 
 use super::{Importer, Site};
-use crate::bytecode::Region;
 use crate::ir::{Binary, Counting, Direction, Graph, Id, Op, integer_of};
+use crate::ops::Region;
 
 /// The values of a loop. Those that the body hands on unchanged are not carried, but used from outside.
 struct State {
@@ -25,8 +25,8 @@ impl State {
     }
 }
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn while_loop(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+impl<'m> Importer<'m> {
+    pub(super) fn while_loop(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         let (condition, body) = (site.region(0)?, site.region(1)?);
         let mut state = self.loop_state(site, body)?;
         let shapes = self.graph.shapes(&state.carried_of(&state.initial));
@@ -69,17 +69,12 @@ impl<'f, 'a> Importer<'f, 'a> {
         self.close_loop(&state, Op::Loop { body, count: Some(count) }, state.carried_of(&state.initial))
     }
 
-    fn loop_state(&mut self, site: &Site<'f, 'a>, body: &Region<'a>) -> Result<State> {
-        let returned = body.operations.last().map_or(&[][..], |op| &op.operands);
-        let mut changes = Vec::new();
-        for (position, &argument) in body.arguments.iter().enumerate() {
-            let shapes = self.shapes_of(&[argument])?;
-            changes.extend(
-                shapes
-                    .iter()
-                    .map(|shape| returned.get(position) != Some(&argument) && shape.element_count() > 0),
-            );
-        }
+    fn loop_state(&mut self, site: &Site<'m>, body: &Region) -> Result<State> {
+        let shapes = self.shapes_of(&body.arguments)?;
+        let changes = |place: usize| {
+            body.results.get(place) != body.arguments.get(place) && shapes[place].element_count() > 0
+        };
+        let changes = Vec::from_iter((0..shapes.len()).map(changes));
         ensure!(changes.len() == site.operands.len(), "its body takes other values than it is given");
         Ok(State {
             initial: site.operands.clone(),
@@ -87,7 +82,7 @@ impl<'f, 'a> Importer<'f, 'a> {
         })
     }
 
-    fn test(&mut self, condition: &'f Region<'a>, values: &[Id]) -> Result<Id> {
+    fn test(&mut self, condition: &'m Region, values: &[Id]) -> Result<Id> {
         let results = self.inline(condition, values)?;
         ensure!(
             self.graph.shapes(&results) == [Shape::scalar(ElementType::Bool)],
@@ -101,7 +96,7 @@ impl<'f, 'a> Importer<'f, 'a> {
         Ok(state.with(&self.graph.add_many(op, operands, &shapes)?))
     }
 
-    pub(super) fn branch(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+    pub(super) fn branch(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         let ([index], mut regions) = (site.operands()?, Vec::from_iter(&site.op.regions));
         let is_if = site.op.kind() == "if";
         let due = Shape::scalar(if is_if { ElementType::Bool } else { ElementType::I32 });

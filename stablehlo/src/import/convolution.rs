@@ -6,8 +6,8 @@ use super::windows::Window;
 use super::{Importer, Site};
 use crate::ir::{Contraction, Id};
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn convolution(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+impl<'m> Importer<'m> {
+    pub(super) fn convolution(&mut self, site: &Site<'m>) -> Result<Id> {
         let ([input, kernel], attributes) = (site.operands()?, &site.attributes);
         let tf32 = self.allows_tf32(site)?;
         let graph = &mut self.graph;

@@ -4,13 +4,13 @@ use greenroom_model::{Result, Shape};
 use serde_json::Value;
 
 use super::{Importer, Site};
-use crate::bytecode::{Attribute, AttributeId, File};
 use crate::ir::{CustomCall, Id, Op, Unary};
 use crate::limits::MAX_NESTING;
+use crate::ops::Attribute;
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn custom_call(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
-        let name = site.attributes.get("call_target_name", File::text)?;
+impl<'m> Importer<'m> {
+    pub(super) fn custom_call(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
+        let name = site.attributes.get("call_target_name", Attribute::text)?;
         let mut math =
             |function| site.operands().and_then(|[x]| Ok(vec![self.graph.unary(Unary::Math(function), x)?]));
         match name.as_str() {
@@ -37,19 +37,18 @@ impl<'f, 'a> Importer<'f, 'a> {
         }
     }
 
-    fn registered_call(&mut self, site: &Site<'f, 'a>, name: String) -> Result<Vec<Id>> {
-        if !site.attributes.get("called_computations", File::array)?.is_empty() {
+    fn registered_call(&mut self, site: &Site<'m>, name: String) -> Result<Vec<Id>> {
+        if !site.op.regions.is_empty() {
             return Err(unsupported!("a custom call that is handed functions cannot be compiled"));
         }
         let operands = self.laid_out(site, "operand_layouts", self.graph.shapes(&site.operands))?;
         let results = self.laid_out(site, "result_layouts", site.results.clone())?;
         let mut aliases = vec![None; results.len()];
-        for alias in site.attributes.get("output_operand_aliases", File::array)? {
-            let Attribute::Alias { result, operand, within_operand } = self.file.attribute(alias)? else {
-                return Err(invalid!("an alias is malformed"));
-            };
-            let (result, operand) = (result.first().copied().unwrap_or(0) as usize, operand as usize);
-            let is_plain = within_operand.is_empty() && site.op.operands.len() == operands.len();
+        for alias in site.attributes.array("output_operand_aliases")? {
+            let alias = alias.dictionary()?;
+            let result = alias.sizes("output_tuple_indices")?.first().copied().unwrap_or(0);
+            let (operand, is_plain) =
+                (alias.size("operand_index")?, alias.sizes("operand_tuple_indices")?.is_empty());
             let is_due = is_plain && result < results.len() && operands.get(operand) == results.get(result);
             ensure!(
                 is_due && !aliases.contains(&Some(operand)),
@@ -58,12 +57,12 @@ impl<'f, 'a> Importer<'f, 'a> {
             aliases[result] = Some(operand);
         }
 
-        let config = site.attributes.optional("mhlo.backend_config", |_, id| Ok(id))?;
-        let config = config.map_or_else(|| site.attributes.id("backend_config"), Ok)?;
-        let attributes = match self.file.attribute(config)? {
-            Attribute::String(bytes) => bytes.to_vec(),
-            _ => self.json(config, 0)?.to_string().into_bytes(),
-        };
+        let attributes =
+            match site.attributes.find("mhlo.backend_config").or(site.attributes.find("backend_config")) {
+                None => Vec::new(),
+                Some(Attribute::String(bytes)) => bytes.to_vec(),
+                Some(config) => self.json(config, 0)?.to_string().into_bytes(),
+            };
         self.spend(attributes.len() / 64)?;
         let effect = site.attributes.flag("has_side_effect")?.then_some(self.graph.nodes.len());
         let call =
@@ -85,8 +84,8 @@ impl<'f, 'a> Importer<'f, 'a> {
             .collect()
     }
 
-    fn laid_out(&self, site: &Site<'f, 'a>, name: &str, shapes: Vec<Shape>) -> Result<Vec<Shape>> {
-        let layouts = site.attributes.get(name, File::array)?;
+    fn laid_out(&self, site: &Site<'m>, name: &str, shapes: Vec<Shape>) -> Result<Vec<Shape>> {
+        let layouts = site.attributes.array(name)?;
         if layouts.is_empty() {
             return Ok(shapes);
         }
@@ -96,28 +95,31 @@ impl<'f, 'a> Importer<'f, 'a> {
             layouts.len(),
             shapes.len()
         );
-        let with_layout = |(shape, layout): (Shape, _)| match shape.element_count() {
+        let with_layout = |(shape, layout): (Shape, &Attribute)| match shape.element_count() {
             0 => Ok(shape),
-            _ => shape
-                .with_layout(Vec::from_iter(self.file.integers(layout)?.into_iter().map(|dim| dim as usize))),
+            _ => shape.with_layout(Vec::from_iter(layout.integers()?.into_iter().map(|dim| dim as usize))),
         };
         shapes.into_iter().zip(layouts).map(with_layout).collect()
     }
 
-    fn json(&mut self, id: AttributeId, depth: usize) -> Result<Value> {
+    fn json(&mut self, attribute: &Attribute, depth: usize) -> Result<Value> {
         ensure!(depth < MAX_NESTING, "its attributes nest at most {MAX_NESTING} deep");
-        let (value, size) = match self.file.attribute(id)? {
-            Attribute::Integer(value) => (value.into(), 1),
-            Attribute::Float(value) => (value.into(), 1),
+        let (value, size) = match attribute {
+            &Attribute::Integer(value) => (value.into(), 1),
+            &Attribute::Float(value) => (value.into(), 1),
             Attribute::String(bytes) => (String::from_utf8_lossy(bytes).into(), bytes.len()),
-            Attribute::Tensor(..) => self.file.integers(id).map(|list| (list.clone().into(), list.len()))?,
+            Attribute::Dense(_) => attribute.integers().map(|list| (list.clone().into(), list.len()))?,
             Attribute::Array(items) => {
-                (items.into_iter().map(|item| self.json(item, depth + 1)).collect::<Result<_>>()?, 1)
+                (items.iter().map(|item| self.json(item, depth + 1)).collect::<Result<_>>()?, 1)
             }
-            Attribute::Dictionary(pairs) => {
-                let size = pairs.iter().map(|pair| self.file.string(pair.0).map_or(0, <[u8]>::len)).sum();
-                let pair = |(key, value)| Ok((self.file.text(key)?, self.json(value, depth + 1)?));
-                (Value::Object(pairs.into_iter().map(pair).collect::<Result<_>>()?), size)
+            Attribute::Dictionary(entries) => {
+                let entries = entries.entries();
+                let object =
+                    entries.iter().map(|(key, value)| Ok((key.to_string(), self.json(value, depth + 1)?)));
+                (
+                    Value::Object(object.collect::<Result<_>>()?),
+                    entries.iter().map(|entry| entry.0.len()).sum(),
+                )
             }
             _ => {
                 return Err(unsupported!(

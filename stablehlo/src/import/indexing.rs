@@ -27,7 +27,7 @@ struct Numbers {
 }
 
 impl Numbers {
-    fn read(site: &Site<'_, '_>, names: [&str; 5]) -> Result<Self> {
+    fn read(site: &Site<'_>, names: [&str; 5]) -> Result<Self> {
         let [window, collapsed, operand_batching, index_batching, targets] =
             names.map(|name| site.attributes.sizes(name));
         Ok(Self {
@@ -41,8 +41,8 @@ impl Numbers {
     }
 }
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn gather(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+impl<'m> Importer<'m> {
+    pub(super) fn gather(&mut self, site: &Site<'m>) -> Result<Id> {
         let ([x, indices], dims) = (site.operands()?, site.result()?.dims());
         let names = [
             "offset_dims",
@@ -58,7 +58,7 @@ impl<'f, 'a> Importer<'f, 'a> {
         self.graph.view(x, dims, coordinates, &starts)
     }
 
-    pub(super) fn scatter(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+    pub(super) fn scatter(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         let (bases, rest) = site.operands.split_at(site.operands.len() / 2);
         let (&indices, updates) = rest.split_first().ok_or_else(|| invalid!("it has no operands"))?;
         let (combiner, [bases, updates]) = self.combiner(site.region(0)?, [bases, updates])?;
@@ -177,13 +177,13 @@ impl<'f, 'a> Importer<'f, 'a> {
         Ok((coordinates, starts))
     }
 
-    pub(super) fn dynamic_slice(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+    pub(super) fn dynamic_slice(&mut self, site: &Site<'m>) -> Result<Id> {
         let (([x], starts), dims) = (site.leading()?, site.attributes.sizes("slice_sizes")?);
         let (coordinates, starts) = self.window_at(x, starts, &dims)?;
         self.graph.view(x, &dims, coordinates, &starts)
     }
 
-    pub(super) fn dynamic_update_slice(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+    pub(super) fn dynamic_update_slice(&mut self, site: &Site<'m>) -> Result<Id> {
         let ([x, update], starts) = site.leading()?;
         let (coordinates, starts) = self.window_at(x, starts, &self.graph.dims(update))?;
         let [whole, part] = [x, update].map(|id| &self.graph[id].shape);
@@ -214,7 +214,7 @@ impl<'f, 'a> Importer<'f, 'a> {
         Ok(((0..own.len()).map(coordinate).collect(), starts))
     }
 
-    pub(super) fn sort(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+    pub(super) fn sort(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         let (comparator, ([first], _)) = (self.scalar_region(site.region(0)?)?, site.leading()?);
         let (dim, rank) = (site.attributes.integer("dimension")?, self.graph[first].shape.rank() as i64);
         ensure!((-rank..rank).contains(&dim), "{} has no dimension {dim}", self.graph[first].shape);
@@ -222,7 +222,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     /// The largest elements of each row, and their places.
-    pub(super) fn top_k(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+    pub(super) fn top_k(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         let ([x], wanted) = (site.operands()?, site.result()?.dims().last());
         let (dims, element) = (self.graph.dims(x), self.graph[x].element());
         let &wanted = wanted.filter(|_| !dims.is_empty()).ok_or_else(|| invalid!("a scalar has no rows"))?;

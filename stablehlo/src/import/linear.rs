@@ -3,11 +3,11 @@
 use greenroom_model::{ElementType, Result};
 
 use super::{Importer, Site};
-use crate::bytecode::{Attribute, File, Type};
 use crate::ir::{Contraction, Graph, Id, Op, is_float, is_half};
+use crate::ops::Attribute;
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn dot(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+impl<'m> Importer<'m> {
+    pub(super) fn dot(&mut self, site: &Site<'m>) -> Result<Id> {
         let (operands, sizes) = (site.operands()?, |name| site.attributes.sizes(name));
         let contracted = match site.op.kind() {
             "dot" => [vec![self.graph[operands[0]].shape.rank().saturating_sub(1)], vec![0]],
@@ -24,22 +24,19 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     /// Whether a product asks for less than the highest precision, and names no algorithm that needs more.
-    pub(super) fn allows_tf32(&self, site: &Site<'f, 'a>) -> Result<bool> {
+    pub(super) fn allows_tf32(&self, site: &Site<'m>) -> Result<bool> {
         const HIGHEST: i64 = 2;
-        let precisions = site.attributes.get("precision_config", File::array)?;
-        let is_highest =
-            precisions.iter().any(|&id| self.file.integer(id).is_ok_and(|level| level == HIGHEST));
-        let operand_type = match site.attributes.optional("lhs_precision_type", File::attribute)? {
-            Some(Attribute::Type(id)) => Some(self.file.read_type(id)?),
-            _ => None,
-        };
-        let passes = site.attributes.optional("num_primitive_operations", File::attribute)?;
-        let needs_more = matches!(operand_type, Some(Type::Element(ElementType::F32 | ElementType::F64)))
-            || matches!(passes, Some(Attribute::Integer(2..)));
+        let precisions = site.attributes.array("precision_config")?;
+        let is_highest = precisions.iter().any(|level| matches!(level, Attribute::Integer(HIGHEST)));
+        let [operand_type, passes] =
+            ["lhs_precision_type", "num_primitive_operations"].map(|name| site.attributes.find(name));
+        let needs_more =
+            matches!(operand_type, Some(Attribute::Element(ElementType::F32 | ElementType::F64)))
+                || matches!(passes, Some(Attribute::Integer(2..)));
         Ok(self.tf32 && !is_highest && !needs_more)
     }
 
-    pub(super) fn triangular_solve(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+    pub(super) fn triangular_solve(&mut self, site: &Site<'m>) -> Result<Id> {
         const NOT_TRANSPOSED: i64 = 1;
         let ([a, b], graph, attributes) = (site.operands()?, &mut self.graph, &site.attributes);
         let (is_left, result) = (attributes.flag("left_side")?, graph[b].shape.clone());
@@ -66,7 +63,7 @@ impl<'f, 'a> Importer<'f, 'a> {
         graph.reshape(x, result.dims()).and_then(|x| graph.convert(x, result.element_type()))
     }
 
-    pub(super) fn cholesky(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+    pub(super) fn cholesky(&mut self, site: &Site<'m>) -> Result<Id> {
         let ([a], graph, is_upper) = (site.operands()?, &mut self.graph, !site.attributes.flag("lower")?);
         let (result, a) = (graph[a].shape.clone(), matrices(graph, a, true)?);
         let a = swap_if(graph, a, is_upper)?;

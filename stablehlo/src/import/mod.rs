@@ -1,4 +1,4 @@
-//! Turns the operations of a file into a graph, with calls inlined and tuples taken apart.
+//! Turns the op-level IR into a graph, and checks each operation on the way.
 
 mod collectives;
 mod control;
@@ -14,65 +14,57 @@ mod sharding;
 mod windows;
 
 use std::collections::HashMap;
-use std::rc::Rc;
 
-use greenroom_model::{Result, Shape};
+use greenroom_model::{ElementType, Result, Shape};
 
 pub(crate) use self::sharding::needs_partitioner;
-use crate::bytecode::{AttributeId, Attributes, File, Operation, Region, TypeId, ValueId};
-use crate::ir::{BlockId, Combiner, Graph, Id, Location};
-use crate::limits::{MAX_CALL_DEPTH, MAX_OPERATIONS};
+use crate::ir::{BlockId, Combiner, Graph, Id};
+use crate::limits::MAX_OPERATIONS;
+use crate::ops::{Attributes, Blame, Module, Operation, Region, Value};
 use crate::{Interface, Options};
 
-/// The graph of a module's entry function.
-pub(crate) fn import(bytes: &[u8], options: &Options) -> Result<(Graph, Interface)> {
-    let (file, module) = File::read(bytes)?;
+/// The graph of a module that has been inlined.
+pub(crate) fn import(module: &Module, options: &Options) -> Result<(Graph, Interface)> {
     let mut importer = Importer {
-        file: &file,
+        module,
         tf32: options.tf32,
-        replicas: 1,
-        partitions: 1,
-        symbols: HashMap::new(),
+        replicas: module.replicas,
+        partitions: module.partitions,
         graph: Graph::new(),
-        values: vec![Rc::default(); file.value_count()],
-        shapes: HashMap::new(),
+        values: vec![0; module.types.count()],
+        use_counts: module.use_counts(),
         constants: HashMap::new(),
-        file_names: HashMap::new(),
-        open_regions: Vec::new(),
         work: 0,
-        has_blamed: false,
+        blame: Blame::default(),
     };
-    let interface = importer.module(&module)?;
+    let interface = importer.interface()?;
     Ok((importer.graph, interface))
 }
 
-struct Importer<'f, 'a> {
-    file: &'f File<'a>,
+struct Importer<'m> {
+    module: &'m Module,
     tf32: bool,
     replicas: usize,
     partitions: usize,
-    symbols: HashMap<&'a [u8], &'f Operation<'a>>,
     graph: Graph,
-    /// The tensors of each value, as of the latest inlining of its function.
-    values: Vec<Rc<[Id]>>,
-    shapes: HashMap<TypeId, Rc<[Shape]>>,
-    constants: HashMap<AttributeId, Id>,
-    file_names: HashMap<*const u8, Rc<str>>,
-    open_regions: Vec<&'f Region<'a>>,
+    /// The node of each value, as of the latest import of its region.
+    values: Vec<Id>,
+    use_counts: Vec<u32>,
+    /// By the address of their bytes, which the copies of an inlined constant share.
+    constants: HashMap<(*const Vec<u8>, Shape), Id>,
     work: usize,
-    /// Whether the error that is on its way up names an operation yet.
-    has_blamed: bool,
+    blame: Blame,
 }
 
 /// An operation, with the tensors of its operands and the shapes of its results.
-struct Site<'f, 'a> {
-    op: &'f Operation<'a>,
-    attributes: Attributes<'f, 'a>,
+struct Site<'m> {
+    op: &'m Operation,
+    attributes: &'m Attributes,
     operands: Vec<Id>,
     results: Vec<Shape>,
 }
 
-impl<'f, 'a> Site<'f, 'a> {
+impl<'m> Site<'m> {
     fn operands<const N: usize>(&self) -> Result<[Id; N]> {
         self.operands[..]
             .try_into()
@@ -89,57 +81,34 @@ impl<'f, 'a> Site<'f, 'a> {
         self.results.last().ok_or_else(|| invalid!("it has no result"))
     }
 
-    fn region(&self, index: usize) -> Result<&'f Region<'a>> {
+    fn region(&self, index: usize) -> Result<&'m Region> {
         self.op.regions.get(index).ok_or_else(|| invalid!("it lacks a region"))
     }
 }
 
-impl<'f, 'a> Importer<'f, 'a> {
+impl<'m> Importer<'m> {
     /// Adds a region's operations to the open block, and gives what it returns.
-    fn inline(&mut self, region: &'f Region<'a>, arguments: &[Id]) -> Result<Vec<Id>> {
-        ensure!(
-            self.open_regions.len() < MAX_CALL_DEPTH,
-            "calls and regions nest at most {MAX_CALL_DEPTH} deep"
-        );
-        if self.open_regions.iter().any(|&open| std::ptr::eq(open, region)) {
-            return Err(unsupported!("a function that calls itself cannot be compiled"));
-        }
-        let last = region.operations.split_last().filter(|(last, _)| last.kind() == "return");
-        let (last, others) =
-            last.ok_or_else(|| invalid!("a region or a function does not end with a return"))?;
+    fn inline(&mut self, region: &'m Region, arguments: &[Id]) -> Result<Vec<Id>> {
         self.bind(&region.arguments, arguments).map_err(|error| error.context("the arguments"))?;
-
-        let caller = self.graph.location.clone();
-        self.open_regions.push(region);
-        for op in others {
-            self.graph.location = self.location(op.location).or_else(|| caller.clone());
-            self.operation(op).map_err(|error| self.blame(error, op))?;
+        let outer = self.graph.location.clone();
+        for op in &region.operations {
+            self.graph.location = op.location.clone();
+            self.operation(op).map_err(|error| self.blame.on(op, error))?;
         }
-        self.open_regions.pop();
-        self.graph.location = caller;
-        self.tensors(&last.operands)
+        self.graph.location = outer;
+        self.tensors(&region.results)
     }
 
-    fn operation(&mut self, op: &'f Operation<'a>) -> Result<()> {
-        let operands = self.tensors(&op.operands)?;
-        // A type that a call cannot give is blamed on the operation inside that makes it.
-        let results = if op.kind() == "call" { Vec::new() } else { self.shapes_of(&op.results)? };
-        let site = Site { op, attributes: self.file.attributes_of(op)?, operands, results };
+    fn operation(&mut self, op: &'m Operation) -> Result<()> {
+        let (operands, results) = (self.tensors(&op.operands)?, self.shapes_of(&op.results)?);
+        let site = Site { op, attributes: &op.attributes, operands, results };
         self.check_whole(&site)?;
         let results = self.translate(&site)?;
         self.bind(&op.results, &results).map_err(|error| error.context("the results"))
     }
 
-    fn blame(&mut self, error: greenroom_model::Error, op: &Operation<'a>) -> greenroom_model::Error {
-        if std::mem::replace(&mut self.has_blamed, true) {
-            return error;
-        }
-        let location = self.location(op.location).or(self.graph.location.take());
-        location.into_iter().fold(error.context(op.title()), |error, location| error.context(location))
-    }
-
     /// The region of a reduction, a scatter or a sort.
-    fn scalar_region(&mut self, region: &'f Region<'a>) -> Result<BlockId> {
+    fn scalar_region(&mut self, region: &'m Region) -> Result<BlockId> {
         let shapes = self.shapes_of(&region.arguments)?;
         let parameters = self.graph.open(&shapes, true)?;
         let results = self.inline(region, &parameters)?;
@@ -149,7 +118,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     /// A region that combines values. Each of `lists` is converted to its types, which may be wider.
     fn combiner<const N: usize>(
         &mut self,
-        region: &'f Region<'a>,
+        region: &'m Region,
         lists: [&[Id]; N],
     ) -> Result<(Combiner, [Vec<Id>; N])> {
         let block = self.scalar_region(region)?;
@@ -169,48 +138,25 @@ impl<'f, 'a> Importer<'f, 'a> {
         Ok((combiner, lists))
     }
 
-    fn call(&mut self, name: &[u8], arguments: &[Id]) -> Result<Vec<Id>> {
-        let function =
-            self.symbols.get(name).filter(|op| op.kind() == "func").and_then(|op| op.regions.first());
-        self.inline(
-            function.ok_or_else(|| invalid!("there is no function \"{}\"", name.escape_ascii()))?,
-            arguments,
-        )
-    }
-
-    fn bind(&mut self, values: &[ValueId], mut tensors: &[Id]) -> Result<()> {
+    fn bind(&mut self, values: &[Value], tensors: &[Id]) -> Result<()> {
         let (due, found) = (self.shapes_of(values)?, self.graph.shapes(tensors));
         ensure!(due == found, "they are declared as {due:?}, and are {found:?}");
-        for &value in values {
-            let (own, rest) = tensors.split_at(self.shapes_in(self.file.type_of(value))?.len());
-            (self.values[value], tensors) = (own.into(), rest);
-        }
+        values.iter().zip(tensors).for_each(|(&value, &id)| self.values[value] = id);
         Ok(())
     }
 
-    fn tensors(&mut self, values: &[ValueId]) -> Result<Vec<Id>> {
-        self.spend(1 + values.iter().map(|&value| self.values[value].len().max(1)).sum::<usize>())?;
-        Ok(values.iter().flat_map(|&value| self.values[value].iter().copied()).collect())
+    fn tensors(&mut self, values: &[Value]) -> Result<Vec<Id>> {
+        self.spend(1 + values.len())?;
+        Ok(values.iter().map(|&value| self.values[value]).collect())
     }
 
-    fn shapes_of(&mut self, values: &[ValueId]) -> Result<Vec<Shape>> {
-        let mut shapes = Vec::new();
-        for &value in values {
-            let own = self.shapes_in(self.file.type_of(value))?;
-            self.spend(own.len().abs_diff(1))?;
-            shapes.extend_from_slice(&own);
-        }
+    fn shapes_of(&self, values: &[Value]) -> Result<Vec<Shape>> {
+        let shapes = self.module.types.shapes(values);
+        shapes.iter().try_for_each(|shape| check_computable(shape.element_type()))?;
         Ok(shapes)
     }
 
-    fn shapes_in(&mut self, type_id: TypeId) -> Result<Rc<[Shape]>> {
-        if !self.shapes.contains_key(&type_id) {
-            self.shapes.insert(type_id, self.file.shapes(type_id)?.into());
-        }
-        Ok(self.shapes[&type_id].clone())
-    }
-
-    /// Bounds the work, which calls can make exponential in the size of the file.
+    /// Bounds the work, which nested loops can make exponential: a condition is imported several times.
     fn spend(&mut self, work: usize) -> Result<()> {
         self.work += work;
         ensure!(
@@ -219,17 +165,16 @@ impl<'f, 'a> Importer<'f, 'a> {
         );
         Ok(())
     }
-
-    fn location(&mut self, location: AttributeId) -> Option<Location> {
-        let (name, line) = self.file.line(location).filter(|(name, _)| !name.is_empty())?;
-        let printable = || short_text(name).into();
-        Some(Location { file: self.file_names.entry(name.as_ptr()).or_insert_with(printable).clone(), line })
-    }
 }
 
-/// A name from the file, fit for one line of a message.
-fn short_text(bytes: &[u8]) -> String {
-    const MOST_BYTES: usize = 512;
-    String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(MOST_BYTES)..])
-        .replace(char::is_control, "\u{fffd}")
+/// Refuses the element types that kernels cannot compute with.
+fn check_computable(element: ElementType) -> Result<()> {
+    use ElementType::*;
+    match element {
+        C64 | C128 => Err(unsupported!("complex numbers cannot be compiled")),
+        I2 | U2 | I4 | U4 => Err(unsupported!("{}-bit integers cannot be compiled", element.bits())),
+        Bool | F16 | BF16 | F32 | F64 => Ok(()),
+        _ if element.is_integer() => Ok(()),
+        _ => Err(unsupported!("the type {element} cannot be compiled")),
+    }
 }

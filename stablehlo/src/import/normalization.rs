@@ -3,9 +3,9 @@
 use greenroom_model::Result;
 
 use super::{Importer, Site};
-use crate::bytecode::{Attribute, File};
 use crate::ir::Binary::{self, Add, Divide, Multiply, Subtract};
 use crate::ir::{Graph, Id, Unary, complement};
+use crate::ops::Attribute;
 
 /// Arithmetic between a tensor and vectors that have an element for each of its features.
 struct Features<'g> {
@@ -41,11 +41,9 @@ impl Features<'_> {
     }
 }
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn batch_norm(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
-        let Attribute::Float(epsilon) = site.attributes.get("epsilon", File::attribute)? else {
-            return Err(invalid!("epsilon must be a float"));
-        };
+impl<'m> Importer<'m> {
+    pub(super) fn batch_norm(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
+        let epsilon = site.attributes.get("epsilon", Attribute::float)?;
         let (([x, scale, third], _), feature) = (site.leading()?, site.attributes.size("feature_index")?);
         let mut of = Features { dims: self.graph.dims(x), graph: &mut self.graph, feature };
         let moments = match (site.op.kind(), &site.operands[2..]) {

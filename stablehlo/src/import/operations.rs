@@ -1,49 +1,40 @@
 //! Which operation is which, and those that need only a few lines.
 
+use std::rc::Rc;
+
 use greenroom_model::{ElementType, Result};
 
 use super::{Importer, Site};
-use crate::bytecode::{File, Type};
 use crate::ir::{Binary, Coordinate, Direction, Id, Unary, is_half};
+use crate::ops::{Attribute, Dense};
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn translate(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
-        match (site.op.dialect, site.op.kind()) {
-            ("builtin", "unrealized_conversion_cast")
-            | ("sdy", "sharding_constraint" | "reshard" | "propagation_barrier" | "data_flow_edge")
-            | ("vhlo", "tuple" | "real") => Ok(site.operands.clone()),
-            ("sdy", "sharding_group") => Ok(Vec::new()),
-            ("sdy", "manual_computation") => self.manual_computation(site),
-            ("sdy", "named_computation") => self.inline(site.region(0)?, &site.operands),
-            ("vhlo", "call") => self.call(site.attributes.get("callee", File::string)?, &site.operands),
-            ("vhlo", "composite") => {
-                self.call(site.attributes.get("decomposition", File::string)?, &site.operands)
-            }
-            ("vhlo", "get_tuple_element") => self.tuple_element(site),
-            ("vhlo", "optimization_barrier") => {
-                site.operands.iter().map(|&id| self.graph.barrier(id)).collect()
-            }
-            (
-                "vhlo",
-                "all_gather"
-                | "all_reduce"
-                | "all_to_all"
-                | "reduce_scatter"
-                | "collective_broadcast"
-                | "collective_permute",
-            ) => self.collective(site),
-            ("vhlo", "while") => self.while_loop(site),
-            ("vhlo", "if" | "case") => self.branch(site),
-            ("vhlo", "custom_call") => self.custom_call(site),
-            ("vhlo", "reduce") => self.reduce(site),
-            ("vhlo", "reduce_window") => self.reduce_window(site),
-            ("vhlo", "scatter") => self.scatter(site),
-            ("vhlo", "sort") => self.sort(site),
-            ("vhlo", "rng_bit_generator") => self.random_bits(site),
-            ("vhlo", "batch_norm_inference" | "batch_norm_training" | "batch_norm_grad") => {
-                self.batch_norm(site)
-            }
-            ("vhlo", "map") => {
+impl<'m> Importer<'m> {
+    pub(super) fn translate(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
+        match site.op.kind() {
+            "sdy.sharding_constraint"
+            | "sdy.reshard"
+            | "sdy.propagation_barrier"
+            | "sdy.data_flow_edge"
+            | "real" => Ok(site.operands.clone()),
+            "sdy.sharding_group" => Ok(Vec::new()),
+            "sdy.manual_computation" => self.manual_computation(site),
+            "optimization_barrier" => site.operands.iter().map(|&id| self.graph.barrier(id)).collect(),
+            "all_gather"
+            | "all_reduce"
+            | "all_to_all"
+            | "reduce_scatter"
+            | "collective_broadcast"
+            | "collective_permute" => self.collective(site),
+            "while" => self.while_loop(site),
+            "if" | "case" => self.branch(site),
+            "custom_call" => self.custom_call(site),
+            "reduce" => self.reduce(site),
+            "reduce_window" => self.reduce_window(site),
+            "scatter" => self.scatter(site),
+            "sort" => self.sort(site),
+            "rng_bit_generator" => self.random_bits(site),
+            "batch_norm_inference" | "batch_norm_training" | "batch_norm_grad" => self.batch_norm(site),
+            "map" => {
                 let region = self.scalar_region(site.region(0)?)?;
                 ensure!(
                     self.graph.blocks[region].parameters.len() == site.operands.len(),
@@ -51,14 +42,13 @@ impl<'f, 'a> Importer<'f, 'a> {
                 );
                 self.graph.map(region, &site.operands, site.result()?.dims())
             }
-            ("vhlo", kind) => Ok(vec![self.single(kind, site)?]),
-            _ => Err(unsupported!("this operation is not supported")),
+            kind => Ok(vec![self.single(kind, site)?]),
         }
     }
 
     /// The operations that have one result.
-    fn single(&mut self, kind: &str, site: &Site<'f, 'a>) -> Result<Id> {
-        let (graph, attributes) = (&mut self.graph, &site.attributes);
+    fn single(&mut self, kind: &str, site: &Site<'m>) -> Result<Id> {
+        let (graph, attributes) = (&mut self.graph, site.attributes);
         let (operand, result) = (|| site.operands().map(|[x]| x), site.result());
         if let Some(op) = unary(kind) {
             return graph.unary(op, operand()?);
@@ -124,11 +114,7 @@ impl<'f, 'a> Importer<'f, 'a> {
                     &Vec::from_iter(dims.len().saturating_sub(graph[x].shape.rank())..dims.len()),
                 )
             }
-            "transpose"
-                if self.file.is_used_once(
-                    *site.op.operands.first().ok_or_else(|| invalid!("it has no operand"))?,
-                ) =>
-            {
+            "transpose" if site.op.operands.iter().all(|&value| self.use_counts[value] == 1) => {
                 graph.transpose_only_use(operand()?, &attributes.sizes("permutation")?)
             }
             "transpose" => graph.transpose(operand()?, &attributes.sizes("permutation")?),
@@ -154,36 +140,18 @@ impl<'f, 'a> Importer<'f, 'a> {
         }
     }
 
-    fn constant(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
-        let value = site.attributes.id("value")?;
-        if let Some(&known) = self.constants.get(&value) {
+    fn constant(&mut self, site: &Site<'m>) -> Result<Id> {
+        let Dense { shape, bytes } = site.attributes.get("value", Attribute::dense)?;
+        super::check_computable(shape.element_type())?;
+        let key = (Rc::as_ptr(bytes), shape.clone());
+        if let Some(&known) = self.constants.get(&key) {
             return Ok(known);
         }
-        let (shape, bytes) = self.file.dense(value)?;
-        let is_dense = bytes.len() > shape.element_type().host_bytes();
-        let id = self.graph.constant(shape, bytes)?;
-        if is_dense && !self.graph[id].op.is_generator() {
-            self.constants.insert(value, id);
+        let id = self.graph.constant(shape.clone(), bytes.clone())?;
+        if !self.graph[id].op.is_generator() {
+            self.constants.insert(key, id);
         }
         Ok(id)
-    }
-
-    fn tuple_element(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
-        let index = site.attributes.size("index")?;
-        let tuple = site
-            .op
-            .operands
-            .first()
-            .map(|&tuple| self.file.read_type(self.file.type_of(tuple)))
-            .transpose()?;
-        let Some(Type::Tuple(parts)) = tuple else { return Err(invalid!("its operand is no tuple")) };
-        ensure!(index < parts.len(), "the tuple has no part {index}");
-        self.spend(parts.len())?;
-        let lengths = parts[..=index]
-            .iter()
-            .map(|&part| Ok(self.shapes_in(part)?.len()))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(site.operands[lengths[..index].iter().sum()..][..lengths[index]].to_vec())
     }
 
     fn logistic(&mut self, x: Id) -> Result<Id> {
@@ -196,7 +164,7 @@ impl<'f, 'a> Importer<'f, 'a> {
         graph.convert(quotient, element)
     }
 
-    fn slice(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+    fn slice(&mut self, site: &Site<'m>) -> Result<Id> {
         let ([x], sizes) = (site.operands()?, |name| site.attributes.sizes(name));
         let (starts, limits, strides) = (sizes("start_indices")?, sizes("limit_indices")?, sizes("strides")?);
         let (mut dims, mut coordinates) = (self.graph.dims(x), Vec::new());
@@ -216,7 +184,7 @@ impl<'f, 'a> Importer<'f, 'a> {
         self.graph.view(x, &dims, coordinates, &[])
     }
 
-    fn reduce(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+    fn reduce(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         let (combiner, [inputs, inits]) =
             self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
         self.graph.reduce(&inputs, &inits, &site.attributes.sizes("dimensions")?, combiner, false)

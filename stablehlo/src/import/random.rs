@@ -12,8 +12,8 @@ use crate::ir::{Direction, Graph, Id, unsigned};
 
 const THREEFRY: i64 = 1;
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn random_bits(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+impl<'m> Importer<'m> {
+    pub(super) fn random_bits(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         let ([state], shape, graph) = (site.operands()?, site.result()?, &mut self.graph);
         let (is_threefry, length) =
             (site.attributes.integer("rng_algorithm")? == THREEFRY, graph[state].count());

@@ -8,123 +8,59 @@ use greenroom_model::{ElementType, Error, Result};
 
 use super::{Importer, Site};
 use crate::Split;
-use crate::bytecode::{Attribute, AttributeId, File};
 use crate::ir::{Binary, Coordinate, Id, Op, tensor};
-
-/// An axis of a mesh: a digit of a device's number.
-#[derive(Clone, Copy)]
-pub(super) struct Axis<'a> {
-    name: &'a [u8],
-    pub stride: usize,
-    pub size: usize,
-}
+use crate::ops::{Attribute, Axis, Devices};
 
 pub(crate) fn needs_partitioner(what: &str) -> Error {
     unsupported!("automatic partitioning is not supported, and {what}; write that part with shard_map")
 }
 
-impl<'f, 'a> Importer<'f, 'a> {
+impl<'m> Importer<'m> {
     /// Refuses an operation on a split array, unless it only hands the array on.
-    pub(super) fn check_whole(&self, site: &Site<'f, 'a>) -> Result<()> {
-        let hands_on =
-            site.op.dialect != "vhlo" || ["call", "tuple", "get_tuple_element"].contains(&site.op.kind());
+    pub(super) fn check_whole(&self, site: &Site<'m>) -> Result<()> {
+        let hands_on = site.op.kind().contains('.');
         match site.operands.iter().any(|&id| matches!(self.graph[id].op, Op::Split(_))) {
             true if !hands_on => Err(needs_partitioner("an operand is split among devices")),
             _ => Ok(()),
         }
     }
 
-    pub(super) fn manual_computation(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
-        let list = |name| site.attributes.get(name, File::array);
+    pub(super) fn manual_computation(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
+        let list = |name| site.attributes.get(name, Attribute::array);
         let (of_operands, of_results) = (list("in_shardings")?, list("out_shardings")?);
         ensure!(
             (of_operands.len(), of_results.len()) == (site.operands.len(), site.results.len()),
             "it lacks shardings"
         );
-        let manual =
-            list("manual_axes")?.into_iter().map(|id| self.file.string(id)).collect::<Result<Vec<_>>>()?;
+        let manual = site.attributes.get("manual_axes", Attribute::axes)?;
         let mut pieces = Vec::new();
         for (&operand, sharding) in site.operands.iter().zip(of_operands) {
-            let splits = self.splits(sharding, Some(&manual))?;
+            let splits = self.splits(sharding, Some(manual))?;
             pieces.push(self.piece(operand, &splits)?);
         }
         let pieces = self.inline(site.region(0)?, &pieces)?;
         ensure!(pieces.len() == of_results.len(), "its body gives {} results", pieces.len());
         let whole = |(piece, sharding)| {
-            self.splits(sharding, Some(&manual)).and_then(|splits| self.whole(piece, splits))
+            self.splits(sharding, Some(manual)).and_then(|splits| self.whole(piece, splits))
         };
         pieces.into_iter().zip(of_results).map(whole).collect()
     }
 
     /// How a sharding cuts an array: along the axes that `only` names, or along all.
-    pub(super) fn splits(&mut self, sharding: AttributeId, only: Option<&[&[u8]]>) -> Result<Vec<Split>> {
-        if self.partitions == 1 {
-            return Ok(Vec::new());
+    pub(super) fn splits(&mut self, sharding: &Attribute, only: Option<&[Axis]>) -> Result<Vec<Split>> {
+        let sharding = sharding.sharding()?;
+        if !sharding.unreduced.is_empty() || matches!(sharding.devices, Devices::Listed(_)) {
+            return Err(needs_partitioner("a sharding has unreduced axes or an order of devices"));
         }
-        let Attribute::Sharding { mesh, dims, is_unreduced: false } = self.file.attribute(sharding)? else {
-            return Err(unsupported!("a sharding has unreduced axes, or is not Shardy's"));
-        };
         let mut splits = Vec::new();
-        for (dim, axes) in dims.into_iter().enumerate() {
-            let axes = self
-                .axes(mesh, axes)?
-                .into_iter()
-                .filter(|axis| only.is_none_or(|names| names.contains(&axis.name)));
-            splits.extend(axes.map(|Axis { stride, size, .. }| Split { dim, stride, pieces: size }));
+        for (dim, own) in sharding.dims.iter().enumerate() {
+            let axes = own
+                .axes
+                .iter()
+                .filter(|axis| only.is_none_or(|only| only.iter().any(|other| other.overlaps(**axis))));
+            splits.extend(axes.map(|&Axis { stride, size }| Split { dim, stride, pieces: size }));
         }
         Ok(splits)
-    }
-
-    /// The axes in an array that have more than one device.
-    pub(super) fn axes(&mut self, mesh: AttributeId, array: AttributeId) -> Result<Vec<Axis<'a>>> {
-        let (array, mut axes) = (self.file.array(array)?, Vec::new());
-        for id in array {
-            let Attribute::Axis { name, part } = self.file.attribute(id)? else {
-                return Err(invalid!("an axis is malformed"));
-            };
-            let found = self.mesh(mesh)?.into_iter().find(|axis| axis.name == name);
-            let mut axis =
-                found.ok_or_else(|| invalid!("the mesh has no axis \"{}\"", name.escape_ascii()))?;
-            if let Some(Attribute::AxisPart { before, size }) =
-                part.map(|part| self.file.attribute(part)).transpose()?
-            {
-                let through = before
-                    .checked_mul(size)
-                    .filter(|&through| size > 0 && through > 0 && axis.size as i64 % through == 0);
-                let through = through.ok_or_else(|| invalid!("a part of an axis does not divide it"))?;
-                (axis.stride, axis.size) = (axis.stride * axis.size / through as usize, size as usize);
-            }
-            axes.extend((axis.size > 1).then_some(axis));
-        }
-        Ok(axes)
-    }
-
-    fn mesh(&mut self, mut mesh: AttributeId) -> Result<Vec<Axis<'a>>> {
-        if let Ok(name) = self.file.string(mesh) {
-            let op = self
-                .symbols
-                .get(name)
-                .ok_or_else(|| invalid!("there is no mesh \"{}\"", name.escape_ascii()))?;
-            mesh = self.file.attributes_of(op)?.id("mesh")?;
-        }
-        let Attribute::Mesh { axes: listed, has_device_order: false } = self.file.attribute(mesh)? else {
-            return Err(unsupported!("a mesh must have its devices in their own order"));
-        };
-        self.spend(listed.len() + 1)?;
-        let (mut axes, mut stride) = (Vec::new(), 1usize);
-        for &id in listed.iter().rev() {
-            let Attribute::MeshAxis { name, size: size @ 1.. } = self.file.attribute(id)? else {
-                return Err(invalid!("a mesh is malformed"));
-            };
-            axes.push(Axis { name, stride, size: size as usize });
-            stride = stride.saturating_mul(size as usize);
-        }
-        ensure!(
-            stride == self.partitions,
-            "a mesh has {stride} devices, and the module has {} partitions",
-            self.partitions
-        );
-        Ok(axes)
     }
 
     /// The array that each device's `piece` is part of.

@@ -33,7 +33,7 @@ impl Window {
     }
 
     /// `dilations` names the attributes for the operand and for the window.
-    pub fn read(site: &Site<'_, '_>, sizes: Vec<usize>, dilations: [&str; 2]) -> Result<Self> {
+    pub fn read(site: &Site<'_>, sizes: Vec<usize>, dilations: [&str; 2]) -> Result<Self> {
         let rank = sizes.len();
         let factors = |name| {
             let factors =
@@ -127,8 +127,8 @@ fn scan(
     })
 }
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn reduce_window(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+impl<'m> Importer<'m> {
+    pub(super) fn reduce_window(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         let (combiner, [inputs, inits]) =
             self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
         let window = Window::read(
@@ -155,7 +155,7 @@ impl<'f, 'a> Importer<'f, 'a> {
 
     /// Finds each window's choice, and then has each element collect from the windows that chose
     /// it. That needs no atomics, and so gives the same bits in every run.
-    pub(super) fn select_and_scatter(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+    pub(super) fn select_and_scatter(&mut self, site: &Site<'m>) -> Result<Id> {
         let [x, source, init] = site.operands()?;
         let window = Window::read(
             site,
@@ -215,7 +215,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     /// The place that each window selects. Padding is `nowhere`, and is never selected.
-    fn choices(&mut self, site: &Site<'f, 'a>, window: &Window, inputs: [Id; 2], nowhere: Id) -> Result<Id> {
+    fn choices(&mut self, site: &Site<'m>, window: &Window, inputs: [Id; 2], nowhere: Id) -> Result<Id> {
         let pair = inputs.map(|id| Shape::scalar(self.graph[id].element()));
         let parameters = self.graph.open(&[pair.clone(), pair].concat(), true)?;
         let [old, old_place, new, new_place] = parameters[..] else { unreachable!("there are two pairs") };

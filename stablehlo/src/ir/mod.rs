@@ -20,24 +20,12 @@ pub(crate) use self::dot::Contraction;
 pub(crate) use self::op::*;
 pub(crate) use self::views::{complement, pick, repetitions};
 use crate::limits::{MAX_ELEMENTS, MAX_OPERATIONS, MAX_REGION_OPERATIONS};
+pub(crate) use crate::ops::Location;
 
 pub(crate) type Id = usize;
 pub(crate) type BlockId = usize;
 
 pub(crate) const MAIN: BlockId = 0;
-
-/// A line of the program that the module was made from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Location {
-    pub file: Rc<str>,
-    pub line: u64,
-}
-
-impl std::fmt::Display for Location {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
-}
 
 pub(crate) struct Node {
     pub op: Op,
@@ -79,7 +67,7 @@ pub(crate) struct Block {
 pub(crate) struct Graph {
     pub nodes: Vec<Node>,
     pub blocks: Vec<Block>,
-    pub constants: Vec<Vec<u8>>,
+    pub constants: Vec<Rc<Vec<u8>>>,
     /// What new nodes get.
     pub location: Option<Location>,
     current: BlockId,
@@ -155,7 +143,7 @@ impl Graph {
     }
 
     /// `bytes` are those of every element, or of one.
-    pub fn constant(&mut self, shape: Shape, bytes: Vec<u8>) -> Result<Id> {
+    pub fn constant(&mut self, shape: Shape, bytes: Rc<Vec<u8>>) -> Result<Id> {
         let first = &bytes[..shape.element_type().host_bytes().min(bytes.len())];
         if first.is_empty() || bytes.chunks(first.len()).all(|element| element == first) {
             return self.splat(shape.element_type(), bits_of(first), shape.dims());

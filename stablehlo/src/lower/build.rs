@@ -39,7 +39,7 @@ pub(crate) fn program(
         }
     }
     for &(place, entry) in &code.constants {
-        arrays.insert(place, p.constant_bytes(&graph.constants[entry], &code.shapes[place]));
+        arrays.insert(place, p.constant_bytes(&graph.constants[entry][..], &code.shapes[place]));
     }
     Scribe { graph, shapes: &code.shapes, kernels, arrays, counters: HashMap::new() }
         .body(&mut p, &code.body);
