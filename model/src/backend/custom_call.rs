@@ -6,14 +6,16 @@ use std::sync::Arc;
 use super::{ForeignStream, Operand};
 use crate::error::ensure;
 use crate::role::{self, Role};
-use crate::{Element, ElementType, Error, ErrorKind, Result, Shape, host_memory};
+use crate::{Element, ElementType, Error, ErrorKind, HostCall, Result, Shape, host_memory};
 
 type DeviceFn = dyn Fn(&DeviceCall<'_>) -> Result<()> + Send + Sync;
+type HostFn = dyn Fn(HostCall) + Send + Sync;
 type StandInFn = dyn Fn(&mut StandInCall<'_>) -> Result<()> + Send + Sync;
 
 /// A named function with an implementation for GPUs, a stand-in for the simulator, or both.
+/// Or else it runs [on the host](Self::on_host), whatever the backend.
 ///
-/// Neither may submit work to greenroom or wait for it; such calls are refused.
+/// Neither of the first two may submit work to greenroom or wait for it; such calls are refused.
 ///
 /// ```
 /// # use greenroom_model::*;
@@ -31,13 +33,14 @@ pub struct CustomCall {
     name: Arc<str>,
     on_device: Option<Arc<DeviceFn>>,
     stand_in: Option<Arc<StandInFn>>,
+    on_host: Option<Arc<HostFn>>,
     capturable: bool,
 }
 
 impl CustomCall {
     /// A function with no implementation yet.
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), on_device: None, stand_in: None, capturable: true }
+        Self { name: name.into(), on_device: None, stand_in: None, on_host: None, capturable: true }
     }
 
     /// Sets the GPU's implementation, which adds its work to the stream that it is given. That
@@ -61,6 +64,16 @@ impl CustomCall {
         self
     }
 
+    /// Has the host carry the call out, in place of any other implementation. The run stops once its
+    /// earlier steps have ended, and `function` gets copies of the arguments.
+    ///
+    /// As a callback, `function` may not wait. It hands work that does to another thread.
+    #[must_use]
+    pub fn on_host(mut self, function: impl Fn(HostCall) + Send + Sync + 'static) -> Self {
+        self.on_host = Some(Arc::new(function));
+        self.never_captured()
+    }
+
     /// Keeps the call out of graphs, so that it runs on a plain stream at every execution.
     #[must_use]
     pub fn never_captured(mut self) -> Self {
@@ -78,10 +91,20 @@ impl CustomCall {
         self.capturable
     }
 
+    pub(crate) fn is_on_host(&self) -> bool {
+        self.on_host.is_some()
+    }
+
+    /// Calls the host's function, turning a panic into an error.
+    pub(crate) fn run_on_host(&self, call: HostCall) -> Result<()> {
+        let function = self.on_host.as_ref().expect("only a call that is on the host becomes a stage");
+        role::run_user_code(Role::Callback, || function(call))
+    }
+
     /// Refuses a call that lacks the implementation that a backend needs.
     pub(crate) fn check_runs_on(&self, stand_ins: bool) -> Result<()> {
         let present = if stand_ins { self.stand_in.is_some() } else { self.on_device.is_some() };
-        if present { Ok(()) } else { Err(self.lacks(stand_ins)) }
+        if present || self.is_on_host() { Ok(()) } else { Err(self.lacks(stand_ins)) }
     }
 
     fn lacks(&self, stand_in: bool) -> Error {

@@ -98,7 +98,7 @@ fn run_all(calls: &[Call<'_>], at: Caller) -> Result<Vec<Execution>> {
             part.device(),
             part.started.program,
             accepted,
-            (part.lane, part.call.retry),
+            (part.lane, part.call),
             at,
         ));
         part.warm_up.into_iter().for_each(WarmUp::count_run);

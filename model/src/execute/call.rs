@@ -1,10 +1,12 @@
 //! One execution: checking its arguments, finding its memory and handing it to the state machine.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
 use super::args::Value;
+use super::host_call::Context;
 use super::{Args, Executable, Loaded, admit, host_driven};
 use crate::backend::host::Point;
 use crate::buffer::BufferRef;
@@ -29,6 +31,7 @@ pub struct Call<'a> {
     lane: Lane,
     strict: bool,
     pub(super) retry: Option<bool>,
+    context: Option<Context>,
 }
 
 /// An execution that has been accepted.
@@ -63,6 +66,7 @@ impl<'a> Call<'a> {
             lane: Lane::COMPUTE,
             strict: false,
             retry: None,
+            context: None,
         }
     }
 
@@ -104,6 +108,13 @@ impl<'a> Call<'a> {
         self
     }
 
+    /// Gives a value to the execution's [calls on the host](crate::HostCall::context). It is dropped
+    /// when the last of them is over.
+    pub fn context(mut self, context: Arc<dyn Any + Send + Sync>) -> Self {
+        self.context = Some(context);
+        self
+    }
+
     /// Submits the execution, without waiting for its inputs.
     ///
     /// A refusal, even for lack of memory, leaves every argument as it was. It may wait for
@@ -134,7 +145,7 @@ impl<'a> Call<'a> {
             else {
                 return Ok(None);
             };
-            let done = adopt(&device, program, &accepted, (lane, self.retry), at);
+            let done = adopt(&device, program, &accepted, (lane, self), at);
             if accepted.awaits_slot {
                 done.await_slot()?;
             }
@@ -327,13 +338,13 @@ pub(super) fn adopt(
     device: &Device,
     program: &Arc<Loaded>,
     accepted: &Accepted,
-    (lane, retry): (Lane, Option<bool>),
+    (lane, call): (Lane, &Call<'_>),
     at: Caller,
 ) -> OpRef {
     let Some(start) = accepted.start else { return OpRef::adopt(device, accepted.op) };
     let access = HostAccess::adopt(device, &HostOps { start, finish: accepted.op });
     let done = access.hold().op.clone();
-    host_driven::spawn(device, program.clone(), (lane, retry), access, at);
+    host_driven::spawn(device, program.clone(), (lane, call.retry, call.context.clone()), access, at);
     done
 }
 

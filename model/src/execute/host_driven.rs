@@ -1,10 +1,11 @@
 //! Loops and branches that the host steers, for eager runs and for drivers without conditional
-//! nodes. A task does it, so the caller is never blocked.
+//! nodes, and custom calls on the host. A task does it, so the caller is never blocked.
 
 use std::pin::Pin;
 use std::sync::Arc;
 
 use super::Loaded;
+use super::host_call::{self, Context};
 use crate::backend::{Access, Origin};
 use crate::error::Caller;
 use crate::event::OpRef;
@@ -19,6 +20,7 @@ struct Driver {
     program: Arc<Loaded>,
     lane: Lane,
     retry: Option<bool>,
+    context: Option<Context>,
     slots: PerSlot<u64>,
     location: Caller,
     /// The op submitted last. Each needs the one before, so a failure skips the rest.
@@ -30,7 +32,7 @@ struct Driver {
 pub(super) fn spawn(
     device: &Device,
     program: Arc<Loaded>,
-    (lane, retry): (Lane, Option<bool>),
+    (lane, retry, context): (Lane, Option<bool>, Option<Context>),
     mut access: HostAccess,
     location: Caller,
 ) {
@@ -43,6 +45,7 @@ pub(super) fn spawn(
                 program: program.clone(),
                 lane,
                 retry,
+                context,
                 slots,
                 location,
                 last: Event::succeeded(),
@@ -84,6 +87,12 @@ impl Driver {
                         let arm =
                             usize::try_from(index).ok().and_then(|index| arms.get(index)).or(arms.last());
                         self.run(arm.map_or(&[], Vec::as_slice)).await?;
+                    }
+                    Stage::Host(step) => {
+                        (&mut self.last).await?;
+                        let (context, at) = (self.context.clone(), self.location);
+                        // SAFETY: this run holds its slots' memory, and the last of its ops has ended.
+                        unsafe { host_call::run(&self.device, step, &self.slots, context, at) }.await?;
                     }
                 }
             }

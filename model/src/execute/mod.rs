@@ -4,6 +4,7 @@ mod admit;
 mod args;
 mod batch;
 mod call;
+mod host_call;
 mod host_driven;
 mod kernel;
 mod loaded;
@@ -15,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use args::{Arg, Args};
 pub use call::{Call, Execution};
+pub use host_call::HostCall;
 pub use kernel::{KernelCall, LaunchArg};
 pub(crate) use kernel::{KernelJob, Launchers};
 pub(crate) use loaded::Loaded;

@@ -9,7 +9,7 @@ use super::early::Overlaps;
 use super::number::{Base, Number, Use};
 use super::order::{self, Order, Span};
 use super::tape::{Item, Work};
-use super::{KernelUse, Place, Section, Stage, VariableUse};
+use super::{HostStep, KernelUse, Place, Section, Stage, VariableUse};
 use crate::backend::{Action, Command, Node, Operand, Region};
 
 /// An eighth of the default `graph_budget`.
@@ -47,7 +47,8 @@ impl Assembler<'_> {
         let in_graphs = self.choose_graphs(&items);
         for (item, in_graph) in items.into_iter().zip(in_graphs) {
             let steers = item.needs_host && matches!(item.work, Work::While(_) | Work::Branch(_));
-            if steers || in_graph != is_graph {
+            let is_on_host = matches!(&item.work, Work::Command(Action::Custom { call, .. }, _) if call.is_on_host());
+            if steers || is_on_host || in_graph != is_graph {
                 stages.extend(self.section(std::mem::take(&mut run), is_graph));
                 is_graph = in_graph;
             }
@@ -59,6 +60,13 @@ impl Assembler<'_> {
                 Work::Branch(arms) if steers => {
                     let arms = arms.into_iter().map(|arm| self.stages(arm, true)).collect();
                     stages.push(Stage::Branch { index: self.place(&item.uses[0].at.start), arms });
+                }
+                Work::Command(Action::Custom { call, shapes, attributes }, _) if is_on_host => {
+                    let operands = (0..).zip(item.uses).map(|(position, Use { at, access, .. })| {
+                        (self.patch(0, Field::Operand(position), at.start), at.len, access)
+                    });
+                    let operands = operands.collect();
+                    stages.push(Stage::Host(Box::new(HostStep { call, shapes, attributes, operands })));
                 }
                 _ => run.push(item),
             }

@@ -68,12 +68,18 @@ impl Patches {
 }
 
 impl Patch {
-    /// Whether the node changed.
-    fn apply(&self, nodes: &mut [Node], slots: &[u64]) -> bool {
+    #[inline]
+    pub fn value(&self, slots: &[u64]) -> u64 {
         let mut value = self.slot.map_or(0, |slot| slots[slot as usize]).wrapping_add(self.constant);
         for term in &self.terms {
             value = value.wrapping_add(term.ramp.at(term.element_type.widen(slots[term.slot])));
         }
+        value
+    }
+
+    /// Whether the node changed.
+    fn apply(&self, nodes: &mut [Node], slots: &[u64]) -> bool {
+        let value = self.value(slots);
         let command = &mut nodes[self.node as usize].command;
         match (self.field, &mut command.action) {
             (Field::Operand(index), _) => {

@@ -26,7 +26,7 @@ mod tape;
 use std::sync::Arc;
 
 use assemble::Assembler;
-use bind::{Patches, ScalarRule};
+use bind::{Patch, Patches, ScalarRule};
 use interface::Interface;
 use lower::Lowerer;
 pub(crate) use number::Ramp;
@@ -34,7 +34,7 @@ pub(crate) use signature::Signature;
 pub(crate) use sizes::Rows;
 use sizes::Sizes;
 
-use crate::backend::{Access, DeviceDescription, Launch, Matmul, Node};
+use crate::backend::{Access, DeviceDescription, Launch, Matmul, Node, Operand, Region};
 use crate::program::{Definition, Lowering, Program};
 use crate::{CustomCall, Module, Result, Shape};
 
@@ -154,6 +154,27 @@ pub(crate) enum Stage {
         index: Place,
         arms: Vec<Vec<Stage>>,
     },
+    Host(Box<HostStep>),
+}
+
+/// A custom call that the host carries out.
+pub(crate) struct HostStep {
+    pub call: CustomCall,
+    pub shapes: Arc<[Shape]>,
+    pub attributes: Arc<[u8]>,
+    /// The address, length and access of each argument.
+    operands: Vec<(Patch, usize, Access)>,
+}
+
+impl HostStep {
+    /// The arguments of the run that has these slots.
+    pub fn operands(&self, slots: &[u64]) -> impl Iterator<Item = Operand> {
+        (0..).zip(&self.operands).map(|(argument, &(ref address, len, access))| Operand {
+            region: Region { address: address.value(slots), len },
+            access,
+            argument,
+        })
+    }
 }
 
 /// An offset from the address in a slot.

@@ -1,12 +1,14 @@
 //! Rules C7, C8 and C14: each kind of step, their order, and their temporaries.
 
+use std::sync::{Arc, Mutex};
+
 use greenroom::Param::{In, InOut, Out, Scalar};
 use greenroom::faults::BackendCall;
 use greenroom::program::MatmulOptions;
-use greenroom::{Element, ElementType, Grid, Result, Shape, bf16, f16};
+use greenroom::{Access, CustomCall, Element, ElementType, Error, Grid, HostCall, Program, Result, Shape, bf16, f16};
 
 use super::tools::{
-    Modes, PTX, Tools, Way, array, as_cubin, build, kernel, number, register_calls, run, start,
+    Modes, PTX, Tools, Way, array, as_cubin, build, kernel, number, register_calls, reloaded, run, start,
 };
 use crate::harness::Rig;
 use crate::kernels::{Steps, read, vector};
@@ -15,6 +17,8 @@ cases![
     c7_overlapping_commands_run_in_order,
     c7_a_copy_may_overlap_itself,
     c7_an_empty_step_launches_nothing,
+    c7_a_call_on_the_host_keeps_its_place_in_a_loop,
+    c7_a_call_on_the_host_fails_only_its_run,
     c8_fills_of_every_width_agree,
     c8_every_way_of_passing_arrays_agrees,
     c8_cooperative_launches_with_large_shared_memory_agree,
@@ -66,6 +70,56 @@ fn c7_an_empty_step_launches_nothing(rig: &Rig) -> Result<()> {
             .map(|call| rig.faults.count(call)),
         [0; 3]
     );
+    Ok(())
+}
+
+/// Three times, adds 1 to each of two numbers on the device, and then gives them to `function`.
+fn alternating_with_the_host(rig: &Rig, function: fn(HostCall)) -> Result<Program> {
+    // SAFETY: it has no implementation for a GPU.
+    unsafe { rig.client.register_custom_call(CustomCall::new("visit").on_host(function)) }?;
+    build(|p| {
+        let (x, count) = (p.input(vector(2)), p.constant(&[3], []));
+        let mut increased = Ok(());
+        p.repeat(count, |p, _| {
+            increased = p.increase(x, 1u32);
+            // SAFETY: as above.
+            unsafe { p.custom_call("visit", [(x, Access::ReadWrite)], &[10]) };
+        });
+        p.output(x);
+        increased
+    })
+}
+
+fn c7_a_call_on_the_host_keeps_its_place_in_a_loop(rig: &Rig) -> Result<()> {
+    let program = alternating_with_the_host(rig, |mut call| {
+        let (seen, amount) = (call.context::<Mutex<Vec<u8>>>(), call.attributes()[0]);
+        let added = call.bytes(0).map(|bytes| {
+            seen.iter().for_each(|seen| seen.lock().unwrap().push(bytes[0]));
+            bytes[0] += amount;
+        });
+        call.finish(added);
+    })?;
+    for program in [reloaded(&program)?, program] {
+        let (seen, x) = (Arc::new(Mutex::new(Vec::<u8>::new())), rig.device.upload(&[1i32, 2], [2])?);
+        let run = rig.client.load(program)?.call(&x).context(seen.clone()).run()?;
+        assert_eq!(run.outputs[0].to_vec::<i32>().wait()?, [34, 5]);
+        assert_eq!(*seen.lock().unwrap(), [2, 13, 24]);
+    }
+    Ok(())
+}
+
+fn c7_a_call_on_the_host_fails_only_its_run(rig: &Rig) -> Result<()> {
+    let program = alternating_with_the_host(rig, |call| match call.context::<bool>().as_deref() {
+        Some(true) => call.finish(Err(Error::invalid("not today"))),
+        Some(false) => drop(call),
+        None => call.finish(Ok(())),
+    })?;
+    let (executable, x) = (rig.client.load(program)?, rig.device.upload(&[1i32, 2], [2])?);
+    let failed = |answers: bool| executable.call(&x).context(Arc::new(answers)).run();
+    assert_error!(failed(true)?.outputs[0].ready().wait(), InvalidArgument, "not today");
+    assert_error!(failed(false)?.done.wait(), Cancelled, "dropped");
+    let [y] = executable.execute(&x)?;
+    assert_eq!(y.to_vec::<i32>().wait()?, [4, 5]);
     Ok(())
 }
 
