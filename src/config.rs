@@ -85,6 +85,9 @@ pub struct Config {
     pub cuda: CudaOptions,
     /// A file to write a trace to, which opens in Perfetto. Clients and ranks may [share it](trace::record_shared).
     pub trace: Option<PathBuf>,
+    /// A trace in memory, beside any in a file.
+    #[doc(hidden)]
+    pub recording: Option<trace::Recording>,
     /// Faults to inject.
     pub faults: Option<Faults>,
 }
@@ -112,6 +115,7 @@ impl Config {
             client,
             platform: variable("GREENROOM_BACKEND", |name| name.to_string_lossy().parse())?,
             trace: env::trace(),
+            recording: None,
             faults: env::faults(simulator.seed)?,
             simulator,
             cuda: CudaOptions::default(),
@@ -157,6 +161,9 @@ impl Config {
     pub fn build_on(&self, mut backend: Arc<dyn Backend>) -> Result<Client> {
         if let Some(path) = &self.trace {
             backend = trace::record_shared(backend, path, self.rank())?;
+        }
+        if let Some(recording) = &self.recording {
+            backend = recording.record(backend, "client");
         }
         if let Some(faults) = &self.faults {
             faults.check_devices(backend.devices().len())?;

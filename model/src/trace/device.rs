@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
@@ -23,6 +24,7 @@ pub(super) struct TracedDevice {
     inner: Arc<dyn BackendDevice>,
     timeline: Mutex<Timeline>,
     events: SharedEvents,
+    is_paused: Arc<AtomicBool>,
     kernels: Mutex<BTreeMap<KernelId, (ModuleId, String)>>,
     /// The number of nodes in each live graph.
     graphs: Mutex<BTreeMap<GraphId, usize>>,
@@ -30,10 +32,15 @@ pub(super) struct TracedDevice {
 
 impl TracedDevice {
     /// `index` counts the devices in the file.
-    pub fn new(inner: Arc<dyn BackendDevice>, index: usize, name: &str, events: SharedEvents) -> Self {
+    pub fn new(inner: Arc<dyn BackendDevice>, index: usize, name: &str, events: SharedEvents, is_paused: Arc<AtomicBool>) -> Self {
         let name = format!("{name}: {}", inner.description().kind);
         let timeline = Mutex::new(Timeline::new(index, &name, &mut events.lock()));
-        Self { inner, timeline, events, kernels: Mutex::default(), graphs: Mutex::default() }
+        Self { inner, timeline, events, is_paused, kernels: Mutex::default(), graphs: Mutex::default() }
+    }
+
+    /// Otherwise each call that adds or polls work costs only this check.
+    fn is_recording(&self) -> bool {
+        !self.is_paused.load(Ordering::Relaxed)
     }
 
     /// Puts the work that has ended in the file.
@@ -50,7 +57,9 @@ impl TracedDevice {
 
     /// Writes out before the host learns what has ended, since the program may then exit at once.
     fn after_collecting<T>(&self, answer: T) -> T {
-        self.collect();
+        if self.is_recording() {
+            self.collect();
+        }
         answer
     }
 
@@ -156,7 +165,7 @@ unsafe impl BackendDevice for TracedDevice {
     unsafe fn submit(&self, queue: QueueId, command: &Command, origin: Origin<'_>) -> Result<()> {
         // SAFETY: the caller keeps the same contract.
         let submit = || unsafe { self.inner.submit(queue, command, origin) };
-        match self.describe(command) {
+        match self.is_recording().then(|| self.describe(command)).flatten() {
             Some(description) => self.slice(queue, description, origin, submit),
             None => submit(),
         }
@@ -164,11 +173,19 @@ unsafe impl BackendDevice for TracedDevice {
 
     unsafe fn signal(&self, queue: QueueId, value: u64) -> Result<()> {
         // SAFETY: the caller keeps the same contract.
-        unsafe { self.inner.signal(queue, value) }.inspect(|()| self.timeline.lock().signal(queue, value))
+        unsafe { self.inner.signal(queue, value) }?;
+        if self.is_recording() {
+ self.timeline.lock().signal(queue, value);
+}
+Ok(())
     }
 
     fn wait(&self, queue: QueueId, other: QueueId, value: u64) -> Result<()> {
-        self.inner.wait(queue, other, value).inspect(|()| self.timeline.lock().wait(queue, other, value))
+        self.inner.wait(queue, other, value)?;
+ if self.is_recording() {
+ self.timeline.lock().wait(queue, other, value);
+}
+Ok(())
     }
 
     unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
@@ -179,11 +196,13 @@ unsafe impl BackendDevice for TracedDevice {
     }
 
     unsafe fn launch_graph(&self, queue: QueueId, graph: GraphId, origin: Origin<'_>) -> Result<()> {
-        let details = json!({"nodes": self.graphs.lock().get(&graph).copied()});
         // SAFETY: the caller keeps the same contract.
-        self.slice(queue, ("graph", details), origin, || unsafe {
-            self.inner.launch_graph(queue, graph, origin)
-        })
+        let launch = || unsafe { self.inner.launch_graph(queue, graph, origin) };
+        if !self.is_recording() {
+            return launch();
+        }
+        let details = json!({"nodes": self.graphs.lock().get(&graph).copied()});
+        self.slice(queue, ("graph", details), origin, launch)
     }
 
     unsafe fn destroy_graph(&self, graph: GraphId) {

@@ -62,9 +62,7 @@ impl Events {
 
     /// Adds a trace that has no file, with new numbers for its devices and arrows.
     pub fn append(&mut self, other: &Self) {
-        let events =
-            other.buffer.lines().filter_map(|line| serde_json::from_str(line.trim_end_matches(',')).ok());
-        for mut event in events {
+        for mut event in other.buffered() {
             for (key, before) in [("pid", self.devices as u64), ("id", self.arrows)] {
                 if let Some(number) = Value::get_mut(&mut event, key) {
                     *number = number.as_u64().map(|number| before + number).into();
@@ -74,6 +72,18 @@ impl Events {
         }
         self.arrows += other.arrows;
         self.add_client(other.devices);
+    }
+
+    /// Takes the events of a trace that has no file, and keeps a copy of its metadata.
+    pub fn take(&mut self) -> Vec<Value> {
+        let events = Vec::from_iter(self.buffered());
+        (self.buffer, self.is_begun) = (String::new(), false);
+        events.iter().filter(|event| event["ph"] == "M").for_each(|event| self.add(event));
+        events
+    }
+
+    fn buffered(&self) -> impl Iterator<Item = Value> {
+        self.buffer.lines().filter_map(|line| serde_json::from_str(line.trim_end_matches(',')).ok())
     }
 
     pub fn flush(&mut self) -> Result<()> {

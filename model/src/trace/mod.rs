@@ -9,6 +9,7 @@ mod timeline;
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{fmt, thread};
@@ -43,7 +44,7 @@ pub struct Rank {
 /// another kind is refused, unless its name ends in `.json`.
 pub fn record(inner: Arc<dyn Backend>, path: impl AsRef<Path>) -> Result<Arc<dyn Backend>> {
     clear(&path)?;
-    Ok(wrap(inner, open_files::open(path.as_ref(), None, false)?, None))
+    Ok(wrap(inner, open_files::open(path.as_ref(), None, false)?, None, None))
 }
 
 /// As [`record`], for a path that others may have been given too, as that in `GREENROOM_TRACE` is.
@@ -55,7 +56,7 @@ pub fn record_shared(
     path: impl AsRef<Path>,
     rank: Option<Rank>,
 ) -> Result<Arc<dyn Backend>> {
-    Ok(wrap(inner, open_files::open(path.as_ref(), rank, true)?, None))
+    Ok(wrap(inner, open_files::open(path.as_ref(), rank, true)?, None, None))
 }
 
 /// Empties what [`record_shared`] has traced for `path` in this process, unless a client is still
@@ -67,12 +68,27 @@ pub fn clear(path: impl AsRef<Path>) -> Result<()> {
 /// A trace in memory, for runs of which few are worth keeping.
 #[doc(hidden)]
 #[derive(Clone, Default)]
-pub struct Recording(SharedEvents);
+pub struct Recording(SharedEvents, Arc<AtomicBool>);
 
 impl Recording {
     /// As [`record`]. Several backends may join, and `label` goes before the names of this one's devices.
     pub fn record(&self, inner: Arc<dyn Backend>, label: &str) -> Arc<dyn Backend> {
-        wrap(inner, self.0.clone(), Some(label.into()))
+        wrap(inner, self.0.clone(), Some(label.into()), Some(self.1.clone()))
+    }
+
+    /// Leaves out the work that is submitted from now on.
+    pub fn pause(&self) {
+        self.1.store(true, Ordering::Relaxed);
+    }
+
+    /// Ends a pause.
+    pub fn resume(&self) {
+        self.1.store(false, Ordering::Relaxed);
+    }
+
+    /// Takes the events so far. Those that name devices and queues also stay, for the next to be taken.
+    pub fn take_events(&self) -> Vec<serde_json::Value> {
+        self.0.lock().take()
     }
 
     /// Adds what has been recorded to the trace at `path`, as [`record_shared`] would.
@@ -99,20 +115,22 @@ impl fmt::Debug for Recording {
     }
 }
 
-fn wrap(inner: Arc<dyn Backend>, events: SharedEvents, label: Option<String>) -> Arc<dyn Backend> {
+/// Only a trace in memory has `is_paused`.
+fn wrap(inner: Arc<dyn Backend>, events: SharedEvents, label: Option<String>, is_paused: Option<Arc<AtomicBool>>) -> Arc<dyn Backend> {
     let (host, devices) = (inner.host(), inner.devices());
     let (earlier_clients, earlier_devices) = events.lock().add_client(devices.len());
     let label = label.or_else(|| (earlier_clients > 0).then(|| format!("client {earlier_clients}")));
     let prefix = label.map(|label| label + ", ").unwrap_or_default();
     let trace = |(index, device)| {
         let name = format!("{prefix}device {index}");
-        Arc::new(TracedDevice::new(device, earlier_devices + index, &name, events.clone()))
+        Arc::new(TracedDevice::new(device, earlier_devices + index, &name, events.clone(), is_paused.clone().unwrap_or_default()))
     };
     let traced: Vec<_> = devices.into_iter().enumerate().map(trace).collect();
     let devices = traced.iter().map(|device| device.clone() as _).collect();
     // Other hosts run their devices only while polling them, and a seed must give one trace.
     let runs_unpolled = host.progress() != Progress::Inline && !host.is_scheduled();
-    let collector = runs_unpolled.then(|| Collector::start(traced.clone()));
+    // A trace in memory loses nothing by waiting for a flush.
+    let collector = (runs_unpolled && is_paused.is_none()).then(|| Collector::start(traced.clone()));
     let flush = move || {
         let _kept_running = &collector;
         traced.iter().for_each(|device| device.collect());
