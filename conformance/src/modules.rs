@@ -14,7 +14,7 @@ use crate::{conclude, say};
 
 #[derive(clap::Args)]
 pub struct Modules {
-    /// A folder of `.mlirbc` files, each with `check.*` calls or beside a `.safetensors` file
+    /// A folder of `.mlirbc` files or HLO `.pb` files, each with `check.*` calls or beside a `.safetensors` file
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     /// Run only the modules whose name contains one of these
@@ -76,7 +76,9 @@ impl Modules {
                     self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter));
                 if entry.file_type().map_err(unreadable)?.is_dir() {
                     folders.push(path);
-                } else if is_chosen && path.extension().is_some_and(|extension| extension == "mlirbc") {
+                } else if is_chosen
+                    && path.extension().is_some_and(|extension| extension == "mlirbc" || extension == "pb")
+                {
                     modules.push((name, path));
                 }
             }
@@ -84,7 +86,7 @@ impl Modules {
         modules.sort();
         if modules.is_empty() {
             return Err(Error::invalid(format!(
-                "{} holds no .mlirbc file that was asked for",
+                "{} holds no .mlirbc or .pb file that was asked for",
                 self.folder.display()
             )));
         }

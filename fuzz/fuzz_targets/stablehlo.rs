@@ -1,4 +1,4 @@
-//! Reads StableHLO bytecode and generates its kernels: all of compiling that comes before NVRTC.
+//! Reads StableHLO bytecode or an HLO protobuf, and generates its kernels: all of compiling that comes before NVRTC.
 
 #![no_main]
 

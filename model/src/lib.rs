@@ -31,7 +31,9 @@ pub use buffer::{Buffer, ForeignMemory, RawBuffer};
 pub use client::{Allocator, Client, ClientOptions, MemorySpace, Queue};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Promise};
-pub use execute::{Arg, Args, Call, Executable, Execution, HostCall, KernelCall, LaunchArg, LoadOptions, Variable};
+pub use execute::{
+    Arg, Args, Call, Executable, Execution, HostCall, KernelCall, LaunchArg, LoadOptions, Variable,
+};
 pub use half::{bf16, f16};
 pub use program::{Array, Builder, Grid, Kernel, Module, Param, Program, Struct, TensorMap};
 pub use runtime::{Device, GraphStats};

@@ -5,6 +5,8 @@ use greenroom_model::{Program, Result, Shape};
 use prost::Message;
 use prost::bytes::Bytes;
 
+use crate::Analysis;
+
 /// A parameter or a result of a compiled module.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -64,6 +66,7 @@ pub struct Interface {
 pub struct Compiled {
     pub(crate) program: Program,
     pub(crate) interface: Interface,
+    pub(crate) analysis: Option<Analysis>,
 }
 
 impl Compiled {
@@ -80,6 +83,11 @@ impl Compiled {
         &self.interface
     }
 
+    /// Present if [`Options::analysis`](crate::Options::analysis) asked for it.
+    pub fn analysis(&self) -> Option<&Analysis> {
+        self.analysis.as_ref()
+    }
+
     /// The program and its interface, in a form that loads without NVRTC.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let Interface { parameters, results, replicas, partitions, .. } = &self.interface;
@@ -89,6 +97,7 @@ impl Compiled {
             results: results.iter().map(StoredPort::of).collect(),
             replicas: *replicas as u64,
             partitions: *partitions as u64,
+            analysis: self.analysis.clone(),
         };
         stored.try_seal()
     }
@@ -117,6 +126,7 @@ impl Compiled {
         Ok(Self {
             interface: Interface { name: program.name().into(), parameters, results, replicas, partitions },
             program,
+            analysis: stored.analysis,
         })
     }
 }
@@ -143,6 +153,8 @@ struct Stored {
     replicas: u64,
     #[prost(uint64, tag = "5")]
     partitions: u64,
+    #[prost(message, optional, tag = "6")]
+    analysis: Option<Analysis>,
 }
 
 #[derive(Message)]

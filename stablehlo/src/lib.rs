@@ -13,10 +13,13 @@
 #[macro_use]
 mod error;
 
+mod analysis;
 mod bytecode;
 mod compiled;
 mod emit;
 mod fuse;
+mod hlo;
+mod host_transfer;
 mod import;
 mod ir;
 pub mod limits;
@@ -28,7 +31,10 @@ use std::thread::{self, ScopedJoinHandle};
 
 use greenroom_model::{Error, ErrorKind, Result};
 
+pub use crate::analysis::Analysis;
 pub use crate::compiled::{Compiled, Interface, Port, Split};
+pub use crate::hlo::is_hlo;
+pub use crate::host_transfer::HostTransfer;
 
 /// The compiler recurses over calls, regions and fused operations, all to a limited depth.
 const STACK_BYTES: usize = 64 << 20;
@@ -44,16 +50,21 @@ pub struct Options {
     pub tf32: bool,
     /// Where compiled kernels are kept, or `None` for nowhere. By default it is NVRTC's cache.
     pub cache_folder: Option<PathBuf>,
+    /// The counts of replicas and of partitions for an HLO module, which states neither. By default
+    /// they are the least that fit its groups and shardings.
+    pub hlo_devices: Option<(usize, usize)>,
+    /// Keeps an [`Analysis`] with the result, and with its stored form.
+    pub analysis: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let greenroom_nvrtc::Options { compute_capability, cache_folder, .. } = Default::default();
-        Self { compute_capability, tf32: true, cache_folder }
+        Self { compute_capability, tf32: true, cache_folder, hlo_devices: None, analysis: false }
     }
 }
 
-/// Compiles a portable artifact of StableHLO 1.0 to 1.20.
+/// Compiles a portable artifact of StableHLO 1.0 to 1.20, or a serialized `HloModuleProto`.
 ///
 /// An error names the operation and its source line. Its kind is `InvalidArgument` for a malformed
 /// module, `Unimplemented` for one that is not supported, and `Unavailable` if NVRTC is missing.
@@ -64,17 +75,17 @@ pub fn compile(bytecode: &[u8]) -> Result<Compiled> {
 /// As [`compile`], with options.
 pub fn compile_with(bytecode: &[u8], options: &Options) -> Result<Compiled> {
     on_large_stack(|| {
-        let (graph, interface) = graph_of(bytecode, options)?;
+        let (graph, interface, analysis) = graph_of(bytecode, options)?;
         let code = lower::lower(&graph, &interface)?;
         let program = lower::program(&graph, &interface, &code, &code.kernels.compile(options)?)?;
-        Ok(Compiled { program, interface })
+        Ok(Compiled { program, interface, analysis })
     })
 }
 
 /// The CUDA C that [`compile`] would give to NVRTC, a string for each module. It needs no NVRTC.
 pub fn cuda_sources(bytecode: &[u8]) -> Result<Vec<String>> {
     on_large_stack(|| {
-        let (graph, interface) = graph_of(bytecode, &Options::default())?;
+        let (graph, interface, _) = graph_of(bytecode, &Options::default())?;
         Ok(lower::lower(&graph, &interface)?
             .kernels
             .modules()
@@ -90,9 +101,12 @@ pub fn is_mlir(bytes: &[u8]) -> bool {
 }
 
 /// Reads a module and runs the passes over its op-level IR.
-fn graph_of(bytecode: &[u8], options: &Options) -> Result<(ir::Graph, Interface)> {
-    let module = ops::inline(&bytecode::read(bytecode)?)?;
-    import::import(&module, options)
+fn graph_of(bytecode: &[u8], options: &Options) -> Result<(ir::Graph, Interface, Option<Analysis>)> {
+    let module =
+        if is_hlo(bytecode) { hlo::read(bytecode, options.hlo_devices) } else { bytecode::read(bytecode) };
+    let module = host_transfer::expand(ops::inline(&module?)?)?;
+    let (graph, interface) = import::import(&module, options)?;
+    Ok((graph, interface, options.analysis.then(|| Analysis::of(&module))))
 }
 
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

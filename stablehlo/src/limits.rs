@@ -15,3 +15,6 @@ pub const MAX_ELEMENTS: usize = 1 << 44;
 pub const MAX_REGION_OPERATIONS: usize = 2048;
 /// The tensors in a tuple, the numbers in an attribute, and the devices that a module runs on.
 pub const MAX_LIST: usize = 1 << 16;
+/// The bytes of an HLO instruction, beside its constant and its `backend_config`; and those of an HLO
+/// module, beside its computations.
+pub const MAX_INSTRUCTION_BYTES: usize = 16 << 20;

@@ -94,13 +94,8 @@ fn run_all(calls: &[Call<'_>], at: Caller) -> Result<Vec<Execution>> {
     };
 
     for (part, accepted) in ordered.iter_mut().zip(&accepted) {
-        part.started.done = Some(call::adopt(
-            part.device(),
-            part.started.program,
-            accepted,
-            (part.lane, part.call),
-            at,
-        ));
+        part.started.done =
+            Some(call::adopt(part.device(), part.started.program, accepted, (part.lane, part.call), at));
         part.warm_up.into_iter().for_each(WarmUp::count_run);
     }
     // Every device has its work before any is waited for.

@@ -78,7 +78,8 @@ pub(super) async unsafe fn run(
     at: Caller,
 ) -> Result<()> {
     const LABEL: &str = "custom call on the host";
-    let site = |address| Site { device: device.clone(), kind: MemoryKind::Device, address, origin: (LABEL, at) };
+    let site =
+        |address| Site { device: device.clone(), kind: MemoryKind::Device, address, origin: (LABEL, at) };
     let operands = Vec::from_iter(step.operands(slots));
     let mut arguments = Vec::new();
     for operand in &operands {

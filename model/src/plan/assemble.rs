@@ -47,7 +47,8 @@ impl Assembler<'_> {
         let in_graphs = self.choose_graphs(&items);
         for (item, in_graph) in items.into_iter().zip(in_graphs) {
             let steers = item.needs_host && matches!(item.work, Work::While(_) | Work::Branch(_));
-            let is_on_host = matches!(&item.work, Work::Command(Action::Custom { call, .. }, _) if call.is_on_host());
+            let is_on_host =
+                matches!(&item.work, Work::Command(Action::Custom { call, .. }, _) if call.is_on_host());
             if steers || is_on_host || in_graph != is_graph {
                 stages.extend(self.section(std::mem::take(&mut run), is_graph));
                 is_graph = in_graph;

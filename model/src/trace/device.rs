@@ -32,7 +32,13 @@ pub(super) struct TracedDevice {
 
 impl TracedDevice {
     /// `index` counts the devices in the file.
-    pub fn new(inner: Arc<dyn BackendDevice>, index: usize, name: &str, events: SharedEvents, is_paused: Arc<AtomicBool>) -> Self {
+    pub fn new(
+        inner: Arc<dyn BackendDevice>,
+        index: usize,
+        name: &str,
+        events: SharedEvents,
+        is_paused: Arc<AtomicBool>,
+    ) -> Self {
         let name = format!("{name}: {}", inner.description().kind);
         let timeline = Mutex::new(Timeline::new(index, &name, &mut events.lock()));
         Self { inner, timeline, events, is_paused, kernels: Mutex::default(), graphs: Mutex::default() }
@@ -175,17 +181,17 @@ unsafe impl BackendDevice for TracedDevice {
         // SAFETY: the caller keeps the same contract.
         unsafe { self.inner.signal(queue, value) }?;
         if self.is_recording() {
- self.timeline.lock().signal(queue, value);
-}
-Ok(())
+            self.timeline.lock().signal(queue, value);
+        }
+        Ok(())
     }
 
     fn wait(&self, queue: QueueId, other: QueueId, value: u64) -> Result<()> {
         self.inner.wait(queue, other, value)?;
- if self.is_recording() {
- self.timeline.lock().wait(queue, other, value);
-}
-Ok(())
+        if self.is_recording() {
+            self.timeline.lock().wait(queue, other, value);
+        }
+        Ok(())
     }
 
     unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {

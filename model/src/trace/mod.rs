@@ -116,14 +116,25 @@ impl fmt::Debug for Recording {
 }
 
 /// Only a trace in memory has `is_paused`.
-fn wrap(inner: Arc<dyn Backend>, events: SharedEvents, label: Option<String>, is_paused: Option<Arc<AtomicBool>>) -> Arc<dyn Backend> {
+fn wrap(
+    inner: Arc<dyn Backend>,
+    events: SharedEvents,
+    label: Option<String>,
+    is_paused: Option<Arc<AtomicBool>>,
+) -> Arc<dyn Backend> {
     let (host, devices) = (inner.host(), inner.devices());
     let (earlier_clients, earlier_devices) = events.lock().add_client(devices.len());
     let label = label.or_else(|| (earlier_clients > 0).then(|| format!("client {earlier_clients}")));
     let prefix = label.map(|label| label + ", ").unwrap_or_default();
     let trace = |(index, device)| {
         let name = format!("{prefix}device {index}");
-        Arc::new(TracedDevice::new(device, earlier_devices + index, &name, events.clone(), is_paused.clone().unwrap_or_default()))
+        Arc::new(TracedDevice::new(
+            device,
+            earlier_devices + index,
+            &name,
+            events.clone(),
+            is_paused.clone().unwrap_or_default(),
+        ))
     };
     let traced: Vec<_> = devices.into_iter().enumerate().map(trace).collect();
     let devices = traced.iter().map(|device| device.clone() as _).collect();

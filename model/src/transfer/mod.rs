@@ -11,7 +11,7 @@ mod pending;
 mod reader;
 mod upload;
 
-pub(crate) use access::{HostAccess,  Site, host_bytes};
+pub(crate) use access::{HostAccess, Site, host_bytes};
 pub use manager::TransferManager;
 pub use pending::Transfer;
 pub use upload::Upload;

@@ -9,7 +9,7 @@ use crate::{parse_file, print, say};
 
 #[derive(clap::Args)]
 pub struct Compile {
-    /// CUDA C in a .cu file, or StableHLO bytecode
+    /// CUDA C in a .cu file, StableHLO bytecode, or an HLO protobuf
     file: PathBuf,
     /// Where to store the PTX or the compiled module
     #[arg(short, long, required_unless_present = "cuda")]

@@ -10,7 +10,7 @@ use crate::run::read_program;
 
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// A stored program, StableHLO bytecode, or a .ptx file
+    /// A stored program, StableHLO bytecode, an HLO protobuf, or a .ptx file
     program: PathBuf,
     /// Print JSON
     #[arg(long)]

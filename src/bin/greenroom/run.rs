@@ -21,7 +21,7 @@ Example:
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// A stored program, or StableHLO bytecode
+    /// A stored program, StableHLO bytecode or an HLO protobuf
     pub program: PathBuf,
     /// The program's arguments and outputs
     #[arg(value_name = "ARG")]
@@ -34,8 +34,12 @@ pub fn read_program(path: &Path) -> Result<Program> {
         _ if Program::is_stored(bytes) => unsafe { Program::from_bytes(bytes) },
         // SAFETY: likewise.
         _ if Compiled::is_stored(bytes) => unsafe { Compiled::from_bytes(bytes) }.map(Program::from),
-        _ if stablehlo::is_mlir(bytes) => greenroom::stablehlo::compile(bytes).map(Program::from),
-        _ => Err(Error::invalid("this is not a stored greenroom program, nor StableHLO bytecode")),
+        _ if stablehlo::is_mlir(bytes) || stablehlo::is_hlo(bytes) => {
+            greenroom::stablehlo::compile(bytes).map(Program::from)
+        }
+        _ => Err(Error::invalid(
+            "this is not a stored greenroom program, nor StableHLO bytecode or an HLO protobuf",
+        )),
     })
 }
 

@@ -215,6 +215,13 @@ fn unary(kind: &str) -> Option<Unary> {
         "sqrt" => Unary::Math("sqrt"),
         "tan" => Unary::Math("tan"),
         "tanh" => Unary::Math("tanh"),
+        "chlo.acos" => Unary::Math("acos"),
+        "chlo.acosh" => Unary::Math("acosh"),
+        "chlo.asin" => Unary::Math("asin"),
+        "chlo.asinh" => Unary::Math("asinh"),
+        "chlo.atanh" => Unary::Math("atanh"),
+        "chlo.cosh" => Unary::Math("cosh"),
+        "chlo.sinh" => Unary::Math("sinh"),
         _ => return None,
     })
 }

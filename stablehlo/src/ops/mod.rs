@@ -29,7 +29,7 @@ pub(crate) use self::builder::Builder;
 pub(crate) use self::inline::inline;
 #[cfg(test)]
 pub(crate) use self::parse::parse;
-pub(crate) use self::sharding::{Axis, Devices, DimSharding, Sharding};
+pub(crate) use self::sharding::{Axis, Devices, DimSharding, Sharding, tuple_parts};
 
 /// An index into [`Types`].
 pub(crate) type Value = usize;

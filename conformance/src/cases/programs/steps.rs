@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 use greenroom::Param::{In, InOut, Out, Scalar};
 use greenroom::faults::BackendCall;
 use greenroom::program::MatmulOptions;
-use greenroom::{Access, CustomCall, Element, ElementType, Error, Grid, HostCall, Program, Result, Shape, bf16, f16};
+use greenroom::{
+    Access, CustomCall, Element, ElementType, Error, Grid, HostCall, Program, Result, Shape, bf16, f16,
+};
 
 use super::tools::{
     Modes, PTX, Tools, Way, array, as_cubin, build, kernel, number, register_calls, reloaded, run, start,
