@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 
 use greenroom::Result;
 
-use crate::abi::{Attributes, Function, Handle, Header, NamedValue, Value, dispatch};
+use crate::abi::{Attributes, Function, Handle, Header, NamedValue, Pair, Value, dispatch};
 use crate::buffer::{copy, create, external, transfer_manager};
 use crate::error::{Failure, unimplemented};
-use crate::executable::{execute, loaded};
-use crate::{buffer, client, device, error, event, executable, memory, topology};
+use crate::executable::{analysis, execute, loaded};
+use crate::host::stream;
+use crate::{buffer, client, device, error, event, executable, layouts, memory, profiler, topology};
 
 /// The table that [`get_api`](crate::get_api) gives: `PJRT_Api` of `pjrt_c_api.h`.
 #[repr(C)]
@@ -27,13 +28,33 @@ struct Version {
     minor: i32,
 }
 
-/// `PJRT_Shardings_Extension`. Without it JAX would ask for an executable's HLO, which there is none of.
+/// One of a chain of extensions: `PJRT_Extension_Base`, and then its own fields.
 #[repr(C)]
-struct Shardings {
+struct Extension<Fields, Next: 'static> {
     struct_size: usize,
     kind: i32,
-    next: usize,
-    functions: [Function; 2],
+    next: Option<&'static Next>,
+    fields: Fields,
+}
+
+impl<Fields, Next> Extension<Fields, Next> {
+    const fn new(kind: i32, next: Option<&'static Next>, fields: Fields) -> Self {
+        Self { struct_size: size_of::<Self>(), kind, next, fields }
+    }
+}
+
+type Shardings = Extension<[Function; 2], Layouts>;
+type Layouts = Extension<[Function; 7], Profiling>;
+type Profiling = Extension<Pair<&'static ProfilerApi, i64>, ()>;
+
+/// `PLUGIN_Profiler_Api`, up to the functions that stream a profile.
+#[repr(C)]
+struct ProfilerApi {
+    header: Header,
+    errors: [Function; 3],
+    create: unsafe extern "C" fn(*mut profiler::CreateArgs) -> *mut Failure,
+    destroy_start_stop: [unsafe extern "C" fn(*mut profiler::Args) -> *mut Failure; 3],
+    collect: unsafe extern "C" fn(*mut profiler::CollectArgs) -> *mut Failure,
 }
 
 macro_rules! function {
@@ -63,14 +84,41 @@ macro_rules! table {
     };
 }
 
-static SHARDINGS: Shardings = Shardings {
-    struct_size: size_of::<Shardings>(),
-    kind: 19,
-    next: 0,
-    functions: [
+static SHARDINGS: Shardings = Extension::new(
+    19,
+    Some(&LAYOUTS),
+    [
         function!(Shardings_ParameterShardings => executable::parameter_shardings),
         function!(Shardings_OutputShardings => executable::output_shardings),
     ],
+);
+
+static LAYOUTS: Layouts = Extension::new(
+    4,
+    Some(&PROFILING),
+    [
+        function!(Layouts_MemoryLayout_Destroy => destroy::<layouts::LayoutText>),
+        function!(Layouts_MemoryLayout_Serialize => layouts::serialize),
+        function!(Layouts_PJRT_Client_GetDefaultLayout => layouts::client_default),
+        function!(Layouts_PJRT_Buffer_MemoryLayout => layouts::of_buffer),
+        function!(Layouts_PJRT_Topology_GetDefaultLayout => layouts::topology_default),
+        function!(Layouts_PJRT_Executable_GetOutputLayouts => executable::output_layouts),
+        function!(Layouts_PJRT_Executable_GetParameterLayouts => executable::parameter_layouts),
+    ],
+);
+
+static PROFILING: Profiling = Extension::new(1, None, Pair(&PROFILER, 0));
+
+static PROFILER: ProfilerApi = ProfilerApi {
+    header: Header::of::<ProfilerApi>(),
+    errors: [
+        function!(Profiler_Error_Destroy => destroy::<Failure>),
+        function!(Profiler_Error_Message => error::message),
+        function!(Profiler_Error_GetCode => error::code),
+    ],
+    create: profiler::create,
+    destroy_start_stop: [profiler::destroy, profiler::start, profiler::stop],
+    collect: profiler::collect,
 };
 
 table! {
@@ -120,9 +168,9 @@ table! {
     Executable_NumPartitions => executable::partitions,
     Executable_NumOutputs => executable::output_count,
     Executable_SizeOfGeneratedCodeInBytes => executable::code_size,
-    Executable_GetCostAnalysis,
+    Executable_GetCostAnalysis => analysis::costs,
     Executable_OutputMemoryKinds => executable::output_memory_kinds,
-    Executable_OptimizedProgram,
+    Executable_OptimizedProgram => analysis::optimized_program,
     Executable_Serialize => executable::serialize,
     LoadedExecutable_Destroy => destroy::<loaded::Loaded>,
     LoadedExecutable_GetExecutable => loaded::executable,
@@ -151,11 +199,11 @@ table! {
     Buffer_IncreaseExternalReferenceCount => external::add_reference,
     Buffer_DecreaseExternalReferenceCount => external::drop_reference,
     Buffer_OpaqueDeviceMemoryDataPointer => external::address,
-    CopyToDeviceStream_Destroy,
-    CopyToDeviceStream_AddChunk,
-    CopyToDeviceStream_TotalBytes,
-    CopyToDeviceStream_GranuleSize,
-    CopyToDeviceStream_CurrentBytes,
+    CopyToDeviceStream_Destroy => destroy::<stream::Stream>,
+    CopyToDeviceStream_AddChunk => stream::add_chunk,
+    CopyToDeviceStream_TotalBytes => stream::total_bytes,
+    CopyToDeviceStream_GranuleSize => stream::granule_size,
+    CopyToDeviceStream_CurrentBytes => stream::current_bytes,
     TopologyDescription_Create => topology::create,
     TopologyDescription_Destroy => destroy::<topology::Topology>,
     TopologyDescription_PlatformName => topology::platform_name,

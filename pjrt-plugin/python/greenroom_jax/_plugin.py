@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import jax
 from jax._src import xla_bridge
+from jax._src.lib import _profiler
 from jaxlib import xla_client
 
 from greenroom_jax._library import PATH, PLATFORM, control
@@ -97,7 +98,7 @@ def _finish(owner: int) -> None:
 
 def initialize() -> None:
     """JAX calls this when it looks for plugins."""
-    from greenroom_jax import _lowerings
+    from greenroom_jax import _cache, _callbacks, _lowerings
 
     api = xla_client.load_pjrt_plugin_dynamically(PLATFORM, str(PATH))
     xla_bridge.register_backend_factory(
@@ -108,4 +109,7 @@ def initialize() -> None:
         make_topology=lambda name="", **options: xla_client.make_c_api_device_topology(api, name, **options),
         c_api=api,
     )
+    _profiler.register_plugin_profiler(api)
     _lowerings.register()
+    _callbacks.register()
+    _cache.register()

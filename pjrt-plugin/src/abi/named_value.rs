@@ -7,6 +7,7 @@ use super::{Header, Plain, slice_of};
 const STRING: i32 = 0;
 const INTEGER: i32 = 1;
 const INTEGERS: i32 = 2;
+const FLOAT: i32 = 3;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -25,6 +26,7 @@ union Content {
     string: *const u8,
     integer: i64,
     integers: *const i64,
+    float: f32,
 }
 
 // SAFETY: it holds only numbers and raw pointers.
@@ -40,6 +42,7 @@ pub(crate) enum Value {
     String(String),
     Integer(i64),
     Integers(Vec<i64>),
+    Float(f32),
 }
 
 impl NamedValue {
@@ -74,6 +77,7 @@ impl Attributes {
                 Value::String(text) => (STRING, Content { string: text.as_ptr() }, text.len()),
                 Value::Integer(integer) => (INTEGER, Content { integer: *integer }, 1),
                 Value::Integers(list) => (INTEGERS, Content { integers: list.as_ptr() }, list.len()),
+                Value::Float(float) => (FLOAT, Content { float: *float }, 1),
             };
             let header = [Header::of::<NamedValue>().struct_size, 0];
             NamedValue { header, name: name.as_ptr(), name_size: name.len(), kind, value, value_size }

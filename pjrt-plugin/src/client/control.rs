@@ -32,6 +32,11 @@ pub(super) fn register(runtime: &Arc<Runtime>) {
     registry.runtimes.push(Arc::downgrade(runtime));
 }
 
+/// The clients that are alive.
+pub(crate) fn runtimes() -> Vec<Arc<Runtime>> {
+    lock(&REGISTRY).runtimes.iter().filter_map(Weak::upgrade).collect()
+}
+
 /// Gives every client a command, and returns whether it succeeded. If not, `message` says why.
 ///
 /// | Command | Effect |
@@ -54,8 +59,7 @@ pub unsafe extern "C" fn control(command: *const c_char, message: *mut u8, capac
             CALLBACKS.finish();
             return Ok(());
         }
-        let runtimes: Vec<_> = lock(&REGISTRY).runtimes.iter().filter_map(Weak::upgrade).collect();
-        runtimes.iter().try_for_each(|runtime| runtime.obey(&command))
+        runtimes().iter().try_for_each(|runtime| runtime.obey(&command))
     });
     if let (Err(error), Some(room)) = (&result, capacity.checked_sub(1)) {
         let text = describe(error);

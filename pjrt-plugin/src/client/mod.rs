@@ -7,6 +7,7 @@ mod store;
 use std::sync::Arc;
 
 use greenroom::faults::Faults;
+use greenroom::trace::Recording;
 use greenroom::{Error, Result};
 
 use self::store::{CallbackStore, Getter, Putter, TryGetter};
@@ -33,6 +34,8 @@ pub(crate) struct Client {
 pub(crate) struct Runtime {
     pub groups: Groups,
     pub client: greenroom::Client,
+    /// Paused, except while a profiler runs.
+    pub recording: Recording,
     faults: Option<Faults>,
     store: Option<Arc<CallbackStore>>,
 }
@@ -90,8 +93,12 @@ pub(crate) fn create(
     if let (Some(store), None) = (&store, &config.client.cluster.store) {
         store.serve(&mut config.client.cluster)?;
     }
+    let recording = config.recording.insert(Recording::default()).clone();
+    recording.pause();
     let client = config.build()?;
-    let runtime = Arc::new(Runtime { groups: Groups::default(), client, faults: config.faults, store });
+    crate::host::register(&client)?;
+    let runtime =
+        Arc::new(Runtime { groups: Groups::default(), client, recording, faults: config.faults, store });
     control::register(&runtime);
     out.set(Box::new(Client::new(runtime)));
     Ok(())

@@ -73,6 +73,7 @@ fn numbers(value: Value) -> Result<Vec<usize>> {
         Value::String(list) => list.split(',').map(parse).collect(),
         Value::Integer(number) => Ok(vec![unsigned("it", number)?]),
         Value::Integers(list) => list.into_iter().map(|number| unsigned("it", number)).collect(),
+        Value::Float(number) => Err(Error::invalid(format!("{number} is not a count"))),
     }
 }
 

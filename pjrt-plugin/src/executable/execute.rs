@@ -2,30 +2,29 @@
 
 use std::borrow::Cow;
 
-use greenroom::{Arg, Args, Call, Error, Execution, Result};
+use greenroom::cluster::Group;
+use greenroom::{Arg, Args, Call, Error, Executable, Execution, Result};
 use smallvec::SmallVec;
 
 use super::loaded::Loaded;
-use crate::abi::{Cursor, Input, Later, Output, UserData, slice_of};
+use crate::abi::{Cursor, Input, Later, Output, slice_of};
 use crate::buffer::{Buffer, Home};
 use crate::device::Device;
-use crate::error::unimplemented;
 use crate::event::Event;
+use crate::host::{ChannelLists, Server};
 
 /// What matters of `PJRT_ExecuteOptions`.
 pub(crate) struct Options<'a> {
+    channels: ChannelLists<'a>,
     /// The arguments that stay the caller's, although the module would take them.
     kept: &'a [i64],
 }
 
 impl Input for Options<'_> {
     fn take(cursor: &mut Cursor) -> Result<Self> {
-        type Fields<'a> = ((UserData, UserData), usize, usize, i32, Later<&'a [i64]>);
-        let (_callbacks, sends, receives, _launch_id, Later(kept)) = Fields::take(&mut cursor.nested()?)?;
-        if sends > 0 || receives > 0 {
-            return Err(unimplemented("an execution cannot send to the host or receive from it"));
-        }
-        Ok(Self { kept: kept.unwrap_or_default() })
+        type Fields<'a> = (ChannelLists<'a>, i32, Later<&'a [i64]>);
+        let (channels, _launch_id, Later(kept)) = Fields::take(&mut cursor.nested()?)?;
+        Ok(Self { channels, kept: kept.unwrap_or_default() })
     }
 }
 
@@ -72,22 +71,29 @@ pub(crate) fn execute(
     let places = (0..devices.len()).map(|index| lists.output_place(index, interface.results.len()));
     let places = places.collect::<Result<PerDevice<_>>>()?;
 
+    let server = code.calls_host.then(|| Server::new(&options.channels, devices.len())).transpose()?;
+    let calls = Calls { program: &program, devices: &devices, operands: &operands, server: server.as_ref() };
     let executions: PerDevice<Execution> = if code.needs_group {
         let (runtime, assignment) = (&loaded.runtime, &loaded.assignment);
         let alone = [devices[0].description.info.id];
         let members = if assignment.is_empty() { &alone[..] } else { assignment };
-        let submit = |group: &_| program.execute_replicas(group, operands.iter().map(args));
+        let local = loaded.devices.len().max(1);
+        if local != devices.len() {
+            return Err(Error::invalid(format!(
+                "it has collectives, so it runs on all its {local} device(s) at once"
+            )));
+        }
+        let submit = |group: &_| calls.run_all(Some(group));
         runtime.groups.with(&runtime.client, members, submit)?.into()
-    } else if let ([device], [operands]) = (&devices[..], &operands[..]) {
-        [program.call(args(operands)).on(device.local()?).run()?].into()
+    } else if devices.len() == 1 {
+        [calls.nth(0)?.run()?].into()
     } else {
-        let calls = devices.iter().zip(&operands);
-        let calls = calls.map(|(device, operands)| Ok(program.call(args(operands)).on(device.local()?)));
-        Call::run_all(calls.collect::<Result<Vec<_>>>()?)?.into()
+        calls.run_all(None)?.into()
     };
+    operands.iter().enumerate().for_each(|(index, operands)| lists.delete_donated_copies(index, operands));
+    server.map_or(Ok(()), |server| server.serve(&executions))?;
 
     for (index, Execution { outputs, done, .. }) in executions.into_iter().enumerate() {
-        lists.delete_donated_copies(index, &operands[index]);
         for (position, (output, &kind_id)) in outputs.into_iter().zip(&code.results.kind_ids).enumerate() {
             let memory = devices[index].memory(kind_id)?;
             let output = if kind_id == 0 {
@@ -105,6 +111,26 @@ pub(crate) fn execute(
         }
     }
     Ok(())
+}
+
+/// What makes each device's call.
+struct Calls<'a, 'b> {
+    program: &'a Executable,
+    devices: &'a [&'a Device],
+    operands: &'a [Operands<'b>],
+    server: Option<&'a Server<'a>>,
+}
+
+impl Calls<'_, '_> {
+    fn nth(&self, index: usize) -> Result<Call<'_>> {
+        let call = self.program.call(args(&self.operands[index])).on(self.devices[index].local()?);
+        Ok(if let Some(server) = self.server { call.context(server.route(index)) } else { call })
+    }
+
+    fn run_all(&self, group: Option<&Group>) -> Result<Vec<Execution>> {
+        let call = |index| self.nth(index).map(|call| group.into_iter().fold(call, Call::in_group));
+        Call::run_all((0..self.devices.len()).map(call).collect::<Result<Vec<_>>>()?)
+    }
 }
 
 fn args<'a>(operands: &'a Operands) -> Args<'a> {

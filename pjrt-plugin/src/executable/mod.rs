@@ -1,5 +1,6 @@
 //! `PJRT_Executable`: a compiled module, and what callers ask about it.
 
+pub(crate) mod analysis;
 pub(crate) mod execute;
 mod groups;
 pub(crate) mod loaded;
@@ -15,9 +16,10 @@ use greenroom::{Error, MemoryKind, Result};
 
 pub(crate) use self::groups::Groups;
 use self::options::CompileOptions;
-use crate::abi::{Cursor, Given, Handle, Input, Later, Out, Pair, Strings};
+use crate::abi::{Attributes, Cursor, Given, Handle, Input, Later, Out, Pair, Strings};
 use crate::client::Client;
 use crate::error::unimplemented;
+use crate::layouts::{LayoutList, Layouts};
 use crate::memory::KINDS;
 use crate::shape::{signed, type_code};
 use crate::topology::Topology;
@@ -29,10 +31,12 @@ struct Code {
     compiled: Compiled,
     options: Vec<u8>,
     needs_group: bool,
+    calls_host: bool,
     /// What the sizes of temporaries are planned for.
     device: DeviceDescription,
     fingerprint: OnceLock<Result<String>>,
     size: OnceLock<i64>,
+    costs: OnceLock<Result<Attributes>>,
     parameters: Ports,
     results: Ports,
 }
@@ -45,6 +49,7 @@ struct Ports {
     /// Positions in [`KINDS`].
     kind_ids: Vec<usize>,
     kinds: Strings,
+    layouts: Layouts,
     shardings: Option<Strings>,
 }
 
@@ -52,13 +57,17 @@ impl Handle for Executable {
     const NAME: &str = "executable";
 }
 
-/// `PJRT_Program`, which must be StableHLO.
+/// `PJRT_Program`, which must be StableHLO or HLO.
 pub(crate) struct Module<'a>(&'a [u8]);
 
 impl Input for Module<'_> {
     fn take(cursor: &mut Cursor) -> Result<Self> {
         match Input::take(&mut cursor.nested()?)? {
-            (code, "mlir") => Ok(Self(code)),
+            (code, "mlir") if !stablehlo::is_hlo(code) => Ok(Self(code)),
+            (code, "hlo") if stablehlo::is_hlo(code) => Ok(Self(code)),
+            (_, format @ ("mlir" | "hlo")) => {
+                Err(Error::invalid(format!("the program is not of the format {format:?}")))
+            }
             (_, format) => {
                 Err(unimplemented(format!("programs of the format {format:?} cannot be compiled")))
             }
@@ -81,6 +90,7 @@ impl Ports {
             dims: ports.iter().flat_map(|port| signed(port.shape.dims())).collect(),
             kinds: kind_ids.iter().map(|&id| KINDS[id].name()).collect(),
             kind_ids,
+            layouts: ports.iter().map(|port| &port.shape).collect(),
             shardings: (partitions > 1 && !ports.is_empty()).then(shardings),
         })
     }
@@ -96,20 +106,22 @@ impl Executable {
         let device = device.map(|device| device.description().clone()).unwrap_or_default();
         let (needs_group, (fingerprint, size)) = (compiled.program().needs_group(), Default::default());
         Ok(Self(Arc::new(Code {
+            calls_host: crate::host::is_called_by(compiled.program()),
             compiled,
             options,
             needs_group,
             device,
             fingerprint,
             size,
+            costs: OnceLock::new(),
             parameters,
             results,
         })))
     }
 
     fn compile(Module(code): Module, options: &[u8], client: Option<&Client>) -> Result<Self> {
-        CompileOptions::read(options)?;
         let mut settings = stablehlo::Options::default();
+        (settings.hlo_devices, settings.analysis) = (Some(CompileOptions::read(options)?.devices()), true);
         for device in client.map(|client| client.runtime.client.devices()).unwrap_or_default() {
             settings.compute_capability =
                 settings.compute_capability.min(device.description().compute_capability);
@@ -176,6 +188,14 @@ pub(crate) fn parameter_memory_kinds(Executable(code): &Executable) -> Result<Op
 
 pub(crate) fn output_memory_kinds(Executable(code): &Executable) -> Result<Option<&Strings>> {
     Ok(Some(&code.results.kinds))
+}
+
+pub(crate) fn parameter_layouts(Executable(code): &Executable) -> Result<LayoutList> {
+    Ok(code.parameters.layouts.list())
+}
+
+pub(crate) fn output_layouts(Executable(code): &Executable) -> Result<LayoutList> {
+    Ok(code.results.layouts.list())
 }
 
 pub(crate) fn parameter_shardings(Executable(code): &Executable) -> Result<Option<&Strings>> {

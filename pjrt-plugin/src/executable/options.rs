@@ -58,11 +58,16 @@ impl CompileOptions {
         Ok(options)
     }
 
+    /// The counts of replicas and of partitions.
+    pub fn devices(&self) -> (usize, usize) {
+        self.build
+            .as_ref()
+            .map_or((1, 1), |build| (build.replicas.max(1) as usize, build.partitions.max(1) as usize))
+    }
+
     /// Refuses a module that was not written for these counts of devices.
     pub fn check(&self, interface: &Interface) -> Result<()> {
-        let asked =
-            self.build.as_ref().map_or((1, 1), |build| (build.replicas.max(1), build.partitions.max(1)));
-        let written = (interface.replicas as i64, interface.partitions as i64);
+        let (asked, written) = (self.devices(), (interface.replicas, interface.partitions));
         if asked != written {
             return Err(Error::invalid(format!(
                 "the options ask for {} replica(s) of {} partition(s), and the module has {} of {}",

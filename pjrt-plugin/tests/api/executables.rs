@@ -80,7 +80,7 @@ fn damaged_executables_and_options_are_refused() {
 }
 
 #[test]
-fn only_stablehlo_bytecode_compiles() {
+fn only_stablehlo_bytecode_and_hlo_compile() {
     let client = Client::new();
     let compile = |code: &str, format: &str| {
         call(
@@ -88,6 +88,7 @@ fn only_stablehlo_bytecode_compiles() {
             [client.handle, at(&[48, 0, at(code), code.len(), at(format), format.len()]), 0, 0, 0],
         )
     };
-    assert_fails(compile("", "hlo"), UNIMPLEMENTED, "\"hlo\"");
+    assert_fails(compile("", "hlo_with_config"), UNIMPLEMENTED, "\"hlo_with_config\"");
+    assert_fails(compile("module {}", "hlo"), INVALID_ARGUMENT, "not of the format \"hlo\"");
     assert_fails(compile("module {}", "mlir"), INVALID_ARGUMENT, "text");
 }
