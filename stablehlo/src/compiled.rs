@@ -23,7 +23,13 @@ pub struct Port {
     /// The result that takes over this parameter's memory, or the parameter whose memory this result takes.
     pub alias: Option<usize>,
     /// The cuts, one after another, that leave a device its piece of the whole array. With none, it has all.
+    ///
+    /// Where the pieces do not divide a dimension, `shape` is rounded up, and what lies past the end is arbitrary.
     pub splits: Vec<Split>,
+    /// The cuts into terms, where the array is the sum of what several devices hold. Their `dim` is 0.
+    pub unreduced: Vec<Split>,
+    /// The partition that stands for each device number in the cuts. If it is empty, each stands for itself.
+    pub device_order: Vec<usize>,
 }
 
 /// A cut of an array into equal pieces, of which device `d` has number `d / stride % pieces`.
@@ -40,7 +46,17 @@ pub struct Split {
 
 impl Port {
     pub(crate) fn new(shape: Shape) -> Self {
-        Self { shape, name: None, memory_kind: None, is_donated: false, alias: None, splits: Vec::new() }
+        let (splits, unreduced, device_order) = Default::default();
+        Self {
+            shape,
+            name: None,
+            memory_kind: None,
+            is_donated: false,
+            alias: None,
+            splits,
+            unreduced,
+            device_order,
+        }
     }
 }
 
@@ -172,19 +188,34 @@ struct StoredPort {
     /// The dimension, stride and pieces of each.
     #[prost(uint64, repeated, tag = "6")]
     splits: Vec<u64>,
+    #[prost(uint64, repeated, tag = "7")]
+    unreduced: Vec<u64>,
+    #[prost(uint64, repeated, tag = "8")]
+    device_order: Vec<u64>,
 }
 
 impl StoredPort {
     fn of(port: &Port) -> Self {
-        let Port { shape, name, memory_kind, is_donated, alias, splits } = port.clone();
-        let (alias, splits) = (
-            alias.map(|index| index as u64),
+        let Port { shape, name, memory_kind, is_donated, alias, splits, unreduced, device_order } =
+            port.clone();
+        let [splits, unreduced] = [splits, unreduced].map(|splits| {
             splits
                 .iter()
                 .flat_map(|split| [split.dim, split.stride, split.pieces].map(|number| number as u64))
-                .collect(),
-        );
-        Self { shape: shape.to_string(), name, memory_kind, is_donated, alias, splits }
+                .collect()
+        });
+        let (alias, device_order) =
+            (alias.map(|index| index as u64), device_order.into_iter().map(|device| device as u64).collect());
+        Self {
+            shape: shape.to_string(),
+            name,
+            memory_kind,
+            is_donated,
+            alias,
+            splits,
+            unreduced,
+            device_order,
+        }
     }
 
     fn port(self) -> Result<Port> {
@@ -193,9 +224,22 @@ impl StoredPort {
             stride: stride as usize,
             pieces: pieces as usize,
         };
-        let Self { shape, name, memory_kind, is_donated, alias, splits } = self;
-        let (alias, splits) =
-            (alias.map(|index| index as usize), splits.as_chunks().0.iter().map(split).collect());
-        Ok(Port { shape: shape.parse()?, name, memory_kind, is_donated, alias, splits })
+        let Self { shape, name, memory_kind, is_donated, alias, splits, unreduced, device_order } = self;
+        let [splits, unreduced] =
+            [splits, unreduced].map(|numbers| numbers.as_chunks().0.iter().map(split).collect());
+        let (alias, device_order) = (
+            alias.map(|index| index as usize),
+            device_order.into_iter().map(|device| device as usize).collect(),
+        );
+        Ok(Port {
+            shape: shape.parse()?,
+            name,
+            memory_kind,
+            is_donated,
+            alias,
+            splits,
+            unreduced,
+            device_order,
+        })
     }
 }

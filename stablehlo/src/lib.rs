@@ -25,6 +25,7 @@ mod ir;
 pub mod limits;
 mod lower;
 mod ops;
+mod partition;
 
 use std::path::PathBuf;
 use std::thread::{self, ScopedJoinHandle};
@@ -55,12 +56,22 @@ pub struct Options {
     pub hlo_devices: Option<(usize, usize)>,
     /// Keeps an [`Analysis`] with the result, and with its stored form.
     pub analysis: bool,
+    /// For each parameter with no sharding, whether the partitioner may split it. A single flag stands
+    /// for all. By default none is split.
+    pub open_parameters: Vec<bool>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let greenroom_nvrtc::Options { compute_capability, cache_folder, .. } = Default::default();
-        Self { compute_capability, tf32: true, cache_folder, hlo_devices: None, analysis: false }
+        Self {
+            compute_capability,
+            tf32: true,
+            cache_folder,
+            hlo_devices: None,
+            analysis: false,
+            open_parameters: Vec::new(),
+        }
     }
 }
 
@@ -105,6 +116,7 @@ fn graph_of(bytecode: &[u8], options: &Options) -> Result<(ir::Graph, Interface,
     let module =
         if is_hlo(bytecode) { hlo::read(bytecode, options.hlo_devices) } else { bytecode::read(bytecode) };
     let module = host_transfer::expand(ops::inline(&module?)?)?;
+    let module = partition::partition(module, &options.open_parameters)?;
     let (graph, interface) = import::import(&module, options)?;
     Ok((graph, interface, options.analysis.then(|| Analysis::of(&module))))
 }

@@ -27,7 +27,6 @@ fn what_is_not_supported_is_named_with_its_line() {
         ("unbounded", "model.py:12: stablehlo.negate: argument 0: dynamic shapes"),
         ("operation", "model.py:12: stablehlo.outfeed: this operation is not supported"),
         ("recursion", "model.py:12: stablehlo.call: a function that calls itself"),
-        ("partitioning", "model.py:12: stablehlo.negate: automatic partitioning"),
     ] {
         assert_refused(&data(&format!("refused_{name}")), Unimplemented, words);
     }

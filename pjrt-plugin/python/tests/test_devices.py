@@ -101,13 +101,6 @@ def test_a_sharded_function_may_have_no_results():
     assert nothing(normal(8)) == ()
 
 
-@on_four_devices
-def test_automatic_partitioning_is_refused_by_name():
-    x = jax.device_put(normal(8, 4), NamedSharding(Mesh(jax.devices()[:4], "a"), P("a")))
-    with pytest.raises(jax.errors.JaxRuntimeError, match="automatic partitioning"):
-        jax.jit(lambda x: x @ x.T)(x)
-
-
 def test_a_program_compiles_for_devices_that_are_not_there():
     devices = topologies.get_topology_desc("1x2x4", "greenroom").devices
     assert [device.process_index for device in devices] == [0] * 4 + [1] * 4

@@ -121,7 +121,9 @@ impl Executable {
 
     fn compile(Module(code): Module, options: &[u8], client: Option<&Client>) -> Result<Self> {
         let mut settings = stablehlo::Options::default();
-        (settings.hlo_devices, settings.analysis) = (Some(CompileOptions::read(options)?.devices()), true);
+        let asked = CompileOptions::read(options)?;
+        (settings.hlo_devices, settings.analysis) = (Some(asked.devices()), true);
+        settings.open_parameters = asked.open_parameters();
         for device in client.map(|client| client.runtime.client.devices()).unwrap_or_default() {
             settings.compute_capability =
                 settings.compute_capability.min(device.description().compute_capability);

@@ -29,6 +29,9 @@ struct BuildOptions {
     partitions_automatically: bool,
     #[prost(message, optional, tag = "9")]
     assignment: Option<Assignment>,
+    /// Whether each parameter may get a sharding by propagation. A single flag stands for all.
+    #[prost(bool, repeated, tag = "18")]
+    open_parameters: Vec<bool>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -53,7 +56,9 @@ impl CompileOptions {
             Error::invalid("the compile options are not a CompileOptionsProto").caused_by(error)
         })?;
         if options.build.as_ref().is_some_and(|build| build.partitions_automatically) {
-            return Err(unimplemented("automatic partitioning is not supported: use `shard_map`"));
+            return Err(unimplemented(
+                "XLA's search for shardings, `use_auto_spmd_partitioning`, is not supported",
+            ));
         }
         Ok(options)
     }
@@ -63,6 +68,10 @@ impl CompileOptions {
         self.build
             .as_ref()
             .map_or((1, 1), |build| (build.replicas.max(1) as usize, build.partitions.max(1) as usize))
+    }
+
+    pub fn open_parameters(&self) -> Vec<bool> {
+        self.build.as_ref().map(|build| build.open_parameters.clone()).unwrap_or_default()
     }
 
     /// Refuses a module that was not written for these counts of devices.

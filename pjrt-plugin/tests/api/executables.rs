@@ -76,7 +76,7 @@ fn damaged_executables_and_options_are_refused() {
     let build_option = |field: u8, value| [3 << 3 | 2, 2, field << 3, value];
     assert_fails(load(&client, ADD, &build_option(4, 2)), INVALID_ARGUMENT, "2 replica(s)");
     assert_fails(load(&client, ADD, &build_option(1, 9)), INVALID_ARGUMENT, "device 9");
-    assert_fails(load(&client, ADD, &build_option(7, 1)), UNIMPLEMENTED, "automatic partitioning");
+    assert_fails(load(&client, ADD, &build_option(7, 1)), UNIMPLEMENTED, "use_auto_spmd_partitioning");
 }
 
 #[test]

@@ -19,6 +19,16 @@ impl<'m> Importer<'m> {
         site.operands.iter().map(|&x| self.collective_on(site, x)).collect()
     }
 
+    /// `device / stride % size`, where a device's number is `replica * partitions + partition`.
+    pub(super) fn device_digit(&mut self, stride: usize, size: usize) -> Result<Id> {
+        if size == 1 {
+            return self.graph.splat(ElementType::U32, 0, &[]);
+        }
+        let device = self.graph.add(Op::Device, Vec::new(), tensor(ElementType::U32, &[])?)?;
+        let outer = self.graph.with_integer(Binary::Divide, device, stride as u64)?;
+        self.graph.with_integer(Binary::Remainder, outer, size as u64)
+    }
+
     fn collective_on(&mut self, site: &Site<'m>, x: Id) -> Result<Id> {
         let (kind, size) = (site.op.kind(), |name| site.attributes.size(name));
         if kind == "collective_permute" {

@@ -14,15 +14,7 @@ impl<'m> Importer<'m> {
         let mut math =
             |function| site.operands().and_then(|[x]| Ok(vec![self.graph.unary(Unary::Math(function), x)?]));
         match name.as_str() {
-            "SPMDFullToShardShape" | "SPMDShardToFullShape" if self.partitions > 1 => {
-                Err(unsupported!("GSPMD's partitioning is not supported; export with Shardy's"))
-            }
-            "Sharding"
-            | "LayoutConstraint"
-            | "annotate_device_placement"
-            | "xla.sdy.FuncResultSharding"
-            | "SPMDFullToShardShape"
-            | "SPMDShardToFullShape" => Ok(site.operands.clone()),
+            "LayoutConstraint" | "annotate_device_placement" => Ok(site.operands.clone()),
             "AllocateBuffer" => site
                 .results
                 .iter()

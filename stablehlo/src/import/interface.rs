@@ -3,9 +3,9 @@
 use greenroom_model::{Result, Shape};
 
 use super::Importer;
-use super::sharding::{needs_partitioner, piece_dims};
-use crate::ir::{MAIN, Op, tensor};
-use crate::ops::{Attribute, Attributes, Function, Module, short_text};
+use crate::ir::MAIN;
+use crate::ops::{Attribute, Attributes, Axis, Devices, Function, Module, short_text};
+use crate::partition::PORT_SHARDING;
 use crate::{Interface, Port, Split};
 
 impl<'m> Importer<'m> {
@@ -23,45 +23,38 @@ impl<'m> Importer<'m> {
         for (position, attributes) in main.argument_attributes.iter().enumerate() {
             let shapes = self.shapes_of(&main.body.arguments[position..=position]);
             let shape = shapes.map_err(|error| self.blame.on_argument(main, position, error))?.remove(0);
-            let splits = self.stated_splits(attributes)?.unwrap_or_default();
-            let shape = tensor(shape.element_type(), &piece_dims(shape.dims(), &splits)?)?;
-            let piece = self.graph.parameter(&shape)?;
-            arguments.push(self.whole(piece, splits.clone())?);
+            arguments.push(self.graph.parameter(&shape)?);
             let target = attributes.optional("tf.aliasing_output", Attribute::integer)?;
             let is_donated = attributes.flag("jax.buffer_donor")? || target.is_some();
             donations.push(target);
-            parameters.push(Port { is_donated, splits, ..port(shape, attributes, "name")? });
+            parameters.push(Port { is_donated, ..port(shape, attributes, "name")? });
         }
 
-        let (mut values, mut results) = (self.inline(&main.body, &arguments)?, Vec::new());
-        for (value, attributes) in values.iter_mut().zip(&main.result_attributes) {
-            let own =
-                if let Op::Split(splits) = &self.graph[*value].op { splits.clone() } else { Vec::new() };
-            let splits = self.stated_splits(attributes)?.unwrap_or(own);
-            *value = self.piece(*value, &splits)?;
-            results.push(Port {
-                splits,
-                ..port(self.graph[*value].shape.clone(), attributes, "jax.result_info")?
-            });
-        }
+        let values = self.inline(&main.body, &arguments)?;
+        let results = self.graph.shapes(&values).into_iter().zip(&main.result_attributes);
+        let results = results.map(|(shape, attributes)| port(shape, attributes, "jax.result_info"));
+        let mut results = results.collect::<Result<Vec<_>>>()?;
         self.graph.blocks[MAIN].results = values;
         pair_donations(&mut parameters, &mut results, &donations)?;
         Ok((parameters, results))
-    }
-
-    fn stated_splits(&mut self, attributes: &Attributes) -> Result<Option<Vec<Split>>> {
-        let legacy = attributes.optional("mhlo.sharding", Attribute::text)?;
-        if self.partitions > 1 && legacy.is_some_and(|sharding| sharding.contains("devices=")) {
-            return Err(needs_partitioner("an argument or a result has a sharding of GSPMD's"));
-        }
-        attributes.find("sdy.sharding").map(|sharding| self.splits(sharding, None)).transpose()
     }
 }
 
 fn port(shape: Shape, attributes: &Attributes, name_key: &str) -> Result<Port> {
     let name = attributes.optional(name_key, Attribute::string)?.filter(|name| !name.is_empty());
     let memory_kind = attributes.optional("mhlo.memory_kind", Attribute::text)?;
-    Ok(Port { name: name.map(short_text), memory_kind, ..Port::new(shape) })
+    let mut port = Port { name: name.map(short_text), memory_kind, ..Port::new(shape) };
+    if let Some(sharding) = attributes.optional(PORT_SHARDING, Attribute::sharding)? {
+        let split = |dim, axis: &Axis| Split { dim, stride: axis.stride, pieces: axis.size };
+        for (dim, own) in sharding.dims.iter().enumerate() {
+            port.splits.extend(own.axes.iter().map(|axis| split(dim, axis)));
+        }
+        port.unreduced = sharding.unreduced.iter().map(|axis| split(0, axis)).collect();
+        if let Devices::Listed(order) = &sharding.devices {
+            port.device_order = order.to_vec();
+        }
+    }
+    Ok(port)
 }
 
 /// Gives each donated parameter the result that it names, or else the first free one of its shape.

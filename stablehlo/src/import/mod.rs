@@ -10,20 +10,18 @@ mod linear;
 mod normalization;
 mod operations;
 mod random;
-mod sharding;
 mod windows;
 
 use std::collections::HashMap;
 
 use greenroom_model::{ElementType, Result, Shape};
 
-pub(crate) use self::sharding::needs_partitioner;
 use crate::ir::{BlockId, Combiner, Graph, Id};
 use crate::limits::MAX_OPERATIONS;
 use crate::ops::{Attributes, Blame, Module, Operation, Region, Value};
 use crate::{Interface, Options};
 
-/// The graph of a module that has been inlined.
+/// The graph of a module that has been inlined and partitioned.
 pub(crate) fn import(module: &Module, options: &Options) -> Result<(Graph, Interface)> {
     let mut importer = Importer {
         module,
@@ -102,7 +100,6 @@ impl<'m> Importer<'m> {
     fn operation(&mut self, op: &'m Operation) -> Result<()> {
         let (operands, results) = (self.tensors(&op.operands)?, self.shapes_of(&op.results)?);
         let site = Site { op, attributes: &op.attributes, operands, results };
-        self.check_whole(&site)?;
         let results = self.translate(&site)?;
         self.bind(&op.results, &results).map_err(|error| error.context("the results"))
     }

@@ -11,13 +11,7 @@ use crate::ops::{Attribute, Dense};
 impl<'m> Importer<'m> {
     pub(super) fn translate(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         match site.op.kind() {
-            "sdy.sharding_constraint"
-            | "sdy.reshard"
-            | "sdy.propagation_barrier"
-            | "sdy.data_flow_edge"
-            | "real" => Ok(site.operands.clone()),
-            "sdy.sharding_group" => Ok(Vec::new()),
-            "sdy.manual_computation" => self.manual_computation(site),
+            "real" => Ok(site.operands.clone()),
             "optimization_barrier" => site.operands.iter().map(|&id| self.graph.barrier(id)).collect(),
             "all_gather"
             | "all_reduce"

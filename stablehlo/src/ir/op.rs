@@ -5,7 +5,6 @@ use greenroom_model::backend::Exchange;
 use greenroom_model::program::ReplicaGroups;
 
 use super::{BlockId, Id};
-use crate::Split;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -69,8 +68,6 @@ pub(crate) enum Op {
     Collective(Exchange, ReplicaGroups),
     /// The number of the device among those that run the program.
     Device,
-    /// The array of which each device has the operand as its piece. Nothing is computed from it.
-    Split(Vec<Split>),
     /// One result of an operation that has a list of them. They follow it directly.
     Result,
 }

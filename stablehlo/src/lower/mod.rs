@@ -158,11 +158,6 @@ impl Lowerer<'_> {
                 Command::Collective { exchange: exchange.clone(), groups: groups.clone(), from, to }
             }
             Op::Device => Command::Device(self.take_over(step, [None])[0]),
-            Op::Split(_) => {
-                return Err(crate::import::needs_partitioner(
-                    "a loop or a branch gives an array that is split among devices",
-                ));
-            }
             &Op::Loop { body: block, count } => {
                 let carried = self.take_over(step, operands.iter().copied().map(Some));
                 let body = self.block(block, &carried, &carried)?;

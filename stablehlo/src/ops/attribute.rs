@@ -140,7 +140,6 @@ impl Attributes {
         self
     }
 
-    #[allow(dead_code)]
     pub fn without(mut self, name: &str) -> Self {
         if self.find(name).is_some() {
             Rc::make_mut(&mut self.0).retain(|entry| *entry.0 != *name);

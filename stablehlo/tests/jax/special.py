@@ -138,13 +138,6 @@ OTHERS = {
     "refused_oversized": one_operation(
         "tensor<f32>", "tensor<4294967296x4294967296xf32>", "stablehlo.broadcast_in_dim %x, dims = []"
     ),
-    "refused_partitioning": """module attributes {mhlo.num_partitions = 2 : i32} {
-      sdy.mesh @mesh = <["x"=2]>
-      func.func @main(%x: tensor<4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) -> tensor<4xf32> {
-        %y = stablehlo.negate %x : tensor<4xf32> loc("model.py":12:4)
-        return %y : tensor<4xf32>
-      }
-    }""",
     "refused_doubling": doubling_calls(40),
     "refused_nesting": nested_branches(100),
     "deep": doubling_calls(15),
