@@ -13,8 +13,8 @@ const TOKEN: i32 = 23;
 const TYPES: [Result<ElementType, &str>; 34] = [
     Err("invalid"), Ok(Bool), Ok(I8), Ok(I16), Ok(I32), Ok(I64), Ok(U8), Ok(U16), Ok(U32), Ok(U64),
     Ok(F16), Ok(F32), Ok(F64), Ok(BF16), Ok(C64), Ok(C128), Ok(F8E5M2), Ok(F8E4M3),
-    Err("float8_e4m3b11fnuz"), Err("float8_e5m2fnuz"), Err("float8_e4m3fnuz"), Ok(I4), Ok(U4), Err("token"),
-    Ok(I2), Ok(U2), Err("float8_e4m3"), Err("float8_e3m4"), Err("float8_e8m0fnu"), Ok(F4E2M1), Err("int1"),
+    Ok(F8E4M3B11Fnuz), Ok(F8E5M2Fnuz), Ok(F8E4M3Fnuz), Ok(I4), Ok(U4), Err("token"),
+    Ok(I2), Ok(U2), Ok(F8E4M3Ieee), Ok(F8E3M4), Ok(F8E8M0), Ok(F4E2M1), Err("int1"),
     Err("uint1"), Err("float6_e2m3fn"), Err("float6_e3m2fn"),
 ];
 

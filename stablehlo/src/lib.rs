@@ -17,6 +17,7 @@ mod analysis;
 mod bytecode;
 mod compiled;
 mod emit;
+mod expand;
 mod fuse;
 mod hlo;
 mod host_transfer;
@@ -117,8 +118,10 @@ fn graph_of(bytecode: &[u8], options: &Options) -> Result<(ir::Graph, Interface,
         if is_hlo(bytecode) { hlo::read(bytecode, options.hlo_devices) } else { bytecode::read(bytecode) };
     let module = host_transfer::expand(ops::inline(&module?)?)?;
     let module = partition::partition(module, &options.open_parameters)?;
-    let (graph, interface) = import::import(&module, options)?;
-    Ok((graph, interface, options.analysis.then(|| Analysis::of(&module))))
+    // An analysis shows the module's own operations, and relies on the checks that come after.
+    let analysed = options.analysis.then(|| module.clone());
+    let (graph, interface) = import::import(&expand::expand(module)?, options)?;
+    Ok((graph, interface, analysed.as_ref().map(Analysis::of)))
 }
 
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

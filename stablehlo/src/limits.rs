@@ -13,6 +13,8 @@ pub const MAX_CALL_DEPTH: usize = 256;
 pub const MAX_ELEMENTS: usize = 1 << 44;
 /// The operations in the region of a reduction, a scatter or a sort.
 pub const MAX_REGION_OPERATIONS: usize = 2048;
+/// The elements that the loops, branches, reductions and scatters inside such a region give, together.
+pub const MAX_REGION_ELEMENTS: usize = 4096;
 /// The tensors in a tuple, the numbers in an attribute, and the devices that a module runs on.
 pub const MAX_LIST: usize = 1 << 16;
 /// The bytes of an HLO instruction, beside its constant and its `backend_config`; and those of an HLO

@@ -22,7 +22,6 @@ fn assert_refused(bytes: &[u8], kind: ErrorKind, words: &str) {
 #[test]
 fn what_is_not_supported_is_named_with_its_line() {
     for (name, words) in [
-        ("fft", "model.py:12: stablehlo.fft: complex numbers"),
         ("quantised", "model.py:12: stablehlo.uniform_quantize: quantised types"),
         ("unbounded", "model.py:12: stablehlo.negate: argument 0: dynamic shapes"),
         ("operation", "model.py:12: stablehlo.outfeed: this operation is not supported"),

@@ -115,7 +115,7 @@ fn d19_a_refusal_names_its_cause(_: &Rig) -> Result<()> {
         Unimplemented,
         "model.py:12: stablehlo.outfeed"
     );
-    assert_error!(compile(data!("refused_fft.mlirbc")), Unimplemented, "model.py:12: stablehlo.fft: complex");
+    assert_error!(compile(data!("refused_quantised.mlirbc")), Unimplemented, "quantised types");
     assert_error!(compile(&data!("scale_and_sum.mlirbc")[..200]), InvalidArgument, "truncated");
     assert_error!(compile(b"module {}"), InvalidArgument, "stablehlo-translate");
     Ok(())

@@ -27,7 +27,13 @@ impl Rule {
         if actual.shape() != expected.shape() {
             return Err(Error::invalid(format!("it is {}, not {}", actual.shape(), expected.shape())));
         }
-        let (element, actual, expected) = (actual.shape().element_type(), bits(actual)?, bits(expected)?);
+        // Each part of a complex number is an element of its own.
+        let element = match actual.shape().element_type() {
+            ElementType::C64 => ElementType::F32,
+            ElementType::C128 => ElementType::F64,
+            real => real,
+        };
+        let (actual, expected) = (bits(actual, element)?, bits(expected, element)?);
         let sizes =
             expected.iter().filter_map(|&bits| float(element, bits)).filter(|value| value.is_finite());
         let mean = sizes.map(f64::abs).sum::<f64>() / expected.len() as f64;
@@ -61,9 +67,9 @@ impl Rule {
     }
 }
 
-fn bits(buffer: &Buffer) -> Result<Vec<u64>> {
+fn bits(buffer: &Buffer, element: ElementType) -> Result<Vec<u64>> {
     let bytes = buffer.read_bytes(0, buffer.byte_size()).wait()?;
-    let elements = bytes.chunks(buffer.shape().element_type().host_bytes());
+    let elements = bytes.chunks(element.host_bytes());
     Ok(elements.map(|bytes| bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))).collect())
 }
 

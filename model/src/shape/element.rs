@@ -69,6 +69,12 @@ element_types! {
     F64 "f64" 64 F64 "`f64`.";
     C64 "c64" 64 C64 "A complex number, held on the host as `[f32; 2]`.";
     C128 "c128" 128 C128 "A complex number, held on the host as `[f64; 2]`.";
+    F8E3M4 "f8e3m4" 8 U8 "An 8-bit float with 3 exponent bits.";
+    F8E4M3Ieee "f8e4m3ieee" 8 U8 "An 8-bit float with 4 exponent bits and infinities.";
+    F8E4M3Fnuz "f8e4m3fnuz" 8 U8 "An 8-bit float with 4 exponent bits, no infinity and no negative zero.";
+    F8E4M3B11Fnuz "f8e4m3b11fnuz" 8 U8 "As `F8E4M3Fnuz`, with an exponent bias of 11.";
+    F8E5M2Fnuz "f8e5m2fnuz" 8 U8 "An 8-bit float with 5 exponent bits, no infinity and no negative zero.";
+    F8E8M0 "f8e8m0" 8 U8 "A power of two in 8 bits, with no sign and no zero.";
 }
 
 impl ElementType {

@@ -8,7 +8,7 @@ from jax._src import dispatch
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg, parallel
 
-from greenroom_jax import _linalg
+from greenroom_jax import _linalg, _schur
 from greenroom_jax._library import PLATFORM
 
 
@@ -29,6 +29,11 @@ def register() -> None:
         linalg.geqrf_p: _written_in_jax(_linalg.geqrf, multiple_results=True),
         linalg.householder_product_p: _written_in_jax(_linalg.householder_product, multiple_results=False),
         linalg.eigh_p: _written_in_jax(_linalg.eigh, multiple_results=True),
+        linalg.geqp3_p: _written_in_jax(_linalg.geqp3, multiple_results=True),
+        linalg.hessenberg_p: _written_in_jax(_linalg.hessenberg, multiple_results=True),
+        linalg.tridiagonal_p: _written_in_jax(_linalg.tridiagonal, multiple_results=True),
+        linalg.schur_p: _written_in_jax(_schur.schur, multiple_results=True),
+        linalg.eig_p: _written_in_jax(_schur.eig, multiple_results=True),
     }
     for primitive, rule in rules.items():
         mlir.register_lowering(primitive, rule, platform=PLATFORM)

@@ -22,7 +22,8 @@ def assert_close(actual, expected, tolerance=2e-5):
         if ours.dtype.kind in "biu":
             np.testing.assert_array_equal(ours, theirs)
         else:
-            np.testing.assert_allclose(ours.astype(np.float64), theirs.astype(np.float64), tolerance, tolerance)
+            wide = np.complex128 if ours.dtype.kind == "c" else np.float64
+            np.testing.assert_allclose(ours.astype(wide), theirs.astype(wide), tolerance, tolerance)
 
 
 def compare(program, tolerance=2e-5):

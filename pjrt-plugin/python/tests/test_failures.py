@@ -27,15 +27,15 @@ def test_an_array_larger_than_the_device():
 
 
 def test_an_unsupported_operation_names_its_line():
-    with pytest.raises(JaxRuntimeError, match="UNIMPLEMENTED.*fft") as raised:
+    with pytest.raises(JaxRuntimeError, match="UNIMPLEMENTED.*stablehlo.rng") as raised:
         line = line_below()
-        jax.jit(lambda x: jax.lax.fft(x, "rfft", (8,)).real)(normal(8))
+        jax.jit(lambda x: jax.lax.rng_uniform(x[0], x[1], (8,)))(normal(2))
     assert line in str(raised.value)
 
 
 def test_an_unsupported_element_type_is_named():
-    with pytest.raises(JaxRuntimeError, match="float8_e3m4"):
-        jax.device_put(np.zeros(3, jnp.float8_e3m4))
+    with pytest.raises(JaxRuntimeError, match="float6_e2m3fn"):
+        jax.device_put(np.zeros(3, jnp.float6_e2m3fn))
 
 
 def test_a_failed_allocation_loses_no_argument():

@@ -32,6 +32,12 @@ impl File<'_> {
             (_, false) => Ok(match cursor.terminated()? {
                 b"f8E4M3FN" => EncodedType::Element(F8E4M3),
                 b"f8E5M2" => EncodedType::Element(F8E5M2),
+                b"f8E4M3" => EncodedType::Element(F8E4M3Ieee),
+                b"f8E3M4" => EncodedType::Element(F8E3M4),
+                b"f8E4M3FNUZ" => EncodedType::Element(F8E4M3Fnuz),
+                b"f8E4M3B11FNUZ" => EncodedType::Element(F8E4M3B11Fnuz),
+                b"f8E5M2FNUZ" => EncodedType::Element(F8E5M2Fnuz),
+                b"f8E8M0FNU" => EncodedType::Element(F8E8M0),
                 b"f4E2M1FN" => EncodedType::Element(F4E2M1),
                 b"!stablehlo.token" => EncodedType::Token,
                 text => EncodedType::Unsupported(format!("the type {}", text.escape_ascii())),
@@ -98,12 +104,15 @@ fn vhlo(file: &File<'_>, cursor: &mut Cursor<'_>) -> Result<EncodedType> {
         24 | 30 => named("quantised types"),
         25 => named("unranked shapes"),
         26 => named("witnesses"),
-        27 => named("the type f8E4M3FNUZ"),
-        28 => named("the type f8E5M2FNUZ"),
-        29 => named("the type f8E4M3B11FNUZ"),
+        27 => EncodedType::Element(F8E4M3Fnuz),
+        28 => EncodedType::Element(F8E5M2Fnuz),
+        29 => EncodedType::Element(F8E4M3B11Fnuz),
         31 => EncodedType::Element(I2),
         32 => EncodedType::Element(U2),
+        35 => EncodedType::Element(F8E4M3Ieee),
+        36 => EncodedType::Element(F8E3M4),
         37 => EncodedType::Element(F4E2M1),
+        40 => EncodedType::Element(F8E8M0),
         code @ 33..=42 => {
             let names = "none tf32 f8E4M3 f8E3M4 f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU buffer future";
             EncodedType::Unsupported(format!(
@@ -133,6 +142,10 @@ fn builtin(file: &File<'_>, cursor: &mut Cursor<'_>) -> Result<EncodedType> {
         code @ (13 | 14) => ranked(cursor, code == 14)?,
         15 => EncodedType::Tuple(cursor.list(Cursor::index)?),
         18 => named("unranked shapes"),
+        code @ 22..=29 => EncodedType::Element(
+            [F8E5M2, F8E4M3Ieee, F8E4M3, F8E5M2Fnuz, F8E4M3Fnuz, F8E4M3B11Fnuz, F8E3M4, F4E2M1][code - 22],
+        ),
+        32 => EncodedType::Element(F8E8M0),
         code => EncodedType::Unsupported(format!("the builtin type number {code}")),
     })
 }

@@ -45,8 +45,14 @@ impl Writer<'_> {
                 self.variable(element, value)
             }
             &Op::Counter(Counting { start, step, .. }) => {
-                let iteration = self.parameter(Argument::Counter(node.block), ElementType::U32);
+                let iteration = self.once(Key::Iteration(node.block), |writer| {
+                    writer.parameter(Argument::Counter(node.block), ElementType::U32)
+                });
                 self.variable(element, format_args!("{:#x}ull + {step:#x}ull * {iteration}", start as u64))
+            }
+            Op::Parameter | Op::Result => {
+                let (array, at) = (self.local_array(id), self.text(at));
+                self.variable(element, format_args!("{array}[{at}]"))
             }
             Op::Reshape => self.element(node.operands[0], at),
             Op::View(coordinates) => {

@@ -6,7 +6,7 @@ use greenroom_model::backend::Access;
 use super::index::Index;
 use super::writer::{Writer, code};
 use super::{Launch, scalar};
-use crate::ir::Id;
+use crate::ir::{Id, is_complex, part_of};
 
 fn threads_for(size: usize) -> usize {
     size.next_multiple_of(32).min(512)
@@ -33,8 +33,8 @@ pub(super) fn solve(mut writer: Writer<'_>, id: Id, unit_diagonal: bool) -> Resu
         writer.text(&problem)
     );
     let solved = |writer: &mut Writer<'_>, row: &Index| {
-        let diagonal = if unit_diagonal { "1".into() } else { entry(writer, id, [&batch, row, row]) };
-        format!("x[{}] / {diagonal}", writer.text(row))
+        let value = format!("x[{}]", writer.text(row));
+        if unit_diagonal { value } else { format!("{value} / {}", entry(writer, id, [&batch, row, row])) }
     };
 
     writer.for_each("threadIdx.x", size, threads, |writer, row| {
@@ -66,7 +66,12 @@ pub(super) fn solve(mut writer: Writer<'_>, id: Id, unit_diagonal: bool) -> Resu
 pub(super) fn cholesky(mut writer: Writer<'_>, id: Id) -> Result<Launch> {
     let node = &writer.graph[id];
     let (element, batches, size) = (node.element(), node.dims()[0], node.dims()[1]);
-    let threads = threads_for(size);
+    let (threads, part) = (threads_for(size), part_of(element));
+    let nan = scalar::literal(part, u64::MAX >> (65 - part.bits()));
+    let (conjugate, real, nan) = match is_complex(element) {
+        true => ("conjugate", ".re", format!("{nan}, {nan}")),
+        false => ("", "", nan),
+    };
     writer.blame(id);
     let batch = writer.index_variable("blockIdx.x", batches);
     let (pointer, offset) = (writer.pointer(id, Access::Write), writer.text(&batch));
@@ -79,18 +84,18 @@ pub(super) fn cholesky(mut writer: Writer<'_>, id: Id) -> Result<Launch> {
         let (value, row, column) = (writer.variable(element, value), writer.text(row), writer.text(column));
         code!(
             writer,
-            "for (Index k = 0; k < {column}; ++k) {value} -= factor[{row}][k] * factor[{column}][k];"
+            "for (Index k = 0; k < {column}; ++k) {value} = {value} - factor[{row}][k] * {conjugate}(factor[{column}][k]);"
         );
         value
     };
 
     writer.for_each("0", size, 1, |writer, column| {
         let (square, at) = (remainder(writer, &column, &column), writer.text(&column));
-        let root = writer.variable(element, format_args!("{}({square})", scalar::math(element, "sqrt")));
-        code!(writer, "is_definite &= {square} > 0;");
+        let root = writer.variable(part, format_args!("{}({square}{real})", scalar::math(part, "sqrt")));
+        code!(writer, "is_definite &= {square}{real} > 0;");
         writer.for_each(&format!("{at} + threadIdx.x"), size, threads, |writer, row| {
             let (value, row) = (remainder(writer, &row, &column), writer.text(&row));
-            code!(writer, "factor[{row}][{at}] = {row} == {at} ? {root} : {value} / {root};");
+            code!(writer, "factor[{row}][{at}] = {row} == {at} ? {element}({root}) : {value} / {root};");
         });
         writer.statement("__syncthreads();");
     });
@@ -100,8 +105,7 @@ pub(super) fn cholesky(mut writer: Writer<'_>, id: Id) -> Result<Launch> {
     );
     code!(
         writer,
-        "if (at > row || !is_definite) factor[row][at] = at > row ? 0 : {};",
-        scalar::literal(element, u64::MAX >> (65 - element.bits()))
+        "if (at > row || !is_definite) factor[row][at] = at > row ? {element}(0) : {element}({nan});"
     );
     writer.finish("cholesky", batches, threads)
 }

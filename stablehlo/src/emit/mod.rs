@@ -3,25 +3,38 @@
 //! Every name in them is made here. The only text that comes from the module is the name of a file
 //! in a `#line`, where all but a few harmless characters are percent-encoded.
 
+mod complex;
 mod element;
 mod index;
 mod linear;
+mod region;
 mod rows;
 mod scalar;
 mod scatter;
 mod sort;
 mod writer;
 
+use std::collections::HashSet;
+
 use greenroom_model::backend::Access;
-use greenroom_model::{Grid, Result};
+use greenroom_model::{ElementType, Grid, Result};
 
 use self::writer::Writer;
 use crate::fuse::{Step, Work};
-use crate::ir::{BlockId, Graph, Id, Op};
+use crate::ir::{BlockId, Graph, Id, Op, is_complex, is_narrow_float};
 use crate::lower::Place;
 
-/// What every module of kernels starts with.
-pub(crate) const PRELUDE: &str = include_str!("prelude.cuh");
+/// What a module of these kernels starts with. The rarer types are defined only if it names them.
+pub(crate) fn prelude(kernels: &str) -> String {
+    let words = HashSet::<_>::from_iter(kernels.split(|c: char| !c.is_ascii_alphanumeric()));
+    let names = |kind: fn(ElementType) -> bool| {
+        ElementType::ALL.iter().any(|&element| kind(element) && words.contains(element.name()))
+    };
+    let is_narrow = |element: ElementType| element.is_packed() || is_narrow_float(element);
+    let narrow = if names(is_narrow) { include_str!("narrow.cuh") } else { "" };
+    let complex = if names(is_complex) { include_str!("complex.cuh") } else { "" };
+    [include_str!("prelude.cuh"), narrow, complex].concat()
+}
 
 /// NVRTC joins a relative name to the working folder. One is put under this instead, which is then
 /// taken out of the PTX.

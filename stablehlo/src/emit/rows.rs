@@ -9,7 +9,7 @@ use super::index::Index;
 use super::writer::{Writer, code};
 use super::{Launch, scalar};
 use crate::fuse::Group;
-use crate::ir::{Combiner, Graph, Id, Op, Traversal};
+use crate::ir::{Combiner, Graph, Id, Op, Traversal, is_complex};
 
 const WARP: usize = 32;
 /// Lanes are added until a kernel has this many threads.
@@ -238,10 +238,16 @@ impl Rows<'_> {
             for Totals { id, combiner, names, elements, .. } in all {
                 let fetch = |(name, element): (&String, &ElementType)| {
                     let carrier = if element.bits() < 32 { ElementType::I32 } else { *element };
-                    self.writer.variable(
-                        element,
-                        format_args!("__shfl_xor_sync({members}, ({carrier}){name}, {distance})"),
-                    )
+                    let shuffled = |value| format!("__shfl_xor_sync({members}, {value}, {distance})");
+                    let value = match is_complex(*element) {
+                        true => format!(
+                            "{{{}, {}}}",
+                            shuffled(format!("{name}.re")),
+                            shuffled(format!("{name}.im"))
+                        ),
+                        false => shuffled(format!("({carrier}){name}")),
+                    };
+                    self.writer.variable(element, value)
                 };
                 let others: Vec<_> = names.iter().zip(elements).map(fetch).collect();
                 self.writer.accumulate(*id, *combiner, names, &others);

@@ -3,7 +3,11 @@
 
 use greenroom_model::ElementType::{self, *};
 
-use crate::ir::{Binary, Op, Unary, integer_of, is_float, is_half, mask, unsigned};
+use super::complex;
+use crate::ir::{
+    Binary, Op, Unary, computed_as, integer_of, is_complex, is_float, is_half, is_narrow_float, mask,
+    unsigned,
+};
 
 /// The type of an element in memory. In a register it goes by its own name.
 pub(super) fn stored(element: ElementType) -> ElementType {
@@ -18,6 +22,9 @@ pub(super) fn from_bits(element: ElementType, bits: &str) -> String {
     match element {
         F32 => format!("__uint_as_float({bits})"),
         F64 => format!("__longlong_as_double({bits})"),
+        C64 => format!("c64(__uint_as_float((u32){bits}), __uint_as_float({bits} >> 32))"),
+        C128 => format!("c128(__longlong_as_double({bits}))"),
+        I2 | I4 | U2 | U4 => format!("to_{element}({bits})"),
         _ => format!("(({element})({bits}))"),
     }
 }
@@ -26,17 +33,24 @@ pub(super) fn to_bits(element: ElementType, x: &str) -> String {
     match element {
         F32 => format!("__float_as_uint({x})"),
         F64 => format!("(u64)__double_as_longlong({x})"),
+        C64 => format!("(__float_as_uint({x}.re) | (u64)__float_as_uint({x}.im) << 32)"),
+        I2 | I4 => format!("to_{}({x})", unsigned(element)),
         _ => format!("({}){x}", unsigned(element)),
     }
 }
 
 /// An element as a number that C can compute with.
 fn number(element: ElementType, x: &str) -> String {
-    if is_half(element) { format!("from_{element}({x})") } else { x.into() }
+    if computed_as(element) != element { format!("from_{element}({x})") } else { x.into() }
 }
 
+/// A number as an element. C does that by itself for the types that it has.
 fn rounded(element: ElementType, number: String) -> String {
-    if is_half(element) { format!("to_{element}({number})") } else { number }
+    if computed_as(element) != element || element.is_packed() {
+        format!("to_{element}({number})")
+    } else {
+        number
+    }
 }
 
 /// The unsigned type in which integers wrap around, which C's signed and narrow ones need not.
@@ -44,31 +58,41 @@ fn wrapping(element: ElementType) -> ElementType {
     if element.bits() == 64 { U64 } else { U32 }
 }
 
-fn signed(element: ElementType) -> String {
-    format!("i{}", element.bits())
+/// The bits of an element, as a signed integer.
+fn signed(element: ElementType, x: &str) -> String {
+    from_bits([I2, I4, I8, I16, I32, I64][element.bits().ilog2() as usize - 1], &to_bits(element, x))
 }
 
 pub(super) fn math(element: ElementType, function: &str) -> String {
-    format!("{function}{}", if element == F64 { "" } else { "f" })
+    match element {
+        C64 | C128 => format!("complex_{function}"),
+        F64 => function.into(),
+        _ => format!("{function}f"),
+    }
 }
 
 /// `operands` are variables or literals, of which the last has the type `from`.
 pub(super) fn expression(op: &Op, from: ElementType, to: ElementType, operands: &[String]) -> String {
     match (op, operands) {
+        (&Op::Unary(op), [x]) if is_complex(from) => complex::unary(op, x),
+        (&Op::Unary(op), [x]) if from.is_integer() => rounded(from, unary(op, from, x)),
         (&Op::Unary(op), [x]) => unary(op, from, x),
         (&Op::Binary(op), [a, b]) => binary(op, from, a, b),
         (&Op::Compare { direction, total_order }, [a, b]) => {
             let key = |x: &str| match total_order {
                 // Negative floats, as integers, are in the reverse order.
                 true => {
-                    let bits = format!("({}){}", signed(from), to_bits(from, x));
-                    format!("({bits} < 0 ? {bits} ^ {:#x} : {bits})", mask(from) >> 1)
+                    let (element, x) =
+                        if is_narrow_float(from) { (F32, number(from, x)) } else { (from, x.into()) };
+                    let bits = signed(element, &x);
+                    format!("({bits} < 0 ? {bits} ^ {:#x} : {bits})", mask(element) >> 1)
                 }
                 false => number(from, x),
             };
             format!("{} {} {}", key(a), ["==", "!=", ">=", ">", "<=", "<"][direction as usize], key(b))
         }
         (Op::Select, [condition, a, b]) => format!("{condition} ? {a} : {b}"),
+        (Op::Complex, [real, imaginary]) => format!("{to}({real}, {imaginary})"),
         (Op::Bitcast, [x]) => from_bits(to, &to_bits(from, x)),
         (Op::Convert, [x]) => convert(from, to, x),
         (&Op::ReducePrecision { exponent, mantissa }, [x]) => reduce_precision(from, exponent, mantissa, x),
@@ -81,10 +105,10 @@ fn unary(op: Unary, element: ElementType, x: &str) -> String {
     let (suffix, magnitude) = (if wide == U64 { "ll" } else { "" }, mask(element) >> 1);
     match op {
         Unary::Abs if is_half(element) => format!("{x} & {magnitude:#x}"),
-        Unary::Abs if is_float(element) => format!("{}({x})", math(element, "fabs")),
+        Unary::Abs if is_float(element) => rounded(element, format!("{}({value})", math(element, "fabs"))),
         Unary::Abs => format!("{x} < 0 ? -({wide}){x} : {x}"),
         Unary::Negate if is_half(element) => format!("{x} ^ {:#x}", magnitude + 1),
-        Unary::Negate if is_float(element) => format!("-{x}"),
+        Unary::Negate if is_float(element) => rounded(element, format!("-{value}")),
         Unary::Negate => format!("-({wide}){x}"),
         Unary::Sign if is_float(element) => {
             rounded(element, format!("{value} > 0 ? 1 : {value} < 0 ? -1 : {value}"))
@@ -95,11 +119,15 @@ fn unary(op: Unary, element: ElementType, x: &str) -> String {
         Unary::PopulationCount => format!("__popc{suffix}({bits})"),
         Unary::IsFinite => format!("isfinite({value})"),
         Unary::Math(function) => rounded(element, format!("{}({value})", math(element, function))),
+        Unary::Real | Unary::Imaginary => unreachable!("only complex numbers have parts"),
     }
 }
 
 pub(super) fn binary(op: Binary, element: ElementType, a: &str, b: &str) -> String {
     use Binary::*;
+    if is_complex(element) {
+        return complex::binary(op, a, b);
+    }
     let symbol = match (op, element) {
         (Or, _) | (Add | Maximum, Bool) => "|",
         (And, _) | (Multiply | Minimum, Bool) => "&",
@@ -131,7 +159,7 @@ pub(super) fn binary(op: Binary, element: ElementType, a: &str, b: &str) -> Stri
         return rounded(element, value);
     }
     let (wide, width, amount) = (wrapping(element), element.bits(), to_bits(element, b));
-    match op {
+    let value = match op {
         _ if element == Bool => format!("{a} {symbol} {b}"),
         Maximum | Minimum => format!("{a} {symbol} {b} ? {a} : {b}"),
         Divide | Remainder => {
@@ -146,21 +174,24 @@ pub(super) fn binary(op: Binary, element: ElementType, a: &str, b: &str) -> Stri
         }
         Power => format!("integer_power<{wide}>({a}, {b})"),
         ShiftRightArithmetic => {
-            format!("({}){a} >> ({amount} < {width} ? {amount} : {})", signed(element), width - 1)
+            format!("{} >> ({amount} < {width} ? {amount} : {})", signed(element, a), width - 1)
         }
         ShiftLeft | ShiftRightLogical => {
             format!("{amount} < {width} ? ({wide}){} {symbol} {amount} : 0", to_bits(element, a))
         }
         _ => format!("({wide}){a} {symbol} ({wide}){b}"),
-    }
+    };
+    rounded(element, value)
 }
 
 pub(super) fn convert(from: ElementType, to: ElementType, x: &str) -> String {
     let value = number(from, x);
     match to {
+        _ if is_complex(from) || is_complex(to) => complex::convert(from, to, x),
         Bool => format!("{value} != 0"),
         F16 if from == F64 => format!("to_f16({x})"),
-        F16 | BF16 => rounded(to, format!("(f32){value}")),
+        _ if is_narrow_float(to) && from == F64 => rounded(to, format!("round_to_odd({x})")),
+        _ if computed_as(to) != to => rounded(to, format!("(f32){value}")),
         _ if is_float(from) && to.is_integer() => {
             let most = mask(to) >> u32::from(to.is_signed_integer());
             let (low, high, float) =
@@ -170,7 +201,7 @@ pub(super) fn convert(from: ElementType, to: ElementType, x: &str) -> String {
                 "{value} != {value} ? 0 : {value} <= ({float}){low}.0 ? {least} : {value} >= ({float}){high}.0 ? {most} : ({to}){value}"
             )
         }
-        _ => format!("({to}){value}"),
+        _ => rounded(to, format!("({to}){value}")),
     }
 }
 

@@ -9,7 +9,7 @@ use greenroom_model::{ElementType, Result};
 use super::index::{Atom, Atoms, Index};
 use super::{Argument, Launch, RELATIVE, scalar};
 use crate::fuse::Step;
-use crate::ir::{Graph, Id, Location};
+use crate::ir::{BlockId, Graph, Id, Location};
 use crate::lower::Place;
 
 /// The most text in a kernel. Fusion stays far below it, but a region cannot be split.
@@ -21,6 +21,10 @@ pub(super) enum Key {
     Element(Id, Index),
     Pack(Id, Index),
     Atom(usize),
+    /// The array of a value that is computed whole inside a region.
+    Local(Id),
+    /// The count of a loop with this body inside a region.
+    Iteration(BlockId),
 }
 
 pub(super) struct Writer<'a> {

@@ -1,7 +1,7 @@
 //! Finds the live nodes, and those among them that are computed once instead of at each use.
 
 use super::Window;
-use crate::ir::{Binary, Graph, Id, MAIN, Op, Unary};
+use crate::ir::{Binary, Graph, Id, MAIN, Op, Unary, is_complex};
 
 /// The most that a value may cost, with all that it is computed from, and still be computed twice.
 const CHEAP: usize = 6;
@@ -75,6 +75,7 @@ pub(super) fn stored_values(graph: &Graph) -> Vec<bool> {
         for (position, &operand) in node.operands.iter().enumerate() {
             let wanted = match (&node.op, own) {
                 (Op::Reshape, _) => own,
+                _ if graph.blocks[node.block].is_region && !node.op.is_fusible() => Demand::Repeated(0),
                 (Op::Matmul { .. }, _) if let Some(window) = Window::of(graph, operand) => {
                     demands[window.source] = Demand::InMemory;
                     continue;
@@ -97,11 +98,11 @@ pub(super) fn stored_values(graph: &Graph) -> Vec<bool> {
         if let Demand::Once { root, .. } = own {
             weights[root] += node.operands.len().max(1);
         }
-        for &body in node.op.bodies() {
+        for &body in node.op.bodies().iter().filter(|&&body| !graph.blocks[body].is_region) {
             runs[body] = true;
             graph.blocks[body].results.iter().for_each(|&result| demands[result] = Demand::InMemory);
         }
-        for &result in node.op.region().iter().flat_map(|&region| &graph.blocks[region].results) {
+        for result in graph.region_results(id) {
             demands[result] = demands[result].and(Demand::Repeated(0));
         }
     }
@@ -121,6 +122,11 @@ fn costs(graph: &Graph) -> Vec<usize> {
             Op::View(_) if graph[node.operands[0]].count() < node.count() => operands.min(1),
             Op::View(_) => operands,
             Op::Unary(Unary::Math(_)) | Op::Binary(Binary::Power | Binary::Atan2) => {
+                operands.saturating_add(CHEAP + 1)
+            }
+            Op::Binary(Binary::Divide) | Op::Unary(Unary::Abs | Unary::Sign)
+                if is_complex(graph[node.operands[0]].element()) =>
+            {
                 operands.saturating_add(CHEAP + 1)
             }
             Op::Binary(Binary::Divide | Binary::Remainder) | Op::Pad(_) | Op::Concatenate(_) => {

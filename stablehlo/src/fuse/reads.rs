@@ -47,7 +47,7 @@ impl Planner<'_> {
                     }
                 }
                 reads = self.reads(
-                    others.iter().chain(self.region_results(id)).map(|&other| (other, false)).collect(),
+                    others.iter().chain(&graph.region_results(id)).map(|&other| (other, false)).collect(),
                 );
                 bases.iter().for_each(|&base| self.whole(&mut reads, base, true));
             }
@@ -92,13 +92,8 @@ impl Planner<'_> {
         }
     }
 
-    fn region_results(&self, id: Id) -> &[Id] {
-        self.graph[id].op.region().map_or(&[], |region| &self.graph.blocks[region].results)
-    }
-
     fn reads_of(&self, id: Id) -> Reads {
-        let region = self.region_results(id).iter().map(|&result| (result, false));
-        self.reads(self.operands(id, true).chain(region).collect())
+        self.reads(self.operands(id, true).collect())
     }
 
     /// Follows fused nodes down to stored ones.
@@ -118,10 +113,11 @@ impl Planner<'_> {
         reads
     }
 
-    /// The operands of a node, and whether each is in step with whatever the node is in step with.
+    /// The operands of a node and its regions' results, and whether each is in step with whatever the node is in step with.
     fn operands(&self, id: Id, is_in_step: bool) -> impl Iterator<Item = (Id, bool)> {
         let (graph, node) = (self.graph, &self.graph[id]);
-        node.operands.iter().enumerate().map(move |(position, &operand)| {
+        let regions = graph.region_results(id).into_iter().map(|result| (result, false));
+        let operands = node.operands.iter().enumerate().map(move |(position, &operand)| {
             let follows = match &node.op {
                 Op::View(coordinates) if node.operands.len() == 1 => {
                     repetitions(&graph[operand].shape, &node.shape, coordinates).is_some()
@@ -131,6 +127,7 @@ impl Planner<'_> {
                 op => op.is_elementwise() || *op == Op::Reshape,
             };
             (operand, is_in_step && follows)
-        })
+        });
+        operands.chain(regions)
     }
 }

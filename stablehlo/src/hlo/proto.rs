@@ -245,6 +245,18 @@ pub(super) struct Literal {
     pub u2s: Bytes,
     #[prost(bytes = "bytes", tag = "32")]
     pub f4e2m1s: Bytes,
+    #[prost(bytes = "bytes", tag = "23")]
+    pub f8e4m3b11fnuzs: Bytes,
+    #[prost(bytes = "bytes", tag = "24")]
+    pub f8e5m2fnuzs: Bytes,
+    #[prost(bytes = "bytes", tag = "25")]
+    pub f8e4m3fnuzs: Bytes,
+    #[prost(bytes = "bytes", tag = "28")]
+    pub f8e4m3ieees: Bytes,
+    #[prost(bytes = "bytes", tag = "29")]
+    pub f8e3m4s: Bytes,
+    #[prost(bytes = "bytes", tag = "33")]
+    pub f8e8m0s: Bytes,
 }
 
 #[derive(Message)]

@@ -19,9 +19,9 @@ const TOKEN: i64 = 17;
 const ELEMENTS: [(i64, Result<ElementType, &str>); 32] = [
     (1, Ok(Bool)), (2, Ok(I8)), (3, Ok(I16)), (4, Ok(I32)), (5, Ok(I64)), (6, Ok(U8)), (7, Ok(U16)),
     (8, Ok(U32)), (9, Ok(U64)), (10, Ok(F16)), (11, Ok(F32)), (12, Ok(F64)), (15, Ok(C64)), (16, Ok(BF16)),
-    (18, Ok(C128)), (19, Ok(F8E5M2)), (20, Ok(F8E4M3)), (21, Ok(I4)), (22, Ok(U4)), (23, Err("f8e4m3b11fnuz")),
-    (24, Err("f8e5m2fnuz")), (25, Err("f8e4m3fnuz")), (26, Ok(I2)), (27, Ok(U2)), (28, Err("f8e4m3 with infinities")),
-    (29, Err("f8e3m4")), (30, Err("s1")), (31, Err("u1")), (32, Ok(F4E2M1)), (33, Err("f8e8m0fnu")),
+    (18, Ok(C128)), (19, Ok(F8E5M2)), (20, Ok(F8E4M3)), (21, Ok(I4)), (22, Ok(U4)), (23, Ok(F8E4M3B11Fnuz)),
+    (24, Ok(F8E5M2Fnuz)), (25, Ok(F8E4M3Fnuz)), (26, Ok(I2)), (27, Ok(U2)), (28, Ok(F8E4M3Ieee)),
+    (29, Ok(F8E3M4)), (30, Err("s1")), (31, Err("u1")), (32, Ok(F4E2M1)), (33, Ok(F8E8M0)),
     (35, Err("f6e3m2fn")), (36, Err("f6e2m3fn")),
 ];
 
@@ -122,6 +122,12 @@ fn narrow_field(literal: &mut Literal, element: ElementType) -> &mut Bytes {
         F4E2M1 => &mut literal.f4e2m1s,
         F8E4M3 => &mut literal.f8e4m3s,
         F8E5M2 => &mut literal.f8e5m2s,
+        F8E3M4 => &mut literal.f8e3m4s,
+        F8E4M3Ieee => &mut literal.f8e4m3ieees,
+        F8E4M3Fnuz => &mut literal.f8e4m3fnuzs,
+        F8E4M3B11Fnuz => &mut literal.f8e4m3b11fnuzs,
+        F8E5M2Fnuz => &mut literal.f8e5m2fnuzs,
+        F8E8M0 => &mut literal.f8e8m0s,
         F16 => &mut literal.f16s,
         BF16 => &mut literal.bf16s,
         _ => &mut literal.u8s,

@@ -5,7 +5,7 @@ use greenroom_model::program::ReplicaGroups;
 use greenroom_model::{ElementType, Result};
 
 use super::{Importer, Site};
-use crate::ir::{Binary, Combiner, Id, Op, complement, tensor};
+use crate::ir::{Binary, Combiner, Id, Op, complement, is_complex, is_narrow_float, tensor};
 use crate::ops::{Attribute, Axis};
 
 /// Lists of devices, all of one length.
@@ -66,7 +66,7 @@ impl<'m> Importer<'m> {
         let reduction =
             match (combiner, element) {
                 (Combiner::Binary(Binary::Add), _) => Reduction::Sum,
-                (Combiner::Binary(Binary::Multiply), _) => Reduction::Product,
+                (Combiner::Binary(Binary::Multiply), _) if !is_complex(element) => Reduction::Product,
                 (Combiner::Binary(Binary::Maximum), _)
                 | (Combiner::Binary(Binary::Or), ElementType::Bool) => Reduction::Max,
                 (Combiner::Binary(Binary::Minimum), _)
@@ -85,10 +85,12 @@ impl<'m> Importer<'m> {
             };
         let exchange =
             if scatters { Exchange::ReduceScatter(reduction) } else { Exchange::AllReduce(reduction) };
-        let carried = self.graph.convert(
-            x[0],
-            if element.is_integer() && element.bits() == 16 { ElementType::I32 } else { element },
-        )?;
+        let carrier = match element {
+            _ if is_narrow_float(element) => ElementType::F32,
+            _ if element.is_integer() && element.bits() == 16 => ElementType::I32,
+            _ => crate::ir::unpacked(element),
+        };
+        let carried = self.graph.convert(x[0], carrier)?;
         let total = self.exchange(exchange, carried, &dims, groups)?;
         self.graph.convert(total, element)
     }

@@ -4,7 +4,7 @@ use greenroom_model::{Result, Shape};
 use serde_json::Value;
 
 use super::{Importer, Site};
-use crate::ir::{CustomCall, Id, Op, Unary};
+use crate::ir::{CustomCall, Id, Op, Unary, packed_shape};
 use crate::limits::MAX_NESTING;
 use crate::ops::Attribute;
 
@@ -62,18 +62,20 @@ impl<'m> Importer<'m> {
 
         let order = |shape: &Shape| Vec::from_iter(shape.layout().iter().rev().copied());
         let stored =
-            site.operands.iter().zip(&operands).map(|(&id, shape)| self.graph.transpose(id, &order(shape)));
+            site.operands.iter().zip(&operands).map(|(&id, shape)| {
+                self.graph.transpose(id, &order(shape)).and_then(|id| self.graph.pack(id))
+            });
         let stored = stored.collect::<Result<_>>()?;
         let shapes = results
             .iter()
             .map(|shape| Shape::new(shape.element_type(), crate::ir::pick(shape.dims(), &order(shape))));
-        let values =
-            self.graph.add_many(Op::CustomCall(call), stored, &shapes.collect::<Result<Vec<_>>>()?)?;
-        values
-            .into_iter()
-            .zip(&results)
-            .map(|(id, shape)| self.graph.transpose_back(id, &order(shape)))
-            .collect()
+        let shapes = shapes.collect::<Result<Vec<_>>>()?;
+        let packed = shapes.iter().map(packed_shape).collect::<Result<Vec<_>>>()?;
+        let values = self.graph.add_many(Op::CustomCall(call), stored, &packed)?;
+        let restore = |((id, stored), shape)| {
+            self.graph.unpack(id, stored).and_then(|id| self.graph.transpose_back(id, &order(shape)))
+        };
+        values.into_iter().zip(&shapes).zip(&results).map(restore).collect()
     }
 
     fn laid_out(&self, site: &Site<'m>, name: &str, shapes: Vec<Shape>) -> Result<Vec<Shape>> {

@@ -90,10 +90,11 @@ impl<'m> Importer<'m> {
             _ if length == 1 || site.attributes.flag("unique_indices")? => {
                 (Collisions::Impossible, (0..dims.len()).collect())
             }
-            // No atomic covers several arrays, or combines with a byte alone.
+            // No atomic covers several arrays, combines with a byte alone, or swaps 16 bytes.
             _ if length <= most
                 || bases.len() > 1
-                || (element.bits() == 8 && combiner != Combiner::Replace) =>
+                || (element.bits() <= 8 && combiner != Combiner::Replace)
+                || (element.bits() > 64 && !has_atomic) =>
             {
                 (Collisions::InOrder(length), [apart, run].concat())
             }

@@ -23,7 +23,7 @@ impl<'m> Importer<'m> {
         for (position, attributes) in main.argument_attributes.iter().enumerate() {
             let shapes = self.shapes_of(&main.body.arguments[position..=position]);
             let shape = shapes.map_err(|error| self.blame.on_argument(main, position, error))?.remove(0);
-            arguments.push(self.graph.parameter(&shape)?);
+            arguments.push(self.graph.argument(&shape)?);
             let target = attributes.optional("tf.aliasing_output", Attribute::integer)?;
             let is_donated = attributes.flag("jax.buffer_donor")? || target.is_some();
             donations.push(target);
@@ -34,7 +34,8 @@ impl<'m> Importer<'m> {
         let results = self.graph.shapes(&values).into_iter().zip(&main.result_attributes);
         let results = results.map(|(shape, attributes)| port(shape, attributes, "jax.result_info"));
         let mut results = results.collect::<Result<Vec<_>>>()?;
-        self.graph.blocks[MAIN].results = values;
+        self.graph.blocks[MAIN].results =
+            values.into_iter().map(|value| self.graph.pack(value)).collect::<Result<_>>()?;
         pair_donations(&mut parameters, &mut results, &donations)?;
         Ok((parameters, results))
     }

@@ -3,7 +3,7 @@
 use greenroom_model::{ElementType, Result};
 
 use super::{Importer, Site};
-use crate::ir::{Contraction, Graph, Id, Op, is_float, is_half};
+use crate::ir::{Contraction, Graph, Id, Op, computed_as, is_float};
 use crate::ops::Attribute;
 
 impl<'m> Importer<'m> {
@@ -38,10 +38,12 @@ impl<'m> Importer<'m> {
 
     pub(super) fn triangular_solve(&mut self, site: &Site<'m>) -> Result<Id> {
         const NOT_TRANSPOSED: i64 = 1;
+        const ADJOINT: i64 = 3;
         let ([a, b], graph, attributes) = (site.operands()?, &mut self.graph, &site.attributes);
         let (is_left, result) = (attributes.flag("left_side")?, graph[b].shape.clone());
         let (a_shape, rank) = (graph[a].shape.clone(), result.rank());
         let (a, b) = (matrices(graph, a, true)?, matrices(graph, b, false)?);
+        let a = if attributes.integer("transpose_a")? == ADJOINT { graph.conjugate(a)? } else { a };
 
         // `x a = b` is `aᵀ xᵀ = bᵀ`, and an upper triangle is a lower one read backwards.
         let is_transposed = (attributes.integer("transpose_a")? != NOT_TRANSPOSED) == is_left;
@@ -82,7 +84,7 @@ fn matrices(graph: &mut Graph, x: Id, is_square: bool) -> Result<Id> {
         .filter(|(_, [rows, columns])| is_float(element) && (rows == columns || !is_square));
     let (batch, &[rows, columns]) =
         split.ok_or_else(|| invalid!("{shape} is not a fitting matrix of floats"))?;
-    let x = graph.convert(x, if is_half(element) { ElementType::F32 } else { element })?;
+    let x = graph.convert(x, computed_as(element))?;
     graph.reshape(x, &[batch.iter().product(), rows, columns])
 }
 

@@ -14,7 +14,7 @@ mod windows;
 
 use std::collections::HashMap;
 
-use greenroom_model::{ElementType, Result, Shape};
+use greenroom_model::{Result, Shape};
 
 use crate::ir::{BlockId, Combiner, Graph, Id};
 use crate::limits::MAX_OPERATIONS;
@@ -148,9 +148,7 @@ impl<'m> Importer<'m> {
     }
 
     fn shapes_of(&self, values: &[Value]) -> Result<Vec<Shape>> {
-        let shapes = self.module.types.shapes(values);
-        shapes.iter().try_for_each(|shape| check_computable(shape.element_type()))?;
-        Ok(shapes)
+        Ok(self.module.types.shapes(values))
     }
 
     /// Bounds the work, which nested loops can make exponential: a condition is imported several times.
@@ -161,17 +159,5 @@ impl<'m> Importer<'m> {
             "with its calls inlined, a module has at most {MAX_OPERATIONS} operations and operands"
         );
         Ok(())
-    }
-}
-
-/// Refuses the element types that kernels cannot compute with.
-fn check_computable(element: ElementType) -> Result<()> {
-    use ElementType::*;
-    match element {
-        C64 | C128 => Err(unsupported!("complex numbers cannot be compiled")),
-        I2 | U2 | I4 | U4 => Err(unsupported!("{}-bit integers cannot be compiled", element.bits())),
-        Bool | F16 | BF16 | F32 | F64 => Ok(()),
-        _ if element.is_integer() => Ok(()),
-        _ => Err(unsupported!("the type {element} cannot be compiled")),
     }
 }

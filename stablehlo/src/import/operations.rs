@@ -5,13 +5,12 @@ use std::rc::Rc;
 use greenroom_model::{ElementType, Result};
 
 use super::{Importer, Site};
-use crate::ir::{Binary, Coordinate, Direction, Id, Unary, is_half};
+use crate::ir::{Binary, Coordinate, Direction, Id, Op, Unary, computed_as, is_complex};
 use crate::ops::{Attribute, Dense};
 
 impl<'m> Importer<'m> {
     pub(super) fn translate(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         match site.op.kind() {
-            "real" => Ok(site.operands.clone()),
             "optimization_barrier" => site.operands.iter().map(|&id| self.graph.barrier(id)).collect(),
             "all_gather"
             | "all_reduce"
@@ -60,7 +59,11 @@ impl<'m> Importer<'m> {
             "create_token" | "after_all" => graph.splat(ElementType::Bool, 0, &[0]),
             "replica_id" => self.device_digit(self.partitions, self.replicas),
             "partition_id" => self.device_digit(1, self.partitions),
+            "real" if is_complex(graph[operand()?].element()) => graph.unary(Unary::Real, operand()?),
+            "imag" if is_complex(graph[operand()?].element()) => graph.unary(Unary::Imaginary, operand()?),
+            "real" => operand(),
             "imag" => graph.float_like(operand()?, 0.0),
+            "complex" => site.operands().and_then(|[real, imaginary]| graph.complex(real, imaginary)),
             "get_dimension_size" => {
                 let size = graph[operand()?].dims().get(attributes.size("dimension")?).copied();
                 graph.splat(
@@ -136,13 +139,12 @@ impl<'m> Importer<'m> {
 
     fn constant(&mut self, site: &Site<'m>) -> Result<Id> {
         let Dense { shape, bytes } = site.attributes.get("value", Attribute::dense)?;
-        super::check_computable(shape.element_type())?;
         let key = (Rc::as_ptr(bytes), shape.clone());
         if let Some(&known) = self.constants.get(&key) {
             return Ok(known);
         }
         let id = self.graph.constant(shape.clone(), bytes.clone())?;
-        if !self.graph[id].op.is_generator() {
+        if matches!(self.graph[id].op, Op::Constant(_)) {
             self.constants.insert(key, id);
         }
         Ok(id)
@@ -150,7 +152,7 @@ impl<'m> Importer<'m> {
 
     fn logistic(&mut self, x: Id) -> Result<Id> {
         let (element, graph) = (self.graph[x].element(), &mut self.graph);
-        let x = if is_half(element) { graph.convert(x, ElementType::F32)? } else { x };
+        let x = graph.convert(x, computed_as(element))?;
         let negated = graph.unary(Unary::Negate, x)?;
         let (power, one) = (graph.unary(Unary::Math("exp"), negated)?, graph.float_like(x, 1.0)?);
         let sum = graph.binary(Binary::Add, one, power)?;
@@ -216,6 +218,8 @@ fn unary(kind: &str) -> Option<Unary> {
         "chlo.atanh" => Unary::Math("atanh"),
         "chlo.cosh" => Unary::Math("cosh"),
         "chlo.sinh" => Unary::Math("sinh"),
+        "greenroom.cospi" => Unary::Math("cospi"),
+        "greenroom.sinpi" => Unary::Math("sinpi"),
         _ => return None,
     })
 }

@@ -138,8 +138,9 @@ impl<'m> Importer<'m> {
         )?;
         let (dims, graph) = (self.graph.dims(inputs[0]), &mut self.graph);
         ensure!(inputs.iter().all(|&x| graph[x].dims() == dims), "its inputs differ in shape");
+        let has_loops = matches!(combiner, Combiner::Region(region) if !graph.is_scalar(region));
         let mut scans = (0..dims.len())
-            .filter(|&dim| dims[dim] > LONGEST_PLAIN_SCAN)
+            .filter(|&dim| dims[dim] > LONGEST_PLAIN_SCAN && !has_loops)
             .flat_map(|dim| [(dim, false), (dim, true)]);
         let Some((dim, is_reversed)) =
             scans.find(|&(dim, is_reversed)| window == Window::running(&dims, dim, is_reversed))

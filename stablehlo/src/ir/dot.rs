@@ -2,7 +2,10 @@
 
 use greenroom_model::{ElementType, Result};
 
-use super::{Binary, Graph, Id, Op, complement, is_float, is_half, pick, tensor};
+use super::{
+    Binary, Graph, Id, Op, complement, computed_as, is_complex, is_float, is_half, is_narrow_float, pick,
+    tensor,
+};
 
 /// A product of at most this many multiplications takes less time than a library's launch.
 const SMALL_PRODUCT: usize = 1 << 15;
@@ -39,8 +42,9 @@ impl Graph {
         let work = tensor(*result, &result_dims)?.element_count().saturating_mul(k);
         let has_vector = m.min(n) == 1 && (b > 1 || work <= LARGE_MATRIX);
         let same = Some(lhs.element_type()).filter(|&element| element == rhs.element_type());
-        let sum = if is_half(*result) { ElementType::F32 } else { *result };
-        if !is_float(*result) || work <= SMALL_PRODUCT || has_vector || k == 1 {
+        let sum = computed_as(*result);
+        debug_assert!(!is_complex(sum), "`expand/` takes complex products apart");
+        if !is_float(*result) || self.is_in_region() || work <= SMALL_PRODUCT || has_vector || k == 1 {
             let all = [&result_dims[..], &inner].concat();
             let mut factors = operands;
             for (side, factor) in factors.iter_mut().enumerate() {
@@ -61,6 +65,9 @@ impl Graph {
             return self.convert(total, *result);
         }
 
+        // Every narrow float is also a `bf16`.
+        let is_narrow = is_narrow_float(lhs.element_type()) && is_narrow_float(rhs.element_type());
+        let same = if is_narrow { Some(ElementType::BF16) } else { same };
         let input = same.filter(|&element| is_half(element) && sum == ElementType::F32).unwrap_or(sum);
         let mut pairs: Vec<_> = (0..inner.len()).collect();
         let larger = usize::from(n > m);

@@ -1,8 +1,15 @@
 //! Operations on each element.
 
-use greenroom_model::{ElementType, Result, bf16, f16};
+use greenroom_model::{ElementType, Result};
 
-use super::{Binary, BlockId, Coordinate, Direction, Graph, Id, Op, Unary, is_float, tensor, unsigned};
+use super::{
+    Binary, BlockId, Coordinate, Direction, Graph, Id, Op, Unary, complex_of, float_bits, is_complex,
+    is_float, is_narrow_float, part_of, tensor, unsigned,
+};
+
+/// The functions that `complex.cuh` has.
+const COMPLEX_FUNCTIONS: [&str; 11] =
+    ["cbrt", "cos", "exp", "expm1", "log", "log1p", "rsqrt", "sin", "sqrt", "tan", "tanh"];
 
 impl Graph {
     pub fn unary(&mut self, op: Unary, x: Id) -> Result<Id> {
@@ -11,14 +18,36 @@ impl Graph {
             Unary::Abs | Unary::Negate | Unary::Sign => element != ElementType::Bool,
             Unary::Not => !is_float(element),
             Unary::LeadingZeros | Unary::PopulationCount => element.is_integer(),
-            Unary::IsFinite | Unary::Math(_) => is_float(element),
+            Unary::Real | Unary::Imaginary => is_complex(element),
+            Unary::Math(function) if is_complex(element) => COMPLEX_FUNCTIONS.contains(&function),
+            Unary::IsFinite | Unary::Math(_) => is_float(element) && !is_complex(element),
         };
         ensure!(suits, "it is not defined for {element}");
-        self.elementwise(
-            Op::Unary(op),
-            vec![x],
-            if op == Unary::IsFinite { ElementType::Bool } else { element },
-        )
+        let result = match op {
+            Unary::Real | Unary::Imaginary if self[x].op == Op::Complex => {
+                return Ok(self[x].operands[usize::from(op == Unary::Imaginary)]);
+            }
+            Unary::Abs | Unary::Real | Unary::Imaginary => part_of(element),
+            Unary::IsFinite => ElementType::Bool,
+            _ => element,
+        };
+        self.elementwise(Op::Unary(op), vec![x], result)
+    }
+
+    pub fn complex(&mut self, real: Id, imaginary: Id) -> Result<Id> {
+        let part = self.common_element(real, imaginary)?;
+        let element = complex_of(part).ok_or_else(|| invalid!("no complex type has parts of {part}"))?;
+        self.elementwise(Op::Complex, vec![real, imaginary], element)
+    }
+
+    /// A real number is its own.
+    pub fn conjugate(&mut self, z: Id) -> Result<Id> {
+        if !is_complex(self[z].element()) {
+            return Ok(z);
+        }
+        let (real, imaginary) = (self.unary(Unary::Real, z)?, self.unary(Unary::Imaginary, z)?);
+        let negated = self.unary(Unary::Negate, imaginary)?;
+        self.complex(real, negated)
     }
 
     pub fn binary(&mut self, op: Binary, a: Id, b: Id) -> Result<Id> {
@@ -26,6 +55,7 @@ impl Graph {
         let element = self.common_element(a, b)?;
         let suits = match op {
             Add | Multiply | Maximum | Minimum => true,
+            Remainder if is_complex(element) => false,
             Subtract | Divide | Remainder | Power => element != ElementType::Bool,
             Atan2 => is_float(element),
             And | Or | Xor => !is_float(element),
@@ -55,11 +85,15 @@ impl Graph {
 
     /// A number with the shape and the floating-point type of `like`.
     pub fn float_like(&mut self, like: Id, value: f64) -> Result<Id> {
-        self.splat(self[like].element(), float_bits(self[like].element(), value), &self.dims(like))
+        let element = self[like].element();
+        let exact = if is_float(element) && !is_narrow_float(element) { element } else { ElementType::F64 };
+        let number = self.splat(exact, float_bits(exact, value), &self.dims(like))?;
+        self.convert(number, element)
     }
 
     pub fn compare(&mut self, direction: Direction, total_order: bool, a: Id, b: Id) -> Result<Id> {
-        let total_order = is_float(self.common_element(a, b)?) && total_order;
+        let element = self.common_element(a, b)?;
+        let total_order = total_order && is_float(element) && !is_complex(element);
         let Some((x, y)) = self.integer(a).zip(self.integer(b)) else {
             return self.elementwise(Op::Compare { direction, total_order }, vec![a, b], ElementType::Bool);
         };
@@ -81,7 +115,10 @@ impl Graph {
         match self.integer(x) {
             _ if self[x].element() == to => Ok(x),
             Some(value) if to.is_integer() => self.splat(to, value as u64, &self.dims(x)),
-            _ if self[x].op == Op::Splat(0) => self.splat(to, 0, &self.dims(x)),
+            // In every other type, those bits are a zero.
+            _ if self[x].op == Op::Splat(0) && ![self[x].element(), to].contains(&ElementType::F8E8M0) => {
+                self.splat(to, 0, &self.dims(x))
+            }
             _ => self.elementwise(Op::Convert, vec![x], to),
         }
     }
@@ -92,7 +129,7 @@ impl Graph {
         if from == to {
             return Ok(x);
         }
-        if from == ElementType::Bool || to == ElementType::Bool {
+        if [from, to].into_iter().any(|element| element == ElementType::Bool || is_complex(element)) {
             return Err(unsupported!("the bits of {from} cannot be read as {to}"));
         }
         if from.bits() == to.bits() {
@@ -123,8 +160,18 @@ impl Graph {
 
     pub fn reduce_precision(&mut self, x: Id, exponent: usize, mantissa: usize) -> Result<Id> {
         let element = self[x].element();
-        ensure!(is_float(element) && exponent > 0, "{element} cannot be rounded to {exponent} exponent bits");
+        let suits = is_float(element) && !is_complex(element) && exponent > 0;
+        ensure!(suits, "{element} cannot be rounded to {exponent} exponent bits");
+        if is_narrow_float(element) {
+            let wide = self.convert(x, ElementType::F32)?;
+            return self.reduce_precision(wide, exponent, mantissa).and_then(|x| self.convert(x, element));
+        }
         self.elementwise(Op::ReducePrecision { exponent, mantissa }, vec![x], element)
+    }
+
+    /// Whether a region works on scalars alone, so that [`map`](Self::map) can run it.
+    pub fn is_scalar(&self, region: BlockId) -> bool {
+        self.blocks[region].nodes.iter().all(|&id| self[id].count() == 1 && self[id].op != Op::Result)
     }
 
     /// Runs a region on each element of tensors that have these dimensions.
@@ -174,14 +221,5 @@ impl Graph {
     fn elementwise(&mut self, op: Op, operands: Vec<Id>, element: ElementType) -> Result<Id> {
         let shape = tensor(element, self[operands[0]].dims())?;
         self.add(op, operands, shape)
-    }
-}
-
-pub(super) fn float_bits(element: ElementType, value: f64) -> u64 {
-    match element {
-        ElementType::F16 => f16::from_f64(value).to_bits().into(),
-        ElementType::BF16 => bf16::from_f64(value).to_bits().into(),
-        ElementType::F32 => (value as f32).to_bits().into(),
-        _ => value.to_bits(),
     }
 }

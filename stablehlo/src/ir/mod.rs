@@ -5,8 +5,10 @@
 //! after all that it uses, so passes are loops over the nodes, and never recursions.
 
 mod dot;
+mod element;
 mod elementwise;
 mod op;
+mod packing;
 mod reduce;
 mod views;
 
@@ -17,9 +19,11 @@ use std::rc::Rc;
 use greenroom_model::{ElementType, Result, Shape};
 
 pub(crate) use self::dot::Contraction;
+pub(crate) use self::element::*;
 pub(crate) use self::op::*;
+pub(crate) use self::packing::packed_shape;
 pub(crate) use self::views::{complement, pick, repetitions};
-use crate::limits::{MAX_ELEMENTS, MAX_OPERATIONS, MAX_REGION_OPERATIONS};
+use crate::limits::{MAX_ELEMENTS, MAX_OPERATIONS, MAX_REGION_ELEMENTS, MAX_REGION_OPERATIONS};
 pub(crate) use crate::ops::Location;
 
 pub(crate) type Id = usize;
@@ -57,7 +61,7 @@ pub(crate) struct Block {
     pub parameters: Vec<Id>,
     pub nodes: Vec<Id>,
     pub results: Vec<Id>,
-    /// Whether it is scalar code inside a kernel.
+    /// Whether it is code that one thread runs inside a kernel.
     pub is_region: bool,
     pub has_effects: bool,
     is_closed: bool,
@@ -72,6 +76,9 @@ pub(crate) struct Graph {
     pub location: Option<Location>,
     current: BlockId,
     known: HashMap<(Op, Vec<Id>, Shape), Id>,
+    /// The first node of the outermost open region, and the elements in that region's local arrays.
+    region_start: Id,
+    local_elements: usize,
 }
 
 impl Index<Id> for Graph {
@@ -85,7 +92,16 @@ impl Index<Id> for Graph {
 impl Graph {
     pub fn new() -> Self {
         let (nodes, blocks, constants) = (Vec::new(), vec![Block::default()], Vec::new());
-        Self { nodes, blocks, constants, location: None, current: MAIN, known: HashMap::new() }
+        Self {
+            nodes,
+            blocks,
+            constants,
+            location: None,
+            current: MAIN,
+            known: HashMap::new(),
+            region_start: 0,
+            local_elements: 0,
+        }
     }
 
     pub fn dims(&self, id: Id) -> Vec<usize> {
@@ -113,8 +129,24 @@ impl Graph {
         }
     }
 
-    /// Starts a block, which takes new nodes until it is closed, and gives its parameters.
+    pub fn is_in_region(&self) -> bool {
+        self.blocks[self.current].is_region
+    }
+
+    /// What the blocks that run inside a node's kernel give.
+    pub fn region_results(&self, id: Id) -> Vec<Id> {
+        let (op, region) = (&self[id].op, self[id].op.region());
+        let blocks = op.bodies().iter().chain(&region).map(|&block| &self.blocks[block]);
+        blocks.filter(|block| block.is_region).flat_map(|block| block.results.iter().copied()).collect()
+    }
+
+    /// Starts a block, which takes new nodes until it is closed, and gives its parameters. Every block
+    /// inside a region is one too.
     pub fn open(&mut self, parameters: &[Shape], is_region: bool) -> Result<Vec<Id>> {
+        if !self.is_in_region() {
+            (self.region_start, self.local_elements) = (self.nodes.len(), 0);
+        }
+        let is_region = is_region || self.is_in_region();
         self.blocks.push(Block { is_region, parent: self.current, ..Block::default() });
         self.current = self.blocks.len() - 1;
         parameters.iter().map(|shape| self.parameter(shape)).collect()
@@ -138,15 +170,34 @@ impl Graph {
         self.nodes[parameter].op = Op::Counter(counting);
     }
 
+    /// The bits of a `c128` are its real part's.
     pub fn splat(&mut self, element: ElementType, bits: u64, dims: &[usize]) -> Result<Id> {
+        if element == ElementType::C128 && bits != 0 {
+            return self.wide_splat([bits, 0], dims);
+        }
         self.add(Op::Splat(bits & mask(element)), Vec::new(), tensor(element, dims)?)
     }
 
+    fn wide_splat(&mut self, parts: [u64; 2], dims: &[usize]) -> Result<Id> {
+        let [real, imaginary] = parts.map(|bits| self.splat(ElementType::F64, bits, dims));
+        self.complex(real?, imaginary?)
+    }
+
     /// `bytes` are those of every element, or of one.
-    pub fn constant(&mut self, shape: Shape, bytes: Rc<Vec<u8>>) -> Result<Id> {
+    pub fn constant(&mut self, shape: Shape, mut bytes: Rc<Vec<u8>>) -> Result<Id> {
         let first = &bytes[..shape.element_type().host_bytes().min(bytes.len())];
         if first.is_empty() || bytes.chunks(first.len()).all(|element| element == first) {
-            return self.splat(shape.element_type(), bits_of(first), shape.dims());
+            return match first.split_at(first.len().min(8)) {
+                (low, high) if bits_of(high) == 0 => {
+                    self.splat(shape.element_type(), bits_of(low), shape.dims())
+                }
+                (real, imaginary) => self.wide_splat([real, imaginary].map(bits_of), shape.dims()),
+            };
+        }
+        if shape.element_type().is_packed() {
+            // A file may hold anything in the spare bits, and kernels expect the sign there.
+            let value = |&byte: &u8| integer_of(shape.element_type(), byte.into()) as u8;
+            bytes = Rc::new(bytes.iter().map(value).collect());
         }
         // Every block may use it, and none computes it.
         self.constants.push(bytes);
@@ -217,14 +268,23 @@ impl Graph {
         if block.is_region {
             let most = MAX_REGION_OPERATIONS;
             ensure!(
-                block.nodes.len() < most,
+                id - self.region_start < most,
                 "the region of a reduction, scatter or sort has at most {most} operations"
             );
-            if !(op.is_fusible() || op == Op::Parameter) {
-                return Err(unsupported!(
-                    "it cannot be compiled inside the region of a reduction, scatter or sort"
-                ));
+            match op {
+                Op::Result => self.local_elements += shape.element_count(),
+                Op::Parameter | Op::Reduce(_) | Op::Scatter(_) | Op::Loop { .. } | Op::Branch(_) => {}
+                _ if op.is_fusible() => {}
+                _ => {
+                    return Err(unsupported!(
+                        "it cannot be compiled inside the region of a reduction, scatter or sort"
+                    ));
+                }
             }
+            ensure!(
+                self.local_elements <= MAX_REGION_ELEMENTS,
+                "the loops and reductions inside a region give at most {MAX_REGION_ELEMENTS} elements"
+            );
         }
         block.nodes.push(id);
         let source = self.source_of(&op, &operands, &shape);
@@ -245,35 +305,4 @@ pub(crate) fn tensor(element: ElementType, dims: &[usize]) -> Result<Shape> {
     let fits = span.is_some_and(|span| span <= MAX_ELEMENTS) || dims.len() > Shape::MAX_RANK;
     ensure!(fits, "a tensor has at most {MAX_ELEMENTS} elements, and {element}{dims:?} has more");
     Shape::new(element, dims)
-}
-
-pub(crate) fn is_float(element: ElementType) -> bool {
-    !element.is_integer() && element != ElementType::Bool
-}
-
-pub(crate) fn is_half(element: ElementType) -> bool {
-    matches!(element, ElementType::F16 | ElementType::BF16)
-}
-
-/// The unsigned integer type of the same width.
-pub(crate) fn unsigned(element: ElementType) -> ElementType {
-    [ElementType::U8, ElementType::U16, ElementType::U32, ElementType::U64]
-        [element.host_bytes().ilog2() as usize]
-}
-
-pub(crate) fn mask(element: ElementType) -> u64 {
-    if element == ElementType::Bool { 1 } else { u64::MAX >> (64 - element.bits()) }
-}
-
-pub(crate) fn bits_of(bytes: &[u8]) -> u64 {
-    bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
-}
-
-pub(crate) fn integer_of(element: ElementType, bits: u64) -> i128 {
-    let spare = 64 - element.bits();
-    if element.is_signed_integer() {
-        ((bits << spare) as i64 >> spare).into()
-    } else {
-        (bits & mask(element)).into()
-    }
 }

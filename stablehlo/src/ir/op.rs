@@ -12,7 +12,7 @@ pub(crate) enum Op {
     Parameter,
     /// An entry of [`Graph::constants`](super::Graph::constants).
     Constant(usize),
-    /// These bits in every element.
+    /// These bits in every element. Those of a `c128` are all zero.
     Splat(u64),
     Iota(usize),
     /// `start + step * iteration`, in the counted loop whose body holds it.
@@ -24,6 +24,8 @@ pub(crate) enum Op {
         total_order: bool,
     },
     Select,
+    /// Of a real and an imaginary part.
+    Complex,
     Convert,
     /// Between types of one width.
     Bitcast,
@@ -89,6 +91,8 @@ pub(crate) enum Unary {
     LeadingZeros,
     PopulationCount,
     IsFinite,
+    Real,
+    Imaginary,
     /// A function of C's `math.h`, by its name for doubles.
     Math(&'static str),
 }
@@ -223,7 +227,14 @@ impl Op {
         use Op::*;
         matches!(
             self,
-            Unary(_) | Binary(_) | Compare { .. } | Select | Convert | Bitcast | ReducePrecision { .. }
+            Unary(_)
+                | Binary(_)
+                | Compare { .. }
+                | Select
+                | Complex
+                | Convert
+                | Bitcast
+                | ReducePrecision { .. }
         )
     }
 
@@ -254,7 +265,7 @@ impl Op {
         }
     }
 
-    /// The blocks that run as steps of their own.
+    /// The blocks that run as steps of their own, unless the operation is inside a region.
     pub fn bodies(&self) -> &[BlockId] {
         match self {
             Op::Loop { body, .. } => std::slice::from_ref(body),

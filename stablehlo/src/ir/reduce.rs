@@ -2,10 +2,9 @@
 
 use greenroom_model::{ElementType, Result, Shape};
 
-use super::elementwise::float_bits;
 use super::{
-    Binary, BlockId, Combiner, Extent, Graph, Id, Op, Reduce, Traversal, complement, is_float, is_half, mask,
-    pick, tensor,
+    Binary, BlockId, Combiner, Extent, Graph, Id, Op, Reduce, Traversal, complement, computed_as, float_bits,
+    is_complex, is_float, is_narrow_float, mask, pick, tensor,
 };
 
 /// A run of at most this many elements is combined in order, by one thread.
@@ -93,14 +92,16 @@ impl Graph {
         let source = inputs.iter().map(|&input| self[input].source).max_by_key(|source| source.elements);
         let is_short = count <= SHORT_RUN || (count <= 4 * SHORT_RUN && rows * count <= SMALL_REDUCTION);
         let traversal = match source.and_then(|source| source.minor) {
-            _ if in_order || is_short || combiner == Combiner::Replace => Traversal::InOrder,
+            _ if in_order || is_short || self.is_in_region() || combiner == Combiner::Replace => {
+                Traversal::InOrder
+            }
             Some(minor) if kept.contains(&minor) => Traversal::Columns,
             _ => Traversal::Rows,
         };
 
         if let (Combiner::Binary(op), false) = (combiner, traversal == Traversal::InOrder) {
             let element = self[inputs[0]].element();
-            if op == Binary::Add && is_half(element) {
+            if op == Binary::Add && computed_as(element) != element {
                 let (input, init) =
                     (self.convert(inputs[0], ElementType::F32)?, self.convert(inits[0], ElementType::F32)?);
                 let sum = self.reduce(&[input], &[init], &reduced, combiner, false)?[0];
@@ -108,7 +109,7 @@ impl Graph {
             }
             // Every thread starts from the initial value, which must count once.
             let neutral = self.splat(element, identity(op, element).unwrap_or(0), &[])?;
-            if self[inits[0]].op != self[neutral].op {
+            if inits[0] != neutral {
                 let (rest, init) = (
                     self.reduce(inputs, &[neutral], &reduced, combiner, false)?,
                     self.spread(inits[0], &kept_dims)?,
@@ -165,6 +166,10 @@ fn identity(op: Binary, element: ElementType) -> Option<u64> {
     let (float, all) = (is_float(element), mask(element));
     let sign = if element.is_signed_integer() { all - (all >> 1) } else { 0 };
     Some(match op {
+        _ if element == ElementType::F8E8M0 || (is_narrow_float(element) && op != Binary::Add) => {
+            return None;
+        }
+        Binary::Maximum | Binary::Minimum if is_complex(element) => return None,
         Binary::Add | Binary::Or | Binary::Xor => 0,
         Binary::Multiply if float => float_bits(element, 1.0),
         Binary::Maximum if float => float_bits(element, f64::NEG_INFINITY),

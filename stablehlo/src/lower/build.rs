@@ -38,6 +38,12 @@ pub(crate) fn program(
             port.name.iter().for_each(|name| p.name(arrays[&place], name));
         }
     }
+    // The graph takes and gives the bytes of a packed array.
+    for &place in code.inputs.iter().chain(&code.outputs) {
+        if p.shape(arrays[&place]).is_ok_and(|shape| shape != code.shapes[place]) {
+            arrays.insert(place, p.view(arrays[&place], 0, &code.shapes[place]));
+        }
+    }
     for &(place, entry) in &code.constants {
         arrays.insert(place, p.constant_bytes(&graph.constants[entry][..], &code.shapes[place]));
     }
@@ -78,8 +84,9 @@ impl Scribe<'_> {
                 p.copy(from, self.arrays[&to]);
             }
             &Command::Fill { place, bits } => {
-                let element = unsigned(self.shapes[place].element_type());
-                let words = p.view(self.arrays[&place], 0, Shape::new(element, self.shapes[place].dims()));
+                let (shape, word) = (&self.shapes[place], unsigned(self.shapes[place].element_type()));
+                let words = Shape::new(word, [shape.byte_size() / word.host_bytes()]);
+                let words = p.view(self.arrays[&place], 0, words);
                 p.fill(words, Value::Size(bits));
             }
             &Command::Matmul { id, operands, out } => self.matmul(p, id, operands, out),

@@ -10,7 +10,7 @@ use greenroom_model::backend::Access;
 use greenroom_model::{Error, ErrorKind, Kernel, Module, Param, Result};
 
 use crate::Options;
-use crate::emit::{Argument, Launch, PRELUDE, RELATIVE};
+use crate::emit::{Argument, Launch, RELATIVE, prelude};
 
 /// A module takes kernels up to about this much source. NVRTC's start then costs a fraction of the
 /// whole, and there are modules enough for several threads.
@@ -39,11 +39,8 @@ impl Kernels {
     pub fn modules(&self) -> Vec<(String, Vec<usize>)> {
         let mut modules: Vec<(String, Vec<usize>)> = Vec::new();
         for (number, Launch { threads, code, .. }) in self.all.iter().enumerate() {
-            if modules
-                .last()
-                .is_none_or(|(source, _)| source.len() + code.len() > PRELUDE.len() + MODULE_BYTES)
-            {
-                modules.push((PRELUDE.into(), Vec::new()));
+            if modules.last().is_none_or(|(source, _)| source.len() + code.len() > MODULE_BYTES) {
+                modules.push((String::new(), Vec::new()));
             }
             if let Some((source, numbers)) = modules.last_mut() {
                 let name = self.name(number);
@@ -54,6 +51,7 @@ impl Kernels {
                 numbers.push(number);
             }
         }
+        modules.iter_mut().for_each(|(source, _)| source.insert_str(0, &prelude(source)));
         modules
     }
 

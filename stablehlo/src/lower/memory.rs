@@ -3,9 +3,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use greenroom_model::Shape;
+
 use super::{Body, Command, Lowerer, Place};
 use crate::fuse::{Step, Work};
-use crate::ir::{BlockId, Id, Op};
+use crate::ir::{BlockId, Id, Node, Op, integer_of, mask, unpacked};
 
 /// What is known about memory in the block that is being lowered.
 #[derive(Default)]
@@ -24,6 +26,10 @@ impl Frame {
     fn reads_left(&self, value: Id) -> usize {
         self.reads_left.get(&value).copied().unwrap_or(0)
     }
+}
+
+fn in_memory(node: &Node) -> Shape {
+    Shape::new(unpacked(node.element()), node.dims()).expect("the graph's tensors fit with any element")
 }
 
 impl Lowerer<'_> {
@@ -85,7 +91,7 @@ impl Lowerer<'_> {
         match self.graph[value].op {
             Op::Constant(entry) => *self.homes.entry(value).or_insert_with(|| {
                 self.code.constants.push((self.code.shapes.len(), entry));
-                self.code.shapes.push(self.graph[value].shape.clone());
+                self.code.shapes.push(in_memory(&self.graph[value]));
                 self.code.shapes.len() - 1
             }),
             Op::Splat(_) => {
@@ -159,14 +165,18 @@ impl Lowerer<'_> {
 
     fn temporary(&mut self, value: Id) -> Place {
         self.frame.body.temporaries.push(self.code.shapes.len());
-        self.code.shapes.push(self.graph[value].shape.clone());
+        self.code.shapes.push(in_memory(&self.graph[value]));
         self.code.shapes.len() - 1
     }
 
     fn copy(&mut self, value: Id, to: Place) {
         let command = match self.graph[value].op {
             _ if self.graph[value].count() == 0 => return,
-            Op::Splat(bits) => Command::Fill { place: to, bits },
+            Op::Splat(bits) => {
+                // This extends the sign of a sub-byte integer.
+                let element = self.graph[value].element();
+                Command::Fill { place: to, bits: integer_of(element, bits) as u64 & mask(unpacked(element)) }
+            }
             _ => match self.array(value) {
                 from if from == to => return,
                 from => Command::Copy { from, to },

@@ -99,11 +99,11 @@ pub(crate) fn lower(graph: &Graph, interface: &Interface) -> Result<Code> {
     let steps = crate::fuse::plan(graph, &aliases);
     let mut shapes = graph.shapes(&graph.blocks[MAIN].parameters);
     let inputs: Vec<_> = (0..shapes.len()).collect();
-    let output = |result: &crate::Port| {
-        shapes.extend(result.alias.is_none().then(|| result.shape.clone()));
+    let output = |(result, &value): (&crate::Port, &Id)| {
+        shapes.extend(result.alias.is_none().then(|| graph[value].shape.clone()));
         result.alias.unwrap_or(shapes.len().wrapping_sub(1))
     };
-    let outputs: Vec<_> = interface.results.iter().map(output).collect();
+    let outputs: Vec<_> = interface.results.iter().zip(&graph.blocks[MAIN].results).map(output).collect();
     let (kernels, constants, body) = Default::default();
     let code = Code { kernels, shapes, inputs: inputs.clone(), outputs: outputs.clone(), constants, body };
     let mut lowerer = Lowerer { graph, steps: &steps, code, homes: HashMap::new(), frame: Frame::default() };

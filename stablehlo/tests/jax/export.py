@@ -20,6 +20,7 @@ import shuffled
 import special
 from jax._src.interpreters import mlir
 from jax._src.lib import _jax
+from jaxlib.mlir.dialects import stablehlo
 from registry import PROGRAMS, Program, generator
 
 
@@ -27,7 +28,7 @@ def safetensors(tensors: dict[str, Any]) -> bytes:
     header, data = {}, b""
     for name, tensor in tensors.items():
         array = np.asarray(tensor)
-        kind = {"bool": "BOOL", "bfloat16": "BF16"}.get(array.dtype.name)
+        kind = {"bool": "BOOL", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3"}.get(array.dtype.name)
         header[name] = {
             "dtype": kind or f"{array.dtype.kind.upper()}{array.itemsize * 8}",
             "shape": array.shape,
@@ -91,6 +92,10 @@ def main() -> None:
     if options.fixtures:
         for name, text in special.SELF_CHECKING.items():
             (checked / f"{name}.mlirbc").write_bytes(portable(text, "1.20.0"))
+        # JAX's own serializer would write the functions out in real arithmetic.
+        for dtype in (np.complex64, np.complex128):
+            bytecode = stablehlo.serialize_portable_artifact_str(special.complex_edges(dtype), "1.16.2")
+            (checked / f"edges_of_{dtype.__name__}.mlirbc").write_bytes(bytecode)
         for name, text in special.OTHERS.items():
             (options.folder / f"{name}.mlirbc").write_bytes(portable(text, "1.16.2"))
 

@@ -285,6 +285,49 @@ def sharding_on_one_device() -> tuple[Any, ...]:
     return f, normal(4, 3)
 
 
+def complex_numbers(dtype: Any) -> tuple[Any, ...]:
+    def f(x: Any, at: Any) -> Any:
+        a, b = x[0].astype(dtype), x[1].astype(dtype)
+        unary = lax.abs, lax.sign, lax.expm1, lax.log1p, lax.rsqrt, lax.tan, lax.tanh, lax.conj
+        square = a @ a.conj().T + 4 * jnp.eye(4)
+        results = (
+            [op(a) for op in unary] + [op(a, b) for op in (lax.div, lax.pow, lax.atan2)],
+            (a.sum(1), b.prod(), jnp.sort(a[0]), a[at], a.at[at].add(b[:3])),
+            lax.fori_loop(0, 3, lambda _, z: z * z / 4 + (0.5 - 1j), b),
+            lax.linalg.triangular_solve(lax.linalg.cholesky(square), b, left_side=True, lower=True),
+        )
+        # A recording cannot hold a complex128.
+        return x * 1j, jax.tree.map(lambda z: z if dtype == jnp.complex64 else jnp.stack([z.real, z.imag]), results)
+
+    return f, normal(2, 4, 5) + 1j * normal(2, 4, 5), np.array([3, 0, 3], np.int32)
+
+
+PROGRAMS.append(Program("complex64", partial(complex_numbers, jnp.complex64), donated=(0,)))
+PROGRAMS.append(Program("complex128", partial(complex_numbers, jnp.complex128), 1e-12, x64=True, is_small=False))
+
+
+@program()
+def fourier_transforms() -> tuple[Any, ...]:
+    def f(x: Any, z: Any) -> Any:
+        return jnp.fft.rfftn(x), jnp.fft.irfft2(jnp.fft.rfft2(x) * 1j, (3, 9)), jnp.fft.fft(z), jnp.fft.ifft(z[:32])
+
+    return f, normal(2, 3, 10), normal(67) + 1j * normal(67)
+
+
+@program()
+def narrow_types() -> tuple[Any, ...]:
+    def f(x: Any, weights: Any) -> Any:
+        nibbles = (4 * x).astype(jnp.int4)
+        products = jnp.dot(x.astype(weights.dtype), weights, preferred_element_type=jnp.float32)
+        names = "e3m4", "e4m3", "e4m3fnuz", "e4m3b11fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"
+        tables = [jnp.asarray(np.array([0.5, 1.75, 6], f"float8_{name}")) for name in names]
+        looked_up = [table[jnp.argmax(x[:, 0])].astype(jnp.float32) for table in tables]
+        mixed = (nibbles ^ nibbles[::-1]).astype(jnp.int8)
+        return mixed, weights + weights[::-1], products, looked_up, lax.approx_max_k(x, 2)
+
+    return f, normal(3, 5), normal(5, 4, dtype=jnp.float8_e4m3fn)
+
+
 def collectives() -> tuple[Any, ...]:
     mesh, both = Mesh(np.reshape(jax.devices(), (2, 2)), ("x", "y")), PartitionSpec("x", "y")
 
