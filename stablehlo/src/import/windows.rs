@@ -52,17 +52,20 @@ impl Window {
         })
     }
 
+    /// How many windows fit along a dimension, which has this size once it is padded.
+    pub fn positions(&self, dim: usize, size: usize) -> usize {
+        let gaps = self.sizes[dim].checked_sub(1);
+        let reach = gaps.map_or(0, |gaps| gaps.saturating_mul(self.dilations[dim]).saturating_add(1));
+        size.checked_sub(reach).filter(|_| size > 0).map_or(0, |room| room / self.strides[dim] + 1)
+    }
+
     /// Every window on `x`. The dimensions of their positions come first, and then those within one.
     pub fn over(&self, graph: &mut Graph, x: Id, padding: Id) -> Result<Id> {
         let interior: Vec<_> = self.base_dilations.iter().map(|dilation| dilation - 1).collect();
         let padded = graph.pad(x, padding, &self.edges, &interior)?;
         let (mut dims, mut coordinates) = (graph.dims(padded), Vec::new());
         for (dim, size) in dims.iter_mut().enumerate() {
-            let reach = self.sizes[dim]
-                .checked_sub(1)
-                .map_or(0, |gaps| gaps.saturating_mul(self.dilations[dim]).saturating_add(1));
-            *size =
-                size.checked_sub(reach).filter(|_| *size > 0).map_or(0, |room| room / self.strides[dim] + 1);
+            *size = self.positions(dim, *size);
             let along = Coordinate::default().plus(dim, self.strides[dim] as i64);
             coordinates.push(along.plus(self.sizes.len() + dim, self.dilations[dim] as i64));
         }
