@@ -2,7 +2,7 @@
 //! nothing changes. A dimension only ever gains axes, so that ends.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use greenroom_model::Result;
 
@@ -262,10 +262,14 @@ impl<'m> Graph<'m, '_> {
 
     fn link_by_rule(&mut self, op: &Operation) {
         let Some(rule) = rule_of(op, self.types) else { return };
-        let passes_through = is_elementwise(op) || matches!(op.kind(), "reshape" | "transpose");
+        let sizes = Vec::from_iter(rule.dims.iter().map(|dims| dims.iter().product::<usize>()));
+        let is_broadcast = op.kind() == "broadcast_in_dim";
+        let expands = is_broadcast && sizes[0] != sizes[1];
+        let passes_through =
+            is_elementwise(op) || matches!(op.kind(), "reshape" | "transpose") || (is_broadcast && !expands);
         let stage = if passes_through { Stage::PassThrough } else { Stage::Parallel };
         let link = self.link(rule, &[&op.operands[..], &op.results].concat(), stage);
-        if op.kind() == "broadcast_in_dim" {
+        if expands {
             link.forwards = Some(Stage::Broadcasts);
         }
     }
@@ -275,18 +279,13 @@ impl<'m> Graph<'m, '_> {
         for (index, link) in self.links.iter().enumerate() {
             link.slots.iter().for_each(|&slot| users[slot].push(index));
         }
+        // Whatever a product has settled passes through all that it can before the next product decides.
+        let turn = |index: usize| (self.links[index].backwards != Some(Stage::PassThrough), index);
         for stage in [Stage::PassThrough, Stage::Parallel, Stage::Reduced, Stage::Broadcasts] {
-            let (mut queue, mut is_queued) =
-                (VecDeque::from_iter(0..self.links.len()), vec![true; self.links.len()]);
-            while let Some(index) = queue.pop_front() {
-                is_queued[index] = false;
+            let mut queue = BTreeSet::from_iter((0..self.links.len()).map(turn));
+            while let Some((_, index)) = queue.pop_first() {
                 for slot in self.links[index].spread(&mut self.states, stage) {
-                    // What has just been learnt is followed first, so a sharding runs along a chain unbroken.
-                    for &user in users[slot].iter().rev() {
-                        if !std::mem::replace(&mut is_queued[user], true) {
-                            queue.push_front(user);
-                        }
-                    }
+                    queue.extend(users[slot].iter().map(|&user| turn(user)));
                 }
             }
         }
@@ -298,7 +297,7 @@ struct Offer {
     factor: usize,
     axes: Vec<Axis>,
     /// Larger tensors cost more to move, and so win.
-    rank: (usize, usize, Reverse<usize>),
+    rank: (bool, usize, usize, Reverse<usize>),
 }
 
 impl Link {
@@ -344,7 +343,7 @@ impl Link {
                     all.push(Offer {
                         factor,
                         axes: axes.to_vec(),
-                        rank: (elements, count(axes), Reverse(place)),
+                        rank: (self.rule.leader == Some(tensor), elements, count(axes), Reverse(place)),
                     });
                 }
             }

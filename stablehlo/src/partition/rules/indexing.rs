@@ -74,6 +74,8 @@ fn can_be_summed(element: ElementType) -> bool {
 pub(super) fn gather(rule: &mut Rule, op: &Operation, shapes: &[Shape]) -> Option<()> {
     let [operand, indices, result] = <&[_; 3]>::try_from(shapes).ok()?.each_ref().map(Shape::dims);
     let numbers = IndexNumbers::read(op, [operand, indices, result]).filter(|_| !operand.contains(&0))?;
+    // A batch of tokens stays cut as it is, however large the table of embeddings.
+    rule.leader = Some(1);
     for &(dim, along) in &numbers.listed {
         rule.link(
             Parallel,

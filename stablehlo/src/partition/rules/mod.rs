@@ -54,6 +54,8 @@ pub(super) struct Rule {
     pub tensors: Vec<Mapping>,
     pub operands: usize,
     pub linear: Linear,
+    /// The tensor whose axes propagate before those of larger ones.
+    pub leader: Option<usize>,
     /// The dimensions of each tensor.
     pub dims: Vec<Vec<usize>>,
 }
