@@ -141,6 +141,40 @@ def test_each_device_calls_between_its_collectives():
 
 
 @on_four_devices
+@pytest.mark.parametrize("index", [0, 2])
+def test_a_partitioned_program_calls_once_with_whole_arrays(index):
+    devices, seen, sums = jax.devices()[:4], [], []
+
+    def visit(x):
+        seen.append(x)
+        return np.flip(x), np.int32(len(seen))
+
+    def step(_, x):
+        where = jax.sharding.SingleDeviceSharding(devices[index])
+        flipped, count = io_callback(visit, (like(x), like(np.int32(0))), x * 2, sharding=where, ordered=True)
+        jax.debug.callback(sums.append, x.sum())
+        return flipped + x + count
+
+    x = jax.device_put(np.arange(8), jax.NamedSharding(Mesh(devices, "x"), P("x")))
+    last = jax.jit(lambda x: lax.fori_loop(0, 2, step, x))(x)
+    assert [each.tolist() for each in seen] == [list(range(0, 16, 2)), list(range(30, 14, -2))]
+    assert (np.asarray(last).tolist(), [each.item() for each in sums]) == (list(range(33, 41)), [28, 92])
+
+
+@on_four_devices
+def test_ordered_callbacks_inside_shard_map():
+    seen = []
+
+    def each(x):
+        for step in range(2):
+            io_callback(lambda x, step=step: seen.append((x.item(), step)), None, x, ordered=True)
+        return x
+
+    on_each(each)(np.arange(4))
+    assert sorted(seen, key=lambda pair: pair[0]) == [(device, step) for device in range(4) for step in range(2)]
+
+
+@on_four_devices
 def test_callbacks_of_different_devices_can_wait_for_each_other():
     barrier = threading.Barrier(4)
 

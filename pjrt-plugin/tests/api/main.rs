@@ -5,4 +5,5 @@ mod buffers;
 mod caller;
 mod convention;
 mod executables;
+mod host;
 mod nodes;

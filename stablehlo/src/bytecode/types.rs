@@ -28,6 +28,8 @@ impl File<'_> {
         match (entry.dialect, entry.is_binary) {
             ("vhlo", true) => vhlo(self, &mut cursor),
             ("builtin", true) => builtin(self, &mut cursor),
+            // A token that passes through one of Shardy's operations.
+            ("stablehlo", true) if cursor.index()? == 0 => Ok(EncodedType::Token),
             (dialect, true) => Ok(EncodedType::Unsupported(format!("types of the dialect {dialect}"))),
             (_, false) => Ok(match cursor.terminated()? {
                 b"f8E4M3FN" => EncodedType::Element(F8E4M3),
