@@ -2,6 +2,7 @@
 
 use greenroom_model::Shape;
 
+use crate::Interface;
 use crate::ops::{Module, Operation};
 
 /// A module as it was compiled, for each device. See [`Options::analysis`](crate::Options::analysis).
@@ -29,8 +30,8 @@ const TRANSCENDENTAL: &str = "atan2 cbrt cosine exponential exponential_minus_on
     rsqrt sine sqrt tan tanh";
 
 impl Analysis {
-    pub(crate) fn of(module: &Module) -> Self {
-        let mut analysis = Self { hlo: crate::hlo::write(module), flops: 0, transcendentals: 0 };
+    pub(crate) fn of(module: &Module, interface: &Interface) -> Self {
+        let mut analysis = Self { hlo: crate::hlo::write(module, interface), flops: 0, transcendentals: 0 };
         analysis.count(module, &module.entry.body.operations, 1);
         analysis
     }

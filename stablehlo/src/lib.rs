@@ -121,7 +121,8 @@ fn graph_of(bytecode: &[u8], options: &Options) -> Result<(ir::Graph, Interface,
     // An analysis shows the module's own operations, and relies on the checks that come after.
     let analysed = options.analysis.then(|| module.clone());
     let (graph, interface) = import::import(&expand::expand(module)?, options)?;
-    Ok((graph, interface, analysed.as_ref().map(Analysis::of)))
+    let analysis = analysed.map(|module| Analysis::of(&module, &interface));
+    Ok((graph, interface, analysis))
 }
 
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {

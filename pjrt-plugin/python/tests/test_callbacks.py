@@ -70,6 +70,8 @@ def test_a_pure_callback_under_vmap_and_grad(method):
 
 def test_every_kind_of_array_goes_both_ways():
     arrays = [normal(3, 5).astype(kind) for kind in (bool, np.int8, np.uint16, jnp.bfloat16, np.float32)]
+    arrays += [normal(3, 5).astype(kind) for kind in (jnp.int4, jnp.float4_e2m1fn, jnp.float8_e5m2)]
+    arrays += [normal(2, 3) + 1j * normal(3, 2).T]
     arrays += [np.zeros((0, 2), np.float32), np.int32(7), normal(600_000)]
 
     def echo(*arrays):

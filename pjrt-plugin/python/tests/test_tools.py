@@ -5,11 +5,13 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax import lax
 from jax.experimental import serialize_executable
+from jax.experimental.layout import Format, Layout
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from support import normal, on_four_devices, run
+from support import assert_close, normal, on_four_devices, run
 
 
 def layer(x, w):
@@ -46,6 +48,28 @@ def test_formats_are_row_major_by_default():
     compiled = jax.jit(layer).lower(normal(4, 8), normal(8, 3)).compile()
     formats = [*compiled.input_formats[0], compiled.output_formats, compiled(normal(4, 8), normal(8, 3)).format]
     assert [each.layout.major_to_minor for each in formats] == [(0, 1)] * 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64, np.int8])
+def test_arguments_and_results_take_the_layouts_that_are_asked_for(dtype):
+    def laid_out(*order, **options):
+        return Format(Layout(order, **options), jax.sharding.SingleDeviceSharding(jax.devices()[0]))
+
+    values = np.arange(24).reshape(2, 3, 4).astype(dtype)
+    x = jax.device_put(values, laid_out(1, 2, 0))
+    step = jax.jit(lambda x: (x + x[:, :1], x), out_shardings=(x.format, laid_out(2, 0, 1)), donate_argnums=0)
+    assert "input_output_alias={ {0}: (0, {}, may-alias) }" in step.lower(x).compile().as_text()
+    results = step(x)
+    assert [each.format.layout.major_to_minor for each in results] == [(1, 2, 0), (2, 0, 1)]
+    assert_close(results, (values + values[:, :1], values), 0)
+    assert_close((results[0] - results[1])[:, 2], values[:, 0], 0)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="can only order the dimensions"):
+        jax.jit(lambda x: x, out_shardings=laid_out(0, 1, 2, tiling=((2, 2),)))(values)
+
+
+def test_a_foreign_function_is_refused_with_its_line():
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r'UNIMPLEMENTED: .*test_tools.py:\d+: .*"mine" is not supported'):
+        jax.ffi.ffi_call("mine", jax.ShapeDtypeStruct((2,), np.float32))(normal(2))
 
 
 def test_a_profile_has_the_work_of_its_block_and_no_other(tmp_path):

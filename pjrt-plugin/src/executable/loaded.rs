@@ -30,6 +30,7 @@ impl Handle for Loaded {
 
 impl Loaded {
     fn new(client: &Client, executable: Executable) -> Result<Box<Self>> {
+        crate::host::check_custom_calls(executable.0.compiled.program())?;
         let assigned = assign(client, &executable)?;
         let assignment: Vec<_> = assigned.iter().map(|device| device.description.info.id).collect();
         let partitions = executable.interface().partitions as i32;

@@ -16,6 +16,7 @@ use greenroom::stablehlo::HostTransfer;
 use greenroom::{Client, CustomCall, Error, Execution, HostCall, Program, Result};
 
 pub(crate) use self::channels::{ChannelLists, Channels};
+use crate::error::unimplemented;
 
 /// How long one device's callback runs alone. A seed thus replays, unless callbacks are slower than
 /// this, and those that wait for each other can still meet.
@@ -45,8 +46,28 @@ pub(crate) fn register(client: &Client) -> Result<()> {
     })
 }
 
+fn is_transfer(name: &str) -> bool {
+    HostTransfer::ALL.iter().any(|transfer| transfer.name() == name)
+}
+
+/// Refuses any other custom call, since the plugin registers none. The compiler has put each in a
+/// sequence that is named for its source line.
+pub(crate) fn check_custom_calls(program: &Program) -> Result<()> {
+    let mut line = None;
+    for step in program.steps() {
+        match &step.op {
+            Op::CustomCall(call) if !is_transfer(call.name()) => {
+                let error = unimplemented(format!("the custom call {:?} is not supported", call.name()));
+                return Err(line.into_iter().fold(error, Error::context));
+            }
+            Op::Sequence { name, .. } => line = Some(name),
+            _ => line = None,
+        }
+    }
+    Ok(())
+}
+
 pub(crate) fn is_called_by(program: &Program) -> bool {
-    let is_transfer = |name| HostTransfer::ALL.iter().any(|transfer| transfer.name() == name);
     program.steps().any(|step| matches!(&step.op, Op::CustomCall(call) if is_transfer(call.name())))
 }
 

@@ -16,10 +16,11 @@ fn message(numbers: &[(u32, i64)], parts: &[(u32, Vec<u8>)]) -> Vec<u8> {
 /// Sends its `s32[2]` on channel 1, and gives the one that it receives on channel 2.
 fn module() -> Vec<u8> {
     let (pair, token) = (message(&[(2, 4), (3, 2)], &[]), message(&[(2, 17)], &[]));
-    let tuple = |parts: &[&Vec<u8>]| message(&[(2, 13)], &Vec::from_iter(parts.iter().map(|&it| (4, it.clone()))));
+    let tuple =
+        |parts: &[&Vec<u8>]| message(&[(2, 13)], &Vec::from_iter(parts.iter().map(|&it| (4, it.clone()))));
     let started = tuple(&[&pair, &message(&[(2, 8)], &[]), &token]);
-    let instructions: [(&str, &Vec<u8>, &[(u32, i64)]); 7] = [
-        ("parameter", &pair, &[]),
+    let instructions = [
+        ("parameter", &pair, &[][..]),
         ("after-all", &token, &[]),
         ("send", &started, &[(36, 0), (36, 1), (26, 1), (47, 1)]),
         ("send-done", &token, &[(36, 2)]),
@@ -47,7 +48,13 @@ type MakeError = extern "C" fn(i32, usize, usize) -> usize;
 #[repr(C)]
 struct Chunk(usize, usize, Delete, usize);
 
-extern "C" fn send(chunk: &Chunk, make_error: &MakeError, _total: usize, _is_done: bool, host: &Host) -> usize {
+extern "C" fn send(
+    chunk: &Chunk,
+    make_error: &MakeError,
+    _total: usize,
+    _is_done: bool,
+    host: &Host,
+) -> usize {
     let numbers = list::<i32>(chunk.0, chunk.1 / 4);
     chunk.2(chunk.0, chunk.3);
     host.sent.lock().unwrap().extend(&numbers);
@@ -57,7 +64,8 @@ extern "C" fn send(chunk: &Chunk, make_error: &MakeError, _total: usize, _is_don
 extern "C" fn receive(stream: usize, host: &Host) {
     for numbers in &host.answer {
         let chunk = [at(&numbers[..]), 4 * numbers.len(), 0, 0];
-        let added = call("CopyToDeviceStream_AddChunk", [stream, at(&chunk), 0]).and_then(|[.., done]| wait(done));
+        let added =
+            call("CopyToDeviceStream_AddChunk", [stream, at(&chunk), 0]).and_then(|[.., done]| wait(done));
         host.refusals.lock().unwrap().extend(added.err());
     }
     ok("CopyToDeviceStream_Destroy", [stream]);

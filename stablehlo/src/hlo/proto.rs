@@ -192,6 +192,8 @@ pub(super) struct Shape {
 pub(super) struct Layout {
     #[prost(int64, repeated, tag = "1")]
     pub minor_to_major: Vec<i64>,
+    #[prost(int64, tag = "8")]
+    pub memory_space: i64,
 }
 
 /// A constant. Elements of up to 16 bits are bytes, in a field for each type.
@@ -325,6 +327,8 @@ pub(super) struct Alias {
     pub number: i64,
     #[prost(int64, repeated, tag = "3")]
     pub index: Vec<i64>,
+    #[prost(int64, tag = "4")]
+    pub kind: i64,
 }
 
 #[derive(Message)]

@@ -88,8 +88,10 @@ fn tuples_shardings_and_the_layouts_of_constants_are_read() {
     };
     let sharding = proto::Sharding { kind: 2, parts: vec![tiled, Default::default()], ..Default::default() };
     let pair = tuple(vec![shape("i32[2,2]"), shape("i32[]")]);
-    let by_columns =
-        proto::Shape { layout: Some(Layout { minor_to_major: vec![0, 1] }), ..shape("i32[2,3]") };
+    let by_columns = proto::Shape {
+        layout: Some(Layout { minor_to_major: vec![0, 1], memory_space: 0 }),
+        ..shape("i32[2,3]")
+    };
     let literal = Literal {
         shape: by_columns.encode_to_vec().into(),
         s32s: vec![1, 4, 2, 5, 3, 6],
@@ -154,7 +156,8 @@ fn what_is_written_reads_back_with_captured_values_passed_in() {
           return %y
         }"#,
     );
-    assert_snapshot!(text(&write(&module)), @r#"
+    let (_, interface) = crate::import::import(&module, &Default::default()).unwrap();
+    assert_snapshot!(text(&write(&module, &interface)), @r#"
     module "main" replicas 1 partitions 1
     func "main" |%0: f32[2] {name = ""}, %1: i32[] {name = ""}| {
       %2: f32[2], %3: i32[] = while(%0, %1) |%4: f32[2], %5: i32[]| {

@@ -150,7 +150,7 @@ pub(super) fn write_tensor(shape: &Shape) -> proto::Shape {
             .find(|entry| entry.1 == Ok(shape.element_type()))
             .map_or(0, |entry| entry.0),
         dims: signed(shape.dims()),
-        layout: Some(Layout { minor_to_major: signed(shape.layout()) }),
+        layout: Some(Layout { minor_to_major: signed(shape.layout()), memory_space: 0 }),
         is_dynamic: vec![false; shape.rank()],
         parts: Vec::new(),
     }

@@ -10,14 +10,17 @@ use greenroom_model::Shape;
 use prost::Message;
 
 use super::fields::{COMPARISONS, DIRECTIONS, Field, fields, opcode_of};
-use super::proto::{self, Group, Instruction, Metadata, Padding, ProgramShape, Window};
+use super::proto::{self, Alias, Aliases, Group, Instruction, Metadata, Padding, ProgramShape, Window};
 use super::types::{tuple, write_literal, write_tensor, write_type};
 use crate::ops::{Attribute, Axis, Dense, Module, Operation, Region, Value};
+use crate::{Interface, Port};
 
 const MOST_CONSTANT_BYTES: usize = 256;
+const MAY_ALIAS: i64 = 1;
+const HOST_MEMORY: i64 = 5;
 
 /// An encoded `HloModuleProto`.
-pub(crate) fn write(module: &Module) -> Vec<u8> {
+pub(crate) fn write(module: &Module, interface: &Interface) -> Vec<u8> {
     let mut constants = HashMap::new();
     module.entry.body.walk(&mut |op| {
         if let ("constant", &[value], Some(Attribute::Dense(dense))) =
@@ -28,9 +31,24 @@ pub(crate) fn write(module: &Module) -> Vec<u8> {
     });
     let mut writer = Writer { module, constants, computations: Vec::new(), open: Vec::new(), next_id: 0 };
     let body = &module.entry.body;
-    let (entry_id, entry_name, signature) =
+    let (entry_id, entry_name, names) =
         writer.computation("main", body, &body.arguments, false, &body.results);
+    let shapes = |ports: &[Port], values: &[Value]| {
+        Vec::from_iter(ports.iter().zip(values).map(|(port, &value)| placed(port, writer.shape(value))))
+    };
+    let mut results = shapes(&interface.results, &body.results);
+    let is_tuple = results.len() != 1;
+    let signature = ProgramShape {
+        parameters: shapes(&interface.parameters, &body.arguments),
+        result: if is_tuple { Some(tuple(results)) } else { results.pop() },
+        parameter_names: names,
+    };
+    let aliases = (0..).zip(&interface.results).filter_map(|(position, port)| {
+        let result_index = Vec::from_iter(is_tuple.then_some(position));
+        Some(Alias { result_index, number: port.alias? as i64, index: Vec::new(), kind: MAY_ALIAS })
+    });
     let module = proto::Module {
+        aliases: Some(Aliases { entries: aliases.collect() }),
         name: module.name.clone(),
         entry_name,
         entry_id,
@@ -39,6 +57,16 @@ pub(crate) fn write(module: &Module) -> Vec<u8> {
         ..Default::default()
     };
     module.encode_to_vec()
+}
+
+/// A parameter's or a result's shape, with the port's layout and memory.
+fn placed(port: &Port, mut shape: proto::Shape) -> proto::Shape {
+    if let Some(layout) = &mut shape.layout {
+        layout.minor_to_major = port.shape.layout().iter().map(|&dim| dim as i64).collect();
+        let is_on_host = port.memory_kind.as_ref().is_some_and(|kind| kind.ends_with("host"));
+        layout.memory_space = if is_on_host { HOST_MEMORY } else { 0 };
+    }
+    shape
 }
 
 struct Writer<'m> {
@@ -61,7 +89,7 @@ fn instruction(opcode: &str, operand_ids: Vec<i64>, shape: proto::Shape) -> Inst
 }
 
 impl Writer<'_> {
-    /// Its id, its name and its signature. If it `is_tupled`, it takes its parameters as one.
+    /// Its id, its name and those of its parameters. If it `is_tupled`, it takes its parameters as one.
     fn computation(
         &mut self,
         name: &str,
@@ -69,34 +97,33 @@ impl Writer<'_> {
         parameters: &[Value],
         is_tupled: bool,
         results: &[Value],
-    ) -> (i64, String, ProgramShape) {
+    ) -> (i64, String, Vec<String>) {
         self.open.push(Scope::default());
         let shapes = match is_tupled {
             true => vec![self.tuple_shape(parameters)],
             false => parameters.iter().map(|&value| self.shape(value)).collect(),
         };
-        let mut signature = ProgramShape { parameters: shapes, ..Default::default() };
-        for (position, shape) in signature.parameters.iter().enumerate() {
-            let parameter = instruction("parameter", Vec::new(), shape.clone());
+        let mut names = Vec::new();
+        for (position, shape) in shapes.into_iter().enumerate() {
+            let parameter = instruction("parameter", Vec::new(), shape);
             let id = self.add(Instruction { parameter_number: position as i64, ..parameter });
-            signature.parameter_names.push(format!("parameter.{id}"));
+            names.push(format!("parameter.{id}"));
             match is_tupled {
                 true => self.unpack(id, parameters),
                 false => _ = self.scope().ids.insert(parameters[position], id),
             }
         }
         region.operations.iter().for_each(|op| self.operation(op));
-        let (root_id, shape) = match results {
-            &[only] if name != "body" => (self.id(only), self.shape(only)),
-            _ => (self.pack(results), self.tuple_shape(results)),
+        let root_id = match results {
+            &[only] if name != "body" => self.id(only),
+            _ => self.pack(results),
         };
-        signature.result = Some(shape);
         self.next_id += 1;
         let (id, name) = (self.next_id, format!("{name}.{}", self.next_id));
         let instructions = self.open.pop().unwrap_or_default().instructions;
         let computation = proto::Computation { name: name.clone(), instructions, id, root_id };
         self.computations.push(computation.encode_to_vec().into());
-        (id, name, signature)
+        (id, name, names)
     }
 
     fn operation(&mut self, op: &Operation) {
