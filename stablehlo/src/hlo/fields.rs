@@ -1,7 +1,7 @@
 //! Which of StableHLO's operations each opcode is, and where an instruction keeps its attributes.
 //! Reading and writing share these tables.
 
-use super::proto::{Dot, Instruction, Window, WindowDim};
+use super::proto::{Instruction, Window, WindowDim};
 
 /// The opcodes that are StableHLO's names, with `-` for `_`.
 const SAME: &str = "abs add after-all all-gather all-reduce all-to-all and atan2 batch-norm-grad \
@@ -14,11 +14,10 @@ const SAME: &str = "abs add after-all all-gather all-reduce all-to-all and atan2
     rsqrt scatter select select-and-scatter shift-left shift-right-arithmetic shift-right-logical sign sine \
     slice sort sqrt subtract tan tanh transpose triangular-solve tuple while xor";
 
-const RENAMED: [(&str, &str); 11] = [
+const RENAMED: [(&str, &str); 10] = [
     ("broadcast", "broadcast_in_dim"),
     ("dot", "dot_general"),
     ("opt-barrier", "optimization_barrier"),
-    ("ragged-dot", "chlo.ragged_dot"),
     ("acos", "chlo.acos"),
     ("acosh", "chlo.acosh"),
     ("asin", "chlo.asin"),
@@ -98,7 +97,16 @@ pub(super) fn fields(it: &mut Instruction) -> Fields<'_> {
             all
         }
         "custom-call" => vec![("has_side_effect", One(&mut it.has_side_effect))],
-        "dot" => dot(&mut it.dot, &mut it.precision.get_or_insert_default().of_operands),
+        "dot" => {
+            let numbers = it.dot.get_or_insert_default();
+            vec![
+                ("lhs_batching_dimensions", List(&mut numbers.lhs_batch)),
+                ("lhs_contracting_dimensions", List(&mut numbers.lhs_contracting)),
+                ("precision_config", List(&mut it.precision.get_or_insert_default().of_operands)),
+                ("rhs_batching_dimensions", List(&mut numbers.rhs_batch)),
+                ("rhs_contracting_dimensions", List(&mut numbers.rhs_contracting)),
+            ]
+        }
         "dynamic-slice" => vec![("slice_sizes", List(&mut it.dynamic_slice_sizes))],
         "fft" => vec![("fft_length", List(&mut it.fft_length)), ("fft_type", One(&mut it.fft_type))],
         "gather" => {
@@ -121,13 +129,6 @@ pub(super) fn fields(it: &mut Instruction) -> Fields<'_> {
             let dims = it.padding.get_or_insert_default().dims.iter_mut();
             let names = ["edge_padding_high", "edge_padding_low", "interior_padding"];
             columns(names, dims.map(|dim| [&mut dim.high, &mut dim.low, &mut dim.interior]))
-        }
-        "ragged-dot" => {
-            let numbers = it.ragged_dot.get_or_insert_default();
-            let mut all = dot(&mut numbers.dot, &mut it.precision.get_or_insert_default().of_operands);
-            all.push(("lhs_ragged_dimensions", List(&mut numbers.lhs_ragged)));
-            all.push(("rhs_group_dimensions", List(&mut numbers.rhs_group)));
-            all
         }
         "reduce-precision" => {
             vec![("exponent_bits", One(&mut it.exponent_bits)), ("mantissa_bits", One(&mut it.mantissa_bits))]
@@ -166,17 +167,6 @@ pub(super) fn fields(it: &mut Instruction) -> Fields<'_> {
         }
         _ => Vec::new(),
     }
-}
-
-fn dot<'i>(numbers: &'i mut Option<Dot>, precisions: &'i mut Vec<i64>) -> Fields<'i> {
-    let numbers = numbers.get_or_insert_default();
-    vec![
-        ("lhs_batching_dimensions", Field::List(&mut numbers.lhs_batch)),
-        ("lhs_contracting_dimensions", Field::List(&mut numbers.lhs_contracting)),
-        ("precision_config", Field::List(precisions)),
-        ("rhs_batching_dimensions", Field::List(&mut numbers.rhs_batch)),
-        ("rhs_contracting_dimensions", Field::List(&mut numbers.rhs_contracting)),
-    ]
 }
 
 fn window<'i>(window: &'i mut Option<Window>, dilations: [&'static str; 2]) -> Fields<'i> {

@@ -160,8 +160,6 @@ pub(super) struct Instruction {
     pub largest: bool,
     #[prost(message, optional, tag = "87")]
     pub listed_groups: Option<ListedGroups>,
-    #[prost(message, optional, tag = "90")]
-    pub ragged_dot: Option<RaggedDot>,
     #[prost(message, optional, tag = "92")]
     pub iota_groups: Option<IotaGroups>,
     #[prost(message, optional, tag = "93")]
@@ -427,16 +425,6 @@ pub(super) struct Dot {
     pub lhs_batch: Vec<i64>,
     #[prost(int64, repeated, tag = "4")]
     pub rhs_batch: Vec<i64>,
-}
-
-#[derive(Message)]
-pub(super) struct RaggedDot {
-    #[prost(message, optional, tag = "1")]
-    pub dot: Option<Dot>,
-    #[prost(int64, repeated, tag = "2")]
-    pub lhs_ragged: Vec<i64>,
-    #[prost(int64, repeated, tag = "3")]
-    pub rhs_group: Vec<i64>,
 }
 
 #[derive(Message)]
