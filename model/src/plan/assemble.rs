@@ -47,8 +47,7 @@ impl Assembler<'_> {
         let in_graphs = self.choose_graphs(&items);
         for (item, in_graph) in items.into_iter().zip(in_graphs) {
             let steers = item.needs_host && matches!(item.work, Work::While(_) | Work::Branch(_));
-            let is_on_host =
-                matches!(&item.work, Work::Command(Action::Custom { call, .. }, _) if call.is_on_host());
+            let is_on_host = item.is_on_host();
             if steers || is_on_host || in_graph != is_graph {
                 stages.extend(self.section(std::mem::take(&mut run), is_graph));
                 is_graph = in_graph;
@@ -76,13 +75,13 @@ impl Assembler<'_> {
         stages
     }
 
-    /// Whether each item goes in a graph. Where collectives cut the items into many stretches, only
-    /// the longest do, and those with a loop or a branch: more graphs than the cache holds would all
-    /// be rebuilt in every run.
+    /// Whether each item goes in a graph. Where collectives or calls on the host cut the items into many
+    /// stretches, only the longest do, and those with a loop or a branch: more graphs than the cache
+    /// holds would all be rebuilt in every run.
     fn choose_graphs(&self, items: &[Item]) -> Vec<bool> {
         let stretches = Vec::from_iter(items.chunk_by(|a, b| a.needs_host == b.needs_host));
         let mut is_graph = Vec::from_iter(stretches.iter().map(|it| self.graphs && !it[0].needs_host));
-        if items.iter().any(Item::is_collective) {
+        if items.iter().any(|item| item.is_collective() || item.is_on_host()) {
             let is_idle = |items: &[Item]| items.iter().all(|item| matches!(item.work, Work::Begin(_)));
             is_graph.iter_mut().zip(&stretches).for_each(|(is_graph, items)| *is_graph &= !is_idle(items));
             let steers = |item: &Item| matches!(item.work, Work::While(_) | Work::Branch(_));

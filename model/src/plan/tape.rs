@@ -22,6 +22,10 @@ pub(super) struct Item {
 }
 
 impl Item {
+    pub fn is_on_host(&self) -> bool {
+        matches!(&self.work, Work::Command(Action::Custom { call, .. }, _) if call.is_on_host())
+    }
+
     /// Whether it is a launch whose grid depends on a scalar, and so may be empty.
     pub fn has_varying_grid(&self) -> bool {
         let Work::Command(_, fields) = &self.work else { return false };

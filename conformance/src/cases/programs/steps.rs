@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use greenroom::Param::{In, InOut, Out, Scalar};
 use greenroom::faults::BackendCall;
-use greenroom::program::MatmulOptions;
+use greenroom::program::{Index, MatmulOptions};
 use greenroom::{
     Access, CustomCall, Element, ElementType, Error, Grid, HostCall, Program, Result, Shape, bf16, f16,
 };
@@ -21,6 +21,7 @@ cases![
     c7_an_empty_step_launches_nothing,
     c7_a_call_on_the_host_keeps_its_place_in_a_loop,
     c7_a_call_on_the_host_fails_only_its_run,
+    c7_many_calls_on_the_host_leave_few_graphs,
     c8_fills_of_every_width_agree,
     c8_every_way_of_passing_arrays_agrees,
     c8_cooperative_launches_with_large_shared_memory_agree,
@@ -75,14 +76,15 @@ fn c7_an_empty_step_launches_nothing(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// Three times, adds 1 to each of two numbers on the device, and then gives them to `function`.
-fn alternating_with_the_host(rig: &Rig, function: fn(HostCall)) -> Result<Program> {
+/// Adds 1 to each of two numbers on the device, and then gives them to `function`: `times` times, or
+/// else by a count of 3 that is on the device.
+fn alternating_with_the_host(rig: &Rig, times: Option<i32>, function: fn(HostCall)) -> Result<Program> {
     // SAFETY: it has no implementation for a GPU.
     unsafe { rig.client.register_custom_call(CustomCall::new("visit").on_host(function)) }?;
     build(|p| {
         let (x, count) = (p.input(vector(2)), p.constant(&[3], []));
         let mut increased = Ok(());
-        p.repeat(count, |p, _| {
+        p.repeat(times.map_or(count.into(), Index::from), |p, _| {
             increased = p.increase(x, 1u32);
             // SAFETY: as above.
             unsafe { p.custom_call("visit", [(x, Access::ReadWrite)], &[10]) };
@@ -93,7 +95,7 @@ fn alternating_with_the_host(rig: &Rig, function: fn(HostCall)) -> Result<Progra
 }
 
 fn c7_a_call_on_the_host_keeps_its_place_in_a_loop(rig: &Rig) -> Result<()> {
-    let program = alternating_with_the_host(rig, |mut call| {
+    let program = alternating_with_the_host(rig, None, |mut call| {
         let (seen, amount) = (call.context::<Mutex<Vec<u8>>>(), call.attributes()[0]);
         let added = call.bytes(0).map(|bytes| {
             seen.iter().for_each(|seen| seen.lock().unwrap().push(bytes[0]));
@@ -111,7 +113,7 @@ fn c7_a_call_on_the_host_keeps_its_place_in_a_loop(rig: &Rig) -> Result<()> {
 }
 
 fn c7_a_call_on_the_host_fails_only_its_run(rig: &Rig) -> Result<()> {
-    let program = alternating_with_the_host(rig, |call| match call.context::<bool>().as_deref() {
+    let program = alternating_with_the_host(rig, None, |call| match call.context::<bool>().as_deref() {
         Some(true) => call.finish(Err(Error::invalid("not today"))),
         Some(false) => drop(call),
         None => call.finish(Ok(())),
@@ -122,6 +124,15 @@ fn c7_a_call_on_the_host_fails_only_its_run(rig: &Rig) -> Result<()> {
     assert_error!(failed(false)?.done.wait(), Cancelled, "dropped");
     let [y] = executable.execute(&x)?;
     assert_eq!(y.to_vec::<i32>().wait()?, [4, 5]);
+    Ok(())
+}
+
+fn c7_many_calls_on_the_host_leave_few_graphs(rig: &Rig) -> Result<()> {
+    let program = alternating_with_the_host(rig, Some(40), |call| call.finish(Ok(())))?;
+    let executable = rig.client.load(program)?;
+    let [y] = executable.execute(&rig.device.upload(&[1i32, 2], [2])?)?;
+    assert_eq!(y.to_vec::<i32>().wait()?, [41, 42]);
+    assert!(executable.lowering(&rig.device)?.graphs <= 32);
     Ok(())
 }
 
