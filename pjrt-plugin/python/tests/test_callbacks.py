@@ -195,6 +195,14 @@ def test_an_exception_on_one_device_fails_all_and_the_next_call_works():
     assert np.asarray(total(np.ones(4, np.int32))).tolist() == [4] * 4
 
 
+@on_four_devices
+def test_collectives_inside_a_callback_between_collectives_are_refused():
+    total = on_each(lambda x: lax.psum(x, "x"))
+    nested = on_each(lambda x: lax.psum(io_callback(lambda: np.asarray(total(np.arange(4)))[:1], like(x)), "x"))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="may not run another such program"):
+        nested(np.arange(4))
+
+
 def test_a_program_that_names_only_the_plugin_prints_and_exits(tmp_path):
     source = """
         import atexit

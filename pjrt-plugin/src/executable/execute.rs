@@ -11,7 +11,7 @@ use crate::abi::{Cursor, Input, Later, Output, slice_of};
 use crate::buffer::{Buffer, Home};
 use crate::device::Device;
 use crate::event::Event;
-use crate::host::{ChannelLists, Server};
+use crate::host::{self, ChannelLists, Server};
 
 /// What matters of `PJRT_ExecuteOptions`.
 pub(crate) struct Options<'a> {
@@ -74,6 +74,7 @@ pub(crate) fn execute(
     let server = code.calls_host.then(|| Server::new(&options.channels, devices.len())).transpose()?;
     let calls = Calls { program: &program, devices: &devices, operands: &operands, server: server.as_ref() };
     let executions: PerDevice<Execution> = if code.needs_group {
+        host::check_may_run_collectives()?;
         let (runtime, assignment) = (&loaded.runtime, &loaded.assignment);
         let alone = [devices[0].description.info.id];
         let members = if assignment.is_empty() { &alone[..] } else { assignment };
@@ -91,7 +92,7 @@ pub(crate) fn execute(
         calls.run_all(None)?.into()
     };
     operands.iter().enumerate().for_each(|(index, operands)| lists.delete_donated_copies(index, operands));
-    server.map_or(Ok(()), |server| server.serve(&executions))?;
+    server.map_or(Ok(()), |server| server.serve(&executions, code.needs_group))?;
 
     for (index, Execution { outputs, done, .. }) in executions.into_iter().enumerate() {
         for (position, (output, &kind_id)) in outputs.into_iter().zip(&code.results.kind_ids).enumerate() {

@@ -6,6 +6,7 @@
 mod channels;
 pub(crate) mod stream;
 
+use std::cell::Cell;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -13,16 +14,27 @@ use std::time::Duration;
 
 use greenroom::program::Op;
 use greenroom::stablehlo::HostTransfer;
-use greenroom::{Client, CustomCall, Error, Execution, HostCall, Program, Result};
+use greenroom::{Client, CustomCall, Error, ErrorKind, Execution, HostCall, Program, Result};
 
 pub(crate) use self::channels::{ChannelLists, Channels};
 use crate::error::unimplemented;
 
-/// How long one device's callback runs alone. A seed thus replays, unless callbacks are slower than
-/// this, and those that wait for each other can still meet.
+/// How long one device's callback runs alone. Quick ones thus keep the order that the schedule gave
+/// them, and those that wait for each other can still meet.
 const TURN: Duration = Duration::from_millis(200);
 /// That of a main thread, since a callback may compile.
 const STACK_BYTES: usize = 8 << 20;
+
+thread_local! {
+    /// Whether this thread is in a callback of a run with collectives.
+    static HOLDS_UP_GROUP: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A device runs its collectives in order, so these would wait for the run that waits for this callback.
+pub(crate) fn check_may_run_collectives() -> Result<()> {
+    let message = "a callback of a program with collectives may not run another such program";
+    if HOLDS_UP_GROUP.get() { Err(Error::new(ErrorKind::FailedPrecondition, message)) } else { Ok(()) }
+}
 
 /// A transfer that a run has stopped at, with the position of its device in the call.
 type Request = (usize, HostTransfer, HostCall);
@@ -91,13 +103,16 @@ impl<'a> Server<'a> {
     }
 
     /// Returns once the runs have ended, with the first failure of a callback.
-    pub fn serve(self, runs: &[Execution]) -> Result<()> {
+    pub fn serve(self, runs: &[Execution], are_in_group: bool) -> Result<()> {
         let (Self { channels, sender, requests }, failure) = (self, OnceLock::<Error>::new());
         drop(sender);
         // The simulator makes progress only for work that somebody waits for or listens to.
         runs.iter().for_each(|run| run.done.on_ready(drop));
+        let holds_up_group = HOLDS_UP_GROUP.get();
         let answer = |(position, transfer, mut call): Request| {
+            let outer = HOLDS_UP_GROUP.replace(are_in_group || holds_up_group);
             let result = channels[position].transfer(transfer, &mut call);
+            HOLDS_UP_GROUP.set(outer);
             call.finish(result.inspect_err(|error| _ = failure.set(error.clone())));
         };
         if channels.len() == 1 {
