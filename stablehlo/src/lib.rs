@@ -117,10 +117,10 @@ fn graph_of(bytecode: &[u8], options: &Options) -> Result<(ir::Graph, Interface,
     let module =
         if is_hlo(bytecode) { hlo::read(bytecode, options.hlo_devices) } else { bytecode::read(bytecode) };
     let module = host_transfer::expand(ops::inline(&module?)?)?;
-    let module = partition::partition(module, &options.open_parameters)?;
+    let module = partition::partition(expand::before_partitioning(module)?, &options.open_parameters)?;
     // An analysis shows the module's own operations, and relies on the checks that come after.
     let analysed = options.analysis.then(|| module.clone());
-    let (graph, interface) = import::import(&expand::expand(module)?, options)?;
+    let (graph, interface) = import::import(&expand::after_partitioning(module)?, options)?;
     let analysis = analysed.map(|module| Analysis::of(&module, &interface));
     Ok((graph, interface, analysis))
 }

@@ -1,4 +1,4 @@
-"""Factorisations in plain operations, where other platforms call a library."""
+"""Direct factorisations in plain operations, where other platforms call a library."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +10,6 @@ import numpy as np
 from jax import Array, lax
 
 dot = partial(jnp.dot, precision=lax.Precision.HIGHEST)
-
-# Jacobi's method converges quadratically, and takes about ten.
-_MOST_SWEEPS = 40
 
 
 def batched(function: Any, *arrays: Array) -> Any:
@@ -76,6 +73,20 @@ def geqrf(a: Array) -> Any:
     return batched(lambda a: _steps(min(a.shape), _eliminate, (a, jnp.zeros_like(a.diagonal()))), a)
 
 
+def householder_product(a: Array, taus: Array) -> Array:
+    """The first columns of the Q that `geqrf` has packed."""
+    rows, count = np.arange(a.shape[-2]), taus.shape[-1]
+
+    def unpack(a: Array, taus: Array) -> Any:
+        def apply(step: Array, q: Array) -> Array:
+            k = count - 1 - step
+            return reflect(q, jnp.where(rows > k, a[:, k], rows == k), taus[k])
+
+        return _steps(count, apply, identity_like(a))
+
+    return jnp.asarray(batched(unpack, a, taus))
+
+
 def geqp3(a: Array, is_leading: Array, **_: Any) -> Any:
     """`geqrf` with the longest column next, after those marked to lead. Columns count from one."""
     rows, columns = (np.arange(size) for size in a.shape[-2:])
@@ -109,7 +120,7 @@ def hessenberg(a: Array) -> Any:
     return batched(lambda a: _steps(max(len(a) - 1, 0), step, (a, jnp.zeros_like(a.diagonal(-1)))), a)
 
 
-def _hermitian(a: Array, lower: bool) -> Array:
+def hermitian(a: Array, lower: bool) -> Array:
     """The matrix that one triangle stands for."""
     is_below = np.tri(a.shape[-1], k=-1, dtype=bool)
     a = jnp.where(is_below if lower else is_below.T, a, a.mT.conj())
@@ -121,77 +132,33 @@ def tridiagonal(a: Array, *, lower: bool) -> Any:
     if not lower:
         packed, *vectors = tridiagonal(a[..., ::-1, ::-1], lower=True)
         return packed[..., ::-1, ::-1], *(vector[..., ::-1] for vector in vectors)
-    packed, taus = hessenberg(_hermitian(a, lower))
-    packed = jnp.where(np.tri(a.shape[-1], dtype=bool), _hermitian(packed, lower), a)
+    packed, taus = hessenberg(hermitian(a, lower))
+    packed = jnp.where(np.tri(a.shape[-1], dtype=bool), hermitian(packed, lower), a)
     return packed, packed.diagonal(0, -2, -1).real, packed.diagonal(-1, -2, -1).real, taus
 
 
-def rotate(a: Array, vectors: Array, partner: Array, cosine: Array, sine: Array) -> tuple[Array, Array]:
-    """`Gᴴ a G` and `vectors G`, where G mixes each column with its partner."""
-    a, vectors = (x * cosine + x[:, partner] * sine for x in (a, vectors))
-    return a * cosine[:, None] + a[partner] * sine.conj()[:, None], vectors
+def tridiagonal_solve(below: Array, diagonal: Array, above: Array, b: Array, *, perturb_singular: bool) -> Any:
+    """Elimination with partial pivoting. A row is its three coefficients, and then its right-hand sides."""
 
+    def eliminate(left: Array, row: Array) -> tuple[Array, Array]:
+        swaps = jnp.abs(row[0]) > jnp.abs(left[0])
+        pivot, other = jnp.where(swaps, row, left), jnp.where(swaps, left, row)
+        other -= jnp.where(other[0] == 0, 0, other[0] / pivot[0]) * pivot
+        return jnp.concatenate([other[1:3], jnp.zeros_like(other[:1]), other[3:]]), pivot
 
-def householder_product(a: Array, taus: Array) -> Array:
-    """The first columns of the Q that `geqrf` has packed."""
-    rows, count = np.arange(a.shape[-2]), taus.shape[-1]
+    def substitute(later: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
+        x = (row[3:] - row[1] * later[0] - row[2] * later[1]) / row[0]
+        return (x, later[0]), x
 
-    def unpack(a: Array, taus: Array) -> Any:
-        def apply(step: Array, q: Array) -> Array:
-            k = count - 1 - step
-            return reflect(q, jnp.where(rows > k, a[:, k], rows == k), taus[k])
+    def solve(b: Array, below: Array, diagonal: Array, above: Array) -> Array:
+        rows = jnp.column_stack([below, diagonal, above.at[-1].set(0), b])
+        first = jnp.concatenate([rows[0, 1:3], jnp.zeros_like(rows[0, :1]), rows[0, 3:]])
+        last, upper = lax.scan(eliminate, first, rows[1:])
+        upper = jnp.vstack([upper, last])
+        if perturb_singular:
+            pivots, least = upper[:, 0], jnp.finfo(b.dtype).eps * scale_of(upper[:, :3])
+            raised = jnp.where(pivots.real < 0, -least, least)
+            upper = upper.at[:, 0].set(jnp.where(jnp.abs(pivots) < least, raised, pivots))
+        return lax.scan(substitute, (jnp.zeros_like(last[3:]),) * 2, upper, reverse=True)[1]
 
-        return _steps(count, apply, identity_like(a))
-
-    return jnp.asarray(batched(unpack, a, taus))
-
-
-def _partners(size: int) -> Any:
-    """A round-robin: in each round every index meets another, or itself if it sits out."""
-    rounds = size - 1 + size % 2
-    partners = (np.arange(rounds)[:, None] - np.arange(rounds)) % rounds
-    if size % 2:
-        return partners
-    sits_out = partners == np.arange(rounds)
-    return np.column_stack([np.where(sits_out, rounds, partners), sits_out.argmax(axis=1)])
-
-
-def _jacobi(a: Array) -> tuple[Array, Array]:
-    indices, scale = np.arange(len(a)), scale_of(a)
-
-    def turn(state: tuple[Array, Array], partner: Array) -> tuple[tuple[Array, Array], None]:
-        a, vectors = state
-        low, high = jnp.minimum(indices, partner), jnp.maximum(indices, partner)
-        between = jnp.where(low == high, 0, a[low, high])
-        cotangent = (a[high, high] - a[low, low]).real / (2 * jnp.abs(between))
-        tangent = jnp.copysign(1 / (jnp.abs(cotangent) + jnp.hypot(1, cotangent)), cotangent)
-        tangent = jnp.where((between == 0) | jnp.isinf(cotangent), 0, tangent)
-        cosine = 1 / jnp.sqrt(1 + tangent**2)
-        sine = jnp.sign(between) * (tangent * cosine)
-        a, vectors = rotate(a, vectors, partner, cosine, jnp.where(indices == low, -sine.conj(), sine))
-        is_cleared = (indices == partner[:, None]) & (low != high)
-        return (jnp.where(is_cleared, 0, a), vectors), None
-
-    def is_unfinished(state: tuple[Array, tuple[Array, Array]]) -> Any:
-        sweeps, (a, _) = state
-        outside = jnp.where(indices == indices[:, None], 0, jnp.abs(a))
-        return (sweeps < _MOST_SWEEPS) & (outside.max() > jnp.finfo(a.dtype).eps / len(a))
-
-    def sweep(state: tuple[Array, tuple[Array, Array]]) -> Any:
-        return state[0] + 1, lax.scan(turn, state[1], _partners(len(a)))[0]
-
-    start = (jnp.int32(0), (a / scale, identity_like(a)))
-    _, (diagonal, vectors) = lax.while_loop(is_unfinished, sweep, start)
-    values = jnp.diagonal(diagonal).real * scale
-    order, is_finite = jnp.argsort(values), jnp.isfinite(a).all()
-    return jnp.where(is_finite, vectors[:, order], np.nan), jnp.where(is_finite, values[order], np.nan)
-
-
-def eigh(a: Array, *, lower: bool, subset_by_index: tuple[int, int] | None, **_: Any) -> tuple[Array, Array]:
-    """The eigenvectors and the ascending eigenvalues of a Hermitian matrix, from one of its triangles."""
-    if a.size == 0:
-        vectors, values = a, jnp.zeros(a.shape[:-1], a.real.dtype)
-    else:
-        vectors, values = batched(_jacobi, _hermitian(a, lower))
-    chosen = slice(*subset_by_index or (None,))
-    return vectors[..., chosen], values[..., chosen]
+    return batched(solve, b, below, diagonal, above) if b.size else b

@@ -8,17 +8,29 @@ from jax._src import dispatch
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg, parallel
 
-from greenroom_jax import _linalg, _schur
+from greenroom_jax import _jacobi, _linalg, _schur
 from greenroom_jax._library import PLATFORM
 
 
-def _written_in_jax(function: Callable[..., Any], *, multiple_results: bool) -> Any:
-    def lenient(*arguments: Any, **parameters: Any) -> Any:
-        # The user's rules of promotion are for the user's code.
-        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-            return function(*arguments, **parameters)
+def _written_in_jax(function: Callable[..., Any], *, multiple_results: bool = True) -> Any:
+    def rule(context: Any, *values: Any, **parameters: Any) -> Any:
+        mesh = context.avals_in[0].sharding.mesh
 
-    return mlir.lower_fun(lenient, multiple_results=multiple_results)
+        def results(*arrays: Any) -> Any:
+            # The user's rules of promotion are for the user's code.
+            with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+                found = function(*arrays, **parameters)
+            return list(found) if multiple_results else [found]
+
+        def partitioned(*arrays: Any) -> Any:
+            # The function states no shardings of its own, so they are left to the partitioner.
+            with jax.sharding.use_abstract_mesh(mesh):
+                due = [aval.sharding.spec for aval in context.avals_out]
+                return jax.sharding.auto_axes(results, axes=mesh.explicit_axes, out_sharding=due)(*arrays)
+
+        return mlir.lower_fun(partitioned if mesh.explicit_axes else results)(context, *values)
+
+    return rule
 
 
 def register() -> None:
@@ -26,14 +38,16 @@ def register() -> None:
     rules = {
         dispatch.device_put_p: dispatch._tpu_gpu_device_put_lowering,
         parallel.pbroadcast_p: parallel._pbroadcast_lowering,
-        linalg.geqrf_p: _written_in_jax(_linalg.geqrf, multiple_results=True),
+        linalg.geqrf_p: _written_in_jax(_linalg.geqrf),
         linalg.householder_product_p: _written_in_jax(_linalg.householder_product, multiple_results=False),
-        linalg.eigh_p: _written_in_jax(_linalg.eigh, multiple_results=True),
-        linalg.geqp3_p: _written_in_jax(_linalg.geqp3, multiple_results=True),
-        linalg.hessenberg_p: _written_in_jax(_linalg.hessenberg, multiple_results=True),
-        linalg.tridiagonal_p: _written_in_jax(_linalg.tridiagonal, multiple_results=True),
-        linalg.schur_p: _written_in_jax(_schur.schur, multiple_results=True),
-        linalg.eig_p: _written_in_jax(_schur.eig, multiple_results=True),
+        linalg.eigh_p: _written_in_jax(_jacobi.eigh),
+        linalg.svd_p: _written_in_jax(_jacobi.svd),
+        linalg.tridiagonal_solve_p: _written_in_jax(_linalg.tridiagonal_solve, multiple_results=False),
+        linalg.geqp3_p: _written_in_jax(_linalg.geqp3),
+        linalg.hessenberg_p: _written_in_jax(_linalg.hessenberg),
+        linalg.tridiagonal_p: _written_in_jax(_linalg.tridiagonal),
+        linalg.schur_p: _written_in_jax(_schur.schur),
+        linalg.eig_p: _written_in_jax(_schur.eig),
     }
     for primitive, rule in rules.items():
         mlir.register_lowering(primitive, rule, platform=PLATFORM)

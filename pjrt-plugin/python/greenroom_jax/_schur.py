@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from greenroom_jax._jacobi import rotate
 from greenroom_jax._linalg import (
     batched,
     dot,
@@ -15,14 +16,12 @@ from greenroom_jax._linalg import (
     reflect,
     reflect_columns,
     reflector,
-    rotate,
     scale_of,
 )
 
 # An eigenvalue takes about three sweeps. After each ten in vain, an odd shift breaks the cycle.
 _MOST_SWEEPS_FOR_ONE = 300
 _ODD_SHIFT_EVERY = 10
-_BALANCING_STEPS = 16
 
 
 def _below_diagonal(h: Array) -> Array:
@@ -50,11 +49,15 @@ def _shifted_column(h: Array, first: Array, last: Array, is_odd: Array) -> Array
     top, ((a, b), (c, d)) = top / scale, bottom / scale
     odd = d + 0.75 * jnp.abs(c)
     a, d, bc = jnp.where(is_odd, odd, a), jnp.where(is_odd, odd, d), jnp.where(is_odd, -0.4 * c * c, b * c)
+    half = (a - d) / 2
+    root = jnp.sqrt(half * half + bc)
+    far = half + jnp.where((half.conj() * root).real < 0, -root, root)
+    shift = d - jnp.where(far == 0, 0, bc / far)
     if jnp.iscomplexobj(h):
-        half = (a - d) / 2
-        root = jnp.sqrt(half * half + bc)
-        far = half + jnp.where((half.conj() * root).real < 0, -root, root)
-        return jnp.stack([top[0, 0] - d + jnp.where(far == 0, 0, bc / far), top[1, 0], top[2, 0]])
+        return jnp.stack([top[0, 0] - shift, top[1, 0], top[2, 0]])
+    # Of two real shifts, LAPACK takes the nearer one twice.
+    is_real = half * half + bc >= 0
+    a, d, bc = jnp.where(is_real, shift, a), jnp.where(is_real, shift, d), jnp.where(is_real, 0, bc)
     head = (top[0, 0] - a) * (top[0, 0] - d) - bc + top[0, 1] * top[1, 0]
     return jnp.stack([head, top[1, 0] * ((top[0, 0] - a) + (top[1, 1] - d)), top[1, 0] * top[2, 1]])
 
@@ -150,15 +153,18 @@ def schur(a: Array, *, compute_schur_vectors: bool, sort_eig_vals: bool, **_: An
 def _balance(a: Array) -> Any:
     """`D⁻¹ a D` and D's diagonal, so that each row is about as long as its column. That lessens rounding."""
 
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        a, scales = state
-        rows, columns = jnp.abs(a).sum(axis=1), jnp.abs(a).sum(axis=0)
-        # All move at once, so each goes half of its way.
-        exponents = jnp.where((rows > 0) & (columns > 0), jnp.round((jnp.log2(rows) - jnp.log2(columns)) / 4), 0)
-        factors = jnp.ldexp(jnp.ones_like(scales), exponents.astype(np.int32))
-        return a * (factors / factors[:, None]), scales * factors
+    def step(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        a, scales, has_changed = state
+        row, column = jnp.linalg.norm(a[k]), jnp.linalg.norm(a[:, k])
+        factor = jnp.ldexp(jnp.ones_like(row), jnp.frexp(row / column)[1] // 2)
+        helps = (row > 0) & (column > 0) & (column * factor + row / factor < 0.95 * (column + row))
+        factor = jnp.where(helps, factor, 1)
+        return a.at[k].divide(factor).at[:, k].multiply(factor), scales.at[k].multiply(factor), has_changed | helps
 
-    return lax.fori_loop(0, _BALANCING_STEPS, step, (a, jnp.ones_like(a[0].real)))
+    def sweep(state: tuple[Array, Array, Array]) -> Any:
+        return lax.fori_loop(0, len(a), step, (*state[:2], ~state[2]))
+
+    return lax.while_loop(lambda state: state[2], sweep, (a, jnp.ones_like(a[0].real), jnp.isfinite(a).all()))[:2]
 
 
 def _triangular_eigenvectors(t: Array) -> Any:

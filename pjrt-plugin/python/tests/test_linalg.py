@@ -1,4 +1,4 @@
-"""Factorisations of complex matrices, and of real ones that are not symmetric."""
+"""Factorisations and solves, of real and of complex matrices."""
 
 import itertools
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import assert_close, compare, normal
+from support import assert_close, compare, normal, on_four_devices
 
 
 def matrices(dtype, *shape):
@@ -78,3 +78,31 @@ def test_eigenvectors_on_both_sides(dtype):
     assert abs(values[:, None] - np.linalg.eigvals(a)[..., None]).min(-1).max() < 2e-5
     if dtype == np.float32:
         np.testing.assert_array_equal(np.sort(values), np.sort(values.conj()))
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (3, 5), (3, 0)])
+def test_singular_vectors_are_orthogonal_at_any_rank(shape):
+    a = normal(3, *shape) * np.array([1e20, 1, 0], np.float32)[:, None, None]
+    a[1] = a[1, 0]
+    u, s, vh = map(np.asarray, jnp.linalg.svd(a))
+    rank, scales = min(shape), np.array([[1e20], [1], [1]], np.float32)
+    assert_close(s / scales, np.linalg.svdvals(a / scales[..., None]))
+    assert_close((u[..., :rank] * (s / scales)[:, None]) @ vh[:, :rank], a / scales[..., None])
+    for q in (u, vh):
+        assert_close(q @ q.mT, np.zeros_like(q) + np.eye(q.shape[-1], dtype=q.dtype))
+
+
+def test_a_tridiagonal_solve_pivots():
+    below, diagonal, above = normal(3, 2, 7)
+    diagonal[:, ::3] = 0
+    compare(lambda: lax.linalg.tridiagonal_solve(below, diagonal, above, normal(2, 7, 3)), 1e-4)
+
+
+@on_four_devices
+def test_a_batch_with_an_explicit_sharding_stays_split():
+    a = normal(4, 3, 3)
+    with jax.set_mesh(jax.make_mesh((4,), ("x",), (jax.sharding.AxisType.Explicit,))):
+        split = jax.device_put(a, jax.P("x"))
+        compiled = jax.jit(lambda a: (jnp.linalg.qr(a, "raw")[1], jnp.linalg.svdvals(a))).lower(split).compile()
+        assert_close(compiled(split), (np.linalg.qr(a, "raw")[1], np.linalg.svdvals(a)))
+    assert "all-gather" not in compiled.as_text()

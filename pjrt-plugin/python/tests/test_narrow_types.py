@@ -76,7 +76,11 @@ def test_packed_arrays_of_odd_sizes_move_and_are_donated(dtype):
     def f(x, at):
         looped = lax.fori_loop(0, 3, lambda _, y: y[::-1] + x, jnp.full_like(x, x.dtype.type(-1)))
         moved = x.T, x[1, 2], x[:0], x[at], x.at[at].set(x[:2]), jnp.concatenate([x[0], every(dtype)])
-        return looped, moved, lax.bitcast_convert_type(x[:, :4].reshape(3, -1, 8 // jax.dtypes.itemsize_bits(dtype)), np.uint8)
+        return (
+            looped,
+            moved,
+            lax.bitcast_convert_type(x[:, :4].reshape(3, -1, 8 // jax.dtypes.itemsize_bits(dtype)), np.uint8),
+        )
 
     expected = exactly(f, x, np.array([2, 0]))
     donated = jnp.asarray(x)

@@ -1,6 +1,4 @@
-//! The pass that rewrites operations that `import/` does not know in terms of those that it does.
-//!
-//! It runs after partitioning, so shapes are those on one device.
+//! The passes that rewrite operations that `import/` does not know in terms of those that it does.
 
 mod fft;
 mod products;
@@ -13,13 +11,21 @@ use greenroom_model::Result;
 use crate::ir::{part_of, tensor};
 use crate::ops::{Attribute, Attributes, Builder, Module, Operation, Value};
 
-pub(crate) fn expand(module: Module) -> Result<Module> {
+/// What is partitioned best in its expanded form.
+pub(crate) fn before_partitioning(module: Module) -> Result<Module> {
     module.rewrite(|builder, op| match op.kind() {
-        "fft" => fft::expand(builder, op).map(|result| Some(vec![result])),
-        "dot" | "dot_general" | "convolution" => products::expand(builder, op),
         "custom_call" if op.attributes.get("call_target_name", Attribute::string)? == b"ApproxTopK" => {
             top_k::expand(builder, op).map(Some)
         }
+        _ => Ok(None),
+    })
+}
+
+/// The rest, in the shapes that one device has.
+pub(crate) fn after_partitioning(module: Module) -> Result<Module> {
+    module.rewrite(|builder, op| match op.kind() {
+        "fft" => fft::expand(builder, op).map(|result| Some(vec![result])),
+        "dot" | "dot_general" | "convolution" => products::expand(builder, op),
         _ => Ok(None),
     })
 }

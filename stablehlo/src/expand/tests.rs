@@ -4,7 +4,9 @@ use super::fft::radices;
 use crate::ops::parse;
 
 fn expanded(text: &str) -> String {
-    super::expand(parse(text)).map_or_else(|error| error.message().into(), |module| module.to_string())
+    super::before_partitioning(parse(text))
+        .and_then(super::after_partitioning)
+        .map_or_else(|error| error.message().into(), |module| module.to_string())
 }
 
 fn transform(input: &str, output: &str, kind: u8, lengths: &str) -> String {

@@ -328,6 +328,26 @@ def narrow_types() -> tuple[Any, ...]:
     return f, normal(3, 5), normal(5, 4, dtype=jnp.float8_e4m3fn)
 
 
+@program()
+def loops_in_regions() -> tuple[Any, ...]:
+    def gcd(a: Any, b: Any) -> Any:
+        return lax.while_loop(lambda pair: pair[1] != 0, lambda pair: (pair[1], lax.rem(*pair)), (a, b))[0]
+
+    def change(x: Any) -> Any:
+        _, powers = lax.scan(lambda power, _: (power * x, power), jnp.ones_like(x), length=3)
+        return lax.cond(x > 20, jnp.sum, jnp.max, powers)
+
+    def in_regions(x: Any, at: Any) -> Any:
+        return lax.reduce(x, 0, gcd, [1]), x[0].at[at].apply(change)
+
+    def plainly(x: Any, at: Any) -> Any:
+        return lax.associative_scan(jnp.gcd, x, axis=1)[:, -1], x[0].at[at].set(jax.vmap(change)(x[0, at]))
+
+    # The CPU backend aborts on such regions.
+    f = partial(lax.platform_dependent, cpu=plainly, default=in_regions)
+    return f, 6 * integers(1, 9, 2, 70), np.array([3, 0, 9, 4], np.int32)
+
+
 def collectives() -> tuple[Any, ...]:
     mesh, both = Mesh(np.reshape(jax.devices(), (2, 2)), ("x", "y")), PartitionSpec("x", "y")
 
