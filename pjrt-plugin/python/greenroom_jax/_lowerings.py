@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax._src import dispatch
+from jax._src import core, dispatch
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg, parallel
 
@@ -15,6 +15,9 @@ from greenroom_jax._library import PLATFORM
 def _written_in_jax(function: Callable[..., Any], *, multiple_results: bool = True) -> Any:
     def rule(context: Any, *values: Any, **parameters: Any) -> Any:
         mesh = context.avals_in[0].sharding.mesh
+        # Inside `shard_map`, a loop could not otherwise start from a constant and go on with what varies.
+        unvarying = [aval.update(manual_axis_type=core.ManualAxisType()) for aval in context.avals_in]
+        context = context.replace(avals_in=unvarying)
 
         def results(*arrays: Any) -> Any:
             # The user's rules of promotion are for the user's code.
@@ -38,6 +41,7 @@ def register() -> None:
     rules = {
         dispatch.device_put_p: dispatch._tpu_gpu_device_put_lowering,
         parallel.pbroadcast_p: parallel._pbroadcast_lowering,
+        linalg.lu_p: _written_in_jax(linalg._lu_python),
         linalg.geqrf_p: _written_in_jax(_linalg.geqrf),
         linalg.householder_product_p: _written_in_jax(_linalg.householder_product, multiple_results=False),
         linalg.eigh_p: _written_in_jax(_jacobi.eigh),

@@ -108,3 +108,13 @@ def test_a_program_compiles_for_devices_that_are_not_there():
     total = jax.jit(jax.shard_map(lambda x: lax.psum(x, "a"), mesh=mesh, in_specs=P("a"), out_specs=P()))
     compiled = total.lower(jax.ShapeDtypeStruct((64,), np.float32, sharding=NamedSharding(mesh, P("a")))).compile()
     assert compiled.memory_analysis().argument_size_in_bytes == 32
+
+
+@on_four_devices
+def test_factorisations_inside_shard_map():
+    def each(a):
+        return jnp.linalg.inv(a), jnp.linalg.svd(a, compute_uv=False)
+
+    a = normal(4, 3, 3) + 4 * np.eye(3, dtype=np.float32)
+    spread = jax.shard_map(each, mesh=Mesh(jax.devices()[:4], "x"), in_specs=P("x"), out_specs=P("x"))
+    assert_close(jax.jit(spread)(a), (np.linalg.inv(a), np.linalg.svd(a, compute_uv=False)))
