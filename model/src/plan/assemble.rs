@@ -9,7 +9,7 @@ use super::early::Overlaps;
 use super::number::{Base, Number, Use};
 use super::order::{self, Order, Span};
 use super::tape::{Item, Work};
-use super::{KernelUse, Place, Section, Stage, VariableUse};
+use super::{HostStep, KernelUse, Place, Section, Stage, VariableUse};
 use crate::backend::{Action, Command, Node, Operand, Region};
 
 /// An eighth of the default `graph_budget`.
@@ -47,7 +47,8 @@ impl Assembler<'_> {
         let in_graphs = self.choose_graphs(&items);
         for (item, in_graph) in items.into_iter().zip(in_graphs) {
             let steers = item.needs_host && matches!(item.work, Work::While(_) | Work::Branch(_));
-            if steers || in_graph != is_graph {
+            let is_on_host = item.is_on_host();
+            if steers || is_on_host || in_graph != is_graph {
                 stages.extend(self.section(std::mem::take(&mut run), is_graph));
                 is_graph = in_graph;
             }
@@ -60,6 +61,13 @@ impl Assembler<'_> {
                     let arms = arms.into_iter().map(|arm| self.stages(arm, true)).collect();
                     stages.push(Stage::Branch { index: self.place(&item.uses[0].at.start), arms });
                 }
+                Work::Command(Action::Custom { call, shapes, attributes }, _) if is_on_host => {
+                    let operands = (0..).zip(item.uses).map(|(position, Use { at, access, .. })| {
+                        (self.patch(0, Field::Operand(position), at.start), at.len, access)
+                    });
+                    let operands = operands.collect();
+                    stages.push(Stage::Host(Box::new(HostStep { call, shapes, attributes, operands })));
+                }
                 _ => run.push(item),
             }
         }
@@ -67,13 +75,13 @@ impl Assembler<'_> {
         stages
     }
 
-    /// Whether each item goes in a graph. Where collectives cut the items into many stretches, only
-    /// the longest do, and those with a loop or a branch: more graphs than the cache holds would all
-    /// be rebuilt in every run.
+    /// Whether each item goes in a graph. Where collectives or calls on the host cut the items into many
+    /// stretches, only the longest do, and those with a loop or a branch: more graphs than the cache
+    /// holds would all be rebuilt in every run.
     fn choose_graphs(&self, items: &[Item]) -> Vec<bool> {
         let stretches = Vec::from_iter(items.chunk_by(|a, b| a.needs_host == b.needs_host));
         let mut is_graph = Vec::from_iter(stretches.iter().map(|it| self.graphs && !it[0].needs_host));
-        if items.iter().any(Item::is_collective) {
+        if items.iter().any(|item| item.is_collective() || item.is_on_host()) {
             let is_idle = |items: &[Item]| items.iter().all(|item| matches!(item.work, Work::Begin(_)));
             is_graph.iter_mut().zip(&stretches).for_each(|(is_graph, items)| *is_graph &= !is_idle(items));
             let steers = |item: &Item| matches!(item.work, Work::While(_) | Work::Branch(_));

@@ -76,11 +76,11 @@ fn damaged_executables_and_options_are_refused() {
     let build_option = |field: u8, value| [3 << 3 | 2, 2, field << 3, value];
     assert_fails(load(&client, ADD, &build_option(4, 2)), INVALID_ARGUMENT, "2 replica(s)");
     assert_fails(load(&client, ADD, &build_option(1, 9)), INVALID_ARGUMENT, "device 9");
-    assert_fails(load(&client, ADD, &build_option(7, 1)), UNIMPLEMENTED, "automatic partitioning");
+    assert_fails(load(&client, ADD, &build_option(7, 1)), UNIMPLEMENTED, "use_auto_spmd_partitioning");
 }
 
 #[test]
-fn only_stablehlo_bytecode_compiles() {
+fn only_stablehlo_bytecode_and_hlo_compile() {
     let client = Client::new();
     let compile = |code: &str, format: &str| {
         call(
@@ -88,6 +88,7 @@ fn only_stablehlo_bytecode_compiles() {
             [client.handle, at(&[48, 0, at(code), code.len(), at(format), format.len()]), 0, 0, 0],
         )
     };
-    assert_fails(compile("", "hlo"), UNIMPLEMENTED, "\"hlo\"");
+    assert_fails(compile("", "hlo_with_config"), UNIMPLEMENTED, "\"hlo_with_config\"");
+    assert_fails(compile("module {}", "hlo"), INVALID_ARGUMENT, "not of the format \"hlo\"");
     assert_fails(compile("module {}", "mlir"), INVALID_ARGUMENT, "text");
 }

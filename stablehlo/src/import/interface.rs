@@ -1,139 +1,92 @@
 //! The module, and what its entry function takes and gives.
 
-use greenroom_model::Result;
+use greenroom_model::{Result, Shape};
 
-use super::sharding::{needs_partitioner, piece_dims};
-use super::{Importer, short_text};
-use crate::bytecode::{Attribute, AttributeId, File, HOW_TO_CONVERT, Operation};
-use crate::ir::{MAIN, Op, tensor};
-use crate::limits::MAX_LIST;
+use super::Importer;
+use crate::ir::{MAIN, pick, tensor};
+use crate::ops::{Attribute, Attributes, Axis, Devices, Function, Module, short_text};
+use crate::partition::PORT_SHARDING;
 use crate::{Interface, Port, Split};
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn module(&mut self, module: &'f Operation<'a>) -> Result<Interface> {
-        for op in &module.regions[0].operations {
-            ensure!(
-                op.dialect != "func",
-                "this is MLIR bytecode, but not a portable artifact; {HOW_TO_CONVERT}"
-            );
-            self.symbols.extend(
-                self.file.attributes_of(op)?.optional("sym_name", File::string)?.map(|name| (name, op)),
-            );
-        }
-        let attributes = self.file.attributes_of(module)?;
-        let count = |name| {
-            let count = attributes.optional(name, File::integer)?.unwrap_or(1);
-            usize::try_from(count)
-                .ok()
-                .filter(|&count| count > 0)
-                .ok_or_else(|| invalid!("{name} is {count}"))
-        };
-        let (replicas, partitions) = (count("mhlo.num_replicas")?, count("mhlo.num_partitions")?);
-        ensure!(
-            replicas.saturating_mul(partitions) <= MAX_LIST,
-            "a module runs on at most {MAX_LIST} devices"
-        );
-        (self.replicas, self.partitions) = (replicas, partitions);
-        let name = short_text(attributes.optional("sym_name", File::string)?.unwrap_or(b"main"));
-
-        let main = self.entry()?;
-        self.graph.location = self.location(main.location);
-        let (parameters, results) = self.entry_ports(main).map_err(|error| self.blame(error, main))?;
-        Ok(Interface { name, parameters, results, replicas, partitions })
+impl<'m> Importer<'m> {
+    pub(super) fn interface(&mut self) -> Result<Interface> {
+        let &Module { ref name, replicas, partitions, ref entry, .. } = self.module;
+        self.graph.location = entry.location.clone();
+        let ports = self.entry_ports(entry);
+        let (parameters, results) =
+            ports.map_err(|error| self.blame.on_named("func", entry.location.as_ref(), error))?;
+        Ok(Interface { name: name.clone(), parameters, results, replicas, partitions })
     }
 
-    /// `main`, or the only function.
-    fn entry(&self) -> Result<&'f Operation<'a>> {
-        let mut functions = self.symbols.values().filter(|op| op.kind() == "func");
-        let only = functions.next().filter(|_| functions.next().is_none());
-        let entry =
-            self.symbols.get(&b"main"[..]).or(only).filter(|op| op.kind() == "func" && op.regions.len() == 1);
-        entry.copied().ok_or_else(|| invalid!("the module has no function named main"))
-    }
-
-    fn entry_ports(&mut self, main: &'f Operation<'a>) -> Result<(Vec<Port>, Vec<Port>)> {
-        let (region, attributes) = (&main.regions[0], self.file.attributes_of(main)?);
-        let dictionaries = |name| attributes.get(name, File::array);
-        let (of_arguments, of_results) = (dictionaries("arg_attrs")?, dictionaries("res_attrs")?);
-
+    fn entry_ports(&mut self, main: &'m Function) -> Result<(Vec<Port>, Vec<Port>)> {
         let (mut parameters, mut arguments, mut donations) = (Vec::new(), Vec::new(), Vec::new());
-        for (position, &value) in region.arguments.iter().enumerate() {
-            let dictionary = of_arguments.get(position).copied();
-            let name =
-                match region.argument_locations[position].map(|id| self.file.attribute(id)).transpose()? {
-                    Some(Attribute::Named { name, .. }) => Some(short_text(self.file.string(name)?)),
-                    _ => None,
-                };
-            let shapes = self.shapes_of(&[value]).map_err(|error| {
-                // The function has no line of its own, so the argument's first user lends one.
-                let mut users = region.operations.iter().filter(|op| op.operands.contains(&value));
-                let user = users.clone().find(|op| self.file.line(op.location).is_some()).or(users.next());
-                self.blame(error.context(format_args!("argument {position}")), user.unwrap_or(main))
-            })?;
-            for shape in shapes {
-                let splits = self.stated_splits(dictionary)?.unwrap_or_default();
-                let shape = tensor(shape.element_type(), &piece_dims(shape.dims(), &splits)?)?;
-                let piece = self.graph.parameter(&shape)?;
-                arguments.push(self.whole(piece, splits.clone())?);
-                let target = self.entry_of(dictionary, "tf.aliasing_output", File::integer)?;
-                let is_donor = self
-                    .entry_of(dictionary, "jax.buffer_donor", File::integer)?
-                    .is_some_and(|flag| flag != 0);
-                donations.push(target);
-                let memory_kind = self.entry_of(dictionary, "mhlo.memory_kind", File::text)?;
-                parameters.push(Port {
-                    name: name.clone(),
-                    memory_kind,
-                    is_donated: is_donor || target.is_some(),
-                    splits,
-                    ..Port::new(shape)
-                });
-            }
+        for (position, attributes) in main.argument_attributes.iter().enumerate() {
+            let shapes = self.shapes_of(&main.body.arguments[position..=position]);
+            let shape = shapes.map_err(|error| self.blame.on_argument(main, position, error))?.remove(0);
+            let port = port(shape, attributes, "name")?;
+            let (shape, order) = (&port.shape, slowest_first(&port.shape));
+            let stored = self.graph.argument(&tensor(shape.element_type(), &pick(shape.dims(), &order))?)?;
+            arguments.push(self.graph.transpose_back(stored, &order)?);
+            let target = attributes.optional("tf.aliasing_output", Attribute::integer)?;
+            let is_donated = attributes.flag("jax.buffer_donor")? || target.is_some();
+            donations.push(target);
+            parameters.push(Port { is_donated, ..port });
         }
 
-        let mut values = self.inline(region, &arguments)?;
-        let mut results = Vec::new();
-        for (position, &value) in region.operations.last().into_iter().flat_map(|op| &op.operands).enumerate()
-        {
-            let dictionary = of_results.get(position).copied();
-            for _ in 0..self.values[value].len() {
-                let value = &mut values[results.len()];
-                let own =
-                    if let Op::Split(splits) = &self.graph[*value].op { splits.clone() } else { Vec::new() };
-                let splits = self.stated_splits(dictionary)?.unwrap_or(own);
-                *value = self.piece(*value, &splits)?;
-                let shape = self.graph[*value].shape.clone();
-                let name = self
-                    .entry_of(dictionary, "jax.result_info", File::string)?
-                    .filter(|name| !name.is_empty());
-                let memory_kind = self.entry_of(dictionary, "mhlo.memory_kind", File::text)?;
-                results.push(Port { name: name.map(short_text), memory_kind, splits, ..Port::new(shape) });
-            }
+        let values = self.inline(&main.body, &arguments)?;
+        let results = self.graph.shapes(&values).into_iter().zip(&main.result_attributes);
+        let results = results.map(|(shape, attributes)| port(shape, attributes, "jax.result_info"));
+        let mut results = results.collect::<Result<Vec<_>>>()?;
+        for (value, port) in values.into_iter().zip(&results) {
+            let stored = self.graph.transpose(value, &slowest_first(&port.shape))?;
+            let stored = self.graph.pack(stored)?;
+            self.graph.blocks[MAIN].results.push(stored);
         }
-        self.graph.blocks[MAIN].results = values;
         pair_donations(&mut parameters, &mut results, &donations)?;
         Ok((parameters, results))
     }
+}
 
-    fn stated_splits(&mut self, dictionary: Option<AttributeId>) -> Result<Option<Vec<Split>>> {
-        let legacy = self.entry_of(dictionary, "mhlo.sharding", File::text)?;
-        if self.partitions > 1 && legacy.is_some_and(|sharding| sharding.contains("devices=")) {
-            return Err(needs_partitioner("an argument or a result has a sharding of GSPMD's"));
+/// The dimensions, in the order in which the row-major array with the same bytes has them.
+fn slowest_first(shape: &Shape) -> Vec<usize> {
+    shape.layout().iter().rev().copied().collect()
+}
+
+/// Applies a layout such as `{0,1}`, which may end in the bits of a packed element, as in `{0,1:E(4)}`.
+fn laid_out(shape: Shape, mode: &str) -> Result<Shape> {
+    if matches!(mode, "default" | "auto") {
+        return Ok(shape);
+    }
+    let malformed = || invalid!("{:?} is no layout", short_text(mode.as_bytes()));
+    let inside = mode.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).ok_or_else(malformed)?;
+    let (order, rest) = inside.split_once(':').unwrap_or((inside, ""));
+    if !rest.is_empty() && rest != format!("E({})", shape.element_type().bits()) {
+        return Err(unsupported!(
+            "a layout can only order the dimensions, and {} does more",
+            short_text(mode.as_bytes())
+        ));
+    }
+    let order = order.split_terminator(',').map(|dim| dim.trim().parse().map_err(|_| malformed()));
+    shape.with_layout(order.collect::<Result<Vec<usize>>>()?)
+}
+
+fn port(shape: Shape, attributes: &Attributes, name_key: &str) -> Result<Port> {
+    let name = attributes.optional(name_key, Attribute::string)?.filter(|name| !name.is_empty());
+    let memory_kind = attributes.optional("mhlo.memory_kind", Attribute::text)?;
+    let mode = attributes.optional("mhlo.layout_mode", Attribute::text)?;
+    let shape = laid_out(shape, mode.as_deref().unwrap_or("default"))?;
+    let mut port = Port { name: name.map(short_text), memory_kind, ..Port::new(shape) };
+    if let Some(sharding) = attributes.optional(PORT_SHARDING, Attribute::sharding)? {
+        let split = |dim, axis: &Axis| Split { dim, stride: axis.stride, pieces: axis.size };
+        for (dim, own) in sharding.dims.iter().enumerate() {
+            port.splits.extend(own.axes.iter().map(|axis| split(dim, axis)));
         }
-        self.entry_of(dictionary, "sdy.sharding", |_, id| Ok(id))?
-            .map(|sharding| self.splits(sharding, None))
-            .transpose()
+        port.unreduced = sharding.unreduced.iter().map(|axis| split(0, axis)).collect();
+        if let Devices::Listed(order) = &sharding.devices {
+            port.device_order = order.to_vec();
+        }
     }
-
-    fn entry_of<T>(
-        &self,
-        dictionary: Option<AttributeId>,
-        key: &str,
-        read: impl FnOnce(&File<'a>, AttributeId) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let id = dictionary.map(|dictionary| self.file.look_up(dictionary, key)).transpose()?.flatten();
-        id.map(|id| read(self.file, id).map_err(|error| error.context(key))).transpose()
-    }
+    Ok(port)
 }
 
 /// Gives each donated parameter the result that it names, or else the first free one of its shape.

@@ -33,7 +33,7 @@ impl Window {
     }
 
     /// `dilations` names the attributes for the operand and for the window.
-    pub fn read(site: &Site<'_, '_>, sizes: Vec<usize>, dilations: [&str; 2]) -> Result<Self> {
+    pub fn read(site: &Site<'_>, sizes: Vec<usize>, dilations: [&str; 2]) -> Result<Self> {
         let rank = sizes.len();
         let factors = |name| {
             let factors =
@@ -52,17 +52,20 @@ impl Window {
         })
     }
 
+    /// How many windows fit along a dimension, which has this size once it is padded.
+    pub fn positions(&self, dim: usize, size: usize) -> usize {
+        let gaps = self.sizes[dim].checked_sub(1);
+        let reach = gaps.map_or(0, |gaps| gaps.saturating_mul(self.dilations[dim]).saturating_add(1));
+        size.checked_sub(reach).filter(|_| size > 0).map_or(0, |room| room / self.strides[dim] + 1)
+    }
+
     /// Every window on `x`. The dimensions of their positions come first, and then those within one.
     pub fn over(&self, graph: &mut Graph, x: Id, padding: Id) -> Result<Id> {
         let interior: Vec<_> = self.base_dilations.iter().map(|dilation| dilation - 1).collect();
         let padded = graph.pad(x, padding, &self.edges, &interior)?;
         let (mut dims, mut coordinates) = (graph.dims(padded), Vec::new());
         for (dim, size) in dims.iter_mut().enumerate() {
-            let reach = self.sizes[dim]
-                .checked_sub(1)
-                .map_or(0, |gaps| gaps.saturating_mul(self.dilations[dim]).saturating_add(1));
-            *size =
-                size.checked_sub(reach).filter(|_| *size > 0).map_or(0, |room| room / self.strides[dim] + 1);
+            *size = self.positions(dim, *size);
             let along = Coordinate::default().plus(dim, self.strides[dim] as i64);
             coordinates.push(along.plus(self.sizes.len() + dim, self.dilations[dim] as i64));
         }
@@ -127,8 +130,8 @@ fn scan(
     })
 }
 
-impl<'f, 'a> Importer<'f, 'a> {
-    pub(super) fn reduce_window(&mut self, site: &Site<'f, 'a>) -> Result<Vec<Id>> {
+impl<'m> Importer<'m> {
+    pub(super) fn reduce_window(&mut self, site: &Site<'m>) -> Result<Vec<Id>> {
         let (combiner, [inputs, inits]) =
             self.combiner(site.region(0)?, site.operands.split_at(site.operands.len() / 2).into())?;
         let window = Window::read(
@@ -138,8 +141,9 @@ impl<'f, 'a> Importer<'f, 'a> {
         )?;
         let (dims, graph) = (self.graph.dims(inputs[0]), &mut self.graph);
         ensure!(inputs.iter().all(|&x| graph[x].dims() == dims), "its inputs differ in shape");
+        let has_loops = matches!(combiner, Combiner::Region(region) if !graph.is_scalar(region));
         let mut scans = (0..dims.len())
-            .filter(|&dim| dims[dim] > LONGEST_PLAIN_SCAN)
+            .filter(|&dim| dims[dim] > LONGEST_PLAIN_SCAN && !has_loops)
             .flat_map(|dim| [(dim, false), (dim, true)]);
         let Some((dim, is_reversed)) =
             scans.find(|&(dim, is_reversed)| window == Window::running(&dims, dim, is_reversed))
@@ -155,7 +159,7 @@ impl<'f, 'a> Importer<'f, 'a> {
 
     /// Finds each window's choice, and then has each element collect from the windows that chose
     /// it. That needs no atomics, and so gives the same bits in every run.
-    pub(super) fn select_and_scatter(&mut self, site: &Site<'f, 'a>) -> Result<Id> {
+    pub(super) fn select_and_scatter(&mut self, site: &Site<'m>) -> Result<Id> {
         let [x, source, init] = site.operands()?;
         let window = Window::read(
             site,
@@ -215,7 +219,7 @@ impl<'f, 'a> Importer<'f, 'a> {
     }
 
     /// The place that each window selects. Padding is `nowhere`, and is never selected.
-    fn choices(&mut self, site: &Site<'f, 'a>, window: &Window, inputs: [Id; 2], nowhere: Id) -> Result<Id> {
+    fn choices(&mut self, site: &Site<'m>, window: &Window, inputs: [Id; 2], nowhere: Id) -> Result<Id> {
         let pair = inputs.map(|id| Shape::scalar(self.graph[id].element()));
         let parameters = self.graph.open(&[pair.clone(), pair].concat(), true)?;
         let [old, old_place, new, new_place] = parameters[..] else { unreachable!("there are two pairs") };

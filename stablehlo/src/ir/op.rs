@@ -5,7 +5,6 @@ use greenroom_model::backend::Exchange;
 use greenroom_model::program::ReplicaGroups;
 
 use super::{BlockId, Id};
-use crate::Split;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -13,7 +12,7 @@ pub(crate) enum Op {
     Parameter,
     /// An entry of [`Graph::constants`](super::Graph::constants).
     Constant(usize),
-    /// These bits in every element.
+    /// These bits in every element. Those of a `c128` are all zero.
     Splat(u64),
     Iota(usize),
     /// `start + step * iteration`, in the counted loop whose body holds it.
@@ -25,6 +24,8 @@ pub(crate) enum Op {
         total_order: bool,
     },
     Select,
+    /// Of a real and an imaginary part.
+    Complex,
     Convert,
     /// Between types of one width.
     Bitcast,
@@ -69,8 +70,6 @@ pub(crate) enum Op {
     Collective(Exchange, ReplicaGroups),
     /// The number of the device among those that run the program.
     Device,
-    /// The array of which each device has the operand as its piece. Nothing is computed from it.
-    Split(Vec<Split>),
     /// One result of an operation that has a list of them. They follow it directly.
     Result,
 }
@@ -92,6 +91,8 @@ pub(crate) enum Unary {
     LeadingZeros,
     PopulationCount,
     IsFinite,
+    Real,
+    Imaginary,
     /// A function of C's `math.h`, by its name for doubles.
     Math(&'static str),
 }
@@ -226,7 +227,14 @@ impl Op {
         use Op::*;
         matches!(
             self,
-            Unary(_) | Binary(_) | Compare { .. } | Select | Convert | Bitcast | ReducePrecision { .. }
+            Unary(_)
+                | Binary(_)
+                | Compare { .. }
+                | Select
+                | Complex
+                | Convert
+                | Bitcast
+                | ReducePrecision { .. }
         )
     }
 
@@ -257,7 +265,7 @@ impl Op {
         }
     }
 
-    /// The blocks that run as steps of their own.
+    /// The blocks that run as steps of their own, unless the operation is inside a region.
     pub fn bodies(&self) -> &[BlockId] {
         match self {
             Op::Loop { body, .. } => std::slice::from_ref(body),
