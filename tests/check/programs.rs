@@ -75,9 +75,11 @@ fn coverage_adds_up_over_processes_and_seeds() {
 #[test]
 fn coverage_outlasts_an_abrupt_end() {
     let Some(folder) = built(&["habits.cu"], "") else { return };
-    folder.check("--coverage lines.info", &["./program", "killed"]).ends_with(137);
-    let lines = std::fs::read_to_string(folder.path("lines.info")).unwrap();
-    assert!(lines.contains("DA:10,2000\n"), "{lines}");
+    for (habit, status, launches) in [("killed", 137, 2000), ("timed-out", 142, 2)] {
+        folder.check("--coverage lines.info", &["./program", habit]).ends_with(status);
+        let lines = std::fs::read_to_string(folder.path("lines.info")).unwrap();
+        assert!(lines.contains(&format!("DA:10,{launches}\n")), "{lines}");
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-// Things that programs do around their CUDA calls. Each is sound, except the last four.
+// Things that programs do around their CUDA calls. Each is sound, except `abrupt-exit` and the last two.
 #include <csignal>
 #include <cstdio>
 #include <string>
@@ -10,7 +10,7 @@
 __global__ void set(int *x) { *x = 1; }
 
 __attribute__((noinline)) void set_on(cudaStream_t stream, int *x) { set<<<1, 1, 0, stream>>>(x); }
-
+__global__ void count() { for (volatile int i = 0; i < 1 << 20; i = i + 1); }
 int main(int, char **arguments) {
   std::string habit = arguments[1];
   sigset_t all;
@@ -39,6 +39,7 @@ int main(int, char **arguments) {
     _exit(0);
   }
   for (int i = 1; habit == "killed"; i++) set_on(a, x + 1), cudaDeviceSynchronize(), raise(i == 2000 ? SIGKILL : 0);
+  if (habit == "timed-out") set_on(a, x + 1), set_on(a, x + 1), count<<<1 << 20, 32, 0, a>>>(), alarm(3), cudaDeviceSynchronize();
   if (habit == "ignored-query") {
     cudaStreamQuery(a);
     return pinned[0];

@@ -120,6 +120,7 @@ fn x20_a_bad_tensor_map_is_refused(rig: &Rig) -> Result<()> {
     };
     refused((&from).into(), "takes a tensor map, not a pointer")?;
     refused((&good, &narrow).into(), "multiples of 16")?;
+    refused((&TensorMap::tiles([4]), &rig.ints(&[0; 25])?).into(), "not a multiple of 16")?;
     refused((&TensorMap::tiles([32]), &from).into(), "a tile with as many")?;
     refused((&TensorMap::tiles([2, 16]).swizzle(32), &from).into(), "spans only 32")?;
     refused((&good.clone().swizzle(48), &from).into(), "not 48")

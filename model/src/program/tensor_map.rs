@@ -88,7 +88,9 @@ impl TensorMap {
             fills_nan: self.fills_nan,
             corners: None,
         };
-        match map.objection() {
+        // A store writes whole pieces of 16 bytes. With more dimensions, the strides are held to that.
+        let is_ragged = rank == 1 && !shape.byte_size().is_multiple_of(16);
+        match map.objection().or_else(|| is_ragged.then(|| "its size is not a multiple of 16 bytes".into())) {
             Some(why) => Err(Error::invalid(format!("{shape} cannot have this tensor map: {why}"))),
             None => Ok(map.encode()),
         }

@@ -202,7 +202,7 @@ impl Graphs {
         unsafe { self.launch(device, run) }.map(|()| true)
     }
 
-    /// A kernel has a graph for each of its latest grids, since a driver takes as long to change a node's grid as to
+    /// A kernel has graphs for several grids, since a driver takes as long to change a node's grid as to
     /// launch it. This gives that of `launch`, or else room for a new one, or else the oldest that can be patched.
     fn section_for(&mut self, kernel: usize, launch: &Launch) -> Option<usize> {
         let sections = &mut self.programs[kernel].sections;

@@ -1,8 +1,12 @@
-//! This process's file of line counts. Each launch is added as it ends, since a process may end with no notice.
+//! This process's file of line counts. A process may end with no notice, so a launch is added before the host can
+//! know that it has ended.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
 
 use greenroom_check::protocol::{LINES_EXTENSION, Line};
 use greenroom_ptx::Coverage;
@@ -12,6 +16,9 @@ use crate::report;
 
 /// The file is replaced by its sum when it is this much larger than twice the last sum.
 const SLACK_BYTES: usize = 64 << 10;
+
+/// How often the launches that end during one long wait are written.
+const PERIOD: Duration = Duration::from_millis(20);
 
 pub(super) struct LineFile {
     /// What the machine has counted, and the file lacks.
@@ -28,8 +35,16 @@ fn text_of(lines: &Coverage) -> String {
 }
 
 impl LineFile {
-    pub fn new(counts: LineCounts) -> Self {
-        Self { counts, total: Coverage::default(), path: None, room: 0 }
+    pub fn start(counts: LineCounts) -> Arc<Mutex<Self>> {
+        let file = Arc::new(Mutex::new(Self { counts, total: Coverage::default(), path: None, room: 0 }));
+        let shared = file.clone();
+        _ = thread::Builder::new().name("greenroom-lines".into()).spawn(move || {
+            loop {
+                thread::sleep(PERIOD);
+                crate::lock(&shared).update();
+            }
+        });
+        file
     }
 
     pub fn update(&mut self) {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -31,14 +32,14 @@ pub(super) struct State {
     /// What the host knew when pages were last opened.
     host_version: u64,
     has_ticker: bool,
-    lines: Option<LineFile>,
+    lines: Option<Arc<Mutex<LineFile>>>,
     /// The process that it belongs to.
     process: u32,
 }
 
 impl State {
     pub fn new(line_counts: Option<greenroom_sim::LineCounts>) -> Self {
-        Self { lines: line_counts.map(LineFile::new), process: std::process::id(), ..Self::default() }
+        Self { lines: line_counts.map(LineFile::start), process: std::process::id(), ..Self::default() }
     }
 }
 
@@ -91,7 +92,7 @@ impl Driver {
         if self.progress.launches >= if self.progress.has_told_of_launches { 1024 } else { 1 } {
             self.send_launches();
         }
-        self.progress.lines.iter_mut().for_each(LineFile::update);
+        self.progress.lines.iter().for_each(|file| crate::lock(file).update());
         if !self.progress.has_ticker && self.needs_ticker() {
             self.progress.has_ticker =
                 thread::Builder::new().name("greenroom-tick".into()).spawn(tick).is_ok();
@@ -250,5 +251,5 @@ pub(crate) fn end_process(has_cleaned_up: bool) {
         driver.report_leaks();
     }
     driver.send_launches();
-    driver.progress.lines.iter_mut().for_each(LineFile::update);
+    driver.progress.lines.iter().for_each(|file| crate::lock(file).update());
 }
