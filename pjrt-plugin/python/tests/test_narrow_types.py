@@ -106,3 +106,10 @@ def test_collectives(dtype):
 
     found = jax.jit(jax.shard_map(each, mesh=mesh, in_specs=split, out_specs=split))(x)
     assert_close(found, ((4 * x.astype(int)).astype(dtype), x, np.tile(x, (4, 1))), 0)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.float8_e4m3fnuz])
+def test_a_callback_takes_and_gives_them(dtype):
+    x = np.resize(every(dtype)[1:4], (3, 5))
+    found = jax.jit(lambda x: jax.pure_callback(lambda x: np.asarray(x)[::-1], jax.typeof(x), x + x))(x)
+    assert_close(found, (x + x)[::-1], 0)
