@@ -22,7 +22,7 @@ use crate::ops::{
 pub(super) const CONSTRAINT: &str = "sdy.sharding_constraint";
 pub(super) const TO_LOCAL: &str = "mesh.to_local";
 pub(super) const TO_GLOBAL: &str = "mesh.to_global";
-pub(super) const DEVICE: &str = "mesh.device";
+pub(crate) const DEVICE: &str = "mesh.device";
 const HLO_SHARDING: &str = "mhlo.sharding";
 
 pub(super) fn normalize(mut module: Module) -> Result<Module> {
@@ -166,8 +166,7 @@ impl Normalizer {
         let stated = self.stated_by(&op.attributes)?;
         let Some(first) = stated.first() else { return Ok(None) };
         let mut attributes = op.attributes.clone().without(HLO_SHARDING).without(PORT_SHARDING);
-        if let (Devices::Only(device), "custom_call" | "send" | "recv") = (&first.sharding.devices, op.kind())
-        {
+        if let (Devices::Only(device), "custom_call") = (&first.sharding.devices, op.kind()) {
             attributes = attributes.with(DEVICE, *device);
         }
         let types = Vec::from_iter(op.results.iter().map(|&result| builder.types[result].clone()));

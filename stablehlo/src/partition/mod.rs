@@ -30,6 +30,7 @@ mod tests;
 
 use greenroom_model::Result;
 
+pub(crate) use self::annotations::DEVICE;
 use crate::ops::Module;
 
 /// The attribute that has the sharding of an argument or a result.
