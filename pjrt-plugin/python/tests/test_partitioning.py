@@ -49,6 +49,8 @@ PROGRAMS = {
     "embedding": lambda: jax.jit(lambda table, at: table[at])(put((8, 4), "b"), jax.device_put(np.array([7, 0, 3, 3]), P("a"))),
     "scan": lambda: jax.jit(lambda x, ws: lax.scan(lambda x, w: (jnp.tanh(x @ w), x), x, ws))(put((4, 4), "a"), put((3, 4, 4), None, None, "b")),
     "solve": lambda: jax.jit(lambda x: jnp.linalg.cholesky(x @ x.mT + jnp.eye(3)))(put((4, 3, 3), "a")),
+    "bitcast": lambda: jax.jit(lambda x: lax.bitcast_convert_type(x, np.int32))(jax.device_put(np.arange(4, dtype=np.uint8), P("a"))),
+    "complex": lambda: jax.jit(lambda x, y: jnp.abs((jnp.fft.fft(x + 1j * y) * x).sum(0)))(put((4, 8), "a", "b"), put((4, 8), "a", "b")),
     "empty": lambda: jax.jit(lambda x, y: x.sum(1) + y)(put((4, 0), "a"), put((4,), "a")),
 }
 
@@ -58,6 +60,27 @@ PROGRAMS = {
 def test_results_have_the_values_and_the_shardings_that_xla_gives(name, shardy):
     with random_programs.shardy(shardy):
         compare_sharded(PROGRAMS[name])
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, jnp.bfloat16, np.complex64, jnp.int4, jnp.float8_e4m3fn])
+def test_every_kind_of_element_is_resharded_and_picked(dtype):
+    def move(x, at):
+        crossed = lax.with_sharding_constraint(x, P(None, ("b", "a")))
+        swapped = lax.with_sharding_constraint(x, P(("b", "a")))
+        return crossed, swapped, lax.with_sharding_constraint((x[at], x), P())
+
+    x = (np.arange(36 * 4).reshape(12, 12) % 7).astype(dtype)
+    with jax.set_mesh(Mesh(np.reshape(jax.devices()[:4], (2, 2)), ("a", "b"), axis_types=(AxisType.Auto,) * 2)):
+        results = jax.jit(move)(jax.device_put(x, P(("a", "b"))), 7)
+    for result, expected in zip(jax.tree.leaves(results), [x, x, x[7], x], strict=True):
+        np.testing.assert_array_equal(np.asarray(result).astype(np.complex64), expected.astype(np.complex64))
+
+
+def test_a_cut_array_becomes_partial_sums_where_it_lies():
+    def program():
+        return jax.jit(lambda x: x, out_shardings=P(unreduced={"a", "b"}))(put((8,), ("a", "b")))
+
+    compare_sharded(program, AxisType.Explicit)
 
 
 def test_an_explicit_mesh_keeps_partial_sums_until_they_are_resharded():

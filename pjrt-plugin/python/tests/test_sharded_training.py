@@ -48,6 +48,23 @@ class Transformer:
         return functools.reduce(self.layer, w["layers"], x) @ w["head"]
 
 
+class FusedTransformer(Transformer):
+    """One product gives the queries, keys and values, and one both halves of a gate. They are then split."""
+
+    def __init__(self, scale):
+        super().__init__(scale)
+        width = 8 * scale
+        layer = {"in": ((width, 3 * width), 1), "out": ((width, width), 0), "gain": ((width,), None)}
+        self.weights["layers"] = [layer | {"up": ((width, 8 * width), 1), "down": ((4 * width, width), 0)}] * 2
+
+    def layer(self, x, w):
+        normal = lambda x: x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w["gain"]  # noqa: E731
+        q, k, v = (part.reshape(*x.shape[:2], 4, -1) for part in jnp.split(normal(x) @ w["in"], 3, -1))
+        x += jax.nn.dot_product_attention(q, k, v).reshape(x.shape) @ w["out"]
+        gate, value = jnp.split(normal(x) @ w["up"], 2, -1)
+        return x + (jax.nn.silu(gate) * value) @ w["down"]
+
+
 class ConvNet:
     def __init__(self, scale):
         width, self.side, self.batch = 4 * scale, 4 * min(scale, 4), 8 * scale
@@ -83,7 +100,7 @@ def adam_step(model, state, inputs, labels):
     return (jax.tree.map(lambda w, m, v: w - 0.01 * m / (jnp.sqrt(v) + 1e-3), weights, first, second), first, second), loss
 
 
-MODELS = {"transformer": Transformer, "scanned": functools.partial(Transformer, is_stacked=True), "convolutions": ConvNet}
+MODELS = {"transformer": Transformer, "fused": FusedTransformer, "scanned": functools.partial(Transformer, is_stacked=True), "convolutions": ConvNet}
 # The mesh's sizes along "data" and "model", and whether the weights are cut along "data".
 KINDS = {"data": (4, 1, False), "fully sharded": (4, 1, True), "tensor": (1, 4, False), "all three": (2, 2, True)}
 

@@ -36,7 +36,7 @@ pub(super) fn choose(rule: &Rule, tensors: &[(&Shape, &Tiling)]) -> Choice {
         (moved, moved + touched * LOCAL_BYTE)
     };
     let all = Vec::from_iter((rule.operands..tensors.len()).chain(0..rule.operands));
-    let mut best = following(rule, tensors, &all, &sums);
+    let mut best = following(rule, tensors, &all, &sums, false);
     let (moved, mut least) = price(&best);
     if moved == 0.0 {
         return best;
@@ -51,8 +51,8 @@ pub(super) fn choose(rule: &Rule, tensors: &[(&Shape, &Tiling)]) -> Choice {
             orders.extend([vec![first, second], [&[first, second], &leaders[..]].concat()]);
         }
     }
-    for order in orders {
-        let choice = following(rule, tensors, &order, &sums);
+    for (order, relocates) in orders.into_iter().map(|order| (order, false)).chain([(all, true)]) {
+        let choice = following(rule, tensors, &order, &sums, relocates);
         let (_, total) = price(&choice);
         if total < least {
             (best, least) = (choice, total);
@@ -76,7 +76,16 @@ fn sums_kept(rule: &Rule, tensors: &[(&Shape, &Tiling)]) -> Vec<Vec<Axis>> {
 }
 
 /// Takes the axes of some tensors, one after another, as far as they agree with those taken before.
-fn following(rule: &Rule, tensors: &[(&Shape, &Tiling)], order: &[usize], sums: &[Vec<Axis>]) -> Choice {
+///
+/// If it `relocates`, an axis that is left over cuts some other dimension. An operation along a cut
+/// dimension, such as a slice or a sort, then runs between two all-to-alls, and nothing is gathered.
+fn following(
+    rule: &Rule,
+    tensors: &[(&Shape, &Tiling)],
+    order: &[usize],
+    sums: &[Vec<Axis>],
+    relocates: bool,
+) -> Choice {
     let (mut axes, mut taken) = (vec![Vec::new(); rule.factors.len()], sums.concat());
     for &tensor in order {
         let dims = rule.tensors[tensor].iter().zip(&tensors[tensor].1.dims);
@@ -94,6 +103,18 @@ fn following(rule: &Rule, tensors: &[(&Shape, &Tiling)], order: &[usize], sums: 
                 own.push(axis);
                 taken.push(axis);
             }
+        }
+    }
+    for &axis in
+        order.iter().filter(|_| relocates).flat_map(|&tensor| tensors[tensor].1.dims.iter().flatten())
+    {
+        let has_room = |&index: &usize| {
+            let factor = rule.factors[index];
+            factor.kind == Kind::Parallel && factor.size.is_multiple_of(count(&axes[index]) * axis.size)
+        };
+        if let Some(index) = (0..axes.len()).find(has_room).filter(|_| !taken.contains(&axis)) {
+            axes[index].push(axis);
+            taken.push(axis);
         }
     }
     while let Some(factor) = stranded(rule, &axes) {

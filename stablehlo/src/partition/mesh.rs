@@ -264,7 +264,7 @@ impl Mesh {
             devices: if tiling.is_whole() { Devices::InOrder } else { self.devices.clone() },
             dims: tiling.dims.iter().map(|axes| DimSharding { axes: merged(axes), is_open: false }).collect(),
             replicated: Vec::new(),
-            unreduced: tiling.unreduced.clone(),
+            unreduced: tiling.unreduced.iter().rev().copied().collect(),
         }
     }
 

@@ -29,6 +29,11 @@ pub(super) enum Step {
         dim: usize,
         axes: Vec<Axis>,
     },
+    /// Each device puts its piece among zeros, so that the axes go from a dimension to the unreduced ones.
+    Embed {
+        dim: usize,
+        axes: Vec<Axis>,
+    },
     /// One device along the axes keeps its values, and the others take zeros.
     Unreduce(Vec<Axis>),
 }
@@ -40,6 +45,7 @@ pub(super) fn plan(dims: &[usize], from: &Tiling, to: &Tiling) -> Vec<(Step, Til
         let has_moved = planner.cut()
             || planner.all_reduce()
             || planner.all_to_all()
+            || planner.embed()
             || planner.permute()
             || planner.all_gather()
             || planner.unreduce();
@@ -54,7 +60,7 @@ pub(super) fn cost(dims: &[usize], from: &Tiling, to: &Tiling) -> f64 {
         let piece: f64 = after.piece_dims(dims).into_iter().map(|size| size as f64).product();
         let from_others = |axes: &[Axis]| piece - piece / count(axes) as f64;
         match step {
-            Step::Slice { .. } | Step::Unreduce(_) => 0.0,
+            Step::Slice { .. } | Step::Embed { .. } | Step::Unreduce(_) => 0.0,
             Step::ReduceScatter { axes, .. } => from_others(&axes) * count(&axes) as f64,
             Step::AllReduce(axes) => 2.0 * from_others(&axes),
             Step::AllToAll { axes, .. } | Step::AllGather { axes, .. } => from_others(&axes),
@@ -145,6 +151,21 @@ impl Planner<'_> {
                     self.now.dims[to].extend(&axes);
                     return self.take(Step::AllToAll { from, to, axes });
                 }
+            }
+        }
+        false
+    }
+
+    fn embed(&mut self) -> bool {
+        for dim in 0..self.dims.len() {
+            let own = &self.now.dims[dim];
+            let kept =
+                own.len() - own.iter().rev().take_while(|axis| self.to.unreduced.contains(axis)).count();
+            if kept < own.len() && (kept == 0 || self.is_even(dim, &self.now)) {
+                let axes = self.now.dims[dim].split_off(kept);
+                self.now.unreduced.extend(&axes);
+                self.now.unreduced.sort_unstable();
+                return self.take(Step::Embed { dim, axes });
             }
         }
         false

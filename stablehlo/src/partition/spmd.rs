@@ -76,12 +76,9 @@ impl<'m> Spmd<'m> {
         self.builder.compare(direction, x, number)
     }
 
-    /// `x` where the condition holds, and elsewhere what leaves any sum as it is. For floats that is `-0.0`.
+    /// `x` where the condition holds, and elsewhere [`nothing`].
     pub fn or_nothing(&mut self, condition: Value, x: Value) -> Result<Value> {
-        use ElementType::{BF16, F16, F32, F64};
-        let element = self.builder.element(x);
-        let has_sign = matches!(element, F16 | BF16 | F32 | F64);
-        let nothing = self.builder.splat_like(x, if has_sign { 1 << (element.bits() - 1) } else { 0 })?;
+        let nothing = self.builder.splat_like(x, nothing(self.builder.element(x)))?;
         self.builder.select(condition, x, nothing)
     }
 
@@ -141,6 +138,10 @@ impl<'m> Spmd<'m> {
                     let x = self.all_gather(x, dim, &axes)?;
                     self.builder.narrow(x, dim, 0, dims[dim])?
                 }
+                Step::Embed { dim, axes } => {
+                    let x = self.embed(x, dim, &axes)?;
+                    self.builder.narrow(x, dim, 0, dims[dim])?
+                }
                 Step::Unreduce(axes) => self.unreduce(x, &axes)?,
             };
             before = after;
@@ -157,6 +158,17 @@ impl<'m> Spmd<'m> {
         dims[dim] = dims[dim].next_multiple_of(count(axes));
         let zero = self.builder.splat(self.builder.element(x), 0, &[])?;
         self.builder.pad(x, zero, &vec![0; dims.len()], &dims)
+    }
+
+    /// What gathering along `axes` gives, but with nothing in the place of the other devices' pieces.
+    fn embed(&mut self, x: Value, dim: usize, axes: &[Axis]) -> Result<Value> {
+        let (element, mut dims) = (self.builder.element(x), self.builder.dims(x));
+        let mut starts = vec![self.builder.splat(INDEX, 0, &[])?; dims.len()];
+        starts[dim] = self.offset(axes, dims[dim])?;
+        dims[dim] *= count(axes);
+        let around = self.builder.splat(element, nothing(element), &dims)?;
+        let operands = [&[around, x], &starts[..]].concat();
+        self.builder.op("dynamic_update_slice", &operands, Attributes::default(), tensor(element, &dims)?)
     }
 
     fn sum(&mut self, x: Value) -> Result<Region> {
@@ -236,6 +248,12 @@ impl<'m> Spmd<'m> {
         ensure!(self.listed <= MOST_LISTED, "a module's collectives list at most {MOST_LISTED} devices");
         Ok(())
     }
+}
+
+/// The bits of what leaves any sum as it is. For floats that is `-0.0`.
+fn nothing(element: ElementType) -> u64 {
+    use ElementType::{BF16, F16, F32, F64};
+    if matches!(element, F16 | BF16 | F32 | F64) { 1 << (element.bits() - 1) } else { 0 }
 }
 
 /// With a channel, the numbers in a collective are those of partitions, and each replica runs its own.

@@ -119,6 +119,26 @@ fn a_reshape_cuts_an_axis_in_two_and_a_result_has_only_whole_axes() {
 }
 
 #[test]
+fn a_slice_along_a_cut_dimension_runs_between_two_all_to_alls() {
+    let text = partitioned(
+        "|%x: f32[8, 24] {sdy.sharding = <{}, {4@1}>}| {
+          %y: f32[8, 8] = slice(%x) {start_indices = [0, 8], limit_indices = [8, 16], strides = [1, 1]}
+          return %y
+        }",
+    );
+    assert_snapshot!(text, @r#"
+    module "m" replicas 1 partitions 4
+    func "main" |%0: f32[8,6] {sdy.sharding = <{}, {4@1}>}| {
+      %1: u32[] = partition_id()
+      %2: f32[2,24] = all_to_all(%0) {concat_dimension = 1, split_dimension = 0, split_count = 4, replica_groups = axes {4@1}, channel_id = 1}
+      %3: f32[2,8] = slice(%2) {start_indices = [0, 8], limit_indices = [2, 16], strides = [1, 1]}
+      %4: f32[8,2] = all_to_all(%3) {concat_dimension = 0, split_dimension = 1, split_count = 4, replica_groups = axes {4@1}, channel_id = 1}
+      return %4 {sdy.sharding = <{}, {4@1}>}
+    }
+    "#);
+}
+
+#[test]
 fn what_lies_past_the_end_of_an_uneven_piece_is_masked() {
     let text = partitioned(
         "|%x: f32[6] {sdy.sharding = <{4@1}>}, %low: f32[]| {
@@ -363,7 +383,7 @@ fn every_tiling_reaches_every_other_by_steps_that_keep_each_element_in_its_place
                 Step::AllReduce(axes) => were_summed(axes),
                 Step::AllToAll { from, to, axes } => joins(*from, axes) && cuts(*to, axes),
                 Step::Permute => before.counts() == after.counts() && before.unreduced == after.unreduced,
-                Step::AllGather { dim, axes } => joins(*dim, axes),
+                Step::AllGather { dim, axes } | Step::Embed { dim, axes } => joins(*dim, axes),
                 Step::Unreduce(axes) => were_free(axes),
             };
             assert!(is_sound, "{dims:?} from {from:?} to {to:?}: {step:?} gives {after:?}");
@@ -372,5 +392,5 @@ fn every_tiling_reaches_every_other_by_steps_that_keep_each_element_in_its_place
         }
         assert_eq!(before, *to);
     }
-    assert_eq!(kinds.len(), 7);
+    assert_eq!(kinds.len(), 8);
 }

@@ -376,5 +376,21 @@ def collectives() -> tuple[Any, ...]:
     )
 
 
+def partitioned() -> tuple[Any, ...]:
+    mesh = Mesh(np.reshape(jax.devices(), (2, 2)), ("x", "y"))
+
+    def on(*axes: Any) -> NamedSharding:
+        return NamedSharding(mesh, PartitionSpec(*axes))
+
+    def f(table: Any, at: Any, w: Any) -> Any:
+        rows = lax.fori_loop(0, 2, lambda _, rows: jnp.tanh(rows @ w), table[at])
+        uneven = lax.with_sharding_constraint(rows[1:], on(("y", "x")))
+        results = table.at[at].add(rows), uneven.argmax(0), rows.reshape(2, 8)
+        return lax.with_sharding_constraint(results, (on("y"), on(), on(None, ("x", "y"))))
+
+    return f, *jax.device_put((normal(64, 4), integers(0, 64, 4), normal(4, 4)), (on("y"), on("x"), on("x", "y")))
+
+
+PROGRAMS.append(Program("partitioned", partitioned))
 PROGRAMS.append(Program("collectives", collectives))
 PROGRAMS.append(Program("collectives_in_version_1_14", collectives, is_small=False, target="1.14.0"))

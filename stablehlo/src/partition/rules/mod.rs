@@ -173,7 +173,12 @@ pub(super) fn rule_of(op: &Operation, types: &Types) -> Option<Rule> {
     let mut rule = Rule::new(shapes.iter().map(|shape| shape.dims().to_vec()).collect(), op.operands.len());
     let (attributes, rank) = (&op.attributes, shapes.first().filter(|_| !op.results.is_empty())?.rank());
     let size = |name| attributes.size(name).ok();
+    const SEVERAL_RESULTS: &str =
+        "reduce reduce_window scatter sort mhlo.topk AllocateBuffer all_reduce all_gather all_to_all";
     match name_of(op) {
+        name if op.results.len() > 1 && !SEVERAL_RESULTS.split(' ').any(|known| known == name) => None,
+        // Between widths, one side has a last dimension more.
+        "bitcast_convert" if shapes.iter().any(|shape| shape.rank() == 0) => None,
         _ if is_elementwise(op) => rule.dimensionwise(|_| false),
         "iota" | "AllocateBuffer" | "all_reduce" | "collective_permute" | "collective_broadcast" => {
             rule.dimensionwise(|_| false)
