@@ -145,7 +145,7 @@ def reduce(p, x):
     dims = tuple(p.random.sample(range(x.ndim), p.random.randint(1, x.ndim)))
     if p.chance(0.25):
         return p.random.choice([jnp.argmax, jnp.argmin])(x, dims[0])
-    parity = lambda x, dims: jnp.prod(jnp.where(x > 0, -1, 1), dims)  # noqa: E731
+    parity = lambda x, dims: jnp.prod(jnp.where(x > 0, -1, 1), dims)
     return p.random.choice([jnp.sum, jnp.sum, jnp.max, jnp.min, jnp.any, jnp.all, parity])(x, dims)
 
 
@@ -174,7 +174,7 @@ def convolve(p, x):
 def window(p, x):
     sizes = [min(size, p.random.choice([1, 1, 2, 3])) for size in x.shape]
     strides, padding = [p.random.randint(1, size) for size in sizes], p.random.choice(["SAME", "VALID"])
-    pool = lambda x: lax.reduce_window(x, -np.inf, lax.max, sizes, strides, padding)  # noqa: E731
+    pool = lambda x: lax.reduce_window(x, -np.inf, lax.max, sizes, strides, padding)
     x = x.astype(np.float32)
     return pool(x) if p.chance(0.6) else jax.grad(lambda x: (pool(x) ** 2).sum())(x)
 
@@ -192,9 +192,9 @@ def slice_or_pad(p, x):
 @step
 def along_a_dimension(p, x):
     dim, shift = p.dim(x), p.random.randint(-2, 2)
-    roll = lambda x, dim: jnp.roll(x, shift, dim)  # noqa: E731
-    join = lambda x, dim: jnp.concatenate([x, p.operand(*x.shape)], dim)  # noqa: E731
-    top = lambda x, _: sum(lax.top_k(x, min(2, x.shape[-1])))  # noqa: E731
+    roll = lambda x, dim: jnp.roll(x, shift, dim)
+    join = lambda x, dim: jnp.concatenate([x, p.operand(*x.shape)], dim)
+    top = lambda x, _: sum(lax.top_k(x, min(2, x.shape[-1])))
     return p.random.choice([jnp.flip, jnp.cumsum, jnp.sort, jnp.argsort, roll, join, top])(x, dim)
 
 
@@ -213,7 +213,7 @@ def gather_or_scatter(p, x):
     count = p.random.randint(1, min(2, x.ndim - dim))
     is_batched = dim > 0 and p.chance(0.4)
     indices = [p.indices(x.shape[:1] * is_batched + tuple(shape), size) for size in x.shape[dim : dim + count]]
-    at = lambda x, indices: x.at[(slice(None),) * (dim - is_batched) + tuple(indices)]  # noqa: E731
+    at = lambda x, indices: x.at[(slice(None),) * (dim - is_batched) + tuple(indices)]
     batched = jax.vmap if is_batched else lambda function: function
     mode = p.random.choice(["clip", "fill"])
     taken = batched(lambda x, indices: at(x, indices).get(mode=mode, fill_value=5))(x, indices)
@@ -232,7 +232,7 @@ def control_flow(p, x):
         trips = lax.rem(jnp.abs(x.sum()).astype(np.int32), 3)
         return lax.fori_loop(0, trips, lambda _, x: p.apply_in_place(x), x)
     if kind == "scan":
-        body = lambda total, row: (lax.rem(total + row, p.dtype(11)), p.apply_in_place(fit(total - row)))  # noqa: E731
+        body = lambda total, row: (lax.rem(total + row, p.dtype(11)), p.apply_in_place(fit(total - row)))
         return lax.scan(body, x[0], x)[1]
     if kind == "cond":
         return lax.cond(x.sum() > 0, lambda x: p.apply_in_place(x), lambda x: p.maybe_constrain(-x), x)
@@ -322,7 +322,7 @@ def main():
     for seed in range(options.first, options.first + options.count):
         try:
             check(seed, options.devices)
-        except Exception as error:
+        except (AssertionError, jax.errors.JaxRuntimeError) as error:
             failures += 1
             print(f"seed {seed}: {type(error).__name__}: {str(error)[:400]}", flush=True)
         if seed % 100 == 99:

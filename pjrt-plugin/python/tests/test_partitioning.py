@@ -41,16 +41,30 @@ PROGRAMS = {
     "summed product": lambda: jax.jit(jnp.matmul)(put((8, 4), "a", "b"), put((4, 6), "b")),
     "eager": lambda: (put((8, 4), "a", "b") * 2).mean(0)[1:3],
     "softmax": lambda: jax.jit(jax.nn.softmax)(put((4, 8), "a", "b")),
-    "random": lambda: jax.jit(lambda: lax.with_sharding_constraint(jax.random.normal(jax.random.key(0), (8, 8)), P("b")))(),
-    "keys": lambda: jax.jit(jax.vmap(jax.random.uniform))(jax.device_put(jax.random.split(jax.random.key(1), 8), P("a"))),
+    "random": lambda: jax.jit(
+        lambda: lax.with_sharding_constraint(jax.random.normal(jax.random.key(0), (8, 8)), P("b"))
+    )(),
+    "keys": lambda: jax.jit(jax.vmap(jax.random.uniform))(
+        jax.device_put(jax.random.split(jax.random.key(1), 8), P("a"))
+    ),
     "out_shardings": lambda: jax.jit(lambda x: (x, x.T), out_shardings=(P("b", "a"), P()))(put((4, 8), ("a", "b"))),
-    "unconstrained": lambda: jax.jit(lambda x: lax.with_sharding_constraint(x + 1, P(P.UNCONSTRAINED, "b")))(put((4, 8), "a")),
+    "unconstrained": lambda: jax.jit(lambda x: lax.with_sharding_constraint(x + 1, P(P.UNCONSTRAINED, "b")))(
+        put((4, 8), "a")
+    ),
     "uneven": lambda: jax.jit(lambda x: lax.with_sharding_constraint(x[:7, :3], P("a", "b")).var())(put((8, 4), "b")),
-    "embedding": lambda: jax.jit(lambda table, at: table[at])(put((8, 4), "b"), jax.device_put(np.array([7, 0, 3, 3]), P("a"))),
-    "scan": lambda: jax.jit(lambda x, ws: lax.scan(lambda x, w: (jnp.tanh(x @ w), x), x, ws))(put((4, 4), "a"), put((3, 4, 4), None, None, "b")),
+    "embedding": lambda: jax.jit(lambda table, at: table[at])(
+        put((8, 4), "b"), jax.device_put(np.array([7, 0, 3, 3]), P("a"))
+    ),
+    "scan": lambda: jax.jit(lambda x, ws: lax.scan(lambda x, w: (jnp.tanh(x @ w), x), x, ws))(
+        put((4, 4), "a"), put((3, 4, 4), None, None, "b")
+    ),
     "solve": lambda: jax.jit(lambda x: jnp.linalg.cholesky(x @ x.mT + jnp.eye(3)))(put((4, 3, 3), "a")),
-    "bitcast": lambda: jax.jit(lambda x: lax.bitcast_convert_type(x, np.int32))(jax.device_put(np.arange(4, dtype=np.uint8), P("a"))),
-    "complex": lambda: jax.jit(lambda x, y: jnp.abs((jnp.fft.fft(x + 1j * y) * x).sum(0)))(put((4, 8), "a", "b"), put((4, 8), "a", "b")),
+    "bitcast": lambda: jax.jit(lambda x: lax.bitcast_convert_type(x, np.int32))(
+        jax.device_put(np.arange(4, dtype=np.uint8), P("a"))
+    ),
+    "complex": lambda: jax.jit(lambda x, y: jnp.abs((jnp.fft.fft(x + 1j * y) * x).sum(0)))(
+        put((4, 8), "a", "b"), put((4, 8), "a", "b")
+    ),
     "empty": lambda: jax.jit(lambda x, y: x.sum(1) + y)(put((4, 0), "a"), put((4,), "a")),
 }
 
@@ -99,11 +113,23 @@ def test_an_explicit_mesh_keeps_partial_sums_until_they_are_resharded():
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_shard_map_may_leave_an_axis_to_the_partitioner_and_nest(kind):
     def outer(x):
-        inner = jax.shard_map(lambda x: x * lax.axis_index("b"), in_specs=P(None, "b"), out_specs=P(None, "b"), axis_names={"b"})
+        inner = jax.shard_map(
+            lambda x: x * lax.axis_index("b"), in_specs=P(None, "b"), out_specs=P(None, "b"), axis_names={"b"}
+        )
         return lax.psum(inner(jnp.sin(x)), "a") + x.sum(1, keepdims=True)
 
     mapped = jax.jit(lambda x: jax.shard_map(outer, in_specs=P("a"), out_specs=P("a"), axis_names={"a"})(x * 2) + 1)
     compare_sharded(lambda: mapped(put((8, 4), "a", "b")), kind)
+
+
+def test_the_example_of_the_manual():
+    x, w = normal(8, 4), normal(4, 6)
+    mesh = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Auto,) * 2)
+    x = jax.device_put(x, NamedSharding(mesh, P("data")))
+    w = jax.device_put(w, NamedSharding(mesh, P(None, "model")))
+    y = jax.jit(lambda x, w: jnp.tanh(x @ w))(x, w)
+    assert y.sharding.spec == P("data", "model")
+    assert_close(y, np.tanh(normal(8, 4) @ normal(4, 6)))
 
 
 def test_arrays_from_pmap_can_be_computed_with():
@@ -130,7 +156,7 @@ def test_a_host_array_is_split_as_the_program_wants_it():
 
 def test_a_sharded_argument_can_be_donated():
     x = jax.device_put(normal(8, 4), NamedSharding(Mesh(jax.devices()[:4], "a"), P("a")))
-    addresses = lambda x: [shard.data.unsafe_buffer_pointer() for shard in x.addressable_shards]  # noqa: E731
+    addresses = lambda x: [shard.data.unsafe_buffer_pointer() for shard in x.addressable_shards]
     before, y = addresses(x), jax.jit(lambda x: x - x.mean(), donate_argnums=0)(x)
     assert x.is_deleted() and addresses(y) == before
     assert_close(y, normal(8, 4) - normal(8, 4).mean())

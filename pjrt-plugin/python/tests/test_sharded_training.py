@@ -28,7 +28,9 @@ class Transformer:
         layer |= {"gain": ((width,), None)}
         self.weights = {"embedding": ((self.words, width), 0), "head": ((width, self.words), 1)}
         if is_stacked:
-            self.weights["layers"] = {name: ((2, *shape), cut if cut is None else cut + 1) for name, (shape, cut) in layer.items()}
+            self.weights["layers"] = {
+                name: ((2, *shape), cut if cut is None else cut + 1) for name, (shape, cut) in layer.items()
+            }
         else:
             self.weights["layers"] = [layer, layer]
 
@@ -36,7 +38,7 @@ class Transformer:
         return tuple(random.integers(0, self.words, (2, self.batch, self.length), np.int32))
 
     def layer(self, x, w):
-        normal = lambda x: (x - x.mean(-1, keepdims=True)) * lax.rsqrt(x.var(-1, keepdims=True) + 1e-5)  # noqa: E731
+        normal = lambda x: (x - x.mean(-1, keepdims=True)) * lax.rsqrt(x.var(-1, keepdims=True) + 1e-5)
         q, k, v = (jnp.einsum("btd,dhk->bthk", normal(x), w[name]) for name in ("query", "key", "value"))
         x += jnp.einsum("bthk,dhk->btd", jax.nn.dot_product_attention(q, k, v, is_causal=True), w["out"])
         return x + jax.nn.gelu(normal(x) * w["gain"] @ w["up"] + w["bias"]) @ w["down"]
@@ -58,7 +60,7 @@ class FusedTransformer(Transformer):
         self.weights["layers"] = [layer | {"up": ((width, 8 * width), 1), "down": ((4 * width, width), 0)}] * 2
 
     def layer(self, x, w):
-        normal = lambda x: x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w["gain"]  # noqa: E731
+        normal = lambda x: x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w["gain"]
         q, k, v = (part.reshape(*x.shape[:2], 4, -1) for part in jnp.split(normal(x) @ w["in"], 3, -1))
         x += jax.nn.dot_product_attention(q, k, v).reshape(x.shape) @ w["out"]
         gate, value = jnp.split(normal(x) @ w["up"], 2, -1)
@@ -81,7 +83,9 @@ class ConvNet:
         return images, random.integers(0, 8, self.batch, np.int32)
 
     def logits(self, w, x):
-        convolve = functools.partial(lax.conv_general_dilated, padding="SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        convolve = functools.partial(
+            lax.conv_general_dilated, padding="SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
         x = convolve(x, w["first"], (1, 1))
         x = jnp.tanh((x - x.mean((0, 1, 2))) * lax.rsqrt(x.var((0, 1, 2)) + 1e-5) * w["gain"])
         x = convolve(x, w["depthwise"], (1, 1), feature_group_count=x.shape[-1])
@@ -97,10 +101,19 @@ def adam_step(model, state, inputs, labels):
     loss, gradients = jax.value_and_grad(loss_of)(weights)
     first = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, first, gradients)
     second = jax.tree.map(lambda v, g: 0.99 * v + 0.01 * g * g, second, gradients)
-    return (jax.tree.map(lambda w, m, v: w - 0.01 * m / (jnp.sqrt(v) + 1e-3), weights, first, second), first, second), loss
+    return (
+        jax.tree.map(lambda w, m, v: w - 0.01 * m / (jnp.sqrt(v) + 1e-3), weights, first, second),
+        first,
+        second,
+    ), loss
 
 
-MODELS = {"transformer": Transformer, "fused": FusedTransformer, "scanned": functools.partial(Transformer, is_stacked=True), "convolutions": ConvNet}
+MODELS = {
+    "transformer": Transformer,
+    "fused": FusedTransformer,
+    "scanned": functools.partial(Transformer, is_stacked=True),
+    "convolutions": ConvNet,
+}
 # The mesh's sizes along "data" and "model", and whether the weights are cut along "data".
 KINDS = {"data": (4, 1, False), "fully sharded": (4, 1, True), "tensor": (1, 4, False), "all three": (2, 2, True)}
 
@@ -120,14 +133,16 @@ def prepare(model, kind, platform):
         return jax.device_put(0.3 * random.standard_normal(shape, np.float32), NamedSharding(mesh, P(*spec)))
 
     weights = jax.tree.map(weight, model.weights, is_leaf=lambda entry: isinstance(entry, tuple))
-    zeros = lambda: jax.tree.map(lambda w: jax.device_put(np.zeros(w.shape, np.float32), w.sharding), weights)  # noqa: E731
+    zeros = lambda: jax.tree.map(lambda w: jax.device_put(np.zeros(w.shape, np.float32), w.sharding), weights)
     arguments = (weights, zeros(), zeros()), *jax.device_put(model.data(random), NamedSharding(mesh, P("data")))
     return jax.jit(functools.partial(adam_step, model), donate_argnums=0).lower(*arguments).compile(), arguments
 
 
 def memory(compiled):
     sizes = compiled.memory_analysis()
-    return sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes + sizes.temp_size_in_bytes
+    return (
+        sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes + sizes.temp_size_in_bytes
+    )
 
 
 def bytes_in_collectives(compiled):

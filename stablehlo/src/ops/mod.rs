@@ -10,7 +10,6 @@
 //! [`inline`] runs first. It leaves one function, with no calls and no tuples.
 
 mod attribute;
-#[allow(dead_code)]
 mod builder;
 mod inline;
 #[cfg(test)]

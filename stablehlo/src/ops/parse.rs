@@ -163,6 +163,7 @@ impl<'t> Parser<'t> {
         match (token, token.parse::<ElementType>()) {
             ("[", _) => self.list("]", Self::attribute).into(),
             ("<", _) => self.sharding().into(),
+            ("unknown", _) => Attribute::Refused(unsupported!("it is an attribute of an unknown kind")),
             ("axes", _) => Attribute::Axes(self.axes().into()),
             (_, Ok(element)) if self.eat("[") => self.dense(element).into(),
             (_, Ok(element)) => Attribute::Element(element),

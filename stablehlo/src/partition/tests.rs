@@ -1,5 +1,6 @@
 use std::collections::HashSet;
 
+use greenroom_model::ErrorKind::{InvalidArgument, Unimplemented};
 use insta::assert_snapshot;
 
 use super::mesh::{Tiling, count, piece_at};
@@ -136,6 +137,24 @@ fn a_slice_along_a_cut_dimension_runs_between_two_all_to_alls() {
       return %4 {sdy.sharding = <{}, {4@1}>}
     }
     "#);
+}
+
+#[test]
+fn a_group_passes_a_sharding_on_and_a_barrier_stops_it() {
+    let text = partitioned(
+        "|%x: f32[8] {sdy.sharding = <{4@1}>}| {
+          %ones: f32[8] = constant() {value = f32[8] [1.0]}
+          sdy.sharding_group(%x) {group_id = 0}
+          sdy.sharding_group(%ones) {group_id = 0}
+          %y: f32[8] = sdy.propagation_barrier(%x) {allowed_direction = 0}
+          return %ones, %y
+        }",
+    );
+    let results = text.lines().rfind(|line| line.contains("return")).unwrap();
+    assert!(
+        results.contains("{sdy.sharding = <{4@1}>}, ") && results.ends_with("{sdy.sharding = <{}>}"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -393,4 +412,23 @@ fn every_tiling_reaches_every_other_by_steps_that_keep_each_element_in_its_place
         assert_eq!(before, *to);
     }
     assert_eq!(kinds.len(), 8);
+}
+
+#[test]
+fn no_wrong_size_or_attribute_breaks_the_partitioner() {
+    let module = crate::bytecode::read(include_bytes!("../../tests/data/checked/partitioned.mlirbc"));
+    let (text, mut refusals) = (inline(&module.unwrap()).unwrap().to_string(), 0);
+    // The lone digits in lists and attributes. Those of types, values and axes have other neighbours.
+    let is_number = |&at: &usize| {
+        matches!(&text.as_bytes()[at - 1..=at + 1], [b'[' | b',' | b' ', b'0'..=b'9', b']' | b',' | b'}'])
+    };
+    for (at, digit) in
+        (1..text.len() - 1).filter(is_number).zip(["0", "1", "3", "7", "2"].into_iter().cycle())
+    {
+        if let Err(error) = partition(parse(&[&text[..at], digit, &text[at + 1..]].concat()), &[]) {
+            assert!(matches!(error.kind(), InvalidArgument | Unimplemented), "{error}");
+            refusals += 1;
+        }
+    }
+    assert!(refusals > 0);
 }
