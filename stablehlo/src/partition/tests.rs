@@ -1,5 +1,6 @@
 use std::collections::HashSet;
 
+use greenroom_model::ErrorKind::{InvalidArgument, Unimplemented};
 use insta::assert_snapshot;
 
 use super::mesh::{Tiling, count, piece_at};
@@ -116,6 +117,44 @@ fn a_reshape_cuts_an_axis_in_two_and_a_result_has_only_whole_axes() {
       return %5 {sdy.sharding = <{}, {}>}
     }
     "#);
+}
+
+#[test]
+fn a_slice_along_a_cut_dimension_runs_between_two_all_to_alls() {
+    let text = partitioned(
+        "|%x: f32[8, 24] {sdy.sharding = <{}, {4@1}>}| {
+          %y: f32[8, 8] = slice(%x) {start_indices = [0, 8], limit_indices = [8, 16], strides = [1, 1]}
+          return %y
+        }",
+    );
+    assert_snapshot!(text, @r#"
+    module "m" replicas 1 partitions 4
+    func "main" |%0: f32[8,6] {sdy.sharding = <{}, {4@1}>}| {
+      %1: u32[] = partition_id()
+      %2: f32[2,24] = all_to_all(%0) {concat_dimension = 1, split_dimension = 0, split_count = 4, replica_groups = axes {4@1}, channel_id = 1}
+      %3: f32[2,8] = slice(%2) {start_indices = [0, 8], limit_indices = [2, 16], strides = [1, 1]}
+      %4: f32[8,2] = all_to_all(%3) {concat_dimension = 0, split_dimension = 1, split_count = 4, replica_groups = axes {4@1}, channel_id = 1}
+      return %4 {sdy.sharding = <{}, {4@1}>}
+    }
+    "#);
+}
+
+#[test]
+fn a_group_passes_a_sharding_on_and_a_barrier_stops_it() {
+    let text = partitioned(
+        "|%x: f32[8] {sdy.sharding = <{4@1}>}| {
+          %ones: f32[8] = constant() {value = f32[8] [1.0]}
+          sdy.sharding_group(%x) {group_id = 0}
+          sdy.sharding_group(%ones) {group_id = 0}
+          %y: f32[8] = sdy.propagation_barrier(%x) {allowed_direction = 0}
+          return %ones, %y
+        }",
+    );
+    let results = text.lines().rfind(|line| line.contains("return")).unwrap();
+    assert!(
+        results.contains("{sdy.sharding = <{4@1}>}, ") && results.ends_with("{sdy.sharding = <{}>}"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -363,7 +402,7 @@ fn every_tiling_reaches_every_other_by_steps_that_keep_each_element_in_its_place
                 Step::AllReduce(axes) => were_summed(axes),
                 Step::AllToAll { from, to, axes } => joins(*from, axes) && cuts(*to, axes),
                 Step::Permute => before.counts() == after.counts() && before.unreduced == after.unreduced,
-                Step::AllGather { dim, axes } => joins(*dim, axes),
+                Step::AllGather { dim, axes } | Step::Embed { dim, axes } => joins(*dim, axes),
                 Step::Unreduce(axes) => were_free(axes),
             };
             assert!(is_sound, "{dims:?} from {from:?} to {to:?}: {step:?} gives {after:?}");
@@ -372,5 +411,24 @@ fn every_tiling_reaches_every_other_by_steps_that_keep_each_element_in_its_place
         }
         assert_eq!(before, *to);
     }
-    assert_eq!(kinds.len(), 7);
+    assert_eq!(kinds.len(), 8);
+}
+
+#[test]
+fn no_wrong_size_or_attribute_breaks_the_partitioner() {
+    let module = crate::bytecode::read(include_bytes!("../../tests/data/checked/partitioned.mlirbc"));
+    let (text, mut refusals) = (inline(&module.unwrap()).unwrap().to_string(), 0);
+    // The lone digits in lists and attributes. Those of types, values and axes have other neighbours.
+    let is_number = |&at: &usize| {
+        matches!(&text.as_bytes()[at - 1..=at + 1], [b'[' | b',' | b' ', b'0'..=b'9', b']' | b',' | b'}'])
+    };
+    for (at, digit) in
+        (1..text.len() - 1).filter(is_number).zip(["0", "1", "3", "7", "2"].into_iter().cycle())
+    {
+        if let Err(error) = partition(parse(&[&text[..at], digit, &text[at + 1..]].concat()), &[]) {
+            assert!(matches!(error.kind(), InvalidArgument | Unimplemented), "{error}");
+            refusals += 1;
+        }
+    }
+    assert!(refusals > 0);
 }
