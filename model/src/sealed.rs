@@ -11,8 +11,13 @@ use crate::{Error, ErrorKind, Result, host_memory};
 pub trait Sealed: Message + Default {
     /// What it is, for the mark and for errors.
     const NAME: &str;
-    /// The version that is written, and the newest that can be read.
+    /// The newest version that can be read.
     const VERSION: u8 = 1;
+
+    /// The oldest version whose readers understand all of it.
+    fn version(&self) -> u8 {
+        Self::VERSION
+    }
 
     /// The stored form of a small message.
     fn seal(&self) -> Vec<u8> {
@@ -59,7 +64,7 @@ pub(crate) unsafe fn borrow(bytes: &[u8]) -> Bytes {
 }
 
 fn seal_into<T: Sealed>(message: &T, mut bytes: Vec<u8>) -> Vec<u8> {
-    bytes.extend(mark(T::NAME).into_iter().chain([T::VERSION]));
+    bytes.extend(mark(T::NAME).into_iter().chain([message.version()]));
     message.encode(&mut bytes).expect("a vector grows as needed");
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes

@@ -155,6 +155,12 @@ impl From<Compiled> for Program {
 
 impl Sealed for Stored {
     const NAME: &str = "compiled module";
+    const VERSION: u8 = 2;
+
+    fn version(&self) -> u8 {
+        let is_plain = |port: &StoredPort| port.unreduced.is_empty() && port.device_order.is_empty();
+        if self.parameters.iter().chain(&self.results).all(is_plain) { 1 } else { 2 }
+    }
 }
 
 #[derive(Message)]
@@ -241,5 +247,25 @@ impl StoredPort {
             unreduced,
             device_order,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_version_1_cannot_hold_is_stored_as_version_2() {
+        // SAFETY: nothing is run.
+        let load = |bytes: &[u8]| unsafe { Compiled::from_bytes(bytes) }.unwrap();
+        let version = |it: &Compiled| it.to_bytes().unwrap()["greenroom compiled module\0".len()];
+        let mut compiled = load(include_bytes!("../tests/data/scale_and_sum.version-1"));
+        assert_eq!(version(&compiled), 1);
+
+        compiled.interface.partitions = 2;
+        compiled.interface.parameters[0].device_order = vec![1, 0];
+        compiled.interface.results[0].unreduced = vec![Split { dim: 0, stride: 1, pieces: 2 }];
+        let stored = load(include_bytes!("../tests/data/scale_and_sum.version-2"));
+        assert_eq!((version(&compiled), &stored.interface), (2, &compiled.interface));
     }
 }
