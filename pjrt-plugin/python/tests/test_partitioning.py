@@ -36,6 +36,14 @@ def test_a_random_program_under_random_shardings(seed):
     random_programs.check(seed)
 
 
+@pytest.mark.parametrize("extreme", [jnp.max, jnp.min])
+def test_a_nan_on_any_device_reaches_an_extreme(extreme):
+    x = normal(8, 5).copy()
+    x[[0, 3, 4, 7], range(4)] = np.nan
+    rows = NamedSharding(Mesh(jax.devices("greenroom")[:4], ("a",)), P("a"))
+    np.testing.assert_array_equal(extreme(jax.device_put(x, rows), 0), getattr(x, extreme.__name__)(0))
+
+
 PROGRAMS = {
     "product": lambda: jax.jit(lambda x, w: jnp.tanh(x @ w))(put((8, 4), "a"), put((4, 6), None, "b")),
     "summed product": lambda: jax.jit(jnp.matmul)(put((8, 4), "a", "b"), put((4, 6), "b")),

@@ -63,26 +63,33 @@ impl<'m> Importer<'m> {
         let (combiner, [x]) = self.combiner(site.region(0)?, [&[x]])?;
         let (element, dims) =
             (self.graph[x[0]].element(), self.graph[x[0]].dims()[usize::from(scatters)..].to_vec());
-        let reduction =
-            match (combiner, element) {
-                (Combiner::Binary(Binary::Add), _) => Reduction::Sum,
-                (Combiner::Binary(Binary::Multiply), _) if !is_complex(element) => Reduction::Product,
-                (Combiner::Binary(Binary::Maximum), _)
-                | (Combiner::Binary(Binary::Or), ElementType::Bool) => Reduction::Max,
-                (Combiner::Binary(Binary::Minimum), _)
-                | (Combiner::Binary(Binary::And), ElementType::Bool) => Reduction::Min,
-                // No transport has it, so each device gets what it has to combine.
-                _ => {
-                    let exchange = if scatters { Exchange::AllToAll } else { Exchange::AllGather };
-                    let all = self.exchange(exchange, x[0], &[&[groups.size], &dims[..]].concat(), groups)?;
-                    let mut total = self.graph.narrow(all, 0, 0, 1)?;
-                    for rank in 1..groups.size {
-                        let next = self.graph.narrow(all, 0, rank, 1)?;
-                        total = self.graph.combine(combiner, &[total], &[next])?[0];
-                    }
-                    return self.graph.reshape(total, &dims);
+        // A transport's extremes ignore NaN.
+        let has_nan = !element.is_integer() && element != ElementType::Bool;
+        let reduction = match (combiner, element) {
+            (Combiner::Binary(Binary::Add), _) => Reduction::Sum,
+            (Combiner::Binary(Binary::Multiply), _) if !is_complex(element) => Reduction::Product,
+            (Combiner::Binary(Binary::Maximum), _) | (Combiner::Binary(Binary::Or), ElementType::Bool)
+                if !has_nan =>
+            {
+                Reduction::Max
+            }
+            (Combiner::Binary(Binary::Minimum), _) | (Combiner::Binary(Binary::And), ElementType::Bool)
+                if !has_nan =>
+            {
+                Reduction::Min
+            }
+            // No transport has it, so each device gets what it has to combine.
+            _ => {
+                let exchange = if scatters { Exchange::AllToAll } else { Exchange::AllGather };
+                let all = self.exchange(exchange, x[0], &[&[groups.size], &dims[..]].concat(), groups)?;
+                let mut total = self.graph.narrow(all, 0, 0, 1)?;
+                for rank in 1..groups.size {
+                    let next = self.graph.narrow(all, 0, rank, 1)?;
+                    total = self.graph.combine(combiner, &[total], &[next])?[0];
                 }
-            };
+                return self.graph.reshape(total, &dims);
+            }
+        };
         let exchange =
             if scatters { Exchange::ReduceScatter(reduction) } else { Exchange::AllReduce(reduction) };
         let carrier = match element {
