@@ -86,7 +86,8 @@ def test_a_profile_has_the_work_of_its_block_and_no_other(tmp_path):
         jax.jit(before)(x)
         [file] = folder.rglob("*.xplane.pb")
         plane = jax.profiler.ProfileData.from_file(str(file)).find_plane_with_name("/device:GPU:0")
-        events = [event for line in plane.lines for event in line.events]
+        # Where JAX's own CUDA plugin is installed, its profiler adds a line for each stream.
+        events = [event for line in plane.lines if not line.name.startswith("Stream #") for event in line.events]
         assert [event.name for event in events] == ["jit_inside"] * 2
         assert 0 < events[0].duration_ns and events[0].end_ns <= events[1].start_ns
 
