@@ -1,6 +1,6 @@
 //! One GPU as a [`BackendDevice`]: the context around each call, and the memory of a fatal fault.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use greenroom_model::backend::{
@@ -214,21 +214,23 @@ unsafe impl BackendDevice for CudaDevice {
     }
 
     unsafe fn build_graph(&self, nodes: &[Node]) -> Result<GraphId> {
-        self.inside(|session| Ok(GraphId(session.graphs.insert(Mutex::new(Graph::build(session, nodes)?)))))
+        self.inside(|session| Ok(GraphId(session.graphs.insert(Graph::build(session, nodes)?))))
     }
 
     unsafe fn update_graph(&self, graph: GraphId, nodes: &[Node], changed: &[u32]) -> Result<Update> {
         self.with(|session| {
-            let graph = session.graphs.get(graph.0)?;
-            session.context.briefly(|| lock(&graph).update(session, nodes, changed))?
+            session
+                .graphs
+                .with(graph.0, |graph| session.context.briefly(|| graph.update(session, nodes, changed))?)
         })
     }
 
     unsafe fn launch_graph(&self, queue: QueueId, graph: GraphId, _origin: Origin<'_>) -> Result<()> {
         self.with(|session| {
-            let (queue, graph) = (session.queues.get(queue.0)?, session.graphs.get(graph.0)?);
+            let queue = session.queues.get(queue.0)?;
             // SAFETY: the queue is held, and the caller vouches for the commands.
-            session.context.briefly(|| unsafe { lock(&graph).launch(queue.stream()) })?
+            let launch = |graph: &mut Graph| unsafe { graph.launch(queue.stream()) };
+            session.graphs.with(graph.0, |graph| session.context.briefly(|| launch(graph))?)
         })
     }
 

@@ -109,9 +109,26 @@ impl Queue {
         Ok(unsafe { call!(cuStreamWaitEvent(waiter, event.raw(), 0)) }?)
     }
 
-    /// Polls the oldest signal, then ones ever further ahead: a busy queue costs one query, and
-    /// many finished signals cost few.
+    /// A query that finds its event passed costs as much as a launch, and one that does not costs little.
+    /// So the newest two signals come first, one of which a queue that keeps up has passed.
     pub fn completed(&self) -> Result<u64> {
+        let newest = {
+            let timeline = lock(&self.timeline);
+            let mut signals =
+                timeline.pending.iter().skip(1).rev().map(|(value, event)| (*value, event.raw()));
+            [signals.next(), signals.next()]
+        };
+        for (value, event) in newest.into_iter().flatten() {
+            // SAFETY: as in `search`.
+            if unsafe { has_happened(self.context, event) }? {
+                return Ok(lock(&self.timeline).pass(value));
+            }
+        }
+        self.search()
+    }
+
+    /// Polls the oldest signal, then ones ever further ahead.
+    fn search(&self) -> Result<u64> {
         let (mut passed, mut stride) = (0, 1);
         loop {
             let (value, event) = {
@@ -141,7 +158,7 @@ impl Queue {
             (timeline.passed, timeline.pending.get(first).map(|(signal, event)| (*signal, event.raw())))
         };
         let Some((signal, event)) = signal.filter(|_| passed < value) else { return self.completed() };
-        // SAFETY: as in `completed`.
+        // SAFETY: as in `search`.
         Ok(if unsafe { has_happened(self.context, event) }? {
             lock(&self.timeline).pass(signal)
         } else {

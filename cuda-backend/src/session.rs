@@ -15,7 +15,7 @@ use crate::matmul::{Blas, Product};
 use crate::memory::Memory;
 use crate::nccl::Communicator;
 use crate::queue::Queue;
-use crate::table::{ReadMostlyTable, Table, lock};
+use crate::table::{ExclusiveTable, ReadMostlyTable, Table, lock};
 use crate::timestamp::Clock;
 
 /// A value that is made on first use, by one thread. A failure is not remembered.
@@ -50,7 +50,8 @@ impl<T> Lazy<T> {
 pub(crate) struct Session {
     pub context: Context,
     pub version: Version,
-    pub graphs: Table<Mutex<Graph>>,
+    /// The runtime uses a device's graphs one at a time in any case.
+    pub graphs: ExclusiveTable<Graph>,
     pub communicators: Table<Communicator>,
     pub products: Table<Product>,
     pub blas: Lazy<&'static Blas>,
@@ -68,7 +69,7 @@ impl Session {
         Ok(Self {
             context,
             version,
-            graphs: Table::new("graph"),
+            graphs: ExclusiveTable::new("graph"),
             communicators: Table::new("communicator"),
             products: Table::new("matrix product"),
             blas: Lazy::new(),

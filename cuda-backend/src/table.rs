@@ -37,6 +37,31 @@ impl<T> Table<T> {
     }
 }
 
+/// Objects by id, which one call at a time uses. The lock is held for that call.
+pub(crate) struct ExclusiveTable<T> {
+    noun: &'static str,
+    entries: Mutex<Slab<T>>,
+}
+
+impl<T> ExclusiveTable<T> {
+    pub fn new(noun: &'static str) -> Self {
+        Self { noun, entries: Mutex::default() }
+    }
+
+    pub fn insert(&self, value: T) -> u64 {
+        lock(&self.entries).insert(value) as u64
+    }
+
+    #[inline]
+    pub fn with<R>(&self, id: u64, body: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
+        body(lock(&self.entries).get_mut(id as usize).ok_or_else(|| absent(self.noun, id))?)
+    }
+
+    pub fn remove(&self, id: u64) -> Option<T> {
+        lock(&self.entries).try_remove(id as usize)
+    }
+}
+
 /// Objects by id, for those that every call reads and few calls change. A reader takes no lock and
 /// writes to no shared count. A change copies the table.
 pub(crate) struct ReadMostlyTable<T> {

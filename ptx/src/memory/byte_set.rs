@@ -24,6 +24,14 @@ struct Page {
 impl Page {
     /// Adds bytes of this page, and gives how many it then has.
     fn add(&mut self, bytes: Range<usize>) -> usize {
+        if (bytes.start | bytes.end).is_multiple_of(WORD) {
+            let words = &mut self.words[bytes.start % PAGE / WORD..][..bytes.len() / WORD];
+            if words.iter().fold(0, |all, word| all | word) == 0 {
+                words.fill(!0);
+                self.count += bytes.len();
+                return self.count;
+            }
+        }
         for piece in pieces(bytes, WORD) {
             let word = &mut self.words[piece.start % PAGE / WORD];
             let new = bit_mask(&piece) & !*word;
@@ -221,6 +229,8 @@ mod tests {
                 for _ in 0..count {
                     let start = random.random_range(0..LEN);
                     let bytes = start..LEN.min(start + random.random_range(1..=longest));
+                    let unit = if random.random_ratio(1, 4) { WORD } else { 1 };
+                    let bytes = bytes.start / unit * unit..bytes.end.next_multiple_of(unit);
                     flags[bytes.clone()].fill(true);
                     set.insert(bytes);
                 }

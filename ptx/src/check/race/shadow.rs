@@ -89,7 +89,10 @@ impl Plane {
         }
         if self.wide.len() < granules.end {
             self.wide.reserve_exact(len - self.wide.len());
-            self.wide.resize(granules.end.next_multiple_of(LANES).min(len), 0);
+            // A copy is several times faster than `resize`.
+            static UNSET: [Stamp; PAGE_BYTES as usize >> WIDE_SHIFT] = [0; _];
+            self.wide
+                .extend_from_slice(&UNSET[self.wide.len()..granules.end.next_multiple_of(LANES).min(len)]);
         }
         for stamp in &mut self.wide[granules] {
             *stamp = first;
