@@ -95,6 +95,7 @@ impl Turn<'_> {
     }
 
     /// Compares this warp's arrival with that of the first warp at its barrier.
+    #[inline(never)]
     fn check_company(&mut self, ours: &Arrival, host: usize, theirs: &Arrival, arrived: Mask) -> Result<()> {
         let (Request { number, threads, barrier }, lane) = (ours.request, first(ours.lanes));
         let kind = |mode| if mode == BarrierMode::Arrive { BarrierMode::Sync } else { mode };
@@ -125,11 +126,13 @@ impl Turn<'_> {
     }
 
     /// Adds this whole warp to its barrier's meeting.
+    #[inline(always)]
     fn attend(&mut self, arrival: Arrival) -> Result<()> {
         let (Request { number, threads, barrier }, index) = (arrival.request, self.warp.index);
         self.pc = arrival.pc;
         if let Some(&Meeting { host: (host, theirs), arrived, .. }) =
             self.block.barriers.meetings[number].as_ref()
+            && (has(arrived, index) || theirs.pc != arrival.pc || theirs.request != arrival.request)
         {
             self.check_company(&arrival, host, &theirs, arrived)?;
         }
@@ -160,6 +163,7 @@ impl Turn<'_> {
 }
 
 /// After the turn of warp `index`, opens any barrier that no longer has to wait.
+#[inline(always)]
 pub fn settle(cx: &mut Scene<'_>, block: &mut Common, warps: &mut [Warp], index: usize) -> Result<()> {
     let warp = &mut warps[index];
     let candidates = match warp.arrival {
@@ -187,6 +191,7 @@ pub fn settle(cx: &mut Scene<'_>, block: &mut Common, warps: &mut [Warp], index:
     Ok(())
 }
 
+#[inline(never)]
 fn release(cx: &mut Scene<'_>, block: &mut Common, warps: &mut [Warp], mut meeting: Meeting) -> Result<()> {
     let (host, arrival) = meeting.host;
     if arrival.request.threads == 0

@@ -112,6 +112,14 @@ impl Block {
 
     /// Gives each warp that can run a turn, and says whether any could.
     pub fn run_warps(&mut self, cx: &mut Scene<'_>) -> Result<bool> {
+        widely(
+            #[inline(always)]
+            || self.give_turns(cx),
+        )
+    }
+
+    #[inline(always)]
+    fn give_turns(&mut self, cx: &mut Scene<'_>) -> Result<bool> {
         let (common, warps, mut has_run) = (&mut self.common, &mut self.warps[..self.count], false);
         cx.grid.rng.shuffle(&mut self.order[..self.count]);
         for index in self.order[..self.count].iter().map(|&index| usize::from(index)) {

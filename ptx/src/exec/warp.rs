@@ -20,7 +20,7 @@ use super::undefined::Spills;
 use super::wgmma::Products;
 use crate::check::registers::Registers;
 use crate::ir::{Access, Control, Inst, Op, Order, Pc, Program, Scope};
-use crate::lanes::{LANES, Lanes, Mask, Row, first, widely};
+use crate::lanes::{LANES, Lanes, Mask, Row, first};
 use crate::{AddressSpace, Fault, FaultKind};
 
 /// Backward branches after which lanes give way even though they seem to wait for nothing.
@@ -145,13 +145,11 @@ pub struct Turn<'t> {
 
 impl Turn<'_> {
     /// Runs until every lane has exited, waits or has given way.
+    #[inline(always)]
     pub fn run(&mut self) -> Result<()> {
         self.warp.stall = None;
         self.update_watch();
-        widely(
-            #[inline(always)]
-            || self.run_groups(),
-        )
+        self.run_groups()
     }
 
     pub fn update_watch(&mut self) {

@@ -22,6 +22,12 @@ pub struct Knowledge {
 }
 
 impl Knowledge {
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        let Self { acquired, observed: [a, b], relayed, released: [c, d] } = self;
+        acquired.is_empty() & relayed.is_empty() & a.is_empty() & b.is_empty() & c.is_empty() & d.is_empty()
+    }
+
     pub fn join(&mut self, other: &Self) {
         self.acquired.join(&other.acquired);
         self.relayed.join(&other.relayed);
@@ -78,8 +84,11 @@ impl WarpOrder {
         &mut self.lanes[lane]
     }
 
+    #[inline(always)]
     fn pool(&mut self) {
-        self.lanes.drain(..).for_each(|lane| self.common.join(&lane));
+        if !self.lanes.is_empty() {
+            self.lanes.drain(..).for_each(|lane| self.common.join(&lane));
+        }
         self.seen.clear();
         self.has_news = false;
     }
@@ -115,7 +124,9 @@ impl BlockOrder {
         self.floor = self.tick();
         for warp in &mut self.warps {
             warp.pool();
-            self.common.join(&std::mem::take(&mut warp.common));
+            if !warp.common.is_empty() {
+                self.common.join(&std::mem::take(&mut warp.common));
+            }
         }
     }
 
