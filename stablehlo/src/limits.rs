@@ -20,3 +20,18 @@ pub const MAX_LIST: usize = 1 << 16;
 /// The bytes of an HLO instruction, beside its constant and its `backend_config`; and those of an HLO
 /// module, beside its computations.
 pub const MAX_INSTRUCTION_BYTES: usize = 16 << 20;
+
+/// The work that one pass has done, which [`MAX_OPERATIONS`] bounds.
+#[derive(Default)]
+pub(crate) struct Budget(usize);
+
+impl Budget {
+    pub fn spend(&mut self, work: usize) -> greenroom_model::Result<()> {
+        self.0 += work;
+        ensure!(
+            self.0 <= MAX_OPERATIONS,
+            "with its calls inlined, a module has at most {MAX_OPERATIONS} operations and operands"
+        );
+        Ok(())
+    }
+}

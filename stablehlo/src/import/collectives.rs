@@ -148,7 +148,7 @@ impl<'m> Importer<'m> {
     fn groups(&mut self, site: &Site<'m>) -> Result<Groups> {
         let (listed, replicas, partitions) =
             (site.attributes.get("replica_groups", Ok)?, self.replicas, self.partitions);
-        self.spend(replicas * partitions / 16)?;
+        self.budget.spend(replicas * partitions / 16)?;
         let has_channel = site.attributes.integer("channel_id")? > 0;
         let is_global = site
             .attributes

@@ -55,7 +55,7 @@ impl<'m> Importer<'m> {
                 Some(Attribute::String(bytes)) => bytes.to_vec(),
                 Some(config) => self.json(config, 0)?.to_string().into_bytes(),
             };
-        self.spend(attributes.len() / 64)?;
+        self.budget.spend(attributes.len() / 64)?;
         let effect = site.attributes.flag("has_side_effect")?.then_some(self.graph.nodes.len());
         let call =
             CustomCall { name, attributes, shapes: [&operands[..], &results].concat(), aliases, effect };
@@ -121,6 +121,6 @@ impl<'m> Importer<'m> {
                 ));
             }
         };
-        self.spend(size + 1).map(|()| value)
+        self.budget.spend(size + 1).map(|()| value)
     }
 }

@@ -17,7 +17,7 @@ use std::collections::HashMap;
 use greenroom_model::{Result, Shape};
 
 use crate::ir::{BlockId, Combiner, Graph, Id};
-use crate::limits::MAX_OPERATIONS;
+use crate::limits::Budget;
 use crate::ops::{Attributes, Blame, Module, Operation, Region, Value};
 use crate::{Interface, Options};
 
@@ -32,7 +32,7 @@ pub(crate) fn import(module: &Module, options: &Options) -> Result<(Graph, Inter
         values: vec![0; module.types.count()],
         use_counts: module.use_counts(),
         constants: HashMap::new(),
-        work: 0,
+        budget: Budget::default(),
         blame: Blame::default(),
     };
     let interface = importer.interface()?;
@@ -50,7 +50,8 @@ struct Importer<'m> {
     use_counts: Vec<u32>,
     /// By the address of their bytes, which the copies of an inlined constant share.
     constants: HashMap<(*const Vec<u8>, Shape), Id>,
-    work: usize,
+    /// Nested loops can make the work exponential: a condition is imported several times.
+    budget: Budget,
     blame: Blame,
 }
 
@@ -143,21 +144,11 @@ impl<'m> Importer<'m> {
     }
 
     fn tensors(&mut self, values: &[Value]) -> Result<Vec<Id>> {
-        self.spend(1 + values.len())?;
+        self.budget.spend(1 + values.len())?;
         Ok(values.iter().map(|&value| self.values[value]).collect())
     }
 
     fn shapes_of(&self, values: &[Value]) -> Result<Vec<Shape>> {
         Ok(self.module.types.shapes(values))
-    }
-
-    /// Bounds the work, which nested loops can make exponential: a condition is imported several times.
-    fn spend(&mut self, work: usize) -> Result<()> {
-        self.work += work;
-        ensure!(
-            self.work <= MAX_OPERATIONS,
-            "with its calls inlined, a module has at most {MAX_OPERATIONS} operations and operands"
-        );
-        Ok(())
     }
 }

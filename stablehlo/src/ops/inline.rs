@@ -9,7 +9,7 @@ use std::rc::Rc;
 use greenroom_model::Result;
 
 use super::{Attribute, Attributes, Blame, Builder, Function, Module, Operation, Region, Type, Types, Value};
-use crate::limits::{MAX_CALL_DEPTH, MAX_OPERATIONS};
+use crate::limits::{Budget, MAX_CALL_DEPTH};
 
 pub(crate) fn inline(module: &Module) -> Result<Module> {
     let functions = module.functions.iter().chain([&module.entry]);
@@ -19,7 +19,7 @@ pub(crate) fn inline(module: &Module) -> Result<Module> {
         builder: Builder::default(),
         values: vec![Rc::default(); module.types.count()],
         open_regions: Vec::new(),
-        work: 0,
+        budget: Budget::default(),
         blame: Blame::default(),
     };
     let entry = inliner
@@ -41,7 +41,8 @@ struct Inliner<'m> {
     /// The parts of each old value, as of the latest inlining of its function.
     values: Vec<Rc<[Value]>>,
     open_regions: Vec<&'m Region>,
-    work: usize,
+    /// Calls can make the work exponential in the size of the file.
+    budget: Budget,
     blame: Blame,
 }
 
@@ -140,7 +141,7 @@ impl<'m> Inliner<'m> {
         };
         let (index, mut leaves) = (op.attributes.size("index")?, Vec::new());
         ensure!(index < parts.len(), "the tuple has no part {index}");
-        self.spend(parts.len())?;
+        self.budget.spend(parts.len())?;
         parts[..index].iter().try_for_each(|part| part.flatten(&mut leaves))?;
         let start = leaves.len();
         parts[index].flatten(&mut leaves)?;
@@ -165,7 +166,7 @@ impl<'m> Inliner<'m> {
     }
 
     fn parts(&mut self, old: &[Value]) -> Result<Vec<Value>> {
-        self.spend(1 + old.iter().map(|&value| self.values[value].len().max(1)).sum::<usize>())?;
+        self.budget.spend(1 + old.iter().map(|&value| self.values[value].len().max(1)).sum::<usize>())?;
         Ok(old.iter().flat_map(|&value| self.values[value].iter().copied()).collect())
     }
 
@@ -174,19 +175,9 @@ impl<'m> Inliner<'m> {
         for &value in old {
             let before = leaves.len();
             self.old[value].flatten(&mut leaves)?;
-            self.spend((leaves.len() - before).abs_diff(1))?;
+            self.budget.spend((leaves.len() - before).abs_diff(1))?;
         }
         Ok(leaves)
-    }
-
-    /// Bounds the work, which calls can make exponential in the size of the file.
-    fn spend(&mut self, work: usize) -> Result<()> {
-        self.work += work;
-        ensure!(
-            self.work <= MAX_OPERATIONS,
-            "with its calls inlined, a module has at most {MAX_OPERATIONS} operations and operands"
-        );
-        Ok(())
     }
 }
 
