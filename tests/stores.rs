@@ -5,11 +5,12 @@ mod contract;
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use greenroom::cluster::{ClusterOptions, DirectoryStore, MemoryStore, Store};
-use greenroom::{Config, Error, ErrorKind, Platform, Result};
+use greenroom::{Config, Error, ErrorKind, Platform, Result, Shape};
 
 use self::contract::TIMEOUT;
 
@@ -101,6 +102,67 @@ fn a_store_that_writes_each_key_once_is_enough_to_form_a_group() {
             let (ids, group) = (client.load(p.build()?)?, client.group("both", &[0, 1])?);
             assert_eq!(ids.call(()).in_group(&group).run()?.outputs[0].to_vec::<u32>().wait()?, [0, 1]);
             Ok(())
+        })
+    });
+}
+
+fn files_in(folder: &Path) -> usize {
+    let count = |path: PathBuf| if path.is_dir() { files_in(&path) } else { 1 };
+    fs::read_dir(folder).unwrap().map(|entry| count(entry.unwrap().path())).sum()
+}
+
+/// Node 0 receives. Node 1 sends it a stream of numbers, and node 2 sends only after most keys are gone.
+#[test]
+fn the_keys_of_old_transfers_are_removed() {
+    const TRANSFERS: usize = 500;
+    greenroom::sim::explore(2, |_| {
+        let (folder, descriptors) = (tempfile::tempdir().unwrap(), Mutex::new(Vec::<Vec<u8>>::new()));
+        let descriptor = |index: usize| loop {
+            let found = descriptors.lock().unwrap().get(index).cloned();
+            match found {
+                Some(found) => break found,
+                None => greenroom::sim::sleep(Duration::from_millis(500)),
+            }
+        };
+        let mut cluster = greenroom::sim::Cluster::new(3, 1);
+        cluster.client.cluster.collective_timeout = Duration::from_secs(10);
+        cluster.time_limit = Duration::from_secs(3600);
+        cluster.run(|node| {
+            let mut options = node.options();
+            options.cluster.store = Some(Arc::new(DirectoryStore::new(folder.path())?));
+            let client = greenroom::Client::new(node.backend(), options)?;
+            let device = client.device(0)?;
+            let receive = || {
+                let incoming = device.receive(&[Shape::of::<u64>([])?], None)?.remove(0);
+                descriptors.lock().unwrap().push(incoming.descriptor);
+                Ok::<_, Error>(incoming.buffer)
+            };
+            let send = |index: usize| {
+                let outgoing = client.send(&[&device.upload(&[index as u64], [])?], None)?.remove(0);
+                outgoing.to(&descriptor(index))?;
+                outgoing.done().wait()
+            };
+            match node.id() {
+                0 => {
+                    let patient = receive()?;
+                    for index in 1..=TRANSFERS {
+                        assert_eq!(receive()?.to_vec::<u64>().wait()?, [index as u64]);
+                    }
+                    // A transfer has five keys. Three pages of 64 may be left: the first, and the last two.
+                    assert!(files_in(folder.path()) < 3 * 64 * 5, "{}", files_in(folder.path()));
+                    let last = receive()?;
+                    assert_eq!(patient.to_vec::<u64>().wait()?, [0]);
+                    last.ready().wait()
+                }
+                1 => (1..=TRANSFERS).try_for_each(send),
+                _ => {
+                    descriptor(TRANSFERS + 1);
+                    send(0)?;
+                    assert!(send(1).unwrap_err().message().contains("has been used by another send"));
+                    assert!(send(100).unwrap_err().message().contains("the descriptor is too old"));
+                    send(TRANSFERS + 1)
+                }
+            }
         })
     });
 }

@@ -194,6 +194,12 @@ impl Store for EtcdStore {
         self.insert_leased(key, value, NO_LEASE, timeout)
     }
 
+    fn remove_folder(&self, folder: &str, timeout: Duration) -> Result<()> {
+        // `0` is the character after the slash.
+        let [start, end] = ['/', '0'].map(|last| BASE64.encode(format!("{folder}{last}")));
+        self.call("kv/deleterange", &json!({"key": start, "range_end": end}), timeout).map(drop)
+    }
+
     fn leases(&self) -> Option<&dyn Leases> {
         Some(self)
     }

@@ -8,7 +8,7 @@ use greenroom::cluster::Store;
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn check(store: &dyn Store) -> Result<()> {
-    let keys = ["a", "A", "a/b", "a.value", "a.value/b", "../up", "/a", "a//b", "sp ace%20é\n"];
+    let keys = ["a", "A", "a0", "a/b", "a.value", "a.value/b", "../up", "/a", "a//b", "sp ace%20é\n"];
     for key in keys {
         assert_eq!(store.get(key, TIMEOUT)?, None, "{key:?}");
         assert_eq!(store.insert(key, key.as_bytes(), TIMEOUT)?, key.as_bytes());
@@ -31,5 +31,12 @@ pub fn check(store: &dyn Store) -> Result<()> {
                 && winners.iter().all(|winner| *winner == winners[0])
         );
     }
+    for _ in 0..2 {
+        store.remove_folder("a", TIMEOUT)?;
+    }
+    for key in keys {
+        assert_eq!(store.get(key, TIMEOUT)?.is_none(), key.starts_with("a/"), "{key:?}");
+    }
+    assert_eq!(store.insert("a/b", b"again", TIMEOUT)?, b"again");
     Ok(())
 }

@@ -13,6 +13,7 @@ pub mod replica_states;
 pub mod scoped_store;
 mod slurm;
 mod store;
+pub mod sweep;
 mod topology;
 pub mod transfers;
 

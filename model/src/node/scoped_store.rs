@@ -95,6 +95,11 @@ impl ScopedStore {
         self.unseal(key, &stored?)
     }
 
+    /// Removes every key that has the prefix.
+    pub fn remove_all(&self) -> Result<()> {
+        self.store.remove_folder(self.prefix.trim_end_matches('/'), self.call_time())
+    }
+
     /// Calls `ask` until it returns a value, and retries while the store is unreachable. At the deadline it
     /// returns `None`, or an error if the store is still unreachable.
     pub fn poll<T>(&self, mut ask: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {

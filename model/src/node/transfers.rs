@@ -10,6 +10,7 @@ use super::heartbeat::NodeInstance;
 use super::link::Links;
 use super::peers::Peers;
 use super::record::{Failure, records, unique_token};
+use super::sweep::Pages;
 use crate::sync::Mutex;
 use crate::{Error, Result};
 
@@ -31,7 +32,7 @@ impl Transfers {
 
 #[derive(Default)]
 pub(crate) struct Mailbox {
-    pub last_serial: u64,
+    pub pages: Pages,
     /// The receives that are still waiting for an offer, by serial number.
     pub awaited: BTreeMap<u64, Arc<Control>>,
     /// The task that reads this node's inbox, while there is one.
@@ -122,7 +123,3 @@ pub(crate) struct Offer {
 }
 
 records!(Address = "address", Descriptor = "descriptor", Offer = "offer");
-
-pub(crate) fn inbox_key(instance: NodeInstance, entry: u64) -> String {
-    format!("node/{}/{}/inbox/{entry}", instance.node, instance.incarnation)
-}

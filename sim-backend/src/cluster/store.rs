@@ -54,6 +54,10 @@ impl Store for DistantStore {
     fn insert(&self, key: &str, value: &[u8], timeout: Duration) -> Result<Vec<u8>> {
         self.call(timeout, |store| store.insert(key, value, timeout))
     }
+
+    fn remove_folder(&self, folder: &str, timeout: Duration) -> Result<()> {
+        self.call(timeout, |store| store.remove_folder(folder, timeout))
+    }
 }
 
 impl fmt::Debug for DistantStore {

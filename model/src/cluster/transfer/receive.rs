@@ -13,7 +13,8 @@ use crate::error::{Caller, at_caller, ensure};
 use crate::node::link::RECEIVER;
 use crate::node::record::Verdict;
 use crate::node::scoped_store::ignore_outage;
-use crate::node::transfers::{Control, Descriptor, Offer, inbox_key};
+use crate::node::sweep::ReceiverKeys;
+use crate::node::transfers::{Control, Descriptor, Offer};
 use crate::runtime::Task;
 use crate::sealed::Sealed;
 use crate::state::{Holder, Mode};
@@ -70,11 +71,7 @@ impl Device {
         let mut access = HostAccess::begin(&buffer.handle, Mode::Define, Holder::Outside, (LABEL, at))?;
         let task = TransferTask::new(self, timeout, (LABEL, at));
         let (control, len) = (task.control.clone(), buffer.byte_size());
-        let serial = {
-            let mut mailbox = task.transfers().mailbox.lock();
-            mailbox.last_serial += 1;
-            mailbox.last_serial
-        };
+        let serial = task.transfers().mailbox.lock().pages.new_serial();
         let (job, shape) = (self.runtime.options.cluster.job.clone(), buffer.shape.to_string());
         let (receiver, client) = (task.address(), task.transfers().client_token);
         let descriptor = Descriptor { job, receiver, serial, shape, bytes: len as u64, client }.seal();
@@ -87,6 +84,7 @@ impl Device {
             let result = task.finish(received).await;
             _ = access.finish(result.map(drop).map_err(|error| error.at(at)));
             task.transfers().mailbox.lock().reader.clone().into_iter().for_each(Waker::wake);
+            task.sweep_after(serial);
         })?;
         self.start_reading_inbox()?;
         Ok(Incoming { buffer, descriptor, control })
@@ -115,14 +113,13 @@ impl Device {
                     if mailbox.awaited.is_empty() {
                         mailbox.reader = None;
                         return;
-                    } else if (mailbox.read, mailbox.last_serial) != (news.0, news.1) {
-                        news = (mailbox.read, mailbox.last_serial, runtime.host.now());
+                    } else if (mailbox.read, mailbox.pages.serials) != (news.0, news.1) {
+                        news = (mailbox.read, mailbox.pages.serials, runtime.host.now());
                     }
                     mailbox.read
                 };
-                let Some(offer) =
-                    ignore_outage(node.store.get::<Offer>(&inbox_key(node.instance, entry))).transpose()
-                else {
+                let (page, key) = ReceiverKeys::of(&node.store, node.instance).entry(entry);
+                let Some(offer) = ignore_outage(page.get::<Offer>(&key)).transpose() else {
                     own.sleep(node.store.next_poll(news.2)).await;
                     continue;
                 };
@@ -147,6 +144,15 @@ impl Device {
 }
 
 impl TransferTask {
+    /// Notes that a receive has ended, and removes the keys of old ones.
+    fn sweep_after(&self, serial: u64) {
+        let runtime = &self.device.runtime;
+        self.transfers().mailbox.lock().pages.end_receive(serial, runtime.host.now());
+        // By then a sender has read the verdict, or has given up or been taken for dead.
+        let options = &runtime.options.cluster;
+        runtime.node.sweep(options.collective_timeout.max(options.heartbeat_timeout));
+    }
+
     async fn receive(
         &mut self,
         serial: u64,

@@ -15,7 +15,8 @@ use crate::node::heartbeat::NodeInstance;
 use crate::node::link::SENDER;
 use crate::node::record::{Verdict, unique_token};
 use crate::node::scoped_store::ignore_outage;
-use crate::node::transfers::{Control, Descriptor, Offer, inbox_key};
+use crate::node::sweep::ReceiverKeys;
+use crate::node::transfers::{Control, Descriptor, Offer};
 use crate::sealed::Sealed;
 use crate::state::{Holder, Label, Mode};
 use crate::transfer::HostAccess;
@@ -246,15 +247,29 @@ impl TransferTask {
 
     /// Appends an offer to a process's inbox. `None` if the store is unreachable.
     fn post_offer(&self, to: NodeInstance, offer: &Offer) -> Result<Option<()>> {
-        loop {
-            let entry = self.transfers().mailbox.lock().written.get(&to).copied().unwrap_or(0);
-            let inserted = self.device.runtime.node.store.insert(&inbox_key(to, entry), offer);
-            let Some(stored) = ignore_outage(inserted.map(Some))? else { return Ok(None) };
-            self.transfers().mailbox.lock().written.insert(to, entry + 1);
-            if stored == *offer {
-                return Ok(Some(()));
+        let (keys, mailbox) =
+            (ReceiverKeys::of(&self.device.runtime.node.store, to), &self.transfers().mailbox);
+        let post = || loop {
+            let entry = mailbox.lock().written.get(&to).copied().unwrap_or(0);
+            let (page, key) = keys.entry(entry);
+            if page.insert(&key, offer)? != *offer {
+                mailbox.lock().written.insert(to, entry + 1);
+                continue;
             }
-        }
+            let swept = keys.swept()?;
+            mailbox.lock().written.insert(to, swept.first_entry().max(entry + 1));
+            if entry < swept.first_entry() {
+                // The receiver may have read it before the sweep. It ignores a second copy.
+                _ = page.remove_all();
+                continue;
+            }
+            ensure!(
+                !swept.has_receive(offer.serial),
+                "the descriptor is too old: its receive has been used by another send, or has failed"
+            );
+            return Ok(Some(()));
+        };
+        ignore_outage(post())
     }
 }
 

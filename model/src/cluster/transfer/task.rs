@@ -16,6 +16,7 @@ use crate::node::heartbeat::{NodeInstance, Watch};
 use crate::node::link::{Link, Route, SENDER};
 use crate::node::record::Verdict;
 use crate::node::scoped_store::{ScopedStore, ignore_outage};
+use crate::node::sweep::ReceiverKeys;
 use crate::node::transfers::{Address, Control, Transfers};
 use crate::runtime::{Core, Job, OpRef, Task};
 use crate::state::TransferId;
@@ -109,8 +110,7 @@ impl TransferTask {
 
     /// The part of the store for a receive.
     pub fn store_of(&self, receiver: NodeInstance, serial: u64) -> ScopedStore {
-        let NodeInstance { node, incarnation } = receiver;
-        self.device.runtime.node.store.within(&format!("node/{node}/{incarnation}/receive/{serial}"))
+        ReceiverKeys::of(&self.device.runtime.node.store, receiver).receive(serial)
     }
 
     /// From now on, waits also end when the other end fails or dies.

@@ -25,8 +25,12 @@ impl DirectoryStore {
             .map_err(|cause| Error::invalid(format!("cannot use {} as a store: {cause}", given.display())))
     }
 
-    /// No part of a key can lead out of the directory, or be taken for a file of ours.
     fn path(&self, key: &str) -> PathBuf {
+        self.folder(key).with_extension("value")
+    }
+
+    /// No part of a key can lead out of the directory, or be taken for a file of ours.
+    fn folder(&self, key: &str) -> PathBuf {
         let escape = |byte: u8| match byte {
             b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' => char::from(byte).to_string(),
             _ => format!("%{byte:02x}"),
@@ -34,7 +38,7 @@ impl DirectoryStore {
         let name = |part: &str| {
             if part.is_empty() { "%".into() } else { String::from_iter(part.bytes().map(escape)) }
         };
-        key.split('/').fold(self.0.clone(), |path, part| path.join(name(part))).with_extension("value")
+        key.split('/').fold(self.0.clone(), |path, part| path.join(name(part)))
     }
 
     /// Writes a value beside its place and has `publish` move it there, so that nobody reads half.
@@ -75,6 +79,14 @@ impl Store for DirectoryStore {
         })?;
         let vanished = || failure("read", &self.path(key), &io::ErrorKind::NotFound.into());
         self.get(key, timeout)?.ok_or_else(vanished)
+    }
+
+    fn remove_folder(&self, folder: &str, _: Duration) -> Result<()> {
+        let path = self.folder(folder);
+        match fs::remove_dir_all(&path) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(failure("remove", &path, &cause)),
+            _ => Ok(()),
+        }
     }
 }
 

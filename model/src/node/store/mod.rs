@@ -2,7 +2,7 @@
 
 mod directory;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub trait Store: fmt::Debug + Send + Sync + 'static {
     /// The value of a key, if it has one.
     fn get(&self, key: &str, timeout: Duration) -> Result<Option<Vec<u8>>>;
 
-    /// Sets a key, whether or not it has a value. Only heartbeats and groups' reports replace one.
+    /// Sets a key, whether or not it has a value. Only heartbeats and reports of progress replace one.
     fn put(&self, key: &str, value: &[u8], timeout: Duration) -> Result<()>;
 
     /// Sets a key unless it has a value, and gives the value that it has afterwards.
@@ -33,6 +33,14 @@ pub trait Store: fmt::Debug + Send + Sync + 'static {
         }
         let written = self.put(key, value, timeout);
         self.get(key, timeout)?.map_or_else(|| written.map(|()| value.into()), Ok)
+    }
+
+    /// Removes every key that starts with `folder` and a slash. It need not be atomic.
+    ///
+    /// The default removes nothing, so the store grows by a few keys for each buffer that is sent.
+    fn remove_folder(&self, folder: &str, timeout: Duration) -> Result<()> {
+        _ = (folder, timeout);
+        Ok(())
     }
 
     /// The store's leases, if it has them. A job's keys then go once it has ended, and heartbeats
@@ -64,7 +72,7 @@ pub trait Leases {
 
 /// A store for nodes that are threads of one process.
 #[derive(Debug, Default)]
-pub struct MemoryStore(Mutex<HashMap<String, Vec<u8>>>);
+pub struct MemoryStore(Mutex<BTreeMap<String, Vec<u8>>>);
 
 impl Store for MemoryStore {
     fn get(&self, key: &str, _: Duration) -> Result<Option<Vec<u8>>> {
@@ -78,5 +86,11 @@ impl Store for MemoryStore {
 
     fn insert(&self, key: &str, value: &[u8], _: Duration) -> Result<Vec<u8>> {
         Ok(self.0.lock().entry(key.into()).or_insert_with(|| value.into()).clone())
+    }
+
+    fn remove_folder(&self, folder: &str, _: Duration) -> Result<()> {
+        // `0` is the character after the slash.
+        self.0.lock().extract_if(format!("{folder}/")..format!("{folder}0"), |_, _| true).for_each(drop);
+        Ok(())
     }
 }
