@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::{Arc, Once};
@@ -22,6 +23,9 @@ const RANK_VARIABLES: [(&str, &str); 4] = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 ];
+
+/// Where launchers give a job a name that lasts through restarts.
+const JOB_VARIABLES: [&str; 4] = ["GREENROOM_JOB", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "SLURM_JOB_ID"];
 
 /// A client as the environment asks for it: see [`Config::from_env`].
 #[track_caller]
@@ -178,7 +182,10 @@ impl Config {
         let launched = RANK_VARIABLES.iter().filter_map(|(id, count)| number(id).zip(number(count)));
         let cluster = &self.client.cluster;
         let mut places = cluster.node_count.map(|count| (cluster.node_id, count)).into_iter().chain(launched);
-        places.find(|&(_, count)| count > 1).map(|(id, count)| trace::Rank { id, count })
+        let joined = Some(cluster.job.clone()).filter(|name| !name.is_empty());
+        let name = joined.or_else(|| JOB_VARIABLES.iter().find_map(|name| std::env::var(name).ok()));
+        let job = name.map(|name| BuildHasherDefault::<DefaultHasher>::new().hash_one(name));
+        places.find(|&(_, count)| count > 1).map(|(id, count)| trace::Rank { id, count, job })
     }
 }
 

@@ -123,6 +123,22 @@ fn ranks_that_never_overlap_each_leave_a_trace_and_a_new_job_replaces_them() {
 }
 
 #[test]
+fn a_rank_that_restarts_keeps_its_earlier_traces() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |name, job, rank| {
+        let mut child =
+            start(folder.path(), name, &[("GREENROOM_JOB", job), ("RANK", rank), ("WORLD_SIZE", "2")]);
+        child.kill().unwrap();
+        child.wait().unwrap();
+    };
+    run("old", "earlier", "0");
+    for (name, rank) in [("a", "0"), ("b", "1"), ("c", "1"), ("d", "0"), ("e", "1")] {
+        run(name, "later", rank);
+    }
+    assert_eq!(runs(folder.path(), ["old", "a", "b", "c", "d", "e"]), [0, RUNS, RUNS, RUNS, RUNS, RUNS]);
+}
+
+#[test]
 fn a_trace_does_not_replace_another_kind_of_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("weights.npy");

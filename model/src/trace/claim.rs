@@ -1,7 +1,7 @@
 //! Choosing a file that no other process needs.
 //!
-//! A process keeps its trace locked. A rank also puts its number in the head, since the ranks of a
-//! job need not overlap in time.
+//! A process keeps its trace locked. A rank also puts its job and its number in the head, since the
+//! processes of a job need not overlap in time.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read, Seek};
@@ -18,7 +18,7 @@ const MARK: &str = r#"{"displayTimeUnit":"ns","#;
 #[derive(PartialEq)]
 enum Contents {
     Nothing,
-    /// The trace of another rank of this job.
+    /// The trace of another rank of this job, or of this rank before it restarted.
     PeersTrace,
     EarlierTrace,
     Other,
@@ -45,7 +45,9 @@ pub(super) fn claim(path: &Path, rank: Option<Rank>) -> Result<TraceFile> {
             let is_free = |contents| Ok(contents == Contents::Nothing || contents == replaceable);
             if let Some(trace) = try_claim(&beside, rank, is_free)? {
                 let (path, beside) = (path.display(), beside.display());
-                super::warn(format_args!("another process traces to {path}, so this one traces to {beside}"));
+                super::warn(format_args!(
+                    "{path} has another process's trace, so this one traces to {beside}"
+                ));
                 return Ok(trace);
             }
         }
@@ -71,10 +73,12 @@ fn contents(mut file: &File, rank: Option<Rank>) -> io::Result<Contents> {
     let (own, mut start) = (head(rank), Vec::new());
     file.rewind()?;
     file.take(own.len() as u64).read_to_end(&mut start)?;
-    let is_of_job = rank.is_some_and(|rank| start.starts_with(head_of_job(rank).as_bytes()));
+    let is_peers = |rank: Rank| {
+        start.starts_with(head_of_job(rank).as_bytes()) && (rank.job.is_some() || start != own.as_bytes())
+    };
     Ok(match &start[..] {
         [] => Contents::Nothing,
-        start if is_of_job && start != own.as_bytes() => Contents::PeersTrace,
+        _ if rank.is_some_and(is_peers) => Contents::PeersTrace,
         start if start.starts_with(MARK.as_bytes()) => Contents::EarlierTrace,
         _ => Contents::Other,
     })
@@ -87,7 +91,8 @@ fn head(rank: Option<Rank>) -> String {
 
 /// The part of the head that the ranks of a job have in common.
 fn head_of_job(rank: Rank) -> String {
-    format!(r#"{MARK}"otherData":{{"ranks":{},"#, rank.count)
+    let job = rank.job.map(|job| format!(r#""job":"{job:016x}","#)).unwrap_or_default();
+    format!(r#"{MARK}"otherData":{{{job}"ranks":{},"#, rank.count)
 }
 
 /// `trace.json` becomes `trace.LABEL.json`.

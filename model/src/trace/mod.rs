@@ -31,6 +31,8 @@ pub struct Rank {
     pub id: usize,
     /// The number of processes.
     pub count: usize,
+    /// A hash of the job's name, if it has one. It tells a rank that restarts from a rank of a new job.
+    pub job: Option<u64>,
 }
 
 /// A backend that acts as `inner` does, and records the work of its devices in the file at `path`.
