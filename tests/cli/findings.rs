@@ -42,9 +42,11 @@ fn any_text_is_shown_as_text() {
     assert_shows(&report_at("\r\n\ta;\tfail();", 2, 5), &["2 |     a;    fail();", "  |           ^^^^ by"]);
     assert_shows(&report_at("/*漢字*/ fail();", 1, 8), &["1 | /*漢字*/ fail();", "  |          ^^^^ by"]);
     assert_shows(
-        &report_at(b"\xff\xfe\n/*\xe9*/ fail();", 2, 7),
+        &report_at(b"\xfe\n/*\xe9*/ fail();", 2, 7),
         &["2 | /*\u{fffd}*/ fail();", "  |       ^^^^ by"],
     );
+    let utf16 = Vec::from_iter("\u{feff}\r\na; fail();".encode_utf16().flat_map(u16::to_le_bytes));
+    assert_shows(&report_at(utf16, 2, 4), &["2 | a; fail();", "  |    ^^^^ by"]);
     assert_shows(&report_at("f(); \x1b[2J\0\r\u{9b}\u{202e}x", 1, 1), &["1 | f(); ␛[2J␀␍\u{fffd}\u{fffd}x"]);
     let report = report_at(format!("a; fail({});", "1, ".repeat(100_000)), 1, 4);
     assert!(

@@ -1,7 +1,7 @@
 //! Reading the source lines that a finding shows.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::{Finding, SourceLine};
@@ -40,13 +40,10 @@ impl Sources {
         let file = File::open(self.find(&line.file)?).ok()?;
         // The system's own files claim to be empty, and reading one may block.
         let size = file.metadata().ok()?.len().min(MOST_BYTES);
-        let mut reader = BufReader::new(file.take(size));
-        for _ in 0..line.line.checked_sub(1)? {
-            reader.skip_until(b'\n').ok().filter(|&skipped| skipped > 0)?;
-        }
         let mut bytes = Vec::new();
-        reader.read_until(b'\n', &mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+        file.take(size).read_to_end(&mut bytes).ok()?;
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        text.split_inclusive('\n').nth(line.line.checked_sub(1)? as usize).map(String::from)
     }
 
     /// Gives only a regular file, since to open a pipe or a device may block.
