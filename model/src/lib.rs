@@ -51,6 +51,7 @@ pub mod internal {
     pub use crate::program::kernel::cubin::check_cubin;
     pub use crate::rare::RARE_PATHS;
     pub use crate::role::is_inside_backend;
+    pub use crate::runtime::Unpark;
     pub use crate::sealed::Sealed;
     pub use crate::sync::lock;
     pub use crate::user_code::observe_panics;

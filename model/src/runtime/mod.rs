@@ -44,7 +44,7 @@ pub(crate) use refs::{BufferRef, OpRef};
 pub(crate) use staging::{CHUNK_BYTES, Chunk, Direction};
 pub(crate) use task::Task;
 pub use user_allocator::Allocator;
-pub(crate) use wait::Unpark;
+pub use wait::Unpark;
 
 use crate::backend::Backend;
 use crate::backend::host::{Host, Point, Progress};

@@ -15,7 +15,9 @@ use crate::state::{Listener, Status, SyncPoint};
 /// How long a waiter polls for parked work before it leaves that to a background thread.
 const POLL_PARKED_FOR: Duration = Duration::from_micros(100);
 
-pub(crate) struct Unpark(pub Arc<dyn Parker>);
+/// Wakes a future's thread by unparking it.
+#[allow(missing_debug_implementations)]
+pub struct Unpark(pub Arc<dyn Parker>);
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {

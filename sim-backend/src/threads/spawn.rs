@@ -9,8 +9,8 @@ use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
-use greenroom_model::backend::host::{Host, OsHost, Parker};
-use greenroom_model::internal::lock;
+use greenroom_model::backend::host::{Host, OsHost};
+use greenroom_model::internal::{Unpark, lock};
 
 use super::plan::Rotation;
 use super::{Awaited, Caller, Member, Occasion, ScheduledHost, ThreadId};
@@ -252,14 +252,6 @@ fn start<'a, T: Send + 'a>(
 }
 
 fn block_on_at<T>(future: impl Future<Output = T>, at: Caller) -> T {
-    struct Unpark(Arc<dyn Parker>);
-
-    impl std::task::Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
     let (parker, mut future) = (host().parker(), pin!(future));
     let waker = Waker::from(Arc::new(Unpark(parker.clone())));
     loop {

@@ -163,7 +163,7 @@ fn serve() {
 
 /// At the end of a call, lets the host functions that are due return first, so that a seed replays.
 pub(super) fn keep_pace() {
-    if is_in_host_function() || super::IS_FORKED.load(SeqCst) {
+    if is_in_host_function() || super::is_forked() {
         return;
     }
     let mut calls = crate::lock(&CALLS);

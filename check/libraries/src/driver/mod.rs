@@ -44,11 +44,11 @@ mod work;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use greenroom_check::protocol::Message;
 use greenroom_model::faults::{Fault, Faults};
+use greenroom_model::internal::Process;
 use greenroom_sim::SimOptions;
 use greenroom_sim::raw::RawMachine;
 
@@ -68,7 +68,8 @@ const VERSION: i32 = 13000;
 const BUDGET: u64 = 1 << 30;
 
 static DRIVER: OnceLock<Result<Mutex<Driver>>> = OnceLock::new();
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
+/// The process that started the driver.
+static OWNER: OnceLock<Process> = OnceLock::new();
 
 thread_local! {
     static HAS_LOCK: Cell<bool> = const { Cell::new(false) };
@@ -99,10 +100,14 @@ pub(crate) struct Driver {
     progress: progress::State,
 }
 
+/// Whether this is a child of the process that started the driver. CUDA cannot be used there.
+fn is_forked() -> bool {
+    OWNER.get().is_some_and(|owner| !owner.is_current())
+}
+
 impl Driver {
     fn start() -> Result<Mutex<Self>> {
-        extern "C" fn forget() {
-            IS_FORKED.store(true, SeqCst);
+        extern "C" fn stop_guarding() {
             crate::guard::stop_in_child();
         }
         let (settings, devices) = (report::settings(), Device::visible());
@@ -119,8 +124,9 @@ impl Driver {
         let machine = RawMachine::new(options, settings.traces).map_err(|_| Status::UNKNOWN)?;
         let faults = Faults::new(settings.seed);
         faults.inject_listed(&settings.faults).map_err(|_| Status::UNKNOWN)?;
+        OWNER.get_or_init(Process::current);
         // SAFETY: the handler only stores to atomics.
-        unsafe { libc::pthread_atfork(None, None, Some(forget)) };
+        unsafe { libc::pthread_atfork(None, None, Some(stop_guarding)) };
         host_access::install_handlers();
         Ok(Mutex::new(Self {
             machine,
@@ -155,7 +161,7 @@ impl Driver {
 pub(crate) struct Locked(MutexGuard<'static, Driver>);
 
 fn lock() -> Result<Locked> {
-    let mutex = DRIVER.get().filter(|_| !IS_FORKED.load(SeqCst)).ok_or(Status::NOT_INITIALIZED)?;
+    let mutex = DRIVER.get().filter(|_| !is_forked()).ok_or(Status::NOT_INITIALIZED)?;
     debug_assert!(!is_locked_here(), "the driver's lock is not reentrant");
     debug_assert!(!crate::guard::is_locked_here(), "the driver's lock is taken before the guard's");
     let driver = crate::lock(mutex.as_ref().map_err(|&status| status)?);
@@ -204,7 +210,7 @@ pub(crate) fn finish(result: Option<Result>) -> u32 {
 
 /// `cuInit`, for our other libraries.
 pub(crate) fn init() -> Result {
-    Status::NOT_INITIALIZED.unless(!IS_FORKED.load(SeqCst))?;
+    Status::NOT_INITIALIZED.unless(!is_forked())?;
     DRIVER.get_or_init(Driver::start).as_ref().map(drop).map_err(|&status| status)
 }
 

@@ -1,6 +1,5 @@
 //! Running work, waiting for it, and passing on what it has done.
 
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,7 +8,7 @@ use greenroom_check::protocol::{Message, Span};
 use greenroom_sim::raw::Marker;
 
 use super::lines::LineFile;
-use super::{DRIVER, Driver, IS_FORKED, callback, is_locked_here, lock};
+use super::{DRIVER, Driver, callback, is_forked, is_locked_here, lock};
 use crate::status::Result;
 use crate::{guard, report};
 
@@ -188,7 +187,7 @@ fn print(output: &str) {
 
 /// Checks the work that the program never waited for, and if it has run its destructors, what it never freed.
 pub(crate) fn end_process(has_cleaned_up: bool) {
-    let Some(Ok(mutex)) = DRIVER.get().filter(|_| !IS_FORKED.load(SeqCst) && !is_locked_here()) else {
+    let Some(Ok(mutex)) = DRIVER.get().filter(|_| !is_forked() && !is_locked_here()) else {
         return;
     };
     let deadline = Instant::now() + LAST_WAIT;
