@@ -237,7 +237,7 @@ static HAS_WIDE_VECTORS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(||
         && is_x86_feature_detected!("popcnt")
 });
 
-/// Runs `f` with the host's widest vectors. That reaches only what is inlined into it, which is why
+/// Runs `f` with 256-bit vectors where the host has them. That reaches only what is inlined into it, which is why
 /// hot code says `#[inline(always)]` and prefers plain loops to iterator adaptors.
 #[inline(always)]
 pub fn widely<R>(f: impl FnOnce() -> R) -> R {
@@ -252,6 +252,27 @@ pub fn widely<R>(f: impl FnOnce() -> R) -> R {
         return unsafe { wide(f) };
     }
     narrow(f)
+}
+
+/// As [`widely`], but with 512-bit vectors where the host has those. One holds a tensor core's column of results.
+#[inline(always)]
+pub fn in_strips<R>(f: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if *HAS_WIDE_VECTORS
+        && is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512vl")
+    {
+        #[target_feature(enable = "avx2,fma,bmi1,bmi2,popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
+        #[inline(never)]
+        fn widest<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
+        // SAFETY: the host has these features.
+        return unsafe { widest(f) };
+    }
+    widely(f)
 }
 
 #[inline(never)]

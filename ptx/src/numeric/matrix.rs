@@ -3,7 +3,7 @@
 use super::float::{Format, Round};
 use super::strip::{Operands, Sparsity, Tile};
 use super::tensor::{Arithmetic, STRIP};
-use crate::lanes::{LANES, Reg, Row, join, widely};
+use crate::lanes::{LANES, Reg, Row, in_strips, join};
 use crate::syntax::Ty;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,7 +167,7 @@ impl Product {
     /// Computes the rows `dst` from the rows `src`.
     pub fn multiply(&self, operands: &mut Operands, rows: &mut [Row], src: &[Reg], dst: &[Reg]) {
         if self.a.ty != Ty::F64 && self.a.quads.is_none() {
-            return widely(
+            return in_strips(
                 #[inline(always)]
                 || self.multiply_strips(operands, rows, src, dst),
             );

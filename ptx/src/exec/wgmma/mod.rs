@@ -13,7 +13,7 @@ use super::warp::Turn;
 use crate::check::race::{Clock, WARPGROUP, Who};
 use crate::check::registers::Undefined;
 use crate::ir::{Access, Pc, Wgmma};
-use crate::lanes::{ALL, LANES, Mask, Operands, Reg, join, widely};
+use crate::lanes::{ALL, LANES, Mask, Operands, Reg, in_strips, join, widely};
 use crate::numeric::strip::{LONGEST_LINE, Tile};
 use crate::numeric::tensor::{Factors, STRIP};
 use crate::syntax::Ty;
@@ -218,7 +218,7 @@ impl Turn<'_> {
             &src[Wgmma::REGISTERS..src.len() - dst.len()],
             product.sparsity.map(|it| (it, src[Wgmma::METADATA])),
         );
-        widely(
+        in_strips(
             #[inline(always)]
             || {
                 if product.is_a_shared {
