@@ -45,7 +45,9 @@ fn a_stand_in_may_look_at_the_runtime() {
         let device = client.device(0)?;
         let ready = device.upload(&[1], [1])?.ready();
         run_inside(client, move || {
-            let _ = (ready.query(), device.memory_stats(), device.graph_stats());
+            assert!(ready.query().is_none_or(|outcome| outcome.is_ok()));
+            assert!(device.memory_stats().is_ok_and(|stats| stats.bytes_in_use > 0));
+            assert_eq!(device.graph_stats().evictions, 0);
         })
     });
 }

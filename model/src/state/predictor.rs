@@ -75,6 +75,11 @@ mod tests {
     }
 
     #[test]
+    fn a_new_program_is_expected_to_run_again() {
+        assert_eq!(misses(&mut Predictor::default(), &[1, 2, 3, 3]), 3);
+    }
+
+    #[test]
     fn a_loop_is_learned_in_two_rounds() {
         let accumulate = [vec![1; 7], vec![2]].concat();
         let nested = [accumulate.repeat(100), vec![3; 50], vec![4]].concat();

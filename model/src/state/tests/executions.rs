@@ -93,17 +93,7 @@ fn a_host_driven_run_starts_once_its_inputs_are_ready() {
     let (x, name) = (rig.buffer(), rig.program.clone());
     rig.send(UPLOAD, "upload", (x, Mode::Define));
     let slots = &[updates(x, true)];
-    let execution = Execution {
-        signature: None,
-        slots,
-        after: &[],
-        queue: COMPUTE,
-        strict: true,
-        attended: true,
-        name: &name,
-        location: here(),
-        copy_job: |_| "copy",
-    };
+    let execution = Execution { strict: true, ..execution(&name, slots) };
     let mut owned = [None];
     let Ok(Admission::Accepted(Accepted { op, start: Some(start), .. })) =
         rig.execute(&execution, &mut owned, || Runner::Host)
@@ -125,17 +115,8 @@ fn nothing_refuses_an_execution_that_has_been_reserved() {
     for is_lost in [false, true] {
         let mut rig = Rig::new();
         let ([x, y], name) = ([(); 2].map(|()| rig.buffer()), rig.program.clone());
-        let execution = Execution {
-            signature: None,
-            slots: &[updates(x, true), updates(y, false)],
-            after: &[],
-            queue: COMPUTE,
-            strict: false,
-            attended: true,
-            name: &name,
-            location: here(),
-            copy_job: |_| "copy",
-        };
+        let slots = [updates(x, true), updates(y, false)];
+        let execution = execution(&name, &slots);
         let mut owned = [None; 2];
         assert_eq!(rig.reserve_execution(&execution, &mut owned), Ok(false));
         owned[1] = Some(rig.buffer());
@@ -157,4 +138,17 @@ fn nothing_refuses_an_execution_that_has_been_reserved() {
         assert_eq!(rig.address(outputs[0]), Ok(Some(0x1000)));
         rig.end(&[accepted.op], &[x, y, outputs[0], outputs[1]]);
     }
+}
+
+#[test]
+fn a_failed_write_of_a_variable_orders_its_readers_and_does_not_fail_them() {
+    let mut rig = Rig::new();
+    let (buffer, input) = (rig.new_buffer(on_device(4), Backing::Variable, 0x40, false), rig.gate());
+    let [write, read] = [true, false].map(|is_written| [Slot::Variable { buffer, is_written }]);
+    let writer = rig.try_run(&write, &[Dependency::Op(input)], |_| {}).unwrap().0.op;
+    let reader = rig.try_run(&read, &[], |_| {}).unwrap().0.op;
+    assert_eq!(rig.issue(), NOTHING);
+    rig.fulfil(input, Err(error("no input")));
+    assert_eq!(rig.issue(), ["skip run", "signal compute 1", "run"]);
+    rig.end(&[input, writer, reader], &[buffer]);
 }

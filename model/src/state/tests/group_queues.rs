@@ -32,7 +32,7 @@ impl Rig {
         rig
     }
 
-    fn new_group_queue(&mut self) -> Option<QueueIndex> {
+    pub(super) fn new_group_queue(&mut self) -> Option<QueueIndex> {
         self.add_group_queue(Waker::noop().clone(), false)
     }
 
@@ -44,17 +44,8 @@ impl Rig {
         runner: fn() -> Runner<&'static str>,
     ) -> Result<Accepted> {
         let (name, signature) = (self.program.clone(), signature(kind));
-        let execution = Execution {
-            signature: Some(&signature),
-            slots,
-            after,
-            queue: GROUP,
-            strict: false,
-            attended: true,
-            name: &name,
-            location: here(),
-            copy_job: |_| "copy",
-        };
+        let execution =
+            Execution { signature: Some(&signature), after, queue: GROUP, ..execution(&name, slots) };
         match self.execute(&execution, &mut vec![None; slots.len()], runner)? {
             Admission::Accepted(accepted) => Ok(accepted),
             Admission::NeedsMemory(_) => panic!("it has no temporaries"),
@@ -100,10 +91,12 @@ impl Rig {
 
     /// As `end`. A group queue keeps its failed runs until it is reused.
     #[track_caller]
-    fn end_with_group_queue(mut self, ops: &[OpId], buffers: &[BufferId]) {
+    pub(super) fn end_with_groups(mut self, groups: &[QueueIndex], ops: &[OpId], buffers: &[BufferId]) {
         self.settle();
-        self.close_group_queue(GROUP);
-        assert_eq!(self.new_group_queue(), Some(GROUP));
+        for &group in groups {
+            self.close_group_queue(group);
+            assert_eq!(self.new_group_queue(), Some(group));
+        }
         self.end(ops, buffers);
     }
 }
@@ -152,7 +145,7 @@ fn a_group_queue_can_agree_on_every_run() {
         assert_eq!(rig.jobs(), ["exchange"]);
         rig.settle();
     }
-    rig.end_with_group_queue(&runs, &[]);
+    rig.end_with_groups(&[GROUP], &runs, &[]);
 }
 
 #[test]
@@ -166,7 +159,7 @@ fn runs_keep_the_order_accepted() {
     assert_eq!(rig.place(), (1, 3, Some(Phase::AwaitingInputs)));
     rig.fulfil(input, Ok(()));
     assert_eq!(rig.jobs(), ["exchange", "later"]);
-    rig.end_with_group_queue(&[input, held, free], &[]);
+    rig.end_with_groups(&[GROUP], &[input, held, free], &[]);
 }
 
 #[test]
@@ -178,7 +171,7 @@ fn a_run_that_lacks_a_slot_has_not_begun() {
     assert_eq!(rig.place(), (0, 1, Some(Phase::AwaitingInputs)));
     rig.finish_queue(COMPUTE);
     assert_eq!(rig.place(), (0, 1, Some(Phase::Running)));
-    rig.end_with_group_queue(&[other, run], &[]);
+    rig.end_with_groups(&[GROUP], &[other, run], &[]);
 }
 
 #[test]
@@ -193,7 +186,7 @@ fn a_host_driven_run_holds_the_next_until_it_ends() {
     rig.fulfil(op, Ok(()));
     assert_eq!(rig.jobs(), ["exchange"]);
     assert_eq!(rig.place(), (1, 2, Some(Phase::Running)));
-    rig.end_with_group_queue(&[op, start, next], &[]);
+    rig.end_with_groups(&[GROUP], &[op, start, next], &[]);
 }
 
 #[test]
@@ -208,7 +201,7 @@ fn a_failed_run_stays_the_oldest_and_no_later_one_runs() {
         ((1, 3, Some(Phase::Running)), Some(error("bad batch")))
     );
     assert_eq!(rig.message_of(runs[1]).as_deref(), Some("bad batch"));
-    rig.end_with_group_queue(&runs, &[]);
+    rig.end_with_groups(&[GROUP], &runs, &[]);
 }
 
 #[test]
@@ -239,7 +232,7 @@ fn the_earliest_end_refuses_runs_from_its_number_on() {
         [None, None],
         "only `fail_group_queue` fails what was accepted"
     );
-    rig.end_with_group_queue(&runs, &[x]);
+    rig.end_with_groups(&[GROUP], &runs, &[x]);
 }
 
 #[test]
@@ -248,7 +241,7 @@ fn runs_are_accepted_up_to_the_end() {
     rig.end_group_queue(GROUP, 6, &error("end"));
     let runs = [(); 3].map(|()| rig.group_run(1, &[]));
     assert_eq!(rig.refusal().as_deref(), Some("end"));
-    rig.end_with_group_queue(&runs, &[]);
+    rig.end_with_groups(&[GROUP], &runs, &[]);
 }
 
 #[test]
@@ -260,7 +253,7 @@ fn a_run_that_is_cut_short_as_it_is_issued_keeps_the_groups_error() {
     rig.finish_step(Ok(()), Some((issue.op, Err(error("the communicator has been aborted")))));
     rig.settle();
     assert_eq!(rig.message_of(run).as_deref(), Some("a node is dead"));
-    rig.end_with_group_queue(&[run], &[]);
+    rig.end_with_groups(&[GROUP], &[run], &[]);
 }
 
 #[test]
@@ -303,7 +296,7 @@ fn a_queue_is_used_again_once_its_group_is_closed_and_has_drained() {
     assert_eq!(rig.place(), (0, 1, Some(Phase::Agreeing)));
     rig.open_gate(GROUP);
     assert_eq!(rig.jobs(), ["exchange"]);
-    rig.end_with_group_queue(&[input, parked, run], &[]);
+    rig.end_with_groups(&[GROUP], &[input, parked, run], &[]);
 }
 
 #[test]
@@ -337,7 +330,7 @@ fn the_supervisor_is_woken_when_a_new_kind_of_run_comes_first() {
     assert_eq!(rig.wakes(), 0);
     rig.settle();
     assert_eq!(rig.wakes(), 1);
-    rig.end_with_group_queue(&[first, known, new], &[]);
+    rig.end_with_groups(&[GROUP], &[first, known, new], &[]);
 }
 
 #[test]
@@ -361,7 +354,7 @@ fn the_supervisor_may_sleep_until_a_run_is_accepted_or_issued() {
     assert!(!rig.wake_at_next_move(GROUP), "a run that has begun has a deadline");
     let last = rig.group_run(1, &[]);
     assert_eq!(rig.wakes(), 0);
-    rig.end_with_group_queue(&[input, held, behind, last], &[]);
+    rig.end_with_groups(&[GROUP], &[input, held, behind, last], &[]);
 }
 
 #[test]
@@ -387,7 +380,7 @@ fn a_watched_group_queue_is_polled_until_its_present_work_ends() {
     assert!(rig.keep_watching());
     rig.observe(GROUP, 2);
     assert!(!rig.keep_watching());
-    rig.end_with_group_queue(&[run], &[]);
+    rig.end_with_groups(&[GROUP], &[run], &[]);
 }
 
 #[test]
@@ -401,7 +394,7 @@ fn the_end_of_a_queue_can_be_awaited_even_if_its_work_fails() {
     assert_eq!([idle, drained, run].map(|op| rig.result(op)), [Some(Ok(())), None, None]);
     rig.settle();
     assert_eq!([drained, run].map(|op| rig.message_of(op)), [None, Some("gone".into())]);
-    rig.end_with_group_queue(&[idle, run, drained], &[]);
+    rig.end_with_groups(&[GROUP], &[idle, run, drained], &[]);
 }
 
 #[test]
@@ -420,7 +413,7 @@ fn a_failure_reaches_runs_in_every_phase() {
     let runs = [issued, in_outbox, parked, gated];
     assert_eq!(runs.map(|run| rig.message_of(run).unwrap()), ["gone"; 4]);
     rig.release_op(input);
-    rig.end_with_group_queue(&runs, &[]);
+    rig.end_with_groups(&[GROUP], &runs, &[]);
 }
 
 #[test]
@@ -431,7 +424,7 @@ fn a_run_that_needs_nothing_that_failed_is_skipped_all_the_same() {
     assert!(!rig.fail_group_queue(GROUP, &error("gone")));
     rig.fulfil(input, Ok(()));
     assert_eq!(rig.jobs(), ["skip exchange"]);
-    rig.end_with_group_queue(&[input, parked], &[]);
+    rig.end_with_groups(&[GROUP], &[input, parked], &[]);
 }
 
 #[test]
@@ -492,4 +485,18 @@ fn only_work_behind_an_unfinished_run_keeps_what_it_needed() {
     let kept = reads.map(|op| (rig.ops[op].may_fail_late, rig.ops[op].needs.len()));
     assert_eq!(kept, [(true, 1), (false, 0), (false, 0)]);
     rig.end(&reads, &[x, y]);
+}
+
+#[test]
+fn a_reserved_run_of_a_group_that_has_since_ended_fails_outside_the_group() {
+    let mut rig = Rig::after_runs(1);
+    let (name, signature) = (rig.program.clone(), signature(1));
+    let execution = Execution { signature: Some(&signature), queue: GROUP, ..execution(&name, &[]) };
+    assert_eq!(rig.reserve_execution(&execution, &mut []), Ok(true));
+    rig.end_group_queue(GROUP, 1, &error("a replica has left"));
+    let run = rig.accept_reserved(&execution, &mut [], Runner::Queue("exchange")).op;
+    assert_eq!((rig.jobs(), rig.place()), (vec!["skip exchange".into()], (1, 1, None)));
+    rig.finish_queue(COMPUTE);
+    assert_eq!(rig.message_of(run).as_deref(), Some("a replica has left"));
+    rig.end(&[run], &[]);
 }

@@ -7,7 +7,9 @@ mod ids;
 mod loss;
 mod memory;
 mod ops;
+mod order;
 mod signals;
+mod unread;
 
 use std::panic::Location;
 use std::sync::Arc;
@@ -60,6 +62,20 @@ fn reads(buffer: BufferId) -> Slot<'static> {
 
 fn updates(buffer: BufferId, donated: bool) -> Slot<'static> {
     Slot::Buffer { buffer, len: 256, donated, exclusive: true, is_output: true }
+}
+
+fn execution<'a>(name: &'a Arc<str>, slots: &'a [Slot<'a>]) -> Execution<'a, &'static str> {
+    Execution {
+        signature: None,
+        slots,
+        after: &[],
+        queue: COMPUTE,
+        strict: false,
+        attended: true,
+        name,
+        location: here(),
+        copy_job: |_| "copy",
+    }
 }
 
 #[track_caller]
@@ -129,17 +145,7 @@ impl Rig {
         change: impl FnOnce(&mut Execution<'_, &'static str>),
     ) -> Result<(Accepted, Vec<BufferId>)> {
         let name = self.program.clone();
-        let mut execution = Execution {
-            signature: None,
-            slots,
-            after,
-            queue: COMPUTE,
-            strict: false,
-            attended: true,
-            name: &name,
-            location: here(),
-            copy_job: |_| "copy",
-        };
+        let mut execution = Execution { after, ..execution(&name, slots) };
         change(&mut execution);
         let mut owned = vec![None; slots.len()];
         for _ in 0..2 {

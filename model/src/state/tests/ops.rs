@@ -126,3 +126,28 @@ fn a_report_says_what_each_event_waits_for() {
         ]
     );
 }
+
+#[test]
+fn an_ops_dependents_on_other_devices_come_after_its_own() {
+    let mut rig = Rig::new();
+    let [gate, remote] = [(); 2].map(|()| rig.gate());
+    let local = rig.join(&[Dependency::Op(gate)], here());
+    rig.add_link(gate, Toward::Dependents, Link { device: None, op: remote });
+    let linked = [0, 1, 2].map(|index| rig.link(gate, Toward::Dependents, index).map(|link| link.op));
+    assert!(linked == [Some(local), Some(remote), None]);
+    [gate, remote].into_iter().for_each(|op| rig.fulfil(op, Ok(())));
+    rig.end(&[gate, remote, local], &[]);
+}
+
+#[test]
+fn unqueued_work_is_what_will_reach_a_queue_without_the_user() {
+    let mut rig = Rig::with(|it| it.max_in_flight = 1);
+    let (gate, queued) = (rig.gate(), rig.run(&[]).op);
+    let (stuck, before) = (rig.run(&[Dependency::Op(gate)]).op, rig.last_serial());
+    let awaiting_slot = rig.run(&[]).op;
+    assert_eq!([before, rig.last_serial()].map(|serial| rig.has_unqueued_work(serial)), [false, true]);
+    rig.settle();
+    assert!(!rig.has_unqueued_work(rig.last_serial()));
+    rig.fulfil(gate, Ok(()));
+    rig.end(&[gate, queued, stuck, awaiting_slot], &[]);
+}
