@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the GPU's rows as a bar chart: greenroom-bench --json | bench/chart.py > docs/performance.svg"""
+"""Draws the runtime's rows as a bar chart: greenroom-bench --json | bench/chart.py > docs/performance.svg"""
 
 import json
 import sys
@@ -10,6 +10,11 @@ BASELINE_WIDTH = 360
 LONGEST_RATIO = 1.5
 ROW_HEIGHT = 20
 TOP = 50
+DRAWN = (
+    *("execute", "execute_fresh", "execute_asked", "execute_wait", "launch_direct"),
+    *("graph_100", "graph_100_plain", "while_loop", "sliced_loop"),
+    *("upload", "download", "download_fresh", "pinned", "gpt2_token"),
+)
 
 
 def x_of(ratio: float) -> int:
@@ -27,11 +32,7 @@ def bar(y: int, name: str, ratio: float, must_reach: float) -> str:
 
 
 def main() -> None:
-    rows = [
-        row
-        for row in json.load(sys.stdin)
-        if row["ratio"] is not None and not row["name"].startswith(("load_", "sim_"))
-    ]
+    rows = [row for row in json.load(sys.stdin) if row["ratio"] is not None and row["name"] in DRAWN]
     if not rows:
         sys.exit("chart.py: the input has no GPU row with a baseline")
     width, height = x_of(LONGEST_RATIO) + 50, TOP + ROW_HEIGHT * len(rows) + 10
