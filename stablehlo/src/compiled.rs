@@ -16,7 +16,7 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    /// The version of the stored form that is written, and the newest that can be read.
+    /// The newest version of the stored form. A module is written in the oldest that can hold it.
     pub const FORMAT_VERSION: u32 = Stored::VERSION as u32;
 
     /// The program, with a parameter and an output for each of the interface's.

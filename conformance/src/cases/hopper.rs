@@ -69,12 +69,12 @@ fn x19_blocks_run_in_the_clusters_that_a_launch_names(rig: &Rig) -> Result<()> {
 fn x20_a_tensor_map_follows_its_buffer(rig: &Rig) -> Result<()> {
     let Some(kernel) = move_tile(rig)? else { return rig.skip(LACKING) };
     let (map, shape) = (TensorMap::tiles([4, 8]).swizzle(32), Shape::of::<i32>([4, 8])?);
-    let mut kept = Vec::new();
+    let (device, mut kept) = (&rig.device, Vec::new());
     for (first, row, column) in [(1, 0, 0), (100, 2, 4), (200, 6, 8), (300, -1, 0)] {
         let from = matrix(rig, first)?;
         let args = ((&map, &shape), (&map, &from), row, column);
         // SAFETY: the tiles have 128 bytes.
-        let [tile] = unsafe { rig.device.launch(&kernel, Grid::new(1, 1), args) }?;
+        let [tile] = unsafe { device.launch(&kernel, Grid::new(1, 1), args) }?;
         assert_eq!(read(&tile)?, tile_of(first, row, column));
         kept.push((from, tile));
     }
