@@ -14,6 +14,7 @@ mod launch;
 mod memory;
 mod objects;
 mod operands;
+mod pick;
 mod pinned;
 mod queue;
 pub mod raw;
@@ -40,6 +41,7 @@ use self::collective::Communicator;
 use self::graph::GraphEntry;
 pub(crate) use self::memory::AddressSpace;
 use self::objects::Objects;
+use self::pick::Start;
 use self::queue::Queue;
 use self::waiting::Waits;
 use crate::check::{Acquired, Clock};
@@ -121,6 +123,8 @@ pub(crate) struct Machine {
     time: VirtualTime,
     /// A queue's index here is also its index in every [`Clock`].
     queues: Vec<Queue>,
+    /// [`Queue::start`] of each queue, between steps.
+    starts: Vec<Option<Start>>,
     /// The indices of the queues that have pending operations, in no order.
     busy: Vec<usize>,
     /// The indices of destroyed queues, for new queues to reuse.
@@ -163,6 +167,7 @@ impl Machine {
             scheduler: Scheduler::new(chooser, options.pace),
             time,
             queues: Vec::new(),
+            starts: Vec::new(),
             busy: Vec::new(),
             vacant: BTreeSet::new(),
             host_clock: Clock::default(),

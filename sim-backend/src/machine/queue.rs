@@ -126,6 +126,7 @@ impl Machine {
         }
         if queue_index == self.queues.len() {
             self.queues.push(Queue::default());
+            self.starts.push(None);
         }
         self.queues[queue_index].abandon(queue_index);
         self.note_pending(queue_index);
@@ -200,9 +201,10 @@ impl Machine {
         }
     }
 
-    /// Adds the queue to `busy` or removes it, after a change to its pending operations.
+    /// Brings `busy` and `starts` up to date, after a change to a queue's pending operations.
     pub(super) fn note_pending(&mut self, queue_index: usize) {
         let queue = &mut self.queues[queue_index];
+        self.starts[queue_index] = queue.start();
         if !queue.pending.is_empty() && queue.busy_at.is_none() {
             queue.busy_at = Some(self.busy.len());
             self.busy.push(queue_index);

@@ -3,12 +3,11 @@
 //! A step is a whole command, but for a kernel, which may take many.
 
 use greenroom_model::backend::{Action, Command, Operand};
-use smallvec::SmallVec;
 
 use super::graph_run::GraphRun;
 use super::launch::{Running, Stride};
 use super::operands::{Operands, stand_in};
-use super::queue::{Operation, Pending, Queue};
+use super::queue::{Operation, Pending};
 use super::space::Trail;
 use super::{InStandIn, Machine, Step};
 use crate::check::{Unfinished, Visit, unfinished};
@@ -21,7 +20,7 @@ use crate::{Finding, Site};
 const PAUSE_STEPS: usize = 256;
 /// How many of a graph's kernels run side by side, and how many may be under way while they wait.
 const RUNNING_NODES: usize = 4;
-const WAITING_NODES: usize = 128;
+pub(super) const WAITING_NODES: usize = 128;
 
 // Virtual time gives traces a plausible shape. It predicts nothing about a real GPU.
 const COMMAND_NANOS: u64 = 1500;
@@ -89,38 +88,8 @@ impl Machine {
     }
 
     fn step_any(&mut self, is_last_resort: bool) -> Option<Stepped> {
-        let first = self.scheduler.first_candidate(self.busy.len());
-        let busy = self.busy[first..].iter().chain(&self.busy[..first]).copied();
-        let runnable = busy.filter(|&queue| self.can_run(&self.queues[queue], is_last_resort));
-        let mut candidates: SmallVec<[usize; 8]> = runnable.take(MOST_CANDIDATES).collect();
-        candidates.sort_unstable();
-        let queue = match is_last_resort {
-            // Pick evenly. With priorities, one spinning kernel could use up its budget while it starves the one
-            // that it waits for.
-            true => *candidates.get(self.scheduler.pick(candidates.len()))?,
-            false => self.scheduler.pick_queue(&candidates)?,
-        };
-        let is_alone = candidates.len() == 1
-            && self.busy.iter().all(|&it| it == queue || self.queues[it].launches.is_empty());
+        let (queue, is_alone) = self.pick_queue(is_last_resort)?;
         Some(self.step_queue(queue, Turn::Free { is_alone, is_last_resort }))
-    }
-
-    fn can_run(&self, queue: &Queue, is_last_resort: bool) -> bool {
-        match (queue.pending.front().map(|next| &next.operation), queue.awaited_communicator) {
-            (None, _) => false,
-            _ if queue.is_blocked => false,
-            (Some(Operation::Wait { queue: queue_index, clock }), _) => {
-                self.queues[*queue_index].done >= clock.get(*queue_index)
-            }
-            (_, Some(communicator)) => self.has_result_arrived(communicator),
-            _ if queue.launches.is_empty() => true,
-            (Some(Operation::Graph(run)), _)
-                if run.has_ready_node() && queue.launches.len() < WAITING_NODES =>
-            {
-                true
-            }
-            _ => queue.launches.iter().any(|it| self.is_ready(it, is_last_resort)),
-        }
     }
 
     pub(super) fn step_queue(&mut self, queue_index: usize, turn: Turn) -> Stepped {
@@ -185,8 +154,8 @@ impl Machine {
             }
             (queue.done, self.ended) = (queue.done + 1, self.ended + 1);
             self.reach_timestamps(queue_index);
-            self.note_pending(queue_index);
         }
+        self.note_pending(queue_index);
         stepped
     }
 
