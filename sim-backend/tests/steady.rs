@@ -11,12 +11,16 @@ static HEAP: PeakAlloc = PeakAlloc;
 
 const WARM_UP: usize = 500;
 
-/// Makes five calls in each round, and gives the bytes by which the heap grew after the warm-up.
-fn growth_over(client: &Client, rounds: usize) -> Result<isize> {
+fn duplicate() -> Result<Program> {
     let mut p = Program::builder("duplicate");
     let (x, y) = (p.input("u8[256]"), p.new_output("u8[256]"));
     p.copy(x, y);
-    let (device, duplicate, mut warm) = (client.device(0)?, client.load(p.build()?)?, 0);
+    p.build()
+}
+
+/// Makes five calls in each round, and gives the bytes by which the heap grew after the warm-up.
+fn growth_over(client: &Client, rounds: usize) -> Result<isize> {
+    let (device, duplicate, mut warm) = (client.device(0)?, client.load(duplicate()?)?, 0);
     for round in 0..WARM_UP + rounds {
         let (x, (promise, gate)) = (device.upload(&[round as u8; 256], [256])?, client.promise());
         let run = duplicate.call(x.donate()).after(&gate).run()?;
@@ -52,6 +56,22 @@ fn growth_over_launches(client: &Client, rounds: usize) -> Result<isize> {
     Ok(HEAP.current_usage() as isize - warm)
 }
 
+/// The same for programs that are loaded, perhaps run, and dropped, with no wait at all.
+fn growth_over_loads(rounds: usize, runs: bool) -> Result<isize> {
+    let client = Client::new(Arc::new(Simulator::new(SimOptions::default())?), ClientOptions::default())?;
+    let (x, mut warm) = (client.device(0)?.upload(&[0u8; 256], [256])?, 0);
+    for round in 0..WARM_UP + rounds {
+        let duplicate = client.load(duplicate()?)?;
+        if runs {
+            duplicate.call(&x).run()?;
+        }
+        if round == WARM_UP {
+            warm = HEAP.current_usage() as isize;
+        }
+    }
+    Ok(HEAP.current_usage() as isize - warm)
+}
+
 #[test]
 fn a_steady_loop_holds_steady_memory() {
     const ROUNDS: usize = 2000;
@@ -63,6 +83,11 @@ fn a_steady_loop_holds_steady_memory() {
         assert!(growth < 16 * ROUNDS as isize, "{growth} bytes more after {ROUNDS} launches");
         Ok(())
     });
+    // Outside `explore` no thread runs the unloads. A few may be pending, and each keeps over a kilobyte.
+    for runs in [false, true] {
+        let growth = growth_over_loads(ROUNDS, runs).unwrap();
+        assert!(growth < 64 * ROUNDS as isize, "{growth} bytes more after {ROUNDS} loads");
+    }
 }
 
 #[test]
