@@ -255,6 +255,7 @@ LINEAR_ALGEBRA = {
     "solve": Case(jnp.linalg.solve, (positive_definite(2048, 2048), normal(2048, 16)), 1e-4),
     "inverse_batched": Case(jnp.linalg.inv, (positive_definite(16384, 8, 8),)),
     "determinant": Case(jnp.linalg.slogdet, (normal(500, 500),), 1e-4),
+    "determinant_large": Case(jnp.linalg.slogdet, (normal(8192, 8192),), 1e-4),
     "qr": Case(jnp.linalg.qr, (normal(2048, 512),), 1e-4, orthogonal),
     "qr_batched": Case(jnp.linalg.qr, (normal(256, 32, 16),), 1e-4, orthogonal),
     "eigh": Case(jnp.linalg.eigh, (positive_definite(512, 512),), 1e-4, eigen),

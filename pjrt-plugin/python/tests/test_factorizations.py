@@ -96,9 +96,13 @@ def test_a_solve_reads_one_triangle(dtype, shape, kernel):
     ("dtype", "shape", "kernel"),
     [
         (np.float32, (9, 5, 7), "lu_panel"),
-        (np.float32, (2, 101, 101), "lu_update"),
-        (np.complex64, (2, 40, 70), "lu_update"),
-        (np.float64, (2, 420, 34), "lu_update"),
+        (np.float32, (3, 30, 70), "lu_panel lu_swap"),
+        (np.float32, (2, 101, 101), "lu_strips lu_update"),
+        (np.complex64, (2, 40, 70), "lu_strips lu_update"),
+        (np.float64, (2, 420, 34), "lu_strips"),
+        (np.float32, (1, 2060, 53), "lu_strips"),
+        (np.complex128, (2, 2060, 39), "lu_column lu_strips"),
+        (np.float32, (1, 33000, 3), "lu_column"),
     ],
 )
 def test_lu_pivots_as_lapack_does(dtype, shape, kernel):
@@ -110,6 +114,58 @@ def test_lu_pivots_as_lapack_does(dtype, shape, kernel):
     size = min(shape[1:])
     lower = np.tril(packed, -1)[..., :size]
     close((lower + identity(lower)) @ np.triu(packed)[:, :size], np.take_along_axis(a, permutation[..., None], 1))
+
+
+def test_of_equal_pivots_the_first_wins_after_rows_have_traded_places():
+    # Small powers of two, so that every step is exact.
+    a = np.roll(np.kron(np.eye(10), scipy.linalg.hadamard(8)), 3, axis=0).astype(np.float32)
+    packed, pivots, _ = through("lu_strips", lax.linalg.lu, a)
+    assert_close((packed, pivots), scipy.linalg.lu_factor(a), 0)
+
+
+@pytest.mark.parametrize(("dtype", "element"), [(np.float32, np.nan), (np.complex64, complex(0, np.inf))])
+def test_lu_keeps_an_element_that_is_not_finite(dtype, element):
+    a = definite(dtype, 100, 100)
+    expected, _ = scipy.linalg.lu_factor(a)
+    a[60, 99] = element
+    packed, _, permutation = through("lu_strips", lax.linalg.lu, a)
+    np.testing.assert_array_equal(permutation, np.arange(100))
+    is_spoilt = np.outer(np.arange(100) >= 60, np.arange(100) == 99)
+    np.testing.assert_array_equal(~np.isfinite(packed), is_spoilt)
+    close(packed[~is_spoilt], expected[~is_spoilt])
+
+
+def test_a_matrix_with_an_infinite_determinant():
+    a = np.eye(100, dtype=np.float32)
+    a[50, 50] = np.inf
+    assert through("lu_strips", jnp.linalg.slogdet, a) == (1, np.inf)
+
+
+@pytest.mark.parametrize("size", [200, pytest.param(4096, marks=on_a_gpu)])
+def test_lu_ends_when_small_elements_grow_until_they_overflow(size):
+    # The columns from 150 on double at each step.
+    a = np.eye(size, dtype=np.float32) - np.tri(size, k=-1, dtype=np.float32)
+    a[:, 150:] = 1
+    packed, pivots, _ = through("lu_strips", lax.linalg.lu, a)
+    np.testing.assert_array_equal(pivots, np.arange(size))
+    np.testing.assert_array_equal(packed[:, :150], a[:, :150])
+    assert packed[20, 150] == 2**20 and np.isnan(packed[151:, 150:]).all()
+
+
+@on_a_gpu
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [(np.float32, (1, 8300, 200)), *((it, (2, 2100, 520)) for it in ["f4", "f8", "c8", "c16"])]
+)
+def test_lu_of_large_matrices(dtype, shape):
+    a = matrices(dtype, *shape)
+    packed, _, permutation = through("lu_strips", lax.linalg.lu, a)
+    product = (np.tril(packed, -1) + identity(a)) @ np.triu(packed)[:, : shape[-1]]
+    assert_close(product, np.take_along_axis(a, permutation[..., None], 1), 2000 * np.finfo(dtype).eps)
+
+
+def test_a_large_solve():
+    a, b = matrices(np.float32, 256, 256) + 3 * np.eye(256, dtype=np.float32), normal(256)
+    close(through("lu_strips", jnp.linalg.solve, a, b), np.linalg.solve(a, b))
 
 
 def test_a_pivot_out_of_range_swaps_nothing():
@@ -215,29 +271,6 @@ def libraries(request, monkeypatch):
     jax.clear_caches()
 
 
-def test_a_large_solve_is_a_library_call(libraries):
-    a, b = matrices(np.float32, 256, 256) + 3 * np.eye(256, dtype=np.float32), normal(256)
-    close(through("getrf", jnp.linalg.solve, a, b), np.linalg.solve(a, b))
-
-
-@pytest.mark.parametrize(("dtype", "element"), [(np.float32, np.nan), (np.complex64, complex(0, np.inf))])
-def test_the_library_is_given_no_nan_to_pivot_on(dtype, element, libraries):
-    a = definite(dtype, 256, 256)
-    expected, _ = scipy.linalg.lu_factor(a)
-    a[200, 255] = element
-    packed, _, permutation = through("getrf", lax.linalg.lu, a)
-    np.testing.assert_array_equal(permutation, np.arange(256))
-    is_spoilt = np.outer(np.arange(256) >= 200, np.arange(256) == 255)
-    np.testing.assert_array_equal(~np.isfinite(packed), is_spoilt)
-    close(packed[~is_spoilt], expected[~is_spoilt])
-
-
-def test_a_large_matrix_with_an_infinite_determinant(libraries):
-    a = np.eye(256, dtype=np.float32)
-    a[100, 100] = np.inf
-    assert through("getrf", jnp.linalg.slogdet, a) == (1, np.inf)
-
-
 def test_a_large_transform_drops_what_no_real_signal_has(libraries):
     z = matrices(np.complex64, 2048, 4, 5)
     close(through("irfft", jnp.fft.irfft2, z), np.fft.irfft2(z))
@@ -256,10 +289,6 @@ def test_each_factorisation_of_the_library(dtype, libraries):
         assert_close(actual, expected, 2000 * np.finfo(dtype).eps)
 
     a, hermitian = matrices(dtype, 2, 600, 520), definite(dtype, 2, 200, 200)
-    packed, _, permutation = through("getrf", lax.linalg.lu, a)
-    close(
-        (np.tril(packed, -1) + identity(a)) @ np.triu(packed)[:, :520], np.take_along_axis(a, permutation[..., None], 1)
-    )
     close(tuple(through("geqrf orgqr", jnp.linalg.qr, a)), tuple(np.linalg.qr(a)))
     values, vectors = through("syevd", jnp.linalg.eigh, hermitian)
     close((values, vectors * values[:, None] @ adjoint(vectors)), (np.linalg.eigvalsh(hermitian), hermitian))

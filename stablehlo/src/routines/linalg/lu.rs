@@ -1,57 +1,47 @@
 //! LU factors with partial pivoting, panel by panel.
+//!
+//! They are never a library call: cuSOLVER's `getrf` drops NaNs, and may never end once an element has
+//! overflowed. No look at the matrix rules that out, since elements can double with each column.
 
-use greenroom_model::ElementType::{Bool, F32, I32};
+use greenroom_model::ElementType::I32;
 use greenroom_model::{Result, Shape};
 
-use super::{Batch, MATRIX, TILE, covering, factorise_panel, shared_budget, subgroups, threads_for, update};
+use super::{Batch, MATRIX, TILE, covering, shared_budget, subgroups, threads_for, update};
 use crate::gpu::WARP;
-use crate::ir::{Binary, Combiner, Direction, Graph, Header, Id, Op, Routine, Unary};
+use crate::ir::{Graph, Header, Id, Routine};
 
 const HEADERS: &[Header] = &[MATRIX, TILE, Header { name: "lu.cuh", source: include_str!("lu.cuh") }];
 
-const LIBRARY_SIZE: usize = 256;
 /// `LU_PANEL` of `lu.cuh`.
 const PANEL: usize = 32;
 /// A matrix of at most this many columns is one panel, if it fits in shared memory.
 const WIDEST_PANEL: usize = 64;
+/// A thread of a block this large has 128 registers, and keeps its part of a strip in half of them.
+const MOST_STRIP_THREADS: usize = 512;
+const STRIP_BYTES_OF_A_THREAD: usize = 256;
+/// A narrower strip would load the panel so often that a launch for each column is faster.
+const NARROWEST_STRIP: usize = 4;
+/// The pivot's row takes registers too, and the code grows with the square of a strip's width.
+const MOST_STRIP_BYTES_OF_A_ROW: usize = 64;
+const COLUMN_THREADS: usize = 256;
+/// Each block of `lu_column` reads the candidates of all.
+const MOST_COLUMN_BLOCKS: usize = 128;
 
 /// The packed factors, and the row that each row was swapped with.
 pub(crate) fn lu(graph: &mut Graph, a: Id) -> Result<[Id; 2]> {
-    let results = match Batch::of(graph, a).suits_library(LIBRARY_SIZE) {
-        true => by_library(graph, a)?,
-        false => by_panels(graph, a)?,
-    };
-    Ok([results[0], graph.with_integer(Binary::Subtract, results[1], 1)?])
-}
-
-/// The library can spin forever on NaN, so it is given no element that is NaN or is likely to lead to one. If a
-/// matrix has such an element, our own kernels factorise the batch again.
-fn by_library(graph: &mut Graph, a: Id) -> Result<Vec<Id>> {
-    let sizes = graph.unary(Unary::Abs, a)?;
-    let largest = if graph[sizes].element() == F32 { f32::MAX.into() } else { f64::MAX };
-    let (limit, zeros) =
-        (graph.float_like(sizes, largest.sqrt())?, graph.splat(graph[a].element(), 0, &graph.dims(a))?);
-    let is_moderate = graph.compare(Direction::LessOrEqual, false, sizes, limit)?;
-    let moderate = graph.select(is_moderate, a, zeros)?;
-    let results =
-        graph.library_call("getrf", &[moderate], 1, |graph, operands| by_panels(graph, operands[0]))?;
-
-    let yes = graph.splat(Bool, 1, &[])?;
-    let all = graph.reduce(&[is_moderate], &[yes], &[0, 1, 2], Combiner::Binary(Binary::And), false)?;
-    graph.open(&[], false)?;
-    let again = by_panels(graph, a)?;
-    let (again, shapes) = (graph.close(again), graph.shapes(&results));
-    graph.open(&[], false)?;
-    let kept = graph.close(results);
-    graph.add_many(Op::Branch(vec![again, kept]), all, &shapes)
-}
-
-fn by_panels(graph: &mut Graph, mut a: Id) -> Result<Vec<Id>> {
-    let (batch @ Batch { count, rows, columns, .. }, budget) = (Batch::of(graph, a), shared_budget(graph));
+    let batch @ Batch { element, count, rows, columns } = Batch::of(graph, a);
     let threads = threads_for(rows, 1, 1024);
-    let is_whole = columns <= WIDEST_PANEL
-        && subgroups(1, threads, batch.panel_bytes(rows, columns)).shared_bytes <= budget;
-    let (shape, mut pivots) = (batch.each(I32, &[batch.diagonal()])?, None);
+    let staged = |rows, width| subgroups(count, threads, batch.panel_bytes(rows, width));
+    let is_whole = columns <= WIDEST_PANEL && staged(rows, columns).shared_bytes <= shared_budget(graph);
+    let blocks = rows.div_ceil(COLUMN_THREADS).min(MOST_COLUMN_BLOCKS);
+    // The matrices, the pivots, and the candidates of `lu_column`. The first launch starts all but the matrices.
+    let shapes = [
+        graph[a].shape.clone(),
+        batch.each(I32, &[batch.diagonal()])?,
+        batch.each(element, &[2, blocks + 1, PANEL])?,
+        batch.each(I32, &[2, blocks + 1])?,
+    ];
+    let mut arrays = vec![a];
     for first in (0..batch.diagonal()).step_by(if is_whole { columns } else { PANEL }) {
         let width = if is_whole { columns } else { PANEL.min(batch.diagonal() - first) };
         let routine = |function, others, numbers: &[usize], grid| Routine {
@@ -61,23 +51,46 @@ fn by_panels(graph: &mut Graph, mut a: Id) -> Result<Vec<Id>> {
             numbers: numbers.iter().map(|&number| number as u32).collect(),
             ..grid
         };
-        let bytes = Some(batch.panel_bytes(rows - first, width)).filter(|&bytes| bytes <= budget);
-        let grid = subgroups(count, threads, bytes.unwrap_or(0));
-        let panel = routine("lu_panel", constants![threads, bytes.is_some()], &[first, width], grid);
-        let so_far;
-        (a, so_far) = factorise_panel(graph, panel, a, pivots, &shape)?;
-        pivots = Some(so_far);
+        let mut factorise = |routine, results: usize| {
+            arrays.truncate(results);
+            let aliases = (0..arrays.len()).map(Some).collect();
+            graph.routine(Routine { aliases, ..routine }, &arrays, &shapes[..results]).map(|new| arrays = new)
+        };
+        if is_whole || rows <= WARP {
+            factorise(
+                routine("lu_panel", constants![threads], &[first, width], staged(rows - first, width)),
+                2,
+            )?;
+        } else if let Some([threads, rows, strip]) = strips(batch, first) {
+            let grid = subgroups(count, threads, 0);
+            factorise(routine("lu_strips", constants![threads, rows, strip], &[first, width], grid), 2)?;
+        } else {
+            for column in 0..=width {
+                let (constants, grid) =
+                    (constants![COLUMN_THREADS, blocks], subgroups(count * blocks, COLUMN_THREADS, 0));
+                factorise(routine("lu_column", constants, &[first, width, column], grid), 4)?;
+            }
+        }
         if width < columns {
-            let grid = covering(count * (columns - width) * WARP);
-            a = update(graph, routine("lu_swap", Vec::new(), &[first, width], grid), &[so_far, a])?;
+            let swap =
+                routine("lu_swap", Vec::new(), &[first, width], covering(count * (columns - width) * WARP));
+            arrays[0] = update(graph, swap, &[arrays[1], arrays[0]])?;
         }
         if first + width < batch.diagonal() {
             let [down, across] = [rows, columns].map(|size| (size - first - width).div_ceil(batch.tile()));
             let grid = subgroups(count * down * across, batch.tile_threads(), 0);
-            a = update(graph, routine("lu_update", Vec::new(), &[first], grid), &[a])?;
+            arrays[0] = update(graph, routine("lu_update", Vec::new(), &[first], grid), &arrays[..1])?;
         }
     }
-    Ok([a].into_iter().chain(pivots).collect())
+    Ok([arrays[0], arrays[1]])
+}
+
+/// `THREADS`, `ROWS` and `STRIP` of `lu_strips`, if it suits the panel that starts at this column.
+fn strips(batch: Batch, first: usize) -> Option<[usize; 3]> {
+    let threads = threads_for(batch.rows, 1, MOST_STRIP_THREADS);
+    let rows = (batch.rows - first).div_ceil(threads).next_power_of_two();
+    let strip = (STRIP_BYTES_OF_A_THREAD / rows).min(MOST_STRIP_BYTES_OF_A_ROW) / batch.element.host_bytes();
+    (strip >= NARROWEST_STRIP).then_some([threads, rows, strip])
 }
 
 /// For `[batch, swaps]` pivots, the row that ends up in each place. `shape` is `[batch, rows]`.

@@ -4,7 +4,7 @@
 //! order in memory, unless they say otherwise. No batch is empty. A small matrix takes one launch, in which
 //! a subgroup of threads holds it in registers or shared memory. A larger one takes a few for each panel.
 //!
-//! Few large matrices are a library call, with those launches as its fallback.
+//! But for LU, few large matrices are a library call, with those launches as its fallback.
 
 mod cholesky;
 mod jacobi;
@@ -107,21 +107,6 @@ fn update(graph: &mut Graph, routine: Routine, operands: &[Id]) -> Result<Id> {
     let position = operands.len() - routine.fused - 1;
     let shape = graph[operands[position]].shape.clone();
     Ok(graph.routine(Routine { aliases: vec![Some(position)], ..routine }, operands, &[shape])?[0])
-}
-
-/// Runs a routine on a panel. It also gives a part of `entries`, of which the first panel has none yet.
-fn factorise_panel(
-    graph: &mut Graph,
-    routine: Routine,
-    a: Id,
-    entries: Option<Id>,
-    shape: &Shape,
-) -> Result<(Id, Id)> {
-    let operands = Vec::from_iter([a].into_iter().chain(entries));
-    let (aliases, shapes) =
-        ((0..operands.len()).map(Some).collect(), [graph[a].shape.clone(), shape.clone()]);
-    let results = graph.routine(Routine { aliases, ..routine }, &operands, &shapes)?;
-    Ok((results[0], results[1]))
 }
 
 /// Between LAPACK's order and StableHLO's.

@@ -1,8 +1,8 @@
 //! QR factors by Householder's reflections, panel by panel.
 
-use greenroom_model::Result;
+use greenroom_model::{Result, Shape};
 
-use super::{Batch, MATRIX, WARP, factorise_panel, shared_budget, subgroups, threads_for, update};
+use super::{Batch, MATRIX, WARP, shared_budget, subgroups, threads_for, update};
 use crate::ir::{Graph, Header, Id, Routine};
 
 const HEADERS: &[Header] = &[MATRIX, Header { name: "qr.cuh", source: include_str!("qr.cuh") }];
@@ -76,4 +76,19 @@ fn for_columns(batch: Batch, function: &'static str, columns: usize, others: Vec
     let threads = threads_for(batch.rows, 8, MOST_THREADS);
     let constants = batch.constants([constants![threads], others].concat());
     Routine { headers: HEADERS, function, constants, ..subgroups(batch.count * columns, threads, 0) }
+}
+
+/// Runs a routine on a panel. It also gives a part of `entries`, of which the first panel has none yet.
+fn factorise_panel(
+    graph: &mut Graph,
+    routine: Routine,
+    a: Id,
+    entries: Option<Id>,
+    shape: &Shape,
+) -> Result<(Id, Id)> {
+    let operands = Vec::from_iter([a].into_iter().chain(entries));
+    let (aliases, shapes) =
+        ((0..operands.len()).map(Some).collect(), [graph[a].shape.clone(), shape.clone()]);
+    let results = graph.routine(Routine { aliases, ..routine }, &operands, &shapes)?;
+    Ok((results[0], results[1]))
 }
