@@ -65,7 +65,6 @@ macro_rules! routines {
 
 routines! {
     potrf or potrf(Int, Int, At, Int, At, Int, At), potrf_size(Int, Int, At, Int, *mut Int);
-    getrf or getrf(Int, Int, At, Int, At, At, At), getrf_size(Int, Int, At, Int, *mut Int);
     geqrf or geqrf(Int, Int, At, Int, At, At, Int, At), geqrf_size(Int, Int, At, Int, *mut Int);
     orgqr or ungqr(Int, Int, Int, At, Int, At, At, Int, At), orgqr_size(Int, Int, Int, At, Int, At, *mut Int);
     syevd or heevd(Int, Int, Int, At, Int, At, At, Int, At), syevd_size(Int, Int, Int, At, Int, At, *mut Int);

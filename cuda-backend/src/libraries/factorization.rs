@@ -1,12 +1,15 @@
 //! Factorisations through cuSOLVER, one matrix of a batch after another.
+//!
+//! `getrf` is left out on purpose: it may never end once an element has overflowed.
 
 use std::ffi::c_int;
 
 use greenroom_model::ElementType::{self, C64, C128, F32, F64, I32};
-use greenroom_model::backend::{ALIGNMENT, LibraryFunction};
+use greenroom_model::backend::{ALIGNMENT, LibraryFunction, Region};
 use greenroom_model::{CustomCall, Error, ErrorKind, Result, Shape};
 
 use super::cusolver::{Api, LOWER, Routines, Solver, check};
+use super::overflow::{fill_with_failure, may_overflow};
 use crate::driver::Version;
 use crate::driver::sys::CUstream;
 use crate::table::lock;
@@ -14,7 +17,6 @@ use crate::table::lock;
 #[derive(Clone, Copy)]
 enum Kind {
     Potrf,
-    Getrf,
     Geqrf,
     Orgqr { reflectors: c_int },
     Syevd,
@@ -59,7 +61,6 @@ impl Factorization {
         let (a, info, least) = (matrices.clone(), each(I32, &[])?, rows.min(columns));
         let (kind, due) = match name {
             "potrf" if rows == columns => (Kind::Potrf, vec![a, info]),
-            "getrf" => (Kind::Getrf, vec![a, each(I32, &[least])?]),
             "geqrf" => (Kind::Geqrf, vec![a, each(element, &[least])?]),
             "orgqr" if rows >= columns => {
                 let &count = shapes[0].dims().last().filter(|&&count| count <= columns)?;
@@ -97,18 +98,26 @@ impl Factorization {
         let routines = api.routines(self.element)?;
         let length = self.workspace_length(&routines, &lock(api.solver(context, 0)?))?;
         let call = CustomCall::new(name).on_device(move |call| {
-            let solver = lock(api.solver(context, call.stream.0)?);
+            let (solver, stream) = (lock(api.solver(context, call.stream.0)?), call.stream.0 as CUstream);
             // SAFETY: the handle and the stream are live.
-            check(unsafe { (api.set_stream)(solver.handle.0, call.stream.0 as CUstream) })?;
+            check(unsafe { (api.set_stream)(solver.handle.0, stream) })?;
             let (workspace, arguments) =
                 call.operands.split_last().expect("the workspace is the last operand");
             (0..self.batch).try_for_each(|index| {
-                let mut addresses = [0; 5];
-                for (address, argument) in addresses.iter_mut().zip(arguments) {
-                    *address = argument.region.address + (index * (argument.region.len / self.batch)) as u64;
+                let mut parts = [Region::default(); 5];
+                for (part, argument) in parts.iter_mut().zip(arguments) {
+                    let len = argument.region.len / self.batch;
+                    *part = Region { address: argument.region.address + (index * len) as u64, len };
                 }
                 // SAFETY: the operands have the shapes that were checked, and the workspace its size.
-                check(unsafe { self.run(&routines, &solver, addresses, workspace.region.address, length) })
+                unsafe {
+                    // `gesvd` may never end on such a matrix. The others fail, or give NaN.
+                    if matches!(self.kind, Kind::Gesvd(_)) && may_overflow(parts[0], self.element, stream)? {
+                        return fill_with_failure(&parts[1..arguments.len()], stream);
+                    }
+                    let at = parts.map(|part| part.address);
+                    check(self.run(&routines, &solver, at, workspace.region.address, length))
+                }
             })
         });
         let workspace_bytes = self.spare_offsets()[2] + length as usize * self.element.host_bytes();
@@ -134,7 +143,6 @@ impl Factorization {
         check(unsafe {
             match self.kind {
                 Kind::Potrf => (routines.potrf_size)(handle, LOWER, n, 0, m, out),
-                Kind::Getrf => (routines.getrf_size)(handle, m, n, 0, m, out),
                 Kind::Geqrf => (routines.geqrf_size)(handle, m, n, 0, m, out),
                 Kind::Orgqr { reflectors } => (routines.orgqr_size)(handle, m, n, reflectors, 0, m, 0, out),
                 Kind::Syevd => (routines.syevd_size)(handle, 1, LOWER, n, 0, m, 0, out),
@@ -182,9 +190,6 @@ impl Factorization {
         unsafe {
             match (self.kind, at) {
                 (Kind::Potrf, [a, info, ..]) => (routines.potrf)(handle, LOWER, n, a, m, work, length, info),
-                (Kind::Getrf, [a, pivots, ..]) => {
-                    (routines.getrf)(handle, m, n, a, m, work, pivots, unread_info)
-                }
                 (Kind::Geqrf, [a, taus, ..]) => {
                     (routines.geqrf)(handle, m, n, a, m, taus, work, length, unread_info)
                 }

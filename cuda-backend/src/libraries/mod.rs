@@ -3,6 +3,7 @@
 mod cufft;
 mod cusolver;
 mod factorization;
+mod overflow;
 
 use greenroom_model::backend::LibraryFunction;
 use greenroom_model::{Error, ErrorKind, Result, Shape};
@@ -70,7 +71,7 @@ mod tests {
         };
         for (call, wrong) in [
             ("potrf f32[2,5,5] i32[2]", "potrf f32[2,5,4] i32[2]"),
-            ("getrf c64[2,5,7] i32[2,5]", "getrf c64[2,5,7] i32[2,4]"),
+            ("geqrf c64[2,5,7] c64[2,5]", "geqrf c64[2,5,7] c64[2,4]"),
             ("geqrf f64[1,7,5] f64[1,5]", "geqrf f64[1,7,5] f32[1,5]"),
             ("orgqr f32[1,3] f32[1,5,7]", "orgqr f32[1,6] f32[1,5,7]"),
             ("syevd c128[1,5,5] f64[1,5] i32[1]", "syevd c128[1,5,5] f64[1,5]"),
@@ -79,7 +80,7 @@ mod tests {
                 "gesvdj f32[1,5,7] f32[1,5] i32[1] f32[1,7,7] f32[1,5,5]",
                 "gesvdj f32[1,5,7] f32[1,5] i32[1] f32[1,7,7]",
             ),
-            ("getrf f32[1,16384,16384] i32[1,16384]", "getrf f32[1,65536,65536] i32[1,65536]"),
+            ("geqrf f32[1,16384,16384] f32[1,16384]", "geqrf f32[1,65536,65536] f32[1,65536]"),
             ("fft c64[2,3,4,5] c64[2,3,4,5]", "fft c64[5] c64[5]"),
             ("rfft f64[2,9] c128[2,5]", "rfft f64[2,9] c128[2,4]"),
             ("irfft c64[2,3,5] f32[2,3,8]", "irfft c64[2,3,5] f64[2,3,8]"),

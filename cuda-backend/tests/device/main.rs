@@ -14,6 +14,7 @@ mod graphs;
 #[allow(dead_code)]
 #[path = "../../../sim-backend/src/hang.rs"]
 mod hang;
+mod libraries;
 mod matmul;
 mod process;
 mod queues;

@@ -373,9 +373,6 @@ impl Builder {
     /// Calls the function of this name in one of the device's libraries. Where the device has none for
     /// arrays of these shapes, `fallback` runs instead. Loading makes the choice.
     ///
-    /// Give `getrf` only finite values that cannot overflow: cuSOLVER may never end on a NaN. The simulator
-    /// cannot show that, since it runs `fallback`.
-    ///
     /// # Safety
     /// Each [`Access`] is the one that the function documents, and no argument that it writes overlaps another.
     #[track_caller]
