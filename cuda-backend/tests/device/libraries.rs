@@ -6,7 +6,7 @@ use greenroom_model::backend::*;
 use crate::rig::*;
 
 #[test]
-fn gesvd_fails_for_just_the_matrices_that_it_would_not_end_on() {
+fn gesvd_fails_on_a_nan_or_an_overflow_and_does_the_rest_of_its_batch() {
     // More than one chunk of the host's look.
     const SIZE: usize = 600;
     let Some(rig) = Rig::new() else { return };

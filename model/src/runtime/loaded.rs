@@ -51,7 +51,7 @@ impl Drop for Resources {
             return;
         };
         let ended = OpRef::adopt(&device, ended);
-        self.device.runtime.spawn_unload(async move {
+        self.device.runtime.spawn(async move {
             _ = ended.await;
             let state = device.state();
             // SAFETY: every run has ended, and the graphs go before what they use.

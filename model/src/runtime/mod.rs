@@ -82,8 +82,6 @@ pub(crate) struct Runtime {
     steps: inline::StepCounts,
     /// Kept only with inline progress.
     active: active::ActiveDevices,
-    /// Each task of `spawn_unload` holds a clone until it ends.
-    pending_unloads: Arc<()>,
     pollers: Pool,
     tasks: Pool,
     /// One thread, apart from the others, so that callbacks keep their order and hold up nothing else.
@@ -121,7 +119,6 @@ impl Runtime {
             handed_off: AtomicBool::new(false),
             steps: inline::StepCounts::default(),
             active: active::ActiveDevices::new(devices.len()),
-            pending_unloads: Arc::new(()),
             clients: AtomicUsize::new(0),
             custom_calls: Mutex::new(HashMap::new()),
             backend,

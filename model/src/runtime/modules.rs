@@ -225,7 +225,7 @@ impl Drop for ModuleInstance {
             Some(OpRef::adopt(&device, idle.flatten().ok()?))
         });
         let last_uses = Vec::from_iter(last_uses);
-        runtime.spawn_unload(async move {
+        runtime.spawn(async move {
             for ended in last_uses {
                 _ = ended.await;
             }

@@ -12,9 +12,6 @@ use crate::role::{self, Role};
 use crate::sync::Mutex;
 use crate::{Result, user_code};
 
-/// With inline progress, so many unloads may wait for somebody to drive them.
-const MOST_PENDING_UNLOADS: usize = 16;
-
 type Body = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// A future that runs on one of the runtime's pools, and its waker.
@@ -62,19 +59,6 @@ impl Runtime {
     /// Starts a task on the callback thread.
     pub fn spawn_as_callback(self: &Arc<Self>, body: impl Future<Output = ()> + Send + 'static) {
         self.spawn_in(Kind::Callback, Box::pin(body));
-    }
-
-    /// Starts a task that frees a dropped program or module. Nobody ever waits for one, so they would
-    /// pile up under a caller that waits for little else.
-    pub fn spawn_unload(self: &Arc<Self>, body: impl Future<Output = ()> + Send + 'static) {
-        let pending = self.pending_unloads.clone();
-        self.spawn(async move {
-            body.await;
-            drop(pending);
-        });
-        if Arc::strong_count(&self.pending_unloads) - 1 > MOST_PENDING_UNLOADS {
-            self.expect_progress();
-        }
     }
 
     fn spawn_in(self: &Arc<Self>, kind: Kind, body: Body) {

@@ -4,7 +4,7 @@
 //! order in memory, unless they say otherwise. No batch is empty. A small matrix takes one launch, in which
 //! a subgroup of threads holds it in registers or shared memory. A larger one takes a few for each panel.
 //!
-//! But for LU, few large matrices are a library call, with those launches as its fallback.
+//! Few large matrices are a library call, with those launches as its fallback. LU has no such call.
 
 mod cholesky;
 mod jacobi;
