@@ -57,8 +57,8 @@ fn growth_over_launches(client: &Client, rounds: usize) -> Result<isize> {
 }
 
 /// The same for programs that are loaded, perhaps run, and dropped, with no wait at all.
-fn growth_over_loads(rounds: usize, runs: bool) -> Result<isize> {
-    let client = Client::new(Arc::new(Simulator::new(SimOptions::default())?), ClientOptions::default())?;
+fn growth_over_loads(seed: u64, rounds: usize, runs: bool) -> Result<isize> {
+    let client = Client::new(Arc::new(Simulator::new(SimOptions::seeded(seed))?), ClientOptions::default())?;
     let (x, mut warm) = (client.device(0)?.upload(&[0u8; 256], [256])?, 0);
     for round in 0..WARM_UP + rounds {
         let duplicate = client.load(duplicate()?)?;
@@ -84,9 +84,9 @@ fn a_steady_loop_holds_steady_memory() {
         Ok(())
     });
     // Outside `explore` no thread runs the unloads. A few may be pending, and each keeps over a kilobyte.
-    for runs in [false, true] {
-        let growth = growth_over_loads(ROUNDS, runs).unwrap();
-        assert!(growth < 64 * ROUNDS as isize, "{growth} bytes more after {ROUNDS} loads");
+    for (seed, runs) in (0..4).map(|seed| (seed, seed > 0)) {
+        let growth = growth_over_loads(seed, ROUNDS, runs).unwrap();
+        assert!(growth < 64 * ROUNDS as isize, "{growth} bytes more after {ROUNDS} loads, on seed {seed}");
     }
 }
 

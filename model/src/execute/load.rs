@@ -45,6 +45,7 @@ impl Loaded {
             modules: Vec::new(),
             matmuls: Vec::new(),
             key: None,
+            may_have_run: false.into(),
         };
         let modules = plan.modules.iter().map(|code| ready(device, code, at)).collect::<Result<Vec<_>>>()?;
         let cubins = device.compile_modules(&modules);
@@ -72,7 +73,7 @@ impl Loaded {
         let key = *held.key.insert(state.graphs.lock().add_program(sections));
         let is_host_driven = !plan.stages.iter().all(|stage| matches!(stage, Stage::Section(_)));
         let arena_name = format!("temporaries of {}", plan.name).into();
-        Ok(Arc::new(Self { plan, key, constants, variables, arena_name, is_host_driven, _resources: held }))
+        Ok(Arc::new(Self { plan, key, constants, variables, arena_name, is_host_driven, resources: held }))
     }
 }
 

@@ -39,6 +39,8 @@ use crate::sync::per_thread;
 const MOST_QUIET_PAUSES: usize = 1000;
 /// A step that has moved something leaves further devices to the next, so that its cost is bounded.
 const DEVICES_IN_A_STEP: usize = 8;
+/// One poll can wake many tasks. At one task in a step, those that nobody waits for would pile up for ever.
+const BACKLOG_FOR_ONE_MORE_TASK: usize = 4;
 
 per_thread! {
     /// The runtimes that this thread is driving.
@@ -158,7 +160,11 @@ impl Runtime {
     fn step(self: &Arc<Self>) -> bool {
         debug_assert!(self.progress == Progress::Inline, "only then is `active` kept");
         self.steps.begun.fetch_add(1, Ordering::SeqCst);
-        let mut advanced = self.tasks.run_one();
+        let backlog = self.tasks.run_one();
+        for _ in 0..backlog.unwrap_or(0) / BACKLOG_FOR_ONE_MORE_TASK {
+            self.tasks.run_one();
+        }
+        let mut advanced = backlog.is_some();
         let first = self.steps.next_device.swap(0, Ordering::Relaxed);
         for (polled, index) in self.active.starting_at(first).enumerate() {
             if advanced && polled >= DEVICES_IN_A_STEP {

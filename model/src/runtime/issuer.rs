@@ -1,6 +1,7 @@
 //! Carrying out the state machine's steps as backend calls.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::graphs::Run;
 use super::{Core, Device, KernelJob, Loaded};
@@ -147,6 +148,7 @@ impl Device {
         let state = self.state();
         let template = &program.plan.sections[section];
         debug_assert_eq!(issue.bound.values.len(), program.plan.slot_count);
+        program.resources.may_have_run.store(true, Ordering::Relaxed);
         let run = Run {
             program: program.key,
             section,

@@ -176,6 +176,7 @@ impl Drop for Launcher {
                 modules: vec![self.module],
                 matmuls: Vec::new(),
                 key: Some(self.key),
+                may_have_run: true.into(),
             });
         }
     }

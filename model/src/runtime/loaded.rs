@@ -1,13 +1,14 @@
 //! A program that is ready on one device, and the release of what the backend holds for it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::graphs::ProgramKey;
 use super::{BufferRef, Device, OpRef};
 use crate::backend::{MatmulId, ModuleId};
 use crate::error::Caller;
 use crate::plan::{Plan, Stage};
-use crate::state::Slot;
+use crate::state::{Slot, SyncPoints};
 
 pub(crate) struct Loaded {
     pub plan: Plan,
@@ -20,7 +21,7 @@ pub(crate) struct Loaded {
     pub arena_name: Arc<str>,
     /// Whether the host reads device values between its launches.
     pub is_host_driven: bool,
-    pub _resources: Resources,
+    pub resources: Resources,
 }
 
 /// What the backend holds for a program. It is given back once the program's runs have ended.
@@ -30,6 +31,8 @@ pub(crate) struct Resources {
     pub modules: Vec<ModuleId>,
     pub matmuls: Vec<MatmulId>,
     pub key: Option<ProgramKey>,
+    /// Set before any of its work goes to the backend. Only the drop reads it, so it needs no ordering.
+    pub may_have_run: AtomicBool,
 }
 
 impl Loaded {
@@ -47,12 +50,13 @@ impl Drop for Resources {
         let (modules, matmuls) = (std::mem::take(&mut self.modules), std::mem::take(&mut self.matmuls));
         let (device, key) = (self.device.clone(), self.key);
         // Ops keep their program until they are issued, so every run is in a queue by now.
-        let Ok(ended) = device.with(|core| core.after_points(&core.tails(), "unload", self.location)) else {
-            return;
-        };
-        let ended = OpRef::adopt(&device, ended);
-        self.device.runtime.spawn(async move {
-            _ = ended.await;
+        let may_have_run = *self.may_have_run.get_mut();
+        let ended = device.with(|core| {
+            let runs = if may_have_run { core.tails() } else { SyncPoints::default() };
+            core.after_points(&runs, "unload", self.location)
+        });
+        let Ok(ended) = ended else { return };
+        self.device.runtime.unload_after(vec![OpRef::adopt(&device, ended)], move || {
             let state = device.state();
             // SAFETY: every run has ended, and the graphs go before what they use.
             unsafe {

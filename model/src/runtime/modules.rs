@@ -224,11 +224,7 @@ impl Drop for ModuleInstance {
             });
             Some(OpRef::adopt(&device, idle.flatten().ok()?))
         });
-        let last_uses = Vec::from_iter(last_uses);
-        runtime.spawn(async move {
-            for ended in last_uses {
-                _ = ended.await;
-            }
+        runtime.unload_after(last_uses.collect(), move || {
             // SAFETY: the host's transfers have ended, and each program is a user of its own.
             unsafe { device.release_module(id) };
         });

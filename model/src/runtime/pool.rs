@@ -45,7 +45,7 @@ impl Pool {
         if let Err(error) = self.queue(Box::new(job), Shared::serve) {
             tracing::warn!(%error, "running background work on the calling thread");
             if self.0.state.lock().threads == 0 {
-                while self.run_one() {}
+                while self.run_one().is_some() {}
             }
         }
     }
@@ -104,15 +104,16 @@ impl Pool {
         move || is_empty || passed.get().is_some()
     }
 
-    /// Runs a queued job on this thread, if there is one.
-    pub fn run_one(&self) -> bool {
+    /// Runs a queued job on this thread, if there is one, and says how many are then queued.
+    pub fn run_one(&self) -> Option<usize> {
         let mut state = self.0.state.lock();
-        let Some(job) = state.jobs.pop_front() else { return false };
+        let job = state.jobs.pop_front()?;
         state.running += 1;
         drop(state);
         job();
-        self.0.state.lock().running -= 1;
-        true
+        let mut state = self.0.state.lock();
+        state.running -= 1;
+        Some(state.jobs.len())
     }
 
     pub fn has_queued(&self) -> bool {
