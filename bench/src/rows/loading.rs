@@ -25,7 +25,13 @@ pub fn scaling(pattern: Pattern) -> Result<Measurement> {
     let client = &client;
     // Rounds of equal length meet the same noise.
     let side = |steps: usize, programs: u32| {
-        let one = move || Ok(timed(|| Ok(client.load(pattern(steps)?.0)?))?.0);
+        // Otherwise the allocator would reuse a small program's pages, and give back only a large one's.
+        let mut kept = Vec::new();
+        let mut one = move || {
+            let (time, loaded) = timed(|| Ok(client.load(pattern(steps)?.0)?))?;
+            kept.push(loaded);
+            Ok(time)
+        };
         move || Ok((0..programs).map(|_| one()).sum::<Result<Duration>>()? / programs)
     };
     Ok(compare(1, side(100_000, 1), side(10_000, 10))?.noting("against 10,000 steps".into()))
