@@ -99,7 +99,7 @@ def test_a_solve_reads_one_triangle(dtype, shape, kernel):
         (np.float32, (3, 30, 70), "lu_panel lu_swap"),
         (np.float32, (2, 101, 101), "lu_strips lu_update"),
         (np.complex64, (2, 40, 70), "lu_strips lu_update"),
-        (np.float64, (2, 420, 34), "lu_strips"),
+        (np.float64, (2, 420, 34), "lu_strips lu_update"),
         (np.float32, (1, 2060, 53), "lu_strips"),
         (np.complex128, (2, 2060, 39), "lu_column lu_strips"),
         (np.float32, (1, 33000, 3), "lu_column"),

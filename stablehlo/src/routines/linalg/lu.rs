@@ -6,7 +6,7 @@
 use greenroom_model::ElementType::I32;
 use greenroom_model::{Result, Shape};
 
-use super::{Batch, MATRIX, TILE, covering, shared_budget, subgroups, threads_for, update};
+use super::{Batch, MATRIX, TILE, covering, factorise_panel, shared_budget, subgroups, threads_for, update};
 use crate::gpu::WARP;
 use crate::ir::{Graph, Header, Id, Routine};
 
@@ -34,7 +34,7 @@ pub(crate) fn lu(graph: &mut Graph, a: Id) -> Result<[Id; 2]> {
     let staged = |rows, width| subgroups(count, threads, batch.panel_bytes(rows, width));
     let is_whole = columns <= WIDEST_PANEL && staged(rows, columns).shared_bytes <= shared_budget(graph);
     let blocks = rows.div_ceil(COLUMN_THREADS).min(MOST_COLUMN_BLOCKS);
-    // The matrices, the pivots, and the candidates of `lu_column`. The first launch starts all but the matrices.
+    // The matrices, the pivots, and the candidates of `lu_column`.
     let shapes = [
         graph[a].shape.clone(),
         batch.each(I32, &[batch.diagonal()])?,
@@ -51,24 +51,20 @@ pub(crate) fn lu(graph: &mut Graph, a: Id) -> Result<[Id; 2]> {
             numbers: numbers.iter().map(|&number| number as u32).collect(),
             ..grid
         };
-        let mut factorise = |routine, results: usize| {
-            arrays.truncate(results);
-            let aliases = (0..arrays.len()).map(Some).collect();
-            graph.routine(Routine { aliases, ..routine }, &arrays, &shapes[..results]).map(|new| arrays = new)
-        };
         if is_whole || rows <= WARP {
-            factorise(
-                routine("lu_panel", constants![threads], &[first, width], staged(rows - first, width)),
-                2,
-            )?;
+            let panel =
+                routine("lu_panel", constants![threads], &[first, width], staged(rows - first, width));
+            factorise_panel(graph, panel, &mut arrays, &shapes[..2])?;
         } else if let Some([threads, rows, strip]) = strips(batch, first) {
             let grid = subgroups(count, threads, 0);
-            factorise(routine("lu_strips", constants![threads, rows, strip], &[first, width], grid), 2)?;
+            let panel = routine("lu_strips", constants![threads, rows, strip], &[first, width], grid);
+            factorise_panel(graph, panel, &mut arrays, &shapes[..2])?;
         } else {
             for column in 0..=width {
-                let (constants, grid) =
-                    (constants![COLUMN_THREADS, blocks], subgroups(count * blocks, COLUMN_THREADS, 0));
-                factorise(routine("lu_column", constants, &[first, width, column], grid), 4)?;
+                let grid = subgroups(count * blocks, COLUMN_THREADS, 0);
+                let step =
+                    routine("lu_column", constants![COLUMN_THREADS, blocks], &[first, width, column], grid);
+                factorise_panel(graph, step, &mut arrays, &shapes)?;
             }
         }
         if width < columns {

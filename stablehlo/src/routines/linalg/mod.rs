@@ -109,6 +109,20 @@ fn update(graph: &mut Graph, routine: Routine, operands: &[Id]) -> Result<Id> {
     Ok(graph.routine(Routine { aliases: vec![Some(position)], ..routine }, operands, &[shape])?[0])
 }
 
+/// Runs a routine on a panel. Its results, of these shapes, start out as `arrays` and then replace them. The first
+/// panel has only the matrices, and starts the others.
+fn factorise_panel(
+    graph: &mut Graph,
+    routine: Routine,
+    arrays: &mut Vec<Id>,
+    shapes: &[Shape],
+) -> Result<()> {
+    arrays.truncate(shapes.len());
+    let aliases = (0..arrays.len()).map(Some).collect();
+    *arrays = graph.routine(Routine { aliases, ..routine }, arrays, shapes)?;
+    Ok(())
+}
+
 /// Between LAPACK's order and StableHLO's.
 pub(crate) fn transposed(graph: &mut Graph, matrices: Id) -> Result<Id> {
     graph.transpose(matrices, &[0, 2, 1])

@@ -1,8 +1,8 @@
 //! QR factors by Householder's reflections, panel by panel.
 
-use greenroom_model::{Result, Shape};
+use greenroom_model::Result;
 
-use super::{Batch, MATRIX, WARP, shared_budget, subgroups, threads_for, update};
+use super::{Batch, MATRIX, WARP, factorise_panel, shared_budget, subgroups, threads_for, update};
 use crate::ir::{Graph, Header, Id, Routine};
 
 const HEADERS: &[Header] = &[MATRIX, Header { name: "qr.cuh", source: include_str!("qr.cuh") }];
@@ -43,13 +43,14 @@ fn suits_library(batch: Batch) -> bool {
     batch.suits_library(LIBRARY_SIZE) || batch.count * LIBRARY_ROWS <= batch.rows
 }
 
-fn by_panels(graph: &mut Graph, mut a: Id) -> Result<Vec<Id>> {
+fn by_panels(graph: &mut Graph, a: Id) -> Result<Vec<Id>> {
     let batch @ Batch { element, count, rows, columns } = Batch::of(graph, a);
     let fitting = shared_budget(graph) / batch.panel_bytes(rows, 1);
     let widest = fitting.clamp(NARROWEST_PANEL, WIDEST_PANEL).min(columns);
     let (is_staged, threads) = (widest <= fitting, threads_for(rows * widest, 8, MOST_THREADS));
     let lanes = (threads / widest.next_power_of_two()).clamp(1, WARP);
-    let (shape, mut taus) = (batch.each(element, &[batch.diagonal()])?, None);
+    // The matrices, and the factors of their reflections.
+    let (shapes, mut arrays) = ([graph[a].shape.clone(), batch.each(element, &[batch.diagonal()])?], vec![a]);
     for first in (0..batch.diagonal()).step_by(widest) {
         let width = if columns == widest { columns } else { widest.min(batch.diagonal() - first) };
         let numbers = vec![first as u32, width as u32];
@@ -60,15 +61,13 @@ fn by_panels(graph: &mut Graph, mut a: Id) -> Result<Vec<Id>> {
             numbers: numbers.clone(),
             ..subgroups(count, threads, if is_staged { batch.panel_bytes(rows - first, width) } else { 0 })
         };
-        let so_far;
-        (a, so_far) = factorise_panel(graph, panel, a, taus, &shape)?;
-        taus = Some(so_far);
+        factorise_panel(graph, panel, &mut arrays, &shapes)?;
         if first + width < columns {
             let others = for_columns(batch, "qr_update", columns - first - width, Vec::new());
-            a = update(graph, Routine { numbers, ..others }, &[so_far, a])?;
+            arrays[0] = update(graph, Routine { numbers, ..others }, &[arrays[1], arrays[0]])?;
         }
     }
-    Ok([a].into_iter().chain(taus).collect())
+    Ok(arrays)
 }
 
 /// A subgroup for each of so many columns of each matrix.
@@ -76,19 +75,4 @@ fn for_columns(batch: Batch, function: &'static str, columns: usize, others: Vec
     let threads = threads_for(batch.rows, 8, MOST_THREADS);
     let constants = batch.constants([constants![threads], others].concat());
     Routine { headers: HEADERS, function, constants, ..subgroups(batch.count * columns, threads, 0) }
-}
-
-/// Runs a routine on a panel. It also gives a part of `entries`, of which the first panel has none yet.
-fn factorise_panel(
-    graph: &mut Graph,
-    routine: Routine,
-    a: Id,
-    entries: Option<Id>,
-    shape: &Shape,
-) -> Result<(Id, Id)> {
-    let operands = Vec::from_iter([a].into_iter().chain(entries));
-    let (aliases, shapes) =
-        ((0..operands.len()).map(Some).collect(), [graph[a].shape.clone(), shape.clone()]);
-    let results = graph.routine(Routine { aliases, ..routine }, &operands, &shapes)?;
-    Ok((results[0], results[1]))
 }
