@@ -74,7 +74,6 @@ impl KernelNode {
     /// `exec` is live and was instantiated from this node's graph, and the context is current.
     pub unsafe fn update(
         &mut self,
-
         exec: CUgraphExec,
         command: &Command,
         scratch: &mut Parameters,

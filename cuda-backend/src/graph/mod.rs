@@ -3,14 +3,16 @@
 mod build;
 mod capture;
 mod kernel_node;
+mod spare;
 
-use greenroom_model::backend::{Command, Node, Update};
+use greenroom_model::backend::{Action, Command, Launch, Node, Update};
 use greenroom_model::{Error, Result};
 use smallvec::SmallVec;
 
 use self::build::Builder;
 use self::capture::Recorder;
 use self::kernel_node::{KernelNode, is_empty};
+use self::spare::Spare;
 
 use crate::driver::sys::{CUgraph, CUgraphExec, CUgraphNode_st, CUstream};
 use crate::driver::{Owned, Shared, Status, call, query};
@@ -20,8 +22,9 @@ use crate::session::Session;
 /// Every method needs the context to be current.
 pub(crate) struct Graph {
     exec: Owned<CUgraphExec>,
+    spare: Option<Spare<Owned<CUgraphExec>>>,
     /// Updates name nodes by their handles in this.
-    _template: Owned<CUgraph>,
+    template: Owned<CUgraph>,
     parts: Vec<Parts>,
     scratch: Parameters,
     recorder: Recorder,
@@ -36,14 +39,15 @@ struct Parts {
 
 impl Graph {
     pub fn build(session: &Session, nodes: &[Node]) -> Result<Self> {
-        // SAFETY: both graphs are new.
-        let mut graph = unsafe {
-            let template = Owned::new(query!(cuGraphCreate(_, 0))?);
-            let Builder { parts, scratch, recorder, .. } = Builder::fill(template.raw(), session, nodes)?;
-            let exec = query!(cuGraphInstantiateWithFlags(_, template.raw(), 0))
-                .map_err(|status| Error::from(status).context("the driver cannot instantiate the graph"))?;
-            Self { exec: Owned::new(exec), _template: template, parts, scratch, recorder }
-        };
+        // SAFETY: the graph is new.
+        let template = unsafe { Owned::new(query!(cuGraphCreate(_, 0))?) };
+        // SAFETY: it is still empty.
+        let Builder { parts, scratch, recorder, .. } =
+            unsafe { Builder::fill(template.raw(), session, nodes) }?;
+        let exec = instantiate(&template)
+            .map_err(|status| Error::from(status).context("the driver cannot instantiate the graph"))?;
+        let spare = only_launch(nodes).map(Spare::new);
+        let mut graph = Self { exec, spare, template, parts, scratch, recorder };
         // Only an instantiated graph can have disabled nodes.
         for (index, node) in nodes.iter().enumerate().filter(|(_, node)| is_empty(&node.command)) {
             graph.update_kernels(index, &node.command)?;
@@ -52,6 +56,11 @@ impl Graph {
     }
 
     pub fn update(&mut self, session: &Session, nodes: &[Node], changed: &[u32]) -> Result<Update> {
+        if let (Some(spare), Some(launch), [0, ..]) = (&mut self.spare, only_launch(nodes), changed)
+            && spare.select(&mut self.exec, launch, || instantiate(&self.template).ok())
+        {
+            return Ok(Update::Applied);
+        }
         for index in changed.iter().map(|&index| index as usize) {
             let (Some(parts), Some(Node { command, .. })) = (self.parts.get(index), nodes.get(index)) else {
                 return Err(Error::invalid(format!("the graph has no node {index}")));
@@ -91,4 +100,14 @@ impl Graph {
             |node: &mut KernelNode| unsafe { node.update(self.exec.raw(), command, &mut self.scratch) };
         self.parts[index].kernels.iter_mut().try_for_each(update)
     }
+}
+
+fn instantiate(template: &Owned<CUgraph>) -> Result<Owned<CUgraphExec>, Status> {
+    // SAFETY: the template is live, and the instance is new.
+    unsafe { Ok(Owned::new(query!(cuGraphInstantiateWithFlags(_, template.raw(), 0))?)) }
+}
+
+fn only_launch(nodes: &[Node]) -> Option<&Launch> {
+    let [Node { command: Command { action: Action::Launch(launch), .. }, .. }] = nodes else { return None };
+    Some(launch)
 }

@@ -115,6 +115,26 @@ fn an_update_leaves_launches_in_flight_alone() {
     assert_eq!(rig.read::<i32>(copies, 20), Vec::from_iter(0..20));
 }
 
+#[test]
+fn a_kernel_whose_arguments_go_back_and_forth_runs_with_those_of_each_launch() {
+    let Some(rig) = Rig::new() else { return };
+    // The number of elements, and the first of them.
+    let (empty, a, b, c) = ((0, 0), (1, 0), (1, 1), (2, 2));
+    for first in [a, empty] {
+        let launches = [first, a, b, a, b, a, b, empty, a, b, a, c, a, c, b, c, empty, empty, c, b, b, a];
+        let (values, mut expected) = (rig.upload(&[0; 4]), [0; 4]);
+        let steps = launches.map(|(count, start)| {
+            (start..start + count).for_each(|index| expected[index as usize] += 1);
+            chain([rig.add(values + 4 * u64::from(start), count, 1)])
+        });
+        let graph = own!(rig.device.build_graph(&steps[0])).unwrap();
+        let gate = rig.gate();
+        steps.iter().for_each(|nodes| rig.relaunch(graph, nodes));
+        drop(gate);
+        assert_eq!(rig.read::<i32>(values, 4), expected);
+    }
+}
+
 pub fn custom(
     address: u64,
     function: impl Fn(&DeviceCall<'_>) -> Result<()> + Send + Sync + 'static,
