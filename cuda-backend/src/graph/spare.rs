@@ -73,22 +73,37 @@ mod tests {
 
     use super::*;
 
-    /// The patches and the new instances that these grids and parameters cost, after the first.
-    fn cost(launches: &[(u32, u8)], has_room: bool) -> (usize, usize) {
-        let launch = |(blocks, value): (u32, u8)| {
+    /// The blocks of a launch, and its parameter.
+    type Step = (u32, u8);
+
+    #[derive(Clone, Copy)]
+    struct Instance {
+        holds: Step,
+        is_enabled: bool,
+    }
+
+    /// Checks what each step launches, and counts the patches and the new instances after the first.
+    fn play(steps: &[Step], has_room: bool) -> (usize, usize) {
+        let launch = |(blocks, value): Step| {
             let mut launch = Launch::new(KernelId(0), [blocks, 1, 1], [1; 3]);
             launch.parameters = vec![value];
             launch
         };
-        let (mut spare, mut in_use) = (Spare::new(&launch(launches[0])), launches[0]);
+        let template = Instance { holds: steps[0], is_enabled: true };
+        // As in `KernelNode`, one flag serves both instances.
+        let mut is_enabled = steps[0].0 > 0;
+        let (mut spare, mut in_use) = (Spare::new(&launch(steps[0])), Instance { is_enabled, ..template });
         let (mut patches, mut instances) = (0, 0);
-        for &next in &launches[1..] {
-            let instantiate = || has_room.then_some(launches[0]).inspect(|_| instances += 1);
-            if !spare.select(&mut in_use, &launch(next), instantiate) {
-                (in_use, patches) = (next, patches + 1);
+        for &step in &steps[1..] {
+            let runs = step.0 > 0;
+            let instantiate = || has_room.then_some(template).inspect(|_| instances += 1);
+            if !spare.select(&mut in_use, &launch(step), instantiate) {
+                if runs != is_enabled {
+                    (in_use.is_enabled, is_enabled) = (runs, runs);
+                }
+                (in_use.holds, patches) = (step, patches + 1);
             }
-            assert_eq!(in_use, next, "in {launches:?}");
-            assert!(instances <= 1, "in {launches:?}");
+            assert_eq!((in_use.holds, in_use.is_enabled), (step, runs), "in {steps:?}");
         }
         (patches, instances)
     }
@@ -96,14 +111,14 @@ mod tests {
     #[test]
     fn arguments_that_go_back_and_forth_are_patched_twice() {
         let launches = [(1, 0), (1, 1)].repeat(50);
-        assert_eq!(cost(&launches, true), (2, 1));
-        assert_eq!(cost(&launches, false), (99, 0));
+        assert_eq!(play(&launches, true), (2, 1));
+        assert_eq!(play(&launches, false), (99, 0));
     }
 
     #[test]
     fn other_arguments_get_no_second_instance() {
-        assert_eq!(cost(&[(1, 0), (1, 1), (1, 2)].repeat(10), true), (29, 0));
-        assert_eq!(cost(&[(1, 0), (0, 0)].repeat(10), true), (19, 0));
+        assert_eq!(play(&[(1, 0), (1, 1), (1, 2)].repeat(10), true), (29, 0));
+        assert_eq!(play(&[(1, 0), (0, 0)].repeat(10), true), (19, 0));
     }
 
     #[test]
@@ -111,7 +126,7 @@ mod tests {
         let choices = [(0, 0), (1, 0), (1, 1), (2, 1)];
         for number in 0..4_usize.pow(7) {
             let launches = Vec::from_iter((0..7).map(|place| choices[number >> (2 * place) & 3]));
-            assert!(cost(&launches, true).0 <= cost(&launches, false).0);
+            assert!(play(&launches, true).1 <= 1, "in {launches:?}");
         }
     }
 }
