@@ -1,9 +1,10 @@
 //! A stand-in runs inside the simulator, and nothing that it does to the runtime may hang.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use greenroom_model::backend::Access;
-use greenroom_model::{Builder, Client, CustomCall, Program, Result};
+use greenroom_model::{Builder, Client, ClientOptions, CustomCall, Program, Result};
 use greenroom_sim::{Explorer, SimOptions, Simulator, explore};
 
 /// Runs a custom call that does `body` once, and waits for it.
@@ -58,6 +59,45 @@ fn a_stand_in_that_calls_the_simulator_fails_its_run() {
     let client = Client::new(Arc::new(simulator.clone()), Default::default()).unwrap();
     let error = run_inside(&client, move || drop(simulator.findings())).unwrap_err();
     assert!(format!("{error:#}").contains("cannot call it"), "{error:#}");
+}
+
+/// Otherwise a stand-in could wait for a lock that the dropping thread holds.
+#[test]
+fn dropping_a_program_runs_no_stand_in() -> Result<()> {
+    let mut seeds_with_work_pending = 0;
+    for seed in 0..40 {
+        let mut options = ClientOptions::default();
+        options.graph_budget = 1;
+        let client = Client::new(Arc::new(Simulator::new(SimOptions::seeded(seed))?), options)?;
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counted = calls.clone();
+        let call = CustomCall::new("count").stand_in(move |_| {
+            counted.fetch_add(1, Ordering::Relaxed);
+            Ok(())
+        });
+        // SAFETY: the call has no GPU implementation, and its stand-in touches no array.
+        unsafe { client.register_custom_call(call) }?;
+        let load = || {
+            let mut p = Program::builder("count");
+            let token = p.temporary("bool[0]");
+            // SAFETY: as above.
+            unsafe { p.custom_call("count", [(token, Access::ReadWrite)], &[]) };
+            client.load(p.build()?)
+        };
+        let (first, second, unused) = (load()?, load()?, load()?);
+        // The second graph evicts the first, which may still be running.
+        let runs = [first.call(()).run()?, second.call(()).run()?];
+        assert_eq!(client.device(0)?.graph_stats().evictions, 1);
+
+        let before = calls.load(Ordering::Relaxed);
+        drop((unused, first, second));
+        assert_eq!(calls.load(Ordering::Relaxed), before, "on seed {seed}");
+        seeds_with_work_pending += usize::from(before == 0);
+        runs.iter().try_for_each(|run| run.done.wait())?;
+        assert_eq!(calls.load(Ordering::Relaxed), 2);
+    }
+    assert!(seeds_with_work_pending > 0);
+    Ok(())
 }
 
 /// A library may keep state that no argument shows, and a StableHLO token takes no memory.

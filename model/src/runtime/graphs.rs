@@ -70,6 +70,7 @@ struct Bindings {
 
 pub(crate) struct Graph {
     id: GraphId,
+    program: ProgramKey,
     last_used: u64,
     pub launches: SyncPoints,
 }
@@ -122,11 +123,12 @@ impl Graphs {
         let mut removed = self.programs.remove(program).expect("a program is removed once");
         self.resident.retain(|&(owner, _)| owner != program);
         self.totals.cached -= removed.stats.cached;
-        for graph in removed.sections.iter_mut().filter_map(|section| section.graph.take()) {
+        // Other programs' graphs are left for `sweep`, whose poll may run the user's code on the simulator.
+        let retired = self.retiring.extract_if(.., |graph| graph.program == program);
+        for graph in removed.sections.iter_mut().filter_map(|section| section.graph.take()).chain(retired) {
             // SAFETY: the caller says that its launches have ended.
             unsafe { graph.destroy(device) };
         }
-        self.sweep(device);
         removed.sections
     }
 
@@ -293,7 +295,8 @@ impl Graphs {
         let id = unsafe { device.backend.build_graph(&bindings.nodes) }
             .map_err(|error| error.context("while building a graph"))?;
         debug_assert!(bindings.graph.is_none(), "the earlier graph would leak");
-        bindings.graph = Some(Graph { id, last_used: 0, launches: SyncPoints::default() });
+        bindings.graph =
+            Some(Graph { id, program: run.program, last_used: 0, launches: SyncPoints::default() });
         let again = std::mem::replace(&mut bindings.ever_built, true);
         self.resident.push((run.program, run.section));
         self.count(run.program, |stats| {
