@@ -1,10 +1,11 @@
 //! A stand-in runs inside the simulator, and nothing that it does to the runtime may hang.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use greenroom_model::backend::Access;
-use greenroom_model::{Builder, Client, ClientOptions, CustomCall, Program, Result};
+use greenroom_model::{Builder, Client, ClientOptions, CustomCall, Grid, LaunchArg, Module, Program, Result};
 use greenroom_sim::{Explorer, SimOptions, Simulator, explore};
 
 /// Runs a custom call that does `body` once, and waits for it.
@@ -97,6 +98,39 @@ fn dropping_a_program_runs_no_stand_in() -> Result<()> {
         assert_eq!(calls.load(Ordering::Relaxed), 2);
     }
     assert!(seeds_with_work_pending > 0);
+    Ok(())
+}
+
+/// A stand-in holds the simulator, so a drop that called the simulator would wait for it in turn.
+#[test]
+fn a_stand_in_may_wait_for_a_thread_that_drops_programs() -> Result<()> {
+    const PTX: &str = ".version 8.0\n.target sm_80\n.address_size 64\n.visible .global .u32 calls;
+        .visible .entry count() { red.global.add.u32 [calls], 1; ret; }";
+    for seed in 0..8 {
+        let client = Client::new(Arc::new(Simulator::new(SimOptions::seeded(seed))?), Default::default())?;
+        let (device, module) = (client.device(0)?, Module::from_ptx(PTX)?);
+        let count = module.kernel("count", [])?;
+        let mut p = Program::builder("count");
+        // SAFETY: the kernel touches only its variable.
+        unsafe {
+            p.launch(&count, Grid::new(1, 1), ());
+            device.call_kernel(&count, Grid::new(1, 1), Vec::<LaunchArg<'_>>::new()).run()?;
+        }
+        let program = p.build()?;
+        let (used, unused) = (client.load(program.clone())?, client.load(program)?);
+        used.call(()).run()?.done.wait()?;
+        let (buffer, alone) = (device.upload(&[1], [1])?, device.variable(&Module::from_ptx(PTX)?, "calls")?);
+
+        let (sender, receiver) = mpsc::channel();
+        run_inside(&client, move || {
+            std::thread::spawn(move || {
+                drop((unused, used, count, module, alone, buffer));
+                _ = sender.send(());
+            });
+            // The limit only turns a hang into a failure.
+            receiver.recv_timeout(Duration::from_secs(60)).expect("the drop waits for this stand-in");
+        })?;
+    }
     Ok(())
 }
 

@@ -19,6 +19,7 @@ impl Loaded {
         device.check_callable()?;
         device.with(|core| core.check_alive())??;
         let (state, runtime) = (device.state(), &device.runtime);
+        runtime.run_ready_unloads();
         let description = device.description();
         let uses_libraries = crate::env::libraries()?;
         let library_function = |name: &str, shapes: &[Shape]| {

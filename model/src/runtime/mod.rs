@@ -23,6 +23,7 @@ mod slots;
 mod staging;
 mod task;
 mod teardown;
+mod unload;
 mod unread;
 mod user_allocator;
 mod wait;
@@ -82,6 +83,8 @@ pub(crate) struct Runtime {
     steps: inline::StepCounts,
     /// Kept only with inline progress.
     active: active::ActiveDevices,
+    /// Used only with inline progress.
+    ready_unloads: unload::ReadyUnloads,
     pollers: Pool,
     tasks: Pool,
     /// One thread, apart from the others, so that callbacks keep their order and hold up nothing else.
@@ -119,6 +122,7 @@ impl Runtime {
             handed_off: AtomicBool::new(false),
             steps: inline::StepCounts::default(),
             active: active::ActiveDevices::new(devices.len()),
+            ready_unloads: Mutex::new(None),
             clients: AtomicUsize::new(0),
             custom_calls: Mutex::new(HashMap::new()),
             backend,

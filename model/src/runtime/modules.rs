@@ -121,6 +121,7 @@ impl Device {
         image: Image<'_>,
         location: Caller,
     ) -> Result<ModuleId> {
+        self.runtime.run_ready_unloads();
         let state = self.state();
         let key = module.identity().map_or_else(|| Key::Code(module.clone()), Key::Identity);
         if let Some(id) = state.modules.lock().share(&key) {

@@ -6,9 +6,8 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use super::Runtime;
 use super::pool::Timer;
-use super::{OpRef, Runtime};
-use crate::backend::host::Progress;
 use crate::role::{self, Role};
 use crate::sync::Mutex;
 use crate::{Result, user_code};
@@ -60,21 +59,6 @@ impl Runtime {
     /// Starts a task on the callback thread.
     pub fn spawn_as_callback(self: &Arc<Self>, body: impl Future<Output = ()> + Send + 'static) {
         self.spawn_in(Kind::Callback, Box::pin(body));
-    }
-
-    /// Calls `unload` once the ops have ended. With inline progress a task stays queued until some wait, which
-    /// may never come, so a caller that finds them ended unloads at once.
-    pub fn unload_after(self: &Arc<Self>, last_uses: Vec<OpRef>, unload: impl FnOnce() + Send + 'static) {
-        let is_inline_caller = self.progress == Progress::Inline && role::current() == Role::Caller;
-        if is_inline_caller && last_uses.iter().all(|op| op.result().is_some()) {
-            return user_code::run_callback(unload);
-        }
-        self.spawn(async move {
-            for op in last_uses {
-                _ = op.await;
-            }
-            unload();
-        });
     }
 
     fn spawn_in(self: &Arc<Self>, kind: Kind, body: Body) {
