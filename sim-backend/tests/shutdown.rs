@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use greenroom_model::{Client, ClientOptions, ErrorKind, Result};
+use greenroom_model::{Client, ClientOptions, ErrorKind, Grid, Module, Program, Result};
 use greenroom_sim::{SimOptions, Simulator};
 
 #[test]
@@ -30,4 +30,42 @@ fn the_last_handle_waits_for_work_that_came_after_the_client_had_gone() -> Resul
     x.ready().wait()?;
     drop((x.copy_to(&device.memory())?, x, device));
     simulator.finish()
+}
+
+fn program_with_state() -> Result<Program> {
+    let module = Module::from_ptx(
+        ".version 8.0\n.target sm_80\n.address_size 64\n.visible .global .u32 calls;
+         .visible .entry count() { red.global.add.u32 [calls], 1; ret; }",
+    )?;
+    let mut p = Program::builder("count");
+    // SAFETY: the kernel touches only its variable.
+    unsafe { p.launch(&module.kernel("count", [])?, Grid::new(1, 1), ()) };
+    p.build()
+}
+
+#[test]
+fn a_panic_frees_a_client_and_its_programs() -> Result<()> {
+    let simulator = Simulator::new(SimOptions::default())?;
+    let client = Client::new(Arc::new(simulator.clone()), ClientOptions::default())?;
+    let loaded = client.load(program_with_state()?)?;
+    let fail = move || {
+        let (_client, _loaded) = (client, loaded);
+        panic!("on purpose");
+    };
+    assert!(std::thread::spawn(fail).join().is_err());
+    simulator.finish()
+}
+
+#[test]
+fn releasing_caches_unloads_dropped_programs() -> Result<()> {
+    let simulator = Simulator::new(SimOptions::default())?;
+    let client = Client::new(Arc::new(simulator.clone()), ClientOptions::default())?;
+    let has_module =
+        || simulator.leaks().is_some_and(|live| live.notes.iter().any(|it| it.contains("module")));
+    let loaded = client.load(program_with_state()?)?;
+    assert!(has_module());
+    drop(loaded);
+    client.device(0)?.release_caches()?;
+    assert!(!has_module(), "{:?}", simulator.leaks());
+    Ok(())
 }

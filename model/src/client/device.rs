@@ -44,6 +44,7 @@ impl Device {
     pub fn release_caches(&self) -> Result<()> {
         at_caller(|_| self.check_callable())?;
         self.refresh();
+        self.runtime.run_ready_unloads();
         MemoryKind::ALL.into_iter().for_each(|kind| self.free_cached(kind));
         self.make_room_for_graph();
         self.release_deferred_if_idle();

@@ -185,6 +185,10 @@ impl Drop for Client {
             return;
         }
         if std::thread::panicking() {
+            // Queued unloads hold the runtime, and no step will follow to run them.
+            if role::current() == Role::Caller {
+                self.runtime.run_ready_unloads();
+            }
             return self.runtime.print_unread();
         }
         self.runtime.expect_progress();

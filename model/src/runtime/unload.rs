@@ -21,7 +21,7 @@ pub(super) type ReadyUnloads = Mutex<Option<Vec<Unload>>>;
 impl Runtime {
     /// Has `unload` called once the ops have ended.
     pub fn unload_after(self: &Arc<Self>, last_uses: Vec<OpRef>, unload: impl FnOnce() + Send + 'static) {
-        // Without a client no load follows, and only a new task makes the runtime settle.
+        // An orphaned runtime may get no further call, and only a new task makes it settle.
         let may_await_load = self.progress == Progress::Inline && !self.is_orphaned();
         if may_await_load && last_uses.iter().all(|op| op.result().is_some()) {
             return self.queue_ready_unload(Box::new(unload));
@@ -46,9 +46,10 @@ impl Runtime {
         ready.get_or_insert_default().push(unload);
         drop(ready);
         if needs_task {
-            let runtime = self.clone();
+            // A client that ends in a panic runs no task, so this one must not keep the runtime.
+            let runtime = Arc::downgrade(self);
             self.spawn(async move {
-                let ready = runtime.ready_unloads.lock().take();
+                let ready = runtime.upgrade().and_then(|runtime| runtime.ready_unloads.lock().take());
                 ready.into_iter().flatten().for_each(run_callback);
             });
         }
