@@ -126,7 +126,9 @@ mod tests {
         let choices = [(0, 0), (1, 0), (1, 1), (2, 1)];
         for number in 0..4_usize.pow(7) {
             let launches = Vec::from_iter((0..7).map(|place| choices[number >> (2 * place) & 3]));
-            assert!(play(&launches, true).1 <= 1, "in {launches:?}");
+            let (patches, instances) = play(&launches, true);
+            assert!(instances <= 1, "in {launches:?}");
+            assert!(patches <= play(&launches, false).0, "in {launches:?}");
         }
     }
 }
